@@ -1,0 +1,197 @@
+"""Read a shared object as the loader does, by its segments, so that stripping changes nothing.
+
+pyelftools finds the tables. It is far too slow at reading their rows, so those are unpacked
+in bulk.
+"""
+
+import mmap
+import struct
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+from elftools.elf.elffile import ELFFile
+
+from envdoctor.elf.records import READ_ONLY, TLS, UNDEFINED, WRITABLE, Library, Symbols
+
+T = TypeVar("T")
+
+_NEEDED, _STRTAB, _SYMTAB, _STRSZ, _SONAME, _RPATH, _RUNPATH, _FLAGS = 1, 5, 6, 10, 14, 15, 29, 30
+_VERSYM, _VERDEF, _VERNEED = 0x6FFFFFF0, 0x6FFFFFFC, 0x6FFFFFFE
+_DF_STATIC_TLS, _PF_X, _PF_W = 0x10, 1, 2
+_MOST_VERSIONS = 4096
+
+
+def read_library(path: str) -> Library | None:
+    """None if the file is missing, damaged or not a shared object."""
+    return _read(path, _File.library)
+
+
+def read_symbols(path: str) -> Symbols | None:
+    return _read(path, _File.symbols)
+
+
+def _read(path: str, part: Callable[["_File"], T]) -> T | None:
+    try:
+        with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
+            return part(_File(ELFFile(file), data))
+    except Exception:  # on damaged input pyelftools raises far more than ELFError
+        return None
+
+
+class _File:
+    def __init__(self, elf: Any, data: mmap.mmap) -> None:
+        self.elf, self.data = elf, data
+        self.order = "<" if elf.little_endian else ">"
+        # Not iter_segments(), which also parses every section and fails where those are cut off.
+        header, start, step = elf.structs.Elf_Phdr, elf["e_phoff"], elf["e_phentsize"]
+        self.segments = [
+            header.parse(data[at : at + step])
+            for at in range(start, start + elf["e_phnum"] * step, step)
+        ]
+        dynamic = self.segment("PT_DYNAMIC")
+        layout = struct.Struct(self.order + ("qQ" if elf.elfclass == 64 else "iI"))
+        self.entries: list[tuple[int, int]] = []
+        for at in range(dynamic.p_offset, dynamic.p_offset + dynamic.p_filesz, layout.size):
+            tag, value = layout.unpack_from(data, at)
+            if not tag:
+                break
+            self.entries.append((tag, value))
+        self.tags = dict(self.entries)
+        self.strings = self.offset(_STRTAB)
+
+    def segment(self, kind: str) -> Any:
+        return next((segment for segment in self.segments if segment.p_type == kind), None)
+
+    def section(self, name: str) -> Any:
+        try:
+            return self.elf.get_section_by_name(name)
+        except Exception:  # the loader needs no section, so neither do we
+            return None
+
+    def offset(self, tag: int) -> int:
+        address = self.tags[tag]
+        return next(
+            int(address - segment.p_vaddr + segment.p_offset)
+            for segment in self.segments
+            if segment.p_type == "PT_LOAD" and 0 <= address - segment.p_vaddr < segment.p_filesz
+        )
+
+    def string(self, index: int) -> str:
+        start = self.strings + index
+        return self.data[start : self.data.find(b"\0", start)].decode(errors="replace")
+
+    def strings_of(self, wanted: int) -> tuple[str, ...]:
+        return tuple(self.string(value) for tag, value in self.entries if tag == wanted)
+
+    def chain(self, at: int, layout: str) -> Iterator[tuple[int, tuple[int, ...]]]:
+        """Version records are linked lists, whose last field is the distance to the next."""
+        for _ in range(_MOST_VERSIONS):
+            fields = struct.unpack_from(self.order + layout, self.data, at)
+            yield at, fields
+            if not fields[-1]:
+                return
+            at += fields[-1]
+        raise ValueError("endless version list")
+
+    def needs(self) -> Iterator[tuple[str, int, str]]:
+        if _VERNEED in self.tags:
+            for at, (_, _, file, first, _) in self.chain(self.offset(_VERNEED), "HHIII"):
+                for _, (_, _, index, name, _) in self.chain(at + first, "IHHII"):
+                    yield self.string(file), index & 0x7FFF, self.string(name)
+
+    def definitions(self) -> Iterator[tuple[int, str]]:
+        if _VERDEF in self.tags:
+            for at, (_, base, index, _, _, first, _) in self.chain(self.offset(_VERDEF), "HHHHIII"):
+                if not base & 1:  # the base version only repeats the file's name
+                    (name,) = struct.unpack_from(self.order + "I", self.data, at + first)
+                    yield index, self.string(name)
+
+    def library(self) -> Library:
+        needs: dict[str, tuple[str, ...]] = {}
+        for file, _, version in self.needs():
+            needs[file] = (*needs.get(file, ()), version)
+        tls, stack = self.segment("PT_TLS"), self.segment("PT_GNU_STACK")
+        machine = str(self.elf["e_machine"]).removeprefix("EM_")
+        comment = self.section(".comment") or {"sh_offset": 0, "sh_size": 0}
+        notes = self.data[comment["sh_offset"] : comment["sh_offset"] + min(comment["sh_size"], 4096)]
+        return Library(
+            bits=self.elf.elfclass,
+            machine=machine,
+            soname=next(iter(self.strings_of(_SONAME)), None),
+            needed=self.strings_of(_NEEDED),
+            rpath=tuple(part for text in self.strings_of(_RPATH) for part in text.split(":")),
+            runpath=tuple(part for text in self.strings_of(_RUNPATH) for part in text.split(":")),
+            versions_needed=needs,
+            versions_provided=tuple(name for _, name in self.definitions()),
+            tls_size=tls.p_memsz if tls else 0,
+            static_tls=bool(self.tags.get(_FLAGS, 0) & _DF_STATIC_TLS),
+            # On x86 a missing header asks for one too (glibc's sysdeps/x86_64/stackinfo.h).
+            executable_stack=bool(stack.p_flags & _PF_X) if stack else machine in ("X86_64", "386"),
+            build_id=self.build_id(),
+            compilers=tuple(filter(None, notes.decode(errors="replace").split("\0")))[:4],
+        )
+
+    def build_id(self) -> str | None:
+        for segment in self.segments:
+            if segment.p_type == "PT_NOTE":
+                notes = self.data[segment.p_offset : segment.p_offset + min(segment.p_filesz, 4096)]
+                at = notes.find(struct.pack(self.order + "I", 3) + b"GNU\0")
+                if at >= 8:
+                    (size,) = struct.unpack_from(self.order + "I", notes, at - 4)
+                    return notes[at + 8 : at + 8 + size].hex()
+        return None
+
+    def symbols(self) -> Symbols:
+        wide = self.elf.elfclass == 64
+        layout = struct.Struct(self.order + ("IBBHQQ" if wide else "IIIBBH"))
+        table = self.section(".dynsym") or next(self.elf.iter_segments("PT_DYNAMIC"))
+        start, count = self.offset(_SYMTAB), table.num_symbols()
+        rows = self.data[start : start + count * layout.size]
+        if len(rows) != count * layout.size or not count:
+            raise ValueError("the symbol table is cut off")
+        columns = list(zip(*layout.iter_unpack(rows), strict=True))
+        names, infos, _, sections, values, sizes = (
+            columns if wide else [columns[index] for index in (0, 3, 4, 5, 1, 2)]
+        )
+        versions = [1] * count
+        if _VERSYM in self.tags:
+            raw = struct.unpack_from(f"{self.order}{count}H", self.data, self.offset(_VERSYM))
+            versions = [index & 0x7FFF for index in raw]
+        # One character for each byte keeps the offsets right; the rare other name is redone.
+        text = self.data[self.strings : self.strings + self.tags[_STRSZ]].decode("latin-1")
+        find = text.find
+        decoded = [text[at : find("\0", at)] for at in names]
+        if not text.isascii():
+            decoded = [name.encode("latin-1").decode(errors="replace") for name in decoded]
+        return Symbols(
+            names=decoded,
+            infos=bytes(infos),
+            sizes=list(sizes),
+            places=self.places(sections, values, infos),
+            versions=versions,
+            version_names=dict(self.definitions()) | {i: name for _, i, name in self.needs()},
+        )
+
+    def places(
+        self, sections: tuple[int, ...], values: tuple[int, ...], infos: tuple[int, ...]
+    ) -> bytes:
+        """Vtables sit in a writable segment that turns read-only after relocation."""
+        writable = [_span(s) for s in self.segments if s.p_type == "PT_LOAD" and s.p_flags & _PF_W]
+        relro = _span(segment) if (segment := self.segment("PT_GNU_RELRO")) else range(0)
+        lowest = min((span.start for span in writable), default=0)
+
+        def changes(value: int) -> bool:
+            return value not in relro and any(value in span for span in writable)
+
+        return bytes(
+            UNDEFINED
+            if not section
+            else WRITABLE
+            if info & 15 == TLS or (value >= lowest and changes(value))
+            else READ_ONLY
+            for section, value, info in zip(sections, values, infos, strict=True)
+        )
+
+
+def _span(segment: Any) -> range:
+    return range(segment.p_vaddr, segment.p_vaddr + segment.p_memsz)

@@ -1,0 +1,83 @@
+import functools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import msgspec
+
+GLOBAL, WEAK, UNIQUE = 1, 2, 10  # pyelftools has no name for STB_GNU_UNIQUE
+OBJECT, FUNCTION, TLS = 1, 2, 6
+UNDEFINED, READ_ONLY, WRITABLE = 0, 1, 2
+
+
+class Library(msgspec.Struct, frozen=True):
+    """All that a shared object declares, apart from its symbols."""
+
+    bits: int
+    machine: str
+    soname: str | None = None
+    needed: tuple[str, ...] = ()
+    rpath: tuple[str, ...] = ()
+    runpath: tuple[str, ...] = ()
+    versions_needed: dict[str, tuple[str, ...]] = {}
+    versions_provided: tuple[str, ...] = ()
+    tls_size: int = 0
+    static_tls: bool = False
+    executable_stack: bool = False
+    build_id: str | None = None
+    compilers: tuple[str, ...] = ()
+
+
+class Symbol(NamedTuple):
+    name: str
+    version: str
+    binding: int
+    type: int
+    size: int
+    place: int
+
+    @property
+    def is_data(self) -> bool:
+        return self.type in (OBJECT, TLS)
+
+
+class Symbols(msgspec.Struct, frozen=True, dict=True):
+    """The dynamic symbol table, in columns: a record for each of 75,000 rows is too slow."""
+
+    names: list[str] = []
+    infos: bytes = b""
+    sizes: list[int] = []
+    places: bytes = b""
+    versions: list[int] = []
+    version_names: dict[int, str] = {}
+
+    @functools.cached_property
+    def defined(self) -> dict[str, int]:
+        """The row of each exported name."""
+        return {
+            name: row
+            for row, (name, place) in enumerate(zip(self.names, self.places, strict=True))
+            if place and self.infos[row] >> 4
+        }
+
+    @functools.cached_property
+    def unique(self) -> set[str]:
+        return {name for name, row in self.defined.items() if self.infos[row] >> 4 == UNIQUE}
+
+    @property
+    def string_abi(self) -> str | None:
+        """Which std::string the library was compiled with, if its symbols show it."""
+        if any("NSt7__cxx11" in name for name in self.names):
+            return "C++11"
+        return "pre-C++11" if any(name.startswith("_ZNSs") for name in self.names) else None
+
+    def definition(self, name: str) -> Symbol | None:
+        row = self.defined.get(name)
+        return None if row is None else self.row(row)
+
+    def row(self, row: int) -> Symbol:
+        version, info = self.version_names.get(self.versions[row], ""), self.infos[row]
+        name, size, place = self.names[row], self.sizes[row], self.places[row]
+        return Symbol(name, version, info >> 4, info & 15, size, place)
+
+    def rows(self) -> Iterator[Symbol]:
+        return map(self.row, range(1, len(self.names)))

@@ -1,0 +1,68 @@
+"""Shared objects by path, each read once and then kept on disk by file identity."""
+
+import filecmp
+import functools
+import mmap
+import os
+import zlib
+from collections.abc import Callable
+from typing import TypeVar
+
+import msgspec
+
+from envdoctor import storage
+from envdoctor.elf.reader import read_library, read_symbols
+from envdoctor.elf.records import Library, Symbols
+
+T = TypeVar("T", Library, Symbols)
+
+FORMAT = 1
+TABLES_IN_MEMORY = 96
+
+
+class ElfStore:
+    def __init__(self) -> None:
+        self.library = functools.cache(self._library)
+        self.symbols = functools.lru_cache(TABLES_IN_MEMORY)(self._symbols)
+
+    def _library(self, path: str) -> Library | None:
+        return _cached(path, Library, read_library)
+
+    def _symbols(self, path: str) -> Symbols:
+        return _cached(path, Symbols, read_symbols) or Symbols()
+
+    def name(self, path: str) -> str:
+        """The name by which other libraries ask for this one."""
+        library = self.library(path)
+        return (library and library.soname) or os.path.basename(path)
+
+    def identical(self, first: str, second: str) -> bool:
+        try:
+            return filecmp.cmp(first, second, shallow=False)
+        except OSError:
+            return False
+
+    def contains(self, path: str, text: str) -> bool:
+        try:
+            with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
+                return data.find(text.encode(errors="replace")) >= 0
+        except (OSError, ValueError):
+            return False
+
+
+def _cached(path: str, kind: type[T], read: Callable[[str], T | None]) -> T | None:
+    if not (identity := storage.identity(path)):
+        return None
+    # One entry a path, so that upgrading a package does not make the cache grow.
+    name = f"elf-{FORMAT}/{zlib.crc32(os.fsencode(path)):08x}-{kind.__name__}"
+    stamp, _, body = storage.cache_read(name).partition(b"\n")
+    if stamp == _stamp(identity, body):
+        return msgspec.msgpack.decode(body, type=kind)
+    if (record := read(path)) is not None:
+        body = msgspec.msgpack.encode(record)
+        storage.cache_write(name, _stamp(identity, body) + b"\n" + body)
+    return record
+
+
+def _stamp(identity: str, body: bytes) -> bytes:
+    return f"{identity} {zlib.crc32(body)}".encode()

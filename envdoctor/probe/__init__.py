@@ -1,0 +1,1 @@
+"""Run one order in one process, and return what happened as a Trial."""

@@ -1,0 +1,141 @@
+"""Runs the lines of one order inside the interpreter under test.
+
+This must add nothing to the process: importing numpy or loading libstdc++ hides real conflicts,
+and even `json` and `ctypes` load shared objects. So it uses built-in modules only, in Python 3.6
+syntax, and keeps no descriptor open. Each event is a length and a marshalled tuple.
+"""
+
+import _imp
+import marshal
+import posix
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+PID = posix.getpid()
+# Packages patch builtins and `posix`, and these must keep working.
+_open, _write, _read, _close = posix.open, posix.write, posix.read, posix.close
+
+
+def send(channel: str, *event: "Any") -> None:
+    if posix.getpid() != PID:  # a package forked, and the child fell through to here
+        return
+    body = marshal.dumps(event, 2)
+    data = len(body).to_bytes(4, "big") + body
+    descriptor = _open(channel, posix.O_WRONLY)
+    while data:
+        data = data[_write(descriptor, data) :]
+    _close(descriptor)
+
+
+def memory_map() -> bytes:
+    descriptor = _open("/proc/self/maps", posix.O_RDONLY)
+    data = b"".join(iter(lambda: _read(descriptor, 1 << 16), b""))
+    _close(descriptor)
+    return data
+
+
+def variables() -> "dict[bytes, bytes]":
+    if sys.version_info < (3, 9):
+        return dict(posix.environ)
+    # A new instance of the module copies C's `environ` again, and so sees a library's setenv().
+    fresh = _imp.create_builtin(posix.__spec__)
+    _imp.exec_builtin(fresh)
+    return dict(fresh.environ)
+
+
+def float_mode(tiny: float = sys.float_info.min, crumb: float = 2.0**-60) -> str:
+    if tiny / 4 == 0:
+        return "flush-to-zero"
+    return "default" if 1.0 + crumb == 1.0 - crumb else "directed rounding"
+
+
+def new_modules(seen: "set[str]") -> "dict[str, str | None]":
+    found = {}
+    for name, module in list(sys.modules.items()):
+        if type(name) is str and name not in seen and module is not None:
+            seen.add(name)
+            try:  # not getattr(), which would wake a lazy module
+                file = object.__getattribute__(module, "__dict__").get("__file__")
+            except AttributeError:
+                file = None
+            found[name] = file if type(file) is str else None
+    return found
+
+
+def describe(error: "Any", depth: int = 0) -> "tuple[Any, ...]":
+    frames, traceback = [], error.__traceback__
+    while traceback:
+        code = traceback.tb_frame.f_code
+        if traceback.tb_frame.f_globals is not globals():
+            frames.append((code.co_name, code.co_filename, traceback.tb_lineno or 0))
+        traceback = traceback.tb_next
+    try:
+        message = str(error)[:8000]
+    except Exception:
+        message = ""
+    name = path = None
+    if isinstance(error, ImportError):
+        name, path = (value and str(value) for value in (error.name, error.path))
+    cause = error.__cause__ or error.__context__
+    inner = describe(cause, depth + 1) if cause is not None and depth < 8 else None
+    return type(error).__name__, "%s" % message, frames[::-1][:60], name, path, inner
+
+
+def set_variable(name: str, value: "str | None") -> None:
+    environ = sys.modules["os"].environ  # `site` has imported it
+    if value is None:
+        environ.pop(name, None)
+    else:
+        environ[name] = value
+
+
+def confine(scratch: str) -> None:
+    """Keep the files of a built-in exercise out of the user's folders."""
+    sys.path[:] = [entry or posix.getcwd() for entry in sys.path]
+    posix.chdir(scratch)
+    set_variable("TMPDIR", scratch)
+    if "tempfile" in sys.modules:
+        vars(sys.modules["tempfile"])["tempdir"] = scratch
+
+
+def main(job: "dict[str, Any]") -> None:
+    channel = job["channel"]
+    trace = job["trace"] and "%s.%d" % (job["trace"], PID)
+    if trace:
+        posix.closerange(3, job["padding"])
+        set_variable("LD_DEBUG", None)
+        set_variable("LD_DEBUG_OUTPUT", None)
+    if job["lazy"]:
+        sys.setdlopenflags(sys.getdlopenflags() & ~posix.RTLD_NOW | posix.RTLD_LAZY)
+    namespace = vars(sys.modules["__main__"])
+    seen = set()  # type: set[str]
+
+    def report(kind: str) -> None:
+        try:
+            offset = posix.stat(trace).st_size if trace else 0
+        except OSError:  # this loader writes no trace
+            offset = 0
+        state = (variables(), sys.getdlopenflags(), float_mode())
+        send(channel, kind, PID, offset, memory_map(), new_modules(seen), state)
+
+    report("start")
+    for line, confined in job["lines"]:
+        if confined:
+            confine(job["scratch"])
+            send(channel, "variables", variables())
+        try:
+            exec(compile(line, "<string>", "exec", dont_inherit=True), namespace)
+        except SystemExit:
+            raise
+        except BaseException as error:
+            send(channel, "raised", describe(error))
+            report("line")
+            raise
+        report("line")
+
+
+if __name__ == "envdoctor_driver":
+    main(marshal.loads(bytes.fromhex(sys.argv.pop())))

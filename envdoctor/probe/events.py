@@ -1,0 +1,84 @@
+"""Turn the driver's events into the record of how far a trial came, and what each line did."""
+
+import marshal
+import os
+import re
+import time
+from typing import Any
+
+from envdoctor.probe.records import Effects, Frame, Raised
+
+_CODE = re.compile(rb"^\S+ ..x. \S+ \S+ \d+ +(/.*)$", re.MULTILINE)
+
+
+def mapped_libraries(maps: bytes) -> list[str]:
+    """The files with executable pages in the text of /proc/PID/maps."""
+    paths = dict.fromkeys(map(os.fsdecode, _CODE.findall(maps)))
+    return [path for path in paths if not path.endswith(" (deleted)")]
+
+
+class Events:
+    def __init__(self) -> None:
+        self.pid = 0  # the interpreter's own, which is not our child's if a wrapper started it
+        self.startup: tuple[str, ...] = ()
+        self.effects: list[Effects] = []
+        self.offsets: list[int] = []  # the size of the loader's trace as each line began
+        self.exception: Raised | None = None
+        self.raised_at = 0
+        self._buffer = bytearray()
+        self._libraries: set[str] = set()
+        self._state: tuple[dict[bytes, bytes], int, str] = ({}, 0, "")
+        self._clock = time.monotonic()
+
+    def feed(self, data: bytes) -> None:
+        self._buffer += data
+        while len(self._buffer) >= (end := 4 + int.from_bytes(self._buffer[:4], "big")):
+            kind, *fields = marshal.loads(self._buffer[4:end])
+            del self._buffer[:end]
+            if kind == "raised":
+                self.exception, self.raised_at = _raised(*fields[0]), len(self.effects)
+            elif kind == "variables":  # the driver's own change, which no line is to blame for
+                self._state = (fields[0], *self._state[1:])
+            else:
+                self._advance(kind, *fields)
+
+    def _advance(
+        self,
+        kind: str,
+        pid: int,
+        offset: int,
+        maps: bytes,
+        modules: dict[str, str | None],
+        state: tuple[dict[bytes, bytes], int, str],
+    ) -> None:
+        libraries = tuple(path for path in mapped_libraries(maps) if path not in self._libraries)
+        self._libraries.update(libraries)
+        self.offsets.append(offset)
+        (old, old_flags, old_mode), self._state = self._state, state
+        began, self._clock = self._clock, time.monotonic()
+        if kind == "start":
+            self.pid, self.startup = pid, libraries
+            return
+        new, flags, mode = state
+        changed = {
+            os.fsdecode(name): os.fsdecode(new[name]) if name in new else None
+            for name in sorted(old.keys() | new.keys())
+            if old.get(name) != new.get(name)
+        }
+        self.effects.append(
+            Effects(
+                self._clock - began,
+                libraries,
+                modules,
+                changed,
+                flags if flags != old_flags else None,
+                mode if mode != old_mode else None,
+            )
+        )
+
+
+def _raised(
+    kind: str, message: str, frames: list[Any], module: str | None, path: str | None, cause: Any
+) -> Raised:
+    stack = tuple(Frame(*frame) for frame in frames if not frame[1].startswith("<frozen "))
+    return Raised(kind, message, stack, module, path, _raised(*cause) if cause else None)

@@ -1,0 +1,129 @@
+"""Run jobs side by side, within the machine's CPUs and memory."""
+
+import contextlib
+import os
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from multiprocessing.connection import Connection
+
+from envdoctor.errors import Stopped
+from envdoctor.probe import limits
+from envdoctor.probe.records import Job, Trial
+from envdoctor.probe.supervisor import MOST_STRETCH
+
+SPARE_SECONDS = 120  # for a warden to read stacks and parse a trace
+MEMORY_SHARE = 0.9
+
+
+class ProbeLost(Stopped):
+    """A warden died or fell silent. Others can be started."""
+
+
+class _Warden:
+    def __init__(self) -> None:
+        self._socket, theirs = socket.socketpair()
+        # Isolated, so that no module in the user's folder or PYTHONPATH is taken for one of ours.
+        boot = (
+            f"import sys; sys.path += {[os.path.abspath(entry) for entry in sys.path]!a}; "
+            f"from envdoctor.probe.warden import serve; serve({theirs.fileno()})"
+        )
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-I", "-c", boot],
+                env={name: value for name, value in os.environ.items() if "LD_DEBUG" not in name},
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+        self._line = Connection(os.dup(self._socket.fileno()))
+
+    def run(self, job: Job) -> Trial:
+        longest = job.timeout * MOST_STRETCH * (len(job.lines) + 2) + SPARE_SECONDS
+        try:
+            self._line.send(job)
+            answer = self._line.recv() if self._line.poll(min(longest, 1e6)) else None
+        except (EOFError, OSError):
+            answer = None
+        if isinstance(answer, Trial):
+            return answer
+        if answer is None:
+            raise ProbeLost("the process that watches the trials was lost")
+        raise Stopped(f"a trial could not be started: {answer}")
+
+    def hang_up(self) -> None:
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        try:
+            self._process.wait(10)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait()
+        self._line.close()
+        self._socket.close()
+
+
+class Pool:
+    def __init__(self, jobs: int | None = None) -> None:
+        self.jobs = jobs or limits.cpus()
+        self._executor = ThreadPoolExecutor(self.jobs)
+        self._wardens: list[_Warden] = []
+        self._idle: list[_Warden] = []
+        self._room = threading.Condition()
+        self._running = 0
+        self._exclusive = False
+        self._closed = False
+        self._memory = int(limits.free_memory() * MEMORY_SHARE)
+        self._peak = 0
+
+    def submit(self, job: Job, exclusive: bool = False) -> Future[Trial]:
+        """An exclusive job runs with no other beside it."""
+        return self._executor.submit(self._run, job, exclusive)
+
+    def close(self) -> None:
+        """End every trial that is still running."""
+        with self._room:
+            self._closed = True
+            self._room.notify_all()
+        for warden in self._wardens:
+            warden.hang_up()
+        self._executor.shutdown(cancel_futures=True)
+        for warden in self._wardens:
+            warden.close()
+
+    def _run(self, job: Job, exclusive: bool) -> Trial:
+        with self._admission(exclusive) as warden:
+            trial = warden.run(replace(job, memory=job.memory or self._memory))
+            self._peak = max(self._peak, trial.peak_memory)
+            self._idle.append(warden)
+            return trial
+
+    @contextlib.contextmanager
+    def _admission(self, exclusive: bool) -> Iterator[_Warden]:
+        def has_room() -> bool:
+            fits = (self._running + 1) * self._peak <= self._memory
+            return self._closed or not self._running or (fits and not exclusive + self._exclusive)
+
+        with self._room:
+            self._room.wait_for(has_room)
+            if self._closed:
+                raise Stopped("the scan has ended")
+            if not self._idle:
+                self._wardens.append(_Warden())
+                self._idle.append(self._wardens[-1])
+            warden = self._idle.pop()
+            self._running, self._exclusive = self._running + 1, exclusive
+        try:
+            yield warden
+        finally:
+            with self._room:
+                self._running, self._exclusive = self._running - 1, False
+                self._room.notify_all()

@@ -1,0 +1,170 @@
+"""What is asked of a probe, and what comes back."""
+
+import re
+import signal
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+Outcome = Literal["ok", "exception", "signal", "exit", "hang"]
+
+STARTUP = -1  # the line number of whatever happens before the first line
+EXIT = ""  # stands for interpreter exit where a line is expected
+_SYMBOL = re.compile(rb"([^']+)'(?: \[([^\]]+)\])?")
+
+
+@dataclass(frozen=True)
+class Job:
+    python: str
+    lines: tuple[str, ...]
+    environment: Mapping[str, str]
+    timeout: float
+    patience: Mapping[str, float] = field(default_factory=dict)  # less time, for a line or EXIT
+    bare: bool = False  # plain `python -c`, no driver: `timeout` then bounds the whole run
+    traced: bool = False
+    lazy: bool = False  # bind functions at their first call, so that the trace shows the calls
+    stacks: bool = False
+    confined: frozenset[str] = frozenset()  # lines that run in a temporary folder
+    folder: str | None = None
+    memory: int | None = None
+
+
+@dataclass(frozen=True)
+class Frame:
+    function: str
+    file: str = ""  # a library, or the source of a Python frame
+    line: int = 0
+
+
+@dataclass(frozen=True)
+class Raised:
+    type: str
+    message: str
+    frames: tuple[Frame, ...] = ()  # innermost first
+    module: str | None = None  # ImportError.name
+    path: str | None = None  # ImportError.path: the extension, which need not be at fault
+    cause: "Raised | None" = None
+
+    def chain(self) -> Iterator["Raised"]:
+        link: Raised | None = self
+        while link:
+            yield link
+            link = link.cause
+
+    def __str__(self) -> str:
+        return f"{self.type}: {self.message}" if self.message else self.type
+
+
+@dataclass(frozen=True)
+class Crash:
+    """One process at the moment of a fatal signal, or of a hang."""
+
+    signal: str | None
+    program: str = ""
+    pid: int = 0
+    thread: str = ""
+    child: bool = False
+    native: tuple[Frame, ...] = ()  # innermost first
+    python: tuple[Frame, ...] = ()
+    libraries: tuple[str, ...] = ()
+    folder: str = ""
+    log: str = ""  # what gdb or the program's own crash handler wrote
+
+
+@dataclass(frozen=True)
+class Effects:
+    """What one line did to the process."""
+
+    seconds: float = 0.0
+    libraries: tuple[str, ...] = ()
+    modules: Mapping[str, str | None] = field(default_factory=dict)  # name: file
+    variables: Mapping[str, str | None] = field(default_factory=dict)  # None: removed
+    dlopen_flags: int | None = None  # None: unchanged
+    float_mode: str | None = None
+
+
+@dataclass(frozen=True)
+class Load:
+    """A library that the loader looked for. `path` is empty if it found none."""
+
+    name: str
+    path: str
+    requester: str
+    rule: str
+    line: int
+    dlopened: bool
+    searched: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Bindings:
+    """The references of one library that another served, during one line.
+
+    They stay as the loader wrote them, one to a row: there can be a million, and most are only
+    ever compared as sets.
+    """
+
+    line: int
+    referrer: str
+    provider: str
+    rows: bytes
+
+    @staticmethod
+    def parse(row: bytes) -> tuple[str, str]:
+        """A row's symbol and version."""
+        match = _SYMBOL.match(row)
+        name, version = match.groups(b"") if match else (row, b"")
+        return name.decode(errors="replace"), version.decode(errors="replace")
+
+
+@dataclass(frozen=True)
+class Trace:
+    loads: tuple[Load, ...] = ()
+    global_scope: Mapping[str, int] = field(default_factory=dict)  # path: the line that added it
+    bindings: tuple[Bindings, ...] = ()  # without those of a library to itself
+    errors: tuple[tuple[int, str], ...] = ()  # callers catch most of these
+    constructors: Mapping[int, str] = field(default_factory=dict)  # the last started in each line
+
+
+@dataclass(frozen=True)
+class Trial:
+    lines: tuple[str, ...]
+    outcome: Outcome
+    at: int = 0  # the line that failed; len(lines) for interpreter exit, and for a pass
+    status: int | None = None
+    signal: str | None = None  # with an exception: the signal that came after it
+    exception: Raised | None = None
+    out_of_memory: bool = False
+    output: str = ""
+    seconds: float = 0.0
+    peak_memory: int = 0
+    startup: tuple[str, ...] = ()  # libraries mapped before the first line
+    effects: tuple[Effects, ...] = ()
+    trace: Trace | None = None
+    crashes: tuple[Crash, ...] = ()
+    stack_problem: str | None = None
+
+    @property
+    def passed(self) -> bool:
+        return self.outcome == "ok"
+
+    @property
+    def failing_line(self) -> str:
+        return (*self.lines, EXIT)[self.at]
+
+    @property
+    def libraries(self) -> dict[str, int]:
+        """Each library that was loaded, with the line that loaded it, in order."""
+        lines = dict.fromkeys(self.startup, STARTUP)
+        # The maps lose a library whose dlopen failed, and are not read after a crash.
+        for load in self.trace.loads if self.trace else ():
+            if load.path and load.line != STARTUP:
+                lines.setdefault(load.path, load.line)
+        for line, effects in enumerate(self.effects):
+            for path in effects.libraries:
+                lines.setdefault(path, line)
+        return lines
+
+
+def signal_name(number: int) -> str:
+    return signal.Signals(number).name if number in set(signal.Signals) else f"signal {number}"

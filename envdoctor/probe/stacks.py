@@ -1,0 +1,77 @@
+"""Where a stopped process is: by pystack for Python, else by gdb, else from its registers."""
+
+import logging
+import os
+import re
+import shutil
+import subprocess
+
+from envdoctor.probe.records import Frame
+from envdoctor.probe.system import read_proc
+
+MOST_FRAMES = 80
+GDB_SECONDS = 20
+
+
+def python_stacks(pid: int, thread: int) -> tuple[tuple[Frame, ...], tuple[Frame, ...]] | None:
+    """The native and the Python frames of one thread. The caller holds it stopped by ptrace."""
+    # Imported here because it is slow to load, and most trials never need it.
+    from pystack.engine import NativeReportingMode, get_process_threads
+    from pystack.errors import PystackError
+
+    logging.getLogger("pystack").setLevel(logging.CRITICAL + 1)
+    os.environ.pop("DEBUGINFOD_URLS", None)  # elfutils would download debug information
+    try:
+        found = get_process_threads(pid, stop_process=False, native_mode=NativeReportingMode.ALL)
+    except (PystackError, OSError, RuntimeError, ValueError):
+        return None
+    for candidate in found:
+        if candidate.tid == thread:
+            native = [
+                Frame(frame.symbol.removesuffix(" (inlined)"), _real(frame.library))
+                for frame in reversed(candidate.native_frames)
+            ]
+            python = [
+                Frame(frame.code.scope, frame.code.filename, frame.code.location.lineno)
+                for frame in candidate.frames
+                if not frame.code.filename.startswith(("<frozen ", "<envdoctor"))
+            ]
+            return tuple(native[:MOST_FRAMES]), tuple(python[::-1][:MOST_FRAMES])
+    return None
+
+
+def _real(library: str) -> str:
+    return os.path.realpath(library) if library.startswith("/") else library
+
+
+def gdb_backtrace(thread: int) -> str:
+    """The caller must have detached, as a thread takes one tracer."""
+    options = ["-nx", "-batch", "-iex", "set auto-load off", "-ex", f"bt {MOST_FRAMES}"]
+    try:
+        return subprocess.run(
+            ["gdb", *options, "-p", str(thread)],
+            env=os.environ | {"DEBUGINFOD_URLS": ""},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=GDB_SECONDS,
+        ).stdout.decode(errors="replace")
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
+
+
+def has_gdb() -> bool:
+    return shutil.which("gdb") is not None
+
+
+def program_counter(thread: int) -> int:
+    """The kernel ends this file with it on every architecture."""
+    last = read_proc(thread, "syscall").split()[-1:]
+    return int(last[0], 16) if last and last[0].startswith(b"0x") else 0
+
+
+def frame_at(address: int, maps: bytes) -> Frame:
+    for match in re.finditer(rb"^(\w+)-(\w+) \S+ (\w+) \S+ \d+ +(/.*)$", maps, re.MULTILINE):
+        start, end, offset = (int(number, 16) for number in match.groups()[:3])
+        if start <= address < end:
+            return Frame(f"+{address - start + offset:#x}", os.fsdecode(match[4]))
+    return Frame(f"{address:#x}")

@@ -1,0 +1,182 @@
+"""Watch one trial to its end, and leave nothing of it running."""
+
+import contextlib
+import os
+import select
+import signal
+import time
+from pathlib import Path
+
+import psutil
+
+from envdoctor.probe import limits
+from envdoctor.probe.events import Events
+from envdoctor.probe.launch import CHANNEL, FILES, TRACE, launch
+from envdoctor.probe.records import EXIT, Job, Outcome, Trace, Trial, signal_name
+from envdoctor.probe.system import proc_status, read_proc
+from envdoctor.probe.trace import parse_trace
+from envdoctor.probe.tracer import DENIED, WAIT_ALL, Tracer
+
+OUTPUT_BYTES = 32 * 1024  # the end of the output is kept
+TRACE_BYTES = 1024**3
+MOST_STRETCH = 10  # how many timeouts a line may take while it only waits for a CPU
+START_SECONDS = 10  # for the interpreter to reach the first line
+TICK = 0.1
+
+
+class Abandoned(Exception):
+    """envdoctor has gone away, or wants no more."""
+
+
+class Supervisor:
+    def __init__(self, job: Job, scratch: Path, lifeline: int, wakeup: int) -> None:
+        """`lifeline` becomes readable when envdoctor ends, and `wakeup` on SIGCHLD."""
+        self._job, self._scratch = job, scratch
+        self._lifeline, self._wakeup = lifeline, wakeup
+        self._events = Events()
+        self._output = b""
+        self._pid = 0
+        self._tracer: Tracer | None = None
+        self._status: int | None = None
+        self._peak = 0
+        self._out_of_memory = False
+
+    def run(self) -> Trial:
+        (self._scratch / FILES).mkdir()
+        os.mkfifo(self._scratch / CHANNEL)
+        kills, began = limits.memory_kills(), time.monotonic()
+        with contextlib.ExitStack() as cleanup:
+            channel = os.open(self._scratch / CHANNEL, os.O_RDWR)
+            (output, output_end), (gate, gate_end) = os.pipe(), os.pipe()
+            for descriptor in (channel, output, output_end, gate, gate_end):
+                cleanup.callback(os.close, descriptor)
+            cleanup.callback(kill_descendants)
+            self._pid = launch(self._job, self._scratch, output_end, gate)
+            self._tracer = Tracer(self._pid) if self._job.stacks else None
+            os.write(gate_end, b".")
+            self._watch(channel, output)
+            if self._status is None and self._tracer and self._tracer.attached:
+                self._tracer.record_hang(self._events.pid or self._pid)
+            kill_descendants()
+            while self._read(select.select([channel, output], [], [], 0)[0], channel, output):
+                pass
+        if self._status == -signal.SIGKILL and limits.memory_kills() > kills:
+            self._out_of_memory = True
+        return self._trial(time.monotonic() - began)
+
+    def _watch(self, channel: int, output: int) -> None:
+        """Return when the process has ended, or has spent too long in one line."""
+        progress, began, delay, checked = -1, 0.0, 0.0, 0.0
+        while self._status is None:
+            ready = select.select([channel, output, self._wakeup, self._lifeline], [], [], TICK)[0]
+            if self._lifeline in ready:
+                raise Abandoned
+            if self._wakeup in ready:
+                os.read(self._wakeup, 4096)
+            self._read(ready, channel, output)
+            self._reap()
+            now = time.monotonic()
+            if progress != len(self._events.offsets):
+                progress, began, delay = len(self._events.offsets), now, self._cpu_delay()
+            if self._status is None and now - checked >= TICK:
+                checked = now
+                self._enforce_limits()
+                # On a busy machine, time spent waiting for a CPU is not the package's.
+                spent = now - began - max(self._cpu_delay() - delay, 0)
+                limit = self._limit()
+                if spent > limit or now - began > MOST_STRETCH * limit:
+                    return
+
+    def _limit(self) -> float:
+        job, events = self._job, self._events
+        if not events.pid and not job.bare:
+            return max(job.timeout, START_SECONDS)
+        line = EXIT if events.exception else (*job.lines, EXIT)[len(events.effects)]
+        return job.patience.get(line, job.timeout)
+
+    def _read(self, ready: list[int], channel: int, output: int) -> bool:
+        if channel in ready:
+            self._events.feed(os.read(channel, 1 << 20))
+        if output in ready:
+            self._output = (self._output + os.read(output, 1 << 20))[-OUTPUT_BYTES:]
+        return bool(ready)
+
+    def _reap(self) -> None:
+        for _ in range(1000):  # a storm of signals must not keep us from the clock
+            try:
+                pid, status, usage = os.wait4(-1, os.WNOHANG | WAIT_ALL)
+            except ChildProcessError:
+                return
+            if not pid:
+                return
+            if self._tracer:
+                self._tracer.handle(pid, status)
+            if pid == self._pid and not os.WIFSTOPPED(status):
+                self._status = os.waitstatus_to_exitcode(status)
+                self._peak = usage.ru_maxrss * 1024
+
+    def _cpu_delay(self) -> float:
+        fields = read_proc(self._events.pid or self._pid, "schedstat").split()
+        return int(fields[1]) / 1e9 if fields else 0.0
+
+    def _enforce_limits(self) -> None:
+        pid = self._events.pid or self._pid
+        used = int(proc_status(pid).get("RssAnon", "0").split()[0]) * 1024
+        if self._job.memory and used > self._job.memory:
+            self._out_of_memory = True
+            os.killpg(self._pid, signal.SIGKILL)
+        trace = self._scratch / f"{TRACE}.{pid}"
+        if self._job.traced and trace.exists() and trace.stat().st_size > TRACE_BYTES:
+            os.truncate(trace, TRACE_BYTES)
+
+    def _trial(self, seconds: float) -> Trial:
+        job, events, status = self._job, self._events, self._status
+        reached = len(job.lines) if job.bare else len(events.effects)
+        outcome: Outcome
+        if events.exception:
+            outcome, reached = "exception", events.raised_at
+        elif status is None:
+            outcome = "hang"
+        elif status < 0:
+            outcome = "signal"
+        else:
+            outcome = "ok" if status == 0 and reached == len(job.lines) else "exit"
+        return Trial(
+            lines=job.lines,
+            outcome=outcome,
+            at=reached,
+            status=status if status is not None and status >= 0 else None,
+            signal=signal_name(-status) if status is not None and status < 0 else None,
+            exception=events.exception,
+            out_of_memory=self._out_of_memory,
+            output=self._output.decode(errors="replace"),
+            seconds=seconds,
+            peak_memory=self._peak,
+            startup=events.startup,
+            effects=tuple(events.effects),
+            trace=self._trace(),
+            crashes=tuple(self._tracer.crashes) if self._tracer else (),
+            stack_problem=DENIED if self._tracer and not self._tracer.attached else None,
+        )
+
+    def _trace(self) -> Trace | None:
+        file = self._scratch / f"{TRACE}.{self._events.pid}"
+        if not file.exists():
+            return None
+        with file.open("rb") as rows:
+            return parse_trace(rows, self._events.pid, self._events.offsets)
+
+
+def kill_descendants() -> None:
+    """Orphans come back to this process, so it is done when it has no children."""
+    for _ in range(2000):
+        try:
+            while (found := os.waitpid(-1, os.WNOHANG | WAIT_ALL))[0]:
+                if os.WIFSTOPPED(found[1]):
+                    Tracer.release(found[0])
+        except ChildProcessError:
+            return
+        for process in psutil.Process().children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        time.sleep(0.002)

@@ -1,0 +1,109 @@
+"""Read what glibc's loader writes under LD_DEBUG, as a stream. Unknown lines are ignored."""
+
+import functools
+import os
+import re
+from collections.abc import Iterable, Sequence
+
+from envdoctor.probe.records import STARTUP, Bindings, Load, Trace
+
+CATEGORIES = "files,libs,scopes,bindings"
+MOST_ERRORS = 2000  # every failed dlsym() is logged as one
+
+_BINDING = re.compile(rb"binding file (.+) \[\d+\] to (.+) \[\d+\]: \w+")
+_REQUEST = re.compile(r"file=(.+) \[\d+\];  (needed|dynamically loaded) by (.+) \[\d+\]$")
+_MAPPED = re.compile(r"file=(.+) \[\d+\];  generating link map")
+_RULE = re.compile(r"\t\t\((RPATH|RUNPATH|LD_LIBRARY_PATH|system search path)")
+_GLOBAL = re.compile(r"add (.+) \[\d+\] to global scope")
+_ERROR = re.compile(r"(.+): error: [^:]+: (.+) \((?:fatal|continued)\)$")
+
+
+def parse_trace(rows: Iterable[bytes], pid: int, offsets: Sequence[int]) -> Trace:
+    """`offsets` holds the position in the stream at which each line of the order began."""
+    reader = _Reader()
+    own = b"%d:" % pid  # a forked child writes to the same file
+    boundaries = iter(offsets)
+    position, boundary = 0, next(boundaries, None)
+    groups: dict[bytes, bytearray | None] = {}
+    for row in rows:
+        while boundary is not None and position >= boundary:
+            reader.line += 1
+            groups, boundary = {}, next(boundaries, None)
+        position += len(row)
+        head, is_binding, symbol = row.partition(b" symbol `")
+        if is_binding and head in groups:
+            group = groups[head]
+        else:
+            process, _, text = head.partition(b"\t")
+            if process.strip() != own:
+                continue
+            if not is_binding:
+                reader.read(os.fsdecode(text.rstrip(b"\n")))
+                continue
+            group = groups[head] = reader.group(text)
+        if group is not None:
+            # The loader writes a binding in two pieces, so another thread's can start inside it.
+            group += symbol if b"\t" not in symbol else symbol.partition(b"'")[0] + b"'\n"
+    return reader.finish()
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.line = STARTUP
+        self._real = functools.cache(lambda path: os.path.realpath(path.replace("\0", "")))
+        self._loads: list[Load] = []
+        self._global: dict[str, int] = {}
+        self._groups: dict[tuple[int, str, str], bytearray] = {}
+        self._errors: dict[tuple[int, str], None] = {}
+        self._constructors: dict[int, str] = {}
+        self._request: tuple[str, str, bool, int] | None = None
+        self._rule = ""
+        self._tried: list[str] = []
+
+    def group(self, head: bytes) -> bytearray | None:
+        match = _BINDING.match(head)
+        if not match or match[1] == match[2]:
+            return None
+        referrer, provider = (self._real(os.fsdecode(path)) for path in match.groups())
+        return self._groups.setdefault((self.line, referrer, provider), bytearray())
+
+    def read(self, text: str) -> None:
+        if text.startswith("  trying file="):
+            self._tried.append(text.partition("=")[2])
+        elif text.startswith(" search cache="):
+            self._rule = "ld.so.cache"
+        elif text.startswith(" search path="):
+            self._rule = match[1] if (match := _RULE.search(text)) else "search path"
+        elif text.startswith("calling init: "):
+            self._constructors[self.line] = self._real(text.partition(": ")[2])
+        elif match := _REQUEST.match(text):
+            self._settle(found=False)
+            self._request = (match[1], match[3], match[2] != "needed", self.line)
+        elif _MAPPED.match(text):
+            self._settle(found=True)
+        elif match := _GLOBAL.match(text):
+            self._global.setdefault(self._real(match[1]), self.line)
+        elif (match := _ERROR.match(text)) and len(self._errors) < MOST_ERRORS:
+            self._errors[self.line, f"{match[1]}: {match[2]}"] = None
+
+    def _settle(self, found: bool) -> None:
+        if self._request:
+            name, requester, dlopened, line = self._request
+            last = self._tried[-1] if self._tried else name
+            if not found and any(load.path == self._real(last) for load in self._loads):
+                # The search ended at a file that was loaded before, under another name.
+                found, self._rule = True, "already loaded"
+            path = self._real(last) if found else ""
+            folders = tuple(dict.fromkeys(os.path.dirname(file) for file in self._tried))
+            rule = self._rule or "its full path"
+            load = Load(name, path, self._real(requester), rule, line, dlopened, folders)
+            self._loads.append(load)
+        self._request, self._rule, self._tried = None, "", []
+
+    def finish(self) -> Trace:
+        self._settle(found=False)
+        bindings = []
+        for key in list(self._groups):
+            bindings.append(Bindings(*key, bytes(self._groups.pop(key))))
+        loads = tuple(dict.fromkeys(self._loads))
+        return Trace(loads, self._global, tuple(bindings), tuple(self._errors), self._constructors)

@@ -1,0 +1,161 @@
+"""Follow a process tree with ptrace, to look at any member in the moment before it dies.
+
+Every signal is passed on. A fault that the program handles is no crash (the JVM takes SIGSEGV all
+the time), unless the handler then exits, or forks as one does that starts a debugger.
+"""
+
+import contextlib
+import os
+import signal
+import time
+from collections import deque
+from dataclasses import replace
+
+from envdoctor.probe import stacks
+from envdoctor.probe.events import mapped_libraries
+from envdoctor.probe.records import Crash, signal_name
+from envdoctor.probe.system import proc_link, proc_status, ptrace, read_proc, threads
+
+FAULTS = {signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGILL, signal.SIGFPE}
+WAIT_ALL = 0x40000000  # __WALL: threads as well as processes
+MOST_CRASHES = 8
+HANDLER_SECONDS = 2.0
+DENIED = "ptrace is not allowed here, so there is no native stack"
+
+_CONT, _DETACH, _SEIZE, _INTERRUPT, _LISTEN = 7, 17, 0x4206, 0x4207, 0x4208
+_FORK, _VFORK, _CLONE, _EXEC, _EXIT, _STOP = 1, 2, 3, 4, 6, 128
+_OPTIONS = sum(1 << event for event in (_FORK, _VFORK, _CLONE, _EXEC, _EXIT))
+_JOB_CONTROL = {signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
+
+
+class Tracer:
+    """The caller does the waiting, and hands every status to `handle`."""
+
+    def __init__(self, root: int) -> None:
+        self.root = root
+        self.attached = ptrace(_SEIZE, root, _OPTIONS)
+        self.crashes: list[Crash] = []
+        self._handled: dict[int, tuple[int, int, float]] = {}  # thread: signal, address, time
+        self._leaving: set[int] = set()
+        self._stopped: deque[tuple[int, int]] = deque()
+
+    def handle(self, thread: int, status: int) -> None:
+        self._stopped.append((thread, status))
+        while self._stopped:
+            self._step(*self._stopped.popleft())
+
+    @staticmethod
+    def release(thread: int) -> None:
+        """A traced thread stops once more on its way out, even after SIGKILL."""
+        ptrace(_DETACH, thread)
+
+    def record_hang(self, pid: int) -> None:
+        self._freeze(pid)
+        self.crashes.append(self._with_stacks(self._describe(pid, None, 0), pid))
+
+    def _step(self, thread: int, status: int) -> None:
+        if not os.WIFSTOPPED(status):
+            self._handled.pop(thread, None)
+            self._leaving.discard(thread)
+            return
+        number, event = os.WSTOPSIG(status), status >> 16
+        if not event and number in FAULTS:
+            self._fault(thread, number)
+        elif event in (_FORK, _VFORK, _EXIT) and self._inside_handler(thread):
+            fault, address, _ = self._handled.pop(thread)
+            if crash := self._first_crash(thread, fault, address):
+                self.crashes.append(crash)
+                self._leave(crash.pid)  # out of the way of the debugger that it is starting
+        deliver = 0 if event else number
+        if thread in self._leaving:
+            self._leaving.discard(thread)
+            ptrace(_DETACH, thread, deliver)
+        elif event == _STOP and number in _JOB_CONTROL:
+            ptrace(_LISTEN, thread)
+        else:
+            ptrace(_CONT, thread, deliver)
+
+    def _fault(self, thread: int, number: int) -> None:
+        address = stacks.program_counter(thread)
+        status = proc_status(thread)
+        if _has(status, "SigCgt", number) or _has(status, "SigIgn", number):
+            self._handled[thread] = (number, address, time.monotonic())
+            return
+        self._handled.pop(thread, None)
+        if not (crash := self._first_crash(thread, number, address)):
+            return
+        self._freeze(crash.pid, thread)
+        detailed = self._with_stacks(crash, thread)
+        if detailed is crash and stacks.has_gdb():
+            detailed = replace(crash, log=self._ask_gdb(crash.pid, thread, number))
+        self.crashes.append(detailed)
+
+    def _inside_handler(self, thread: int) -> bool:
+        number, _, when = self._handled.get(thread, (0, 0, 0.0))
+        if not number or time.monotonic() - when > HANDLER_SECONDS:
+            return False
+        status = proc_status(thread)
+        # A running handler has its signal blocked or reset. posix_spawn and a thread that is
+        # ending block every signal, which says nothing.
+        blocked = [fault for fault in FAULTS if _has(status, "SigBlk", fault)]
+        reset = not _has(status, "SigCgt", number) and not _has(status, "SigIgn", number)
+        return reset or blocked == [number]
+
+    def _first_crash(self, thread: int, number: int, address: int) -> Crash | None:
+        crash = self._describe(thread, number, address)
+        full = len(self.crashes) >= MOST_CRASHES and crash.child
+        return None if full or any(old.pid == crash.pid for old in self.crashes) else crash
+
+    def _describe(self, thread: int, number: int | None, address: int) -> Crash:
+        status, maps = proc_status(thread), read_proc(thread, "maps")
+        pid = int(status.get("Tgid", thread))
+        return Crash(
+            signal=signal_name(number) if number else None,
+            program=proc_link(thread, "exe"),
+            pid=pid,
+            thread="main thread" if pid == thread else f"thread {thread} ({status.get('Name')})",
+            child=pid != self.root,
+            native=(stacks.frame_at(address, maps),) if address else (),
+            libraries=tuple(mapped_libraries(maps)),
+            folder=proc_link(thread, "cwd"),
+        )
+
+    def _with_stacks(self, crash: Crash, thread: int) -> Crash:
+        found = stacks.python_stacks(crash.pid, thread)
+        return replace(crash, native=found[0] or crash.native, python=found[1]) if found else crash
+
+    def _freeze(self, pid: int, stopped: int = 0) -> None:
+        """Stop the other threads too. Their statuses wait their turn in `_stopped`."""
+        running = {t for t in threads(pid) if t != stopped and ptrace(_INTERRUPT, t)}
+        deadline = time.monotonic() + 1
+        while running and time.monotonic() < deadline:
+            for thread in list(running):
+                # Exits are left for the caller, who needs the root's status.
+                flags = os.WSTOPPED | os.WNOHANG | os.WNOWAIT | WAIT_ALL
+                try:
+                    if not os.waitid(os.P_PID, thread, flags):
+                        continue
+                    self._stopped.append(os.waitpid(thread, WAIT_ALL))
+                except ChildProcessError:
+                    pass
+                running.discard(thread)
+            time.sleep(0.002)
+
+    def _ask_gdb(self, pid: int, thread: int, number: int) -> str:
+        others = [held for held, _ in self._stopped if held in threads(pid)]
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGSTOP)
+        for held in (*others, thread):
+            ptrace(_DETACH, held)
+        log = stacks.gdb_backtrace(thread)
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, number)
+            os.kill(pid, signal.SIGCONT)
+        return log
+
+    def _leave(self, pid: int) -> None:
+        self._leaving.update(thread for thread in threads(pid) if ptrace(_INTERRUPT, thread))
+
+
+def _has(status: dict[str, str], mask: str, number: int) -> bool:
+    return bool(int(status.get(mask, "0"), 16) >> (number - 1) & 1)

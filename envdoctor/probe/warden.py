@@ -1,0 +1,41 @@
+"""The process between envdoctor and its trials. It runs one job at a time.
+
+It exists so that a trial has an ancestor with nothing else to do: one that inherits every daemon
+that a package forks, that may ptrace under Yama, and that outlives a killed envdoctor for just
+long enough to clean up.
+"""
+
+import contextlib
+import os
+import resource
+import shutil
+import signal
+import tempfile
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from envdoctor.probe.supervisor import Abandoned, Supervisor
+from envdoctor.probe.system import adopt_orphans
+
+
+def serve(descriptor: int) -> None:
+    adopt_orphans()
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    os.set_inheritable(descriptor, False)
+    wakeup, wakeup_end = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.set_wakeup_fd(wakeup_end, warn_on_full_buffer=False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+        signal.signal(number, lambda *_: None)  # a package may signal its parent
+    with Connection(descriptor) as line, contextlib.suppress(Abandoned, EOFError, ConnectionError):
+        while True:
+            job, scratch = line.recv(), None
+            try:
+                scratch = Path(tempfile.mkdtemp(prefix="envdoctor-"))
+                answer: object = Supervisor(job, scratch, descriptor, wakeup).run()
+            except OSError as error:
+                answer = error
+            finally:
+                if scratch:
+                    shutil.rmtree(scratch, ignore_errors=True)
+            line.send(answer)

@@ -1,0 +1,1 @@
+"""Which orders to run. Nothing here starts a process: a Lab does that."""

@@ -1,0 +1,207 @@
+"""A plan that grows about linearly: each step first, and any three steps in every order.
+
+This is a sequence covering array, built greedily. Steps are numbers here, and a set of them is a
+bit mask. Every order ends in one more, `end`, so that a pair (a, b) is the triple (a, b, end).
+"""
+
+import copy
+import random
+from collections.abc import Iterator, Mapping, Sequence
+
+from envdoctor.search.model import Order, contains
+
+SAFE_ORDER_TRIES = 40
+
+
+class _Triples:
+    """A set of ordered triples (a, b, c), indexed from both ends."""
+
+    def __init__(self, size: int, pairs_only: bool) -> None:
+        self.end = size
+        steps = 0 if pairs_only else (1 << size) - 1
+        span = range(size)
+        self.last = [
+            [(a != b) * (steps & ~(1 << a | 1 << b) | 1 << size) for b in span] for a in span
+        ]
+        self.first = [[(b != c) * (steps & ~(1 << b | 1 << c)) for c in span] for b in span]
+
+    def remove_within(self, row: Sequence[int]) -> None:
+        before, after = 0, _mask(row) | 1 << self.end
+        for index, a in enumerate(row):
+            after &= ~(1 << a)
+            rest = after
+            for b in row[index + 1 :]:
+                rest &= ~(1 << b)
+                self.last[a][b] &= ~rest
+                self.first[a][b] &= ~before
+            before |= 1 << a
+
+    def remove(self, a: int, b: int, c: int) -> None:
+        self.last[a][b] &= ~(1 << c)
+        if c != self.end:
+            self.first[b][c] &= ~(1 << a)
+
+    def remove_with(self, a: int, b: int) -> None:
+        """Every triple that has a anywhere before b."""
+        self.remove(a, b, self.end)
+        for other in set(range(self.end)) - {a, b}:
+            for triple in ((other, a, b), (a, other, b), (a, b, other)):
+                self.remove(*triple)
+
+    def __iter__(self) -> Iterator[tuple[int, int, int]]:
+        """The caller may remove triples meanwhile, and must remove each that it is given."""
+        for a, masks in enumerate(self.last):
+            for b in range(self.end):
+                while masks[b]:
+                    yield a, b, (masks[b] & -masks[b]).bit_length() - 1
+
+    def count(self) -> int:
+        """Without the pairs."""
+        return sum(mask.bit_count() for masks in self.first for mask in masks)
+
+
+class Covering:
+    def __init__(
+        self,
+        steps: Order,
+        needs: Mapping[str, Order],
+        brings: Mapping[str, Order],
+        pairs_only: bool = False,
+    ) -> None:
+        """A step can only follow those that it `needs`, and those that it `brings` with it."""
+        self._steps, self._needs = steps, needs
+        self._number = {step: index for index, step in enumerate(steps)}
+        self._before: list[list[int]] = [[] for _ in steps]
+        for index, step in enumerate(steps):
+            for other in self._numbers((*needs.get(step, ()), *brings.get(step, ()))):
+                if other != index and index not in self._closure([other]):  # else a cycle
+                    self._before[index].append(other)
+        self._wanted = _Triples(len(steps), pairs_only)
+        self._firsts = [] if pairs_only else list(range(len(steps)))
+        for index in range(len(steps)):
+            for other in self._closure([index])[:-1]:
+                self._wanted.remove_with(index, other)
+        self.possible = self._wanted.count()
+
+    @property
+    def covered(self) -> int:
+        return self.possible - self._wanted.count()
+
+    @property
+    def firsts(self) -> int:
+        return len(self._steps) - len(self._firsts)
+
+    def record(self, asked: Order, happened: Order) -> None:
+        """Count an order that passed."""
+        self._wanted.remove_within(self._numbers(happened))
+        self._firsts = [n for n in self._firsts if asked[: len(self._lead(n))] != self._lead(n)]
+
+    def plan(self, forbidden: Sequence[Order]) -> Iterator[Order]:
+        """Orders that cover the rest if all pass, none of which holds a `forbidden` sequence."""
+        wanted, bans = copy.deepcopy(self._wanted), self._bans(forbidden)
+        shuffler = random.Random(0)
+        for step in list(self._firsts):
+            seed = self._closure([step])
+            if _allowed(seed, bans):
+                row = self._fill(seed, len(seed), bans, wanted, shuffler)
+                wanted.remove_within(row)
+                yield tuple(dict.fromkeys((*self._lead(step), *self._names(row))))
+        for triple in wanted:
+            wanted.remove(*triple)
+            chosen = [step for step in triple if step != wanted.end]
+            others = [step for step in self._closure(chosen) if step not in chosen]
+            seeds = (self._closure(chosen), self._closure([*others, *chosen]))
+            for seed in seeds:
+                if contains(seed, chosen) and _allowed(seed, bans):
+                    row = self._fill(seed, 0, bans, wanted, shuffler)
+                    wanted.remove_within(row)
+                    yield self._names(row)
+                    break
+
+    def complete_order(self, forbidden: Sequence[Order]) -> Order | None:
+        """All the steps with no forbidden sequence, staying close to the order given."""
+        bans, shuffler = self._bans(forbidden), random.Random(0)
+        queue = list(range(len(self._steps)))
+        for _ in range(SAFE_ORDER_TRIES):
+            row: list[int] = []
+            for step in self._closure(queue):
+                if places := self._places(row, step, 0, bans):
+                    row.insert(places[-1], step)
+            if len(row) == len(queue):
+                return self._names(row)
+            shuffler.shuffle(queue)
+        return None
+
+    def _fill(
+        self,
+        seed: list[int],
+        locked: int,
+        bans: list[list[int]],
+        wanted: _Triples,
+        shuffler: random.Random,
+    ) -> list[int]:
+        """Put each other step where it covers most. One that fits nowhere is left out."""
+        row, queue = list(seed), list(range(len(self._steps)))
+        shuffler.shuffle(queue)
+        for step in self._closure(queue):
+            if step not in row and (places := self._places(row, step, locked, bans)):
+                row.insert(max(places, key=_gains(row, step, wanted).__getitem__), step)
+        return row
+
+    def _places(self, row: list[int], step: int, locked: int, bans: list[list[int]]) -> list[int]:
+        if not all(other in row for other in self._before[step]):
+            return []
+        start = max([locked, *(row.index(other) + 1 for other in self._before[step])])
+        own = [ban for ban in bans if step in ban]
+        return [
+            place
+            for place in range(start, len(row) + 1)
+            if not own or _allowed([*row[:place], step, *row[place:]], own)
+        ]
+
+    def _closure(self, steps: Sequence[int]) -> list[int]:
+        """The steps in order, each after all that must come before it."""
+        ordered: dict[int, None] = {}
+
+        def add(step: int) -> None:
+            if step not in ordered:
+                for other in self._before[step]:
+                    add(other)
+                ordered[step] = None
+
+        for step in steps:
+            add(step)
+        return list(ordered)
+
+    def _lead(self, step: int) -> Order:
+        return (*self._needs.get(self._steps[step], ()), self._steps[step])
+
+    def _bans(self, forbidden: Sequence[Order]) -> list[list[int]]:
+        return [self._numbers(ban) for ban in forbidden if set(ban) <= self._number.keys()]
+
+    def _numbers(self, lines: Sequence[str]) -> list[int]:
+        return [self._number[line] for line in lines if line in self._number]
+
+    def _names(self, row: Sequence[int]) -> Order:
+        return tuple(self._steps[step] for step in row)
+
+
+def _gains(row: list[int], step: int, wanted: _Triples) -> list[int]:
+    """How many more wanted triples each place gives than the first, by sliding the step along."""
+    first, last = wanted.first, wanted.last
+    gains, before, after = [0], 0, _mask(row) | 1 << wanted.end
+    for other in row:
+        after &= ~(1 << other)
+        won = (first[other][step] & before).bit_count() + (last[other][step] & after).bit_count()
+        lost = (first[step][other] & before).bit_count() + (last[step][other] & after).bit_count()
+        gains.append(gains[-1] + won - lost)
+        before |= 1 << other
+    return gains
+
+
+def _allowed(row: Sequence[int], bans: Sequence[Sequence[int]]) -> bool:
+    return not any(contains(row, ban) for ban in bans)
+
+
+def _mask(steps: Sequence[int]) -> int:
+    return sum(1 << step for step in steps)

@@ -1,0 +1,44 @@
+"""Files that envdoctor writes. A reader sees the old content or the new, never a part."""
+
+import contextlib
+import os
+import secrets
+from pathlib import Path
+
+import platformdirs
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    draft = path.with_name(f".envdoctor-{secrets.token_hex(6)}")
+    try:
+        draft.write_bytes(data)
+        with contextlib.suppress(FileNotFoundError):
+            draft.chmod(path.stat().st_mode)
+        os.replace(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def cache_read(name: str) -> bytes:
+    """Empty if there is no such entry."""
+    try:
+        return (platformdirs.user_cache_path("envdoctor") / name).read_bytes()
+    except OSError:
+        return b""
+
+
+def cache_write(name: str, data: bytes) -> None:
+    """A read-only home or a full disk costs only time."""
+    with contextlib.suppress(OSError):
+        path = platformdirs.user_cache_path("envdoctor") / name
+        path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        write_atomically(path, data)
+
+
+def identity(path: str) -> str | None:
+    """Changes whenever the file's content does. None if there is no such file."""
+    try:
+        stat = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return f"{stat.st_dev}-{stat.st_ino}-{stat.st_size}-{stat.st_mtime_ns}-{stat.st_ctime_ns}"

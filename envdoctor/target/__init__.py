@@ -1,0 +1,1 @@
+"""The interpreter under test, its distributions, and which steps to try."""

@@ -1,0 +1,72 @@
+"""`[tool.envdoctor]` in pyproject.toml."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from envdoctor.errors import UsageError
+
+MOST_BYTES = 64 * 1024**2  # a notebook with its pictures can be large
+
+Seconds = Annotated[float, msgspec.Meta(gt=0, le=1e6)]
+Text = Annotated[str, msgspec.Meta(pattern=r"\S")]
+
+
+class Ignore(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    id: Text
+    reason: Text
+
+
+class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
+    steps: tuple[Text, ...] = ()
+    exercises: tuple[Text, ...] = ()
+    builtin_exercises: bool = True
+    skip: tuple[Text, ...] = ()
+    timeout: Seconds = 60
+    budget: Seconds = 900
+    fail_on: Literal["error", "warning", "never"] = "error"
+    ignore: tuple[Ignore, ...] = ()
+
+
+def find_config() -> Config:
+    """From the nearest pyproject.toml, here or above."""
+    for folder in (Path.cwd(), *Path.cwd().parents):
+        if (file := folder / "pyproject.toml").is_file():
+            return config_in(read_toml(file), file)
+    return Config()
+
+
+def config_in(document: dict[str, Any], file: Path) -> Config:
+    tools = document.get("tool")
+    try:
+        return msgspec.convert(tools.get("envdoctor", {}) if isinstance(tools, dict) else {}, Config)
+    except msgspec.ValidationError as error:
+        problem = str(error).replace("`$.", "`").replace("Object contains unknown field", "no key")
+        raise UsageError(f"{file}: [tool.envdoctor]: {problem}") from None
+
+
+def read_toml(file: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(file))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise UsageError(f"{file} is not valid TOML: {error}") from None
+
+
+def read_text(file: Path) -> str:
+    try:
+        return read_bytes(file).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise UsageError(f"{file} is not UTF-8 text; save it as UTF-8") from None
+
+
+def read_bytes(file: Path) -> bytes:
+    try:
+        with file.open("rb") as stream:
+            data = stream.read(MOST_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"cannot read {file}: {error.strerror}") from None
+    if len(data) > MOST_BYTES:
+        raise UsageError(f"{file} is over the limit of {MOST_BYTES // 1024**2} MB")
+    return data

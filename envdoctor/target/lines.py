@@ -1,0 +1,94 @@
+"""What a line of Python imports, defines and uses, without running it."""
+
+import ast
+import builtins
+import functools
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+_STAR = "*"
+
+
+@dataclass(frozen=True)
+class Names:
+    imports: tuple[str, ...] = ()
+    module: str | None = None  # set if the line does nothing but import it
+    only_imports: bool = False
+    defines: frozenset[str] = frozenset()
+    uses: frozenset[str] = frozenset()
+
+
+def parse(source: str | bytes) -> ast.Module:
+    with warnings.catch_warnings(action="ignore"):
+        return ast.parse(source)
+
+
+@functools.cache
+def names_in(line: str) -> Names:
+    try:
+        body = parse(line).body
+    except (SyntaxError, ValueError, RecursionError):  # the target's Python may be newer than ours
+        return Names()
+    imports: list[str] = []
+    defines: set[str] = set()
+    uses: set[str] = set()
+    for statement in body:
+        bound, loaded = set[str](), set[str]()
+        for node in ast.walk(statement):
+            if isinstance(node, ast.Name):
+                (bound if isinstance(node.ctx, ast.Store) else loaded).add(node.id)
+            elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
+                loaded.add(node.target.id)
+            elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+                bound.add(node.name)
+            elif isinstance(node, ast.Import | ast.ImportFrom):
+                bound |= {alias.asname or alias.name.partition(".")[0] for alias in node.names}
+                imports += imported(node)
+        local = set() if isinstance(statement, ast.Assign | ast.AugAssign) else bound
+        uses |= loaded - defines - local
+        defines |= bound
+    only_imports = bool(body) and all(isinstance(s, ast.Import | ast.ImportFrom) for s in body)
+    module = imports[0] if only_imports and len(imports) == 1 else None
+    return Names(tuple(imports), module, only_imports, frozenset(defines), frozenset(uses))
+
+
+def imported(node: ast.Import | ast.ImportFrom) -> list[str]:
+    """`from a import b` gives `a.b`, which may turn out to be a name in `a` and no module."""
+    if isinstance(node, ast.Import):
+        return [alias.name for alias in node.names]
+    base = node.module or ""
+    return [base if alias.name == _STAR else f"{base}.{alias.name}" for alias in node.names]
+
+
+def prerequisites(lines: Sequence[str]) -> dict[str, tuple[str, ...]]:
+    """For each line, the others that must run before it for its names to be defined."""
+
+    def definers(line: str) -> list[str]:
+        found = []
+        for name in names_in(line).uses:
+            others = [other for other in lines if other != line]
+            named = [other for other in others if name in names_in(other).defines]
+            if not named and not hasattr(builtins, name):
+                named = [other for other in others if _STAR in names_in(other).defines]
+            earlier = [other for other in named if lines.index(other) < lines.index(line)]
+            found += earlier or named
+        return sorted(set(found), key=lines.index)
+
+    direct = {line: definers(line) for line in lines}
+
+    def collect(line: str, seen: set[str]) -> list[str]:
+        ordered = []
+        for other in direct[line]:
+            if other not in seen:
+                seen.add(other)
+                ordered += [*collect(other, seen), other]
+        return ordered
+
+    return {line: tuple(collect(line, {line})) for line in lines}
+
+
+def label(line: str) -> str:
+    """`torch` for `import torch`; any other line as it is."""
+    module = names_in(line).module
+    return module if module and line == f"import {module}" else line

@@ -1,0 +1,56 @@
+"""Which environment variables may be shown, and which values must never be."""
+
+import os
+import re
+from collections.abc import Mapping
+
+HIDDEN = "<hidden>"
+_SHOWN = re.compile(
+    r"""LD_(LIBRARY_PATH|PRELOAD|AUDIT|BIND_NOW|DYNAMIC_WEAK) | GLIBC_TUNABLES | MALLOC_\w+
+    | PYTHON(PATH|HOME|NOUSERSITE|USERBASE|SAFEPATH|MALLOC|OPTIMIZE|WARNINGS|DEVMODE|_GIL)
+    | MUJOCO_(GL|EGL_DEVICE_ID|PY_MUJOCO_PATH) | PYOPENGL_PLATFORM | EGL_PLATFORM | GALLIUM_DRIVER
+    | (LIBGL|MESA|__GLX|__EGL|OMP|KMP|GOMP|MKL|OPENBLAS|NPY|NUMBA|XLA|JAX)_\w+
+    | QT_(QPA_\w+|PLUGIN_PATH|API|XCB_GL_INTEGRATION) | SDL_(VIDEO|AUDIO)DRIVER | MPLBACKEND
+    | CUDA_(VISIBLE_DEVICES|HOME|PATH|MODULE_LOADING) | TORCH_USE_RTLD_GLOBAL | KERAS_BACKEND
+    | TF_(ENABLE_ONEDNN_OPTS|USE_LEGACY_KERAS) | PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION
+    | (GDAL|PROJ)_(DATA|LIB|DRIVER_PATH) | HDF5_PLUGIN_PATH | ARROW_DEFAULT_MEMORY_POOL""",
+    re.VERBOSE,
+)
+_SECRET = re.compile(
+    r"TOKEN|SECRET|PASSW|PASSPHRASE|CREDENTIAL|COOKIE|APIKEY|WEBHOOK|SIGNATURE"
+    r"|(^|_)(KEYS?|PASS|AUTH|AUTHORIZATION|PAT|DSN|PRIVATE)($|_)|._PWD$",
+    re.IGNORECASE,
+)
+_URL_PASSWORD = re.compile(r"://(?:[^/@\s:]*:)?([^/@\s]+)@")
+_SHORTEST_SECRET = 5  # "1" or "true" would take the meaning out of any text
+# What any new shell has, and so a reproducer need not carry.
+_OF_ANY_SHELL = re.compile(r"PATH|HOME|USER|LOGNAME|LANG|LC_\w+|TMPDIR|DISPLAY|XAUTHORITY|XDG_\w+")
+
+
+def probe_environment() -> dict[str, str]:
+    """The user's own LD_DEBUG would bury the output of every trial."""
+    return {name: value for name, value in os.environ.items() if not name.startswith("LD_DEBUG")}
+
+
+def is_shown(name: str) -> bool:
+    return bool(_SHOWN.fullmatch(name)) and not _SECRET.search(name)
+
+
+def shown(environment: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in sorted(environment.items()) if is_shown(name)}
+
+
+def unshown(environment: Mapping[str, str]) -> list[str]:
+    """The variables that a reproducer would lack in a fresh shell."""
+    return sorted(n for n in environment if not is_shown(n) and not _OF_ANY_SHELL.fullmatch(n))
+
+
+def scrub(text: str, environment: Mapping[str, str]) -> str:
+    secrets = {value for name, value in environment.items() if _SECRET.search(name)}
+    secrets |= {found for value in environment.values() for found in _URL_PASSWORD.findall(value)}
+    # Output is shown by the line, so each line of a key must go by itself.
+    pieces = {piece.strip() for secret in secrets for piece in secret.splitlines()}
+    for piece in sorted(pieces, key=len, reverse=True):
+        if len(piece) >= _SHORTEST_SECRET and piece.lower() != "false":
+            text = text.replace(piece, HIDDEN)
+    return text
