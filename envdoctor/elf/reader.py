@@ -113,7 +113,9 @@ class _File:
         tls, stack = self.segment("PT_TLS"), self.segment("PT_GNU_STACK")
         machine = str(self.elf["e_machine"]).removeprefix("EM_")
         comment = self.section(".comment") or {"sh_offset": 0, "sh_size": 0}
-        notes = self.data[comment["sh_offset"] : comment["sh_offset"] + min(comment["sh_size"], 4096)]
+        notes = self.data[
+            comment["sh_offset"] : comment["sh_offset"] + min(comment["sh_size"], 4096)
+        ]
         return Library(
             bits=self.elf.elfclass,
             machine=machine,

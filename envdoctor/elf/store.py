@@ -31,11 +31,6 @@ class ElfStore:
     def _symbols(self, path: str) -> Symbols:
         return _cached(path, Symbols, read_symbols) or Symbols()
 
-    def name(self, path: str) -> str:
-        """The name by which other libraries ask for this one."""
-        library = self.library(path)
-        return (library and library.soname) or os.path.basename(path)
-
     def identical(self, first: str, second: str) -> bool:
         try:
             return filecmp.cmp(first, second, shallow=False)

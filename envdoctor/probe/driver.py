@@ -79,7 +79,7 @@ def describe(error: "Any", depth: int = 0) -> "tuple[Any, ...]":
     name = path = None
     if isinstance(error, ImportError):
         name, path = (value and str(value) for value in (error.name, error.path))
-    cause = error.__cause__ or error.__context__
+    cause = error.__cause__ if error.__suppress_context__ else error.__context__
     inner = describe(cause, depth + 1) if cause is not None and depth < 8 else None
     return type(error).__name__, "%s" % message, frames[::-1][:60], name, path, inner
 

@@ -107,6 +107,7 @@ class Bindings:
     line: int
     referrer: str
     provider: str
+    late: bool  # made while the referrer ran, and not while it was being loaded
     rows: bytes
 
     @staticmethod
@@ -124,6 +125,7 @@ class Trace:
     bindings: tuple[Bindings, ...] = ()  # without those of a library to itself
     errors: tuple[tuple[int, str], ...] = ()  # callers catch most of these
     constructors: Mapping[int, str] = field(default_factory=dict)  # the last started in each line
+    recent: tuple[bytes, ...] = ()  # the rows of the very last bindings
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,13 @@
 import functools
 import os
 import re
+from collections import deque
 from collections.abc import Iterable, Sequence
 
 from envdoctor.probe.records import STARTUP, Bindings, Load, Trace
 
 CATEGORIES = "files,libs,scopes,bindings"
+RECENT = 12
 MOST_ERRORS = 2000  # every failed dlsym() is logged as one
 
 _BINDING = re.compile(rb"binding file (.+) \[\d+\] to (.+) \[\d+\]: \w+")
@@ -24,11 +26,13 @@ def parse_trace(rows: Iterable[bytes], pid: int, offsets: Sequence[int]) -> Trac
     own = b"%d:" % pid  # a forked child writes to the same file
     boundaries = iter(offsets)
     position, boundary = 0, next(boundaries, None)
-    groups: dict[bytes, bytearray | None] = {}
+    groups = reader.groups
+    recent: deque[bytes] = deque(maxlen=RECENT)
     for row in rows:
         while boundary is not None and position >= boundary:
             reader.line += 1
-            groups, boundary = {}, next(boundaries, None)
+            groups.clear()
+            boundary = next(boundaries, None)
         position += len(row)
         head, is_binding, symbol = row.partition(b" symbol `")
         if is_binding and head in groups:
@@ -44,16 +48,19 @@ def parse_trace(rows: Iterable[bytes], pid: int, offsets: Sequence[int]) -> Trac
         if group is not None:
             # The loader writes a binding in two pieces, so another thread's can start inside it.
             group += symbol if b"\t" not in symbol else symbol.partition(b"'")[0] + b"'\n"
-    return reader.finish()
+            recent.append(symbol)
+    return reader.finish(tuple(row.rstrip(b"\n") for row in recent))
 
 
 class _Reader:
     def __init__(self) -> None:
         self.line = STARTUP
+        self.groups: dict[bytes, bytearray | None] = {}  # where the rows that start so now go
+        self._started: set[str] = set()
         self._real = functools.cache(lambda path: os.path.realpath(path.replace("\0", "")))
         self._loads: list[Load] = []
         self._global: dict[str, int] = {}
-        self._groups: dict[tuple[int, str, str], bytearray] = {}
+        self._groups: dict[tuple[int, str, str, bool], bytearray] = {}
         self._errors: dict[tuple[int, str], None] = {}
         self._constructors: dict[int, str] = {}
         self._request: tuple[str, str, bool, int] | None = None
@@ -65,7 +72,8 @@ class _Reader:
         if not match or match[1] == match[2]:
             return None
         referrer, provider = (self._real(os.fsdecode(path)) for path in match.groups())
-        return self._groups.setdefault((self.line, referrer, provider), bytearray())
+        key = (self.line, referrer, provider, referrer in self._started)
+        return self._groups.setdefault(key, bytearray())
 
     def read(self, text: str) -> None:
         if text.startswith("  trying file="):
@@ -76,6 +84,8 @@ class _Reader:
             self._rule = match[1] if (match := _RULE.search(text)) else "search path"
         elif text.startswith("calling init: "):
             self._constructors[self.line] = self._real(text.partition(": ")[2])
+            self._started.add(self._constructors[self.line])
+            self.groups.clear()
         elif match := _REQUEST.match(text):
             self._settle(found=False)
             self._request = (match[1], match[3], match[2] != "needed", self.line)
@@ -100,10 +110,11 @@ class _Reader:
             self._loads.append(load)
         self._request, self._rule, self._tried = None, "", []
 
-    def finish(self) -> Trace:
+    def finish(self, recent: tuple[bytes, ...]) -> Trace:
         self._settle(found=False)
         bindings = []
         for key in list(self._groups):
             bindings.append(Bindings(*key, bytes(self._groups.pop(key))))
         loads = tuple(dict.fromkeys(self._loads))
-        return Trace(loads, self._global, tuple(bindings), tuple(self._errors), self._constructors)
+        errors = tuple(self._errors)
+        return Trace(loads, self._global, tuple(bindings), errors, self._constructors, recent)

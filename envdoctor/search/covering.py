@@ -91,10 +91,11 @@ class Covering:
     def firsts(self) -> int:
         return len(self._steps) - len(self._firsts)
 
-    def record(self, asked: Order, happened: Order) -> None:
-        """Count an order that passed."""
+    def record(self, asked: Order, happened: Order, whole: bool = True) -> None:
+        """Count an order that passed. A step has been first only if it led all that can follow."""
         self._wanted.remove_within(self._numbers(happened))
-        self._firsts = [n for n in self._firsts if asked[: len(self._lead(n))] != self._lead(n)]
+        if whole:
+            self._firsts = [n for n in self._firsts if asked[: len(self._lead(n))] != self._lead(n)]
 
     def plan(self, forbidden: Sequence[Order]) -> Iterator[Order]:
         """Orders that cover the rest if all pass, none of which holds a `forbidden` sequence."""

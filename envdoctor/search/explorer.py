@@ -63,19 +63,23 @@ class Explorer:
             rest = sorted(itertools.permutations(steps), key=lambda order: order[::-1])
             orders = list(dict.fromkeys((steps, steps[::-1], *rest)))
             self._lab.expect(len(orders), self._complete(steps))
-            live = (self._complete(order) for order in orders if order and not self._is_decided(order))
+            live = (
+                self._complete(order) for order in orders if order and not self._is_decided(order)
+            )
             self._run(live, TRACED_ORDERS)
         if self.failures.found:  # one failure may stand in front of another in every order
-            self._cover(Covering(self.usable_steps, self.failures.needs, self.failures.brings, True))
+            self._cover(
+                Covering(self.usable_steps, self.failures.needs, self.failures.brings, True)
+            )
 
     def try_plan(self, pairs: Sequence[Order]) -> None:
         """The order as given, the `pairs` in isolation, and then a covering array."""
         steps = self.usable_steps
         self._lab.expect(len(pairs), ())
         self._lab.expect(len(steps) + 4, self._complete(steps))
-        self.covering = Covering(steps, self.failures.needs, self.failures.brings)
         self.try_orders(pairs)
         self.try_orders([steps, steps[::-1]])
+        self.covering = Covering(steps, self.failures.needs, self.failures.brings)
         self._cover(self.covering)
 
     def try_orders(self, orders: Sequence[Order]) -> None:
@@ -163,8 +167,6 @@ class Explorer:
         if not result.passed and not failure:
             result = Result(True, len(order), tuple(self.failures.brings.get(n, ()) for n in order))
         self.results[order] = result
-        if self.covering and result.passed:
-            self.covering.record(order, unfold(order, result.brought))
         if failure and failure.tally.failed == failure.tally.runs:
             died = order[: result.at + 1]
             if result.at < len(order) and set(died) <= set(self.problem.steps):
@@ -176,18 +178,20 @@ class Explorer:
     def _cover(self, covering: Covering) -> None:
         for order, result in self.results.items():
             if result.passed:
-                covering.record(order, unfold(order, result.brought))
+                whole = set(self.usable_steps) <= set(order)
+                covering.record(order, unfold(order, result.brought), whole)
         clean_rounds = 0  # a second one retries what a step's own imports kept from happening
         for _ in range(MOST_REPLANS):
             if clean_rounds == 2:
                 return
             if len(self.failures.found) >= MOST_FAILURES:
                 break
-            plan = covering.plan(self.failures.patterns())
-            for order, first in self._lab.run(map(self._avoiding_failures, plan)):
-                if self._note(order, first):
+            known = self.failures.patterns()
+            for order, result in self._lab.run(map(self._avoiding_failures, covering.plan(known))):
+                if not self._note(order, result):
+                    covering.record(order, unfold(order, self.results[order].brought))
+                elif self.failures.patterns() != known:
                     break
-                covering.record(order, unfold(order, self.results[order].brought))
             else:
                 clean_rounds += 1
         self.gave_up = True

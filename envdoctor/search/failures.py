@@ -57,8 +57,8 @@ class Failures:
             old.pattern = lines  # it takes less than we thought
             return old
         tally = self._lab.confirm(lines)
-        if not tally.failed and lines != seen:
-            lines, at_exit = seen, result.at == len(order)
+        if not tally.failed and lines != seen:  # trials that ran side by side misled the shrinking
+            lines, at_exit = self._shrink(seen, result.at == len(order), tries=1)
             tally = self._lab.confirm(lines)
         if not tally.failed:
             return None

@@ -41,7 +41,9 @@ def find_config() -> Config:
 def config_in(document: dict[str, Any], file: Path) -> Config:
     tools = document.get("tool")
     try:
-        return msgspec.convert(tools.get("envdoctor", {}) if isinstance(tools, dict) else {}, Config)
+        return msgspec.convert(
+            tools.get("envdoctor", {}) if isinstance(tools, dict) else {}, Config
+        )
     except msgspec.ValidationError as error:
         problem = str(error).replace("`$.", "`").replace("Object contains unknown field", "no key")
         raise UsageError(f"{file}: [tool.envdoctor]: {problem}") from None

@@ -200,7 +200,9 @@ def _read(info: Path, python: Interpreter) -> Distribution | None:
         places = [place for top in tops for place in info.parent.glob(f"{top}*")]
         places = [place for place in places if place.name.partition(".")[0] in tops]
     root = places[0].parent if places else info.parent
-    every = (file for place in places if place.parent == root for file in (place, *place.glob("**/*.*")))
+    every = (
+        file for place in places if place.parent == root for file in (place, *place.glob("**/*.*"))
+    )
     files = {str(file.relative_to(root)): "" for file in itertools.islice(every, MOST_FILES)}
     installer = f"{found.installer} (editable)" if editable else found.installer
     return Distribution(

@@ -23,7 +23,9 @@ def locate(name: str) -> "str | None":
             return None
         # The spec of a nested namespace package needs its parent imported; its short name does not.
         wanted = parts[depth - 1]
-        finders = sys.meta_path if depth == 1 else [sys.modules["_frozen_importlib_external"].PathFinder]
+        finders = (
+            sys.meta_path if depth == 1 else [sys.modules["_frozen_importlib_external"].PathFinder]
+        )
         for finder in finders:
             try:
                 spec = finder.find_spec(wanted, path)

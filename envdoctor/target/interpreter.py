@@ -58,7 +58,7 @@ def find_interpreter(given: str | None) -> Interpreter:
         raise UsageError(f"{path} is {answer['implementation']}; only CPython can be examined")
     return Interpreter(
         path,
-        *(answer[name] for name in ("version", "libc", "prefix", "executable", "stdlib")),
+        **{name: answer[name] for name in ("version", "libc", "prefix", "executable", "stdlib")},
         search_path=tuple(answer["search_path"]),
         suffixes=tuple(answer["suffixes"]),
     )
@@ -78,7 +78,9 @@ def _resolve(given: str) -> str:
 
 def _inside(folder: str) -> str | None:
     names = ("bin/python", "bin/python3", "python", "python3")
-    return next(filter(None, (shutil.which(Path(folder, n).absolute().as_posix()) for n in names)), None)
+    return next(
+        filter(None, (shutil.which(Path(folder, n).absolute().as_posix()) for n in names)), None
+    )
 
 
 def _defaults() -> Iterator[str]:
@@ -97,7 +99,9 @@ def _is_private(environment: Path) -> bool:
     if root != Path(sys.prefix).resolve():
         return False
     installed = (root / "pipx_metadata.json").exists() or (root / "uv-receipt.toml").exists()
-    return installed or any(re.fullmatch(r"pipx|(archive|environments)-v\d+", p) for p in root.parts)
+    return installed or any(
+        re.fullmatch(r"pipx|(archive|environments)-v\d+", p) for p in root.parts
+    )
 
 
 def _ask(python: str, modules: Iterable[str] = (), lines: Iterable[str] = ()) -> dict[str, Any]:

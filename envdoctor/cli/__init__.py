@@ -1,0 +1,54 @@
+"""The command line, and the one place where errors become messages."""
+
+import os
+import sys
+from typing import NoReturn
+
+import click
+
+from envdoctor import __version__
+from envdoctor.cli import explain, gym, run, scan
+from envdoctor.cli.output import say
+from envdoctor.errors import UsageError
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, prog_name="envdoctor")
+def cli() -> None:
+    """Find native library conflicts between Python packages, their cause, and a fix.
+
+    \b
+    Examples:
+      envdoctor scan                       every native package installed
+      envdoctor scan torch mujoco          these two, in both orders
+      envdoctor run -- python train.py     the program that crashes
+      envdoctor explain crash.log          a log that somebody pasted
+
+    \b
+    Shell completion (bash; zsh_source and fish_source work alike):
+      eval "$(_ENVDOCTOR_COMPLETE=bash_source envdoctor)"
+    """
+
+
+for module in (scan, run, explain, gym):
+    cli.add_command(module.command)
+
+
+def main() -> NoReturn:
+    try:
+        status = cli(prog_name="envdoctor", standalone_mode=False)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        status = 2
+    except (click.ClickException, UsageError) as error:
+        message = error.format_message() if isinstance(error, click.ClickException) else str(error)
+        say(f"envdoctor: {' '.join(message.splitlines())}")
+        status = 2
+    except (click.Abort, KeyboardInterrupt):
+        status = 130
+    except Exception as error:
+        if os.environ.get("ENVDOCTOR_TRACEBACK"):
+            raise
+        say(f"envdoctor: failed: {error!r}; set ENVDOCTOR_TRACEBACK=1 to see where")
+        status = 3
+    sys.exit(status)

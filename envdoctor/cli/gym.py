@@ -1,0 +1,35 @@
+from typing import Any
+
+import click
+
+from envdoctor.cli import options as shared
+from envdoctor.cli.output import Destination
+from envdoctor.cli.progress import final_status, watching
+from envdoctor.pipeline.request import Request
+
+
+@click.command("gym", short_help="Check a Gym or Gymnasium environment before training.")
+@click.argument("environment", metavar="ENV_ID|MODULE:FACTORY")
+@shared.python_option
+@shared.trial_options
+@shared.report_options
+def command(environment: str, **options: Any) -> int:
+    """Check a Gym or Gymnasium environment before training on it.
+
+    It is created before and after the installed ML frameworks, and stepped in several threads. Its
+    factory, its observations and its close() are checked against what training code expects.
+
+    \b
+    Examples:
+      envdoctor gym InvertedPendulum-v5
+      envdoctor gym my_project.envs:make_env --python .venv
+    """
+    shared.require_linux()
+    from envdoctor.pipeline.gym import check_environment
+
+    config = shared.configured(options)
+    destination = Destination(options, config.fail_on)
+    with watching() as watcher:
+        request = Request(config, python=options["python"], jobs=options["jobs"])
+        report = check_environment(environment, request, watcher)
+    return final_status(watcher, destination.deliver(report))

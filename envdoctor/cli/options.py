@@ -1,0 +1,105 @@
+"""The options that commands share."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+import msgspec
+
+from envdoctor.errors import UsageError
+from envdoctor.target.config import Config, find_config
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class _Seconds(click.FloatRange):
+    name = "seconds"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if (number := super().convert(value, param, ctx)) != number:
+            self.fail("it is not a number.", param, ctx)
+        return number
+
+
+def _together(*decorators: Callable[[F], F]) -> Callable[[F], F]:
+    def apply(function: F) -> F:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return apply
+
+
+def report_options(function: F) -> F:
+    formats = click.Choice(["text", "markdown", "json", "junit"], case_sensitive=False)
+    return _together(
+        click.option(
+            "--format", "format_name", type=formats, help="The report's format. [default: text]"
+        ),
+        click.option(
+            "--output",
+            "-o",
+            "outputs",
+            multiple=True,
+            metavar="FILE",
+            type=click.Path(path_type=Path, readable=False),
+            help="Also write the report here, in the format of the extension: .txt, .md, .json or .xml. Repeatable.",
+        ),
+        click.option(
+            "--fail-on",
+            type=click.Choice(["error", "warning", "never"], case_sensitive=False),
+            help="The least severe finding that gives exit status 1. [default: error]",
+        ),
+        click.option(
+            "--verbose", "-v", is_flag=True, help="Show the evidence, and harmless duplicates."
+        ),
+    )(function)
+
+
+def trial_options(function: F) -> F:
+    seconds = _Seconds(0, 1e6, min_open=True)
+    return _together(
+        click.option(
+            "--no-exercise",
+            is_flag=True,
+            help="Leave out the built-in small call for each known package.",
+        ),
+        click.option(
+            "--timeout", type=seconds, help="For each line, and for the exit. [default: 60]"
+        ),
+        click.option("--budget", type=seconds, help="For all the trials together. [default: 900]"),
+        click.option(
+            "--jobs",
+            "-j",
+            type=click.IntRange(1, 256),
+            metavar="N",
+            help="Trials at once. [default: the CPUs available]",
+        ),
+    )(function)
+
+
+def python_option(function: F) -> F:
+    return click.option(
+        "--python",
+        metavar="PATH",
+        type=click.Path(readable=False),
+        help="An interpreter, or an environment's folder. [default: the active environment, else ./.venv, else python3]",
+    )(function)
+
+
+def configured(options: dict[str, Any]) -> Config:
+    """[tool.envdoctor], with the options that were given laid over it."""
+    config = find_config()
+    given = {name: options[name] for name in ("timeout", "budget", "fail_on") if options.get(name)}
+    given["skip"] = (*config.skip, *options.get("skip", ()))
+    given["builtin_exercises"] = config.builtin_exercises and not options.get("no_exercise")
+    return msgspec.structs.replace(config, **given)
+
+
+def require_linux() -> None:
+    if (system := sys.platform) != "linux":
+        raise UsageError(
+            f"this needs Linux, and the system is {system}; only `explain` runs anywhere"
+        )

@@ -1,0 +1,116 @@
+"""Deliver a report: to a stream, to files, and to GitHub Actions."""
+
+import contextlib
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from envdoctor.errors import UsageError
+from envdoctor.report import github, junit, markdown, text, words
+from envdoctor.report.record import FailOn, Report, exit_status, to_json
+from envdoctor.storage import write_atomically
+
+_EXTENSIONS = {
+    ".txt": "text",
+    ".log": "text",
+    ".md": "markdown",
+    ".markdown": "markdown",
+    ".json": "json",
+    ".xml": "junit",
+}
+STDOUT, STDERR = 1, 2
+
+
+class Destination:
+    """Made before the work starts, so that a path that cannot be written is refused at once."""
+
+    def __init__(self, options: dict[str, Any], fail_on: FailOn) -> None:
+        self.format: str = options["format_name"] or "text"
+        self._verbose, self._fail_on = options["verbose"], fail_on
+        self.files: dict[Path, str] = {}
+        for given in options["outputs"]:
+            name = _EXTENSIONS.get(given.suffix.lower(), options["format_name"])
+            path = Path(os.path.realpath(given)) if _is_regular(given) else given
+            _check_writable(given, path)
+            if not name:
+                raise UsageError(
+                    f"cannot tell a format from {given}: end it in .txt, .md, .json or .xml, or give --format"
+                )
+            self.files[path] = name
+
+    def deliver(self, report: Report, stream: int | None = STDOUT) -> int:
+        """Return the exit status. One destination that fails does not cost the others."""
+        status = exit_status(report, self._fail_on)
+        problems = []
+        for path, name in self.files.items():
+            data = self._render(report, name).encode()
+            try:
+                write_atomically(path, data) if _is_regular(path) else path.write_bytes(data)
+            except OSError as error:
+                problems.append(f"cannot write {path}: {error.strerror}")
+        if os.environ.get("GITHUB_ACTIONS") == "true":
+            self._tell_github(report)
+        try:
+            if stream:
+                _write(stream, self._render(report, self.format, stream))
+        except BrokenPipeError:
+            pass  # the reader has seen enough
+        except OSError as error:
+            problems.append(f"cannot write the report: {error.strerror}")
+        for problem in problems:
+            say(f"envdoctor: {problem}")
+        return (status or 3) if problems else status
+
+    def _render(self, report: Report, name: str, stream: int | None = None) -> str:
+        if name == "json":
+            return to_json(report)
+        if name == "junit":
+            return junit.render(report, self._fail_on)
+        if name == "markdown":
+            return markdown.render(report, self._verbose)
+        is_terminal = bool(stream and os.isatty(stream))
+        wanted = os.environ.get("FORCE_COLOR") or (is_terminal and os.environ.get("TERM") != "dumb")
+        colour = bool(stream and wanted and not os.environ.get("NO_COLOR"))
+        width = shutil.get_terminal_size().columns if is_terminal else 80
+        return text.render(report, self._verbose, width, colour)
+
+    def _tell_github(self, report: Report) -> None:
+        with contextlib.suppress(OSError):
+            _write(STDERR, github.annotations(report))  # the runner reads both streams
+            if name := os.environ.get("GITHUB_STEP_SUMMARY"):
+                data = ("\n" + markdown.render(report, self._verbose)).encode()
+                with open(name, "ab") as summary:
+                    if summary.tell() + len(data) <= github.SUMMARY_BYTES:
+                        summary.write(data)
+                    else:
+                        say("envdoctor: the job summary is full, so the report was not added")
+
+
+def say(message: str) -> None:
+    with contextlib.suppress(OSError):
+        _write(STDERR, words.inert(words.printable(message)) + "\n")
+
+
+def _write(descriptor: int, content: str) -> None:
+    """Past Python's own streams, whose encoding and last flush can both raise."""
+    with open(descriptor, "wb", closefd=False) as stream:
+        stream.write(content.encode())
+
+
+def _is_regular(path: Path) -> bool:
+    """A device or a pipe is written to, never replaced."""
+    return os.path.isfile(path) or not os.path.exists(path)
+
+
+def _check_writable(given: Path, path: Path) -> None:
+    if os.path.isdir(path):
+        raise UsageError(f"cannot write {given}: it is a folder")
+    if os.path.exists(path) and not os.access(path, os.W_OK):
+        raise UsageError(f"cannot write {given}: Permission denied")
+    try:
+        if _is_regular(path):
+            tempfile.TemporaryFile(dir=path.parent).close()
+    except OSError as error:
+        raise UsageError(f"cannot write {given}: {error.strerror}") from None

@@ -1,0 +1,54 @@
+import os
+import resource
+import signal
+from typing import Any
+
+import click
+
+from envdoctor.cli import options as shared
+from envdoctor.cli.output import STDERR, Destination, say
+from envdoctor.cli.progress import watching
+from envdoctor.pipeline.request import Request
+from envdoctor.report.words import verdict_line
+
+
+@click.command(
+    "run",
+    short_help="Run a program once, and explain how it died.",
+    context_settings={"allow_interspersed_args": False},
+)
+@click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
+@shared.trial_options
+@shared.report_options
+def command(**options: Any) -> int:
+    """Run a program once, and if it fails, say where and why.
+
+    Its input, output, signals and exit status pass through. The report goes to stderr, or to
+    --output. After a failure its imports are replayed in other processes; the program itself is
+    never run again.
+
+    \b
+    Examples:
+      envdoctor run -- python train.py --epochs 3
+      envdoctor run --output crash.md -- python -m pytest
+    """
+    shared.require_linux()
+    from envdoctor.pipeline.run import diagnose_run
+    from envdoctor.probe.program import watch_program
+
+    config = shared.configured(options)
+    destination = Destination(options, config.fail_on)
+    program = watch_program(options["command"])
+    with watching() as watcher:
+        report = diagnose_run(program, Request(config, jobs=options["jobs"]), watcher)
+    is_brief = destination.format == "text" and not report.findings
+    is_filed = bool(destination.files)
+    destination.deliver(report, None if is_brief or is_filed else STDERR)
+    if is_brief or is_filed:
+        say(f"envdoctor: {verdict_line(report)}")
+    if program.status < 0:  # end as it did, so that the caller sees the same signal
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        if -program.status != signal.SIGKILL:
+            signal.signal(-program.status, signal.SIG_DFL)
+        os.kill(os.getpid(), -program.status)
+    return program.status if program.status >= 0 else 128 - program.status

@@ -1,0 +1,63 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from envdoctor.cli import options as shared
+from envdoctor.cli.output import Destination
+from envdoctor.cli.progress import final_status, watching
+from envdoctor.pipeline.cache import cached_scan
+from envdoctor.pipeline.request import Request
+
+
+@click.command("scan", short_help="Import packages in different orders, and explain what fails.")
+@click.argument("steps", nargs=-1, metavar="[STEP]...")
+@shared.python_option
+@click.option(
+    "--then", multiple=True, metavar="CODE", help="Python to run after every order. Repeatable."
+)
+@click.option(
+    "--from",
+    "sources",
+    multiple=True,
+    metavar="FILE",
+    type=click.Path(path_type=Path),
+    help="Take the steps from a script, notebook, requirements file or pyproject.toml. Repeatable.",
+)
+@click.option("--skip", multiple=True, metavar="NAME", help="Leave a package out. Repeatable.")
+@click.option(
+    "--exhaustive", is_flag=True, help="Run every order of up to 7 steps, not only of up to 4."
+)
+@shared.trial_options
+@click.option(
+    "--try-versions",
+    is_flag=True,
+    help="Download up to 12 nearby releases for each finding, and try them outside the environment.",
+)
+@click.option(
+    "--cache", is_flag=True, help="Reuse the last result if nothing that it depends on has changed."
+)
+@shared.report_options
+def command(**options: Any) -> int:
+    """Import packages in different orders, each in a fresh process, and explain what fails.
+
+    A STEP is a module, a distribution or a line of Python. With none, the steps come from
+    [tool.envdoctor] in pyproject.toml, or else are all the native packages installed. Scanning
+    runs the packages' code.
+
+    Exit status: 0 clean, 1 conflict or broken, 2 wrong usage, 3 inconclusive.
+
+    \b
+    Examples:
+      envdoctor scan
+      envdoctor scan torch mujoco vizdoom --python .venv
+      envdoctor scan torch sentencepiece --then "torch.zeros(2)"
+      envdoctor scan --from train.py --output report.md
+    """
+    shared.require_linux()
+    config = shared.configured(options)
+    destination = Destination(options, config.fail_on)
+    names = ("steps", "python", "then", "sources", "exhaustive", "jobs", "try_versions", "cache")
+    with watching() as watcher:
+        report = cached_scan(Request(config, **{name: options[name] for name in names}), watcher)
+    return final_status(watcher, destination.deliver(report))

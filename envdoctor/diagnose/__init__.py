@@ -1,0 +1,1 @@
+"""Evidence in, ranked hypotheses out. Nothing here starts a process."""

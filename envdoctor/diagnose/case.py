@@ -1,0 +1,53 @@
+"""The evidence together with what every mechanism wants derived from it, each worked out once."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from envdoctor.diagnose import messages
+from envdoctor.diagnose.evidence import Evidence
+from envdoctor.diagnose.files import is_libstdcxx
+from envdoctor.diagnose.moves import find_moves
+from envdoctor.diagnose.shadows import Shadow, find_shadows
+from envdoctor.diagnose.suspects import Suspect, rank
+from envdoctor.elf.records import UNIQUE, WEAK
+
+MOST_SUSPECTS = 12
+
+
+@dataclass(frozen=True)
+class Case(Evidence):
+    @functools.cached_property
+    def shadows(self) -> list[Shadow]:
+        return list(find_shadows(self))
+
+    @functools.cached_property
+    def suspects(self) -> list[Suspect]:
+        return rank(self, find_moves(self, self.shadows))[:MOST_SUSPECTS]
+
+    @functools.cached_property
+    def unresolved(self) -> messages.Unresolved | None:
+        return None if self.trial.passed else messages.unresolved(self.text)
+
+    def suspects_for(self, mechanism: str) -> Iterator[Suspect]:
+        return (suspect for suspect in self.suspects if self._mechanism(suspect) == mechanism)
+
+    def has_cxx_runtime(self, path: str) -> bool:
+        """Whether a file holds compiled parts of libstdc++, beyond the templates that all do."""
+        table = self.files.symbols(path)
+        facet_ids = sum(name.startswith("_ZNSt") and name.endswith("2idE") for name in table.unique)
+        parts = ("_ZNSt6locale", "_ZNSt8ios_base4Init")
+        return facet_ids >= 12 or any(name.startswith(parts) for name in table.defined)
+
+    def _mechanism(self, suspect: Suspect) -> str:
+        group, best = suspect.group, suspect.best
+        pair = (group.old, group.new)
+        is_compiled_part = best.old.is_data or best.old.binding != WEAK
+        if (
+            suspect.is_standard
+            and is_compiled_part
+            and (any(map(is_libstdcxx, pair)) or all(map(self.has_cxx_runtime, pair)))
+        ):
+            return "cxx-runtime-clash"
+        is_unique = best.new.binding == UNIQUE and best.old.binding == UNIQUE
+        return "unique-symbol" if is_unique else "symbol-interposition"

@@ -1,0 +1,260 @@
+"""Turn the changes that cure a reproducer into remedies, by trying them on the whole set."""
+
+import contextlib
+import itertools
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from envdoctor.errors import Stopped
+from envdoctor.pipeline.investigate import Diagnosis, passes, repeats
+from envdoctor.pipeline.study import Study
+from envdoctor.pipeline.versions import Releases
+from envdoctor.probe import script
+from envdoctor.remedy import separate
+from envdoctor.remedy.change import Change, Rank, combine
+from envdoctor.report.record import Remedy
+from envdoctor.search.covering import Covering
+from envdoctor.search.model import Failure, Order, contains
+from envdoctor.target.lines import label
+from envdoctor.target.variables import shown
+
+MOST_RECIPES = 8
+MOST_VERIFIED = 2
+ORDER_COST = "None, but a tool that sorts imports can undo it."
+
+
+@dataclass
+class Treatment:
+    """All the diagnoses that make one finding, and what was tried for it."""
+
+    diagnoses: list[Diagnosis]
+    rule: str | None = None
+    remedies: list[Remedy] = field(default_factory=list)
+    tried: list[str] = field(default_factory=list)
+
+    @property
+    def failures(self) -> list[Failure]:
+        return [diagnosis.failure for diagnosis in self.diagnoses]
+
+
+def treat(treatments: Sequence[Treatment], study: Study, releases: Releases | None) -> None:
+    if treatments:
+        with contextlib.suppress(Stopped):
+            _Clinic(treatments, study, releases).run()
+
+
+def derive_rule(failures: Sequence[Failure], study: Study) -> str | None:
+    """As in "import b before a": true of some order that passed, and of none that failed so."""
+    explorer, first = study.explorer, failures[0]
+    unfold = explorer.failures.unfold
+    if first.helpers:
+        return _before(first.helpers[-1], first.lines[-1])
+    failed = [unfold(order) for failure in failures for order in failure.orders]
+    passed = [
+        unfold(order)
+        for order, result in explorer.results.items()
+        if result.passed and all(set(failure.pattern) <= set(unfold(order)) for failure in failures)
+    ]
+    steps = [line for line in first.pattern if line in study.problem.steps]
+    for early, late in reversed(list(itertools.combinations(steps, 2))):
+        swapped = (late, early)
+        if any(contains(o, swapped) for o in passed) and not any(
+            contains(o, swapped) for o in failed
+        ):
+            return _before(late, early)
+    return None
+
+
+def _before(first: str, second: str) -> str:
+    if label(first) != first and label(second) != second:
+        return f"import {label(first)} before {label(second)}"
+    return f"run `{first}` before `{second}`"
+
+
+class _Clinic:
+    def __init__(
+        self, treatments: Sequence[Treatment], study: Study, releases: Releases | None
+    ) -> None:
+        self._treatments, self._study, self._releases = treatments, study, releases
+        self._bench, self._problem = study.bench, study.problem
+        self._lines = tuple(
+            line for line in study.problem.lines if line not in study.explorer.excused
+        )
+        self._steps = tuple(step for step in study.problem.steps if step in self._lines)
+        self._failures = [failure for treatment in treatments for failure in treatment.failures]
+        self._repeats = max(map(repeats, self._failures))
+
+    def run(self) -> None:
+        options = [self._options(treatment) for treatment in self._treatments]
+        is_single = len(options) == 1
+        verified: list[Remedy] = []
+        try:
+            for recipe in self._recipes(options):
+                is_enough = len(verified) >= (MOST_VERIFIED if is_single else 1)
+                if not is_enough or (is_single and recipe[0].pins):
+                    verified += self._verify(recipe)
+            if not verified and not any(failure.alone for failure in self._failures):
+                verified += self._separately()
+        finally:
+            for treatment, own in zip(self._treatments, options, strict=True):
+                treatment.remedies += verified
+                if not is_single and not any(remedy.cost != separate.COST for remedy in verified):
+                    treatment.remedies += [self._partial(change) for change in own[:1]]
+
+    def _options(self, treatment: Treatment) -> list[Change]:
+        explorer = self._study.explorer
+        cures = {c.summary: c for diagnosis in treatment.diagnoses for c in diagnosis.cures}
+        options = sorted(cures.values(), key=lambda change: change.rank)
+        if treatment.rule:
+            options.insert(
+                0, Change(treatment.rule[0].upper() + treatment.rule[1:], ORDER_COST, Rank.ORDER)
+            )
+        elif explorer.passing_order(self._steps) and not treatment.failures[0].alone:
+            options.insert(0, Change("Import in the safe order", ORDER_COST, Rank.ORDER))
+        elif not treatment.failures[0].alone and len(self._steps) > 1:
+            is_all = self._study.every_order and len(self._treatments) == 1
+            treatment.tried.append("every import order" if is_all else "other import orders")
+        useless = (
+            c.summary for d in treatment.diagnoses for c in d.useless if c.summary not in cures
+        )
+        treatment.tried += [summary[0].lower() + summary[1:] for summary in dict.fromkeys(useless)]
+        if self._releases:
+            found, failed = self._releases.find(treatment.diagnoses, self._whole_passes)
+            options += found
+            treatment.tried += failed
+        return options
+
+    def _whole_passes(self, change: Change) -> bool:
+        """With other findings standing, the whole set can only be tried in a recipe."""
+        return len(self._treatments) > 1 or self._holds(change, self._steps, self._failures)
+
+    def _recipes(self, options: list[list[Change]]) -> Iterator[tuple[Change, ...]]:
+        if len(options) == 1:
+            return ((change,) for change in options[0])
+        every = itertools.islice(itertools.product(*(own[:3] for own in options)), 1000)
+        return iter(sorted(every, key=lambda recipe: sum(c.rank for c in recipe))[:MOST_RECIPES])
+
+    def _verify(self, recipe: tuple[Change, ...]) -> list[Remedy]:
+        pairs = list(zip(self._treatments, recipe, strict=True))
+        avoided = [f for treatment, c in pairs if c.rank == Rank.ORDER for f in treatment.failures]
+        change = combine(recipe)
+        if not (steps := self._order_avoiding(avoided)):
+            return []
+        lines = change.apply(
+            (*steps, *(line for line in self._problem.checks if line in self._lines))
+        )
+        job = self._bench.plain(self._bench.job(lines, change.variables))
+        rest = [failure for failure in self._failures if failure not in avoided]
+        if self._holds(change, steps, rest) and self._bench.run_alone(job).passed:
+            return [self._remedy(change, steps, lines)]
+        if len(recipe) == 1:
+            summary = change.summary[0].lower() + change.summary[1:]
+            self._treatments[0].tried.append(f"{summary} (the failure only moves)")
+        return []
+
+    def _holds(self, change: Change, steps: Order, failures: Sequence[Failure]) -> bool:
+        """Whether the whole set passes with the change, and each of these reproducers too."""
+        whole = tuple(line for line in self._problem.with_exercises(steps) if line in self._lines)
+        known = self._study.explorer.results.get(whole)
+        if change.apply(whole) == whole and not change.variables and known and self._repeats == 1:
+            return known.passed
+        jobs = [
+            self._bench.job(change.apply(lines), change.variables)
+            for lines in dict.fromkeys((whole, *(failure.lines for failure in failures)))
+        ]
+        trials = self._bench.stream(jobs, lambda job: job)
+        is_passing = all(trial.passed for _, trial in trials)
+        return is_passing and all(passes(self._study, job, self._repeats - 1) for job in jobs)
+
+    def _order_avoiding(self, failures: Sequence[Failure]) -> Order | None:
+        explorer = self._study.explorer
+        if (
+            failures
+            and len(failures) == len(self._failures)
+            and (safe := explorer.passing_order(self._steps))
+        ):
+            return safe
+        bans = [tuple(n for n in f.pattern if n in self._steps) for f in failures if not f.helpers]
+        needs = explorer.failures.needs if failures else self._problem.needs
+        brings = explorer.failures.brings if failures else {}
+        return Covering(self._steps, needs, brings).complete_order(bans)
+
+    def _remedy(self, change: Change, steps: Order, lines: Order) -> Remedy:
+        variables = shown(self._bench.environment) | dict(change.variables)
+        exports = {
+            n: v for n, v in change.variables.items() if not (change.pins and n == "PYTHONPATH")
+        }
+        shell = [f"export {n}={shlex.quote(v)}" if v else f"unset {n}" for n, v in exports.items()]
+        if change.pins and self._releases:
+            command = self._releases.command(change.pins, lines, variables)
+            shell.insert(0, self._releases.advice(change.pins))
+        else:
+            command = script.command(self._bench.python.path, lines, variables)
+        # Among forty steps, show the few that the change is about.
+        involved = {
+            line for failure in self._failures for line in (*failure.pattern, *failure.helpers)
+        }
+        involved |= {
+            target
+            for wrap in change.wraps
+            for target in [n for n in lines if n in wrap.targets][:1]
+        }
+        everything = (*steps, *self._problem.checks)
+        is_ordered = steps != self._steps or change.rank == Rank.ORDER or "before" in change.summary
+        has_rule = all(treatment.rule for treatment in self._treatments)
+        brief = len(steps) > 4 and (has_rule or not is_ordered)
+        kept = [
+            n
+            for n in everything
+            if (n in involved if brief else n in steps)
+            or any(n in w.targets and n in involved for w in change.wraps)
+        ]
+        python = change.apply(kept) if is_ordered or change.prelude or change.wraps else ()
+        return Remedy(
+            summary=change.summary,
+            verified=True,
+            command=command,
+            cost=change.cost,
+            shell=tuple(shell),
+            python=python,
+        )
+
+    def _partial(self, change: Change) -> Remedy:
+        caveat = "It removes this failure, but the whole set still fails for another finding."
+        lines = change.apply(self._steps) if change.prelude or change.wraps else ()
+        shell = tuple(
+            f"export {n}={shlex.quote(v)}" for n, v in change.variables.items() if not change.pins
+        )
+        return Remedy(
+            summary=change.summary,
+            verified=False,
+            command=None,
+            cost=change.cost,
+            shell=shell,
+            python=lines,
+            caveat=caveat,
+        )
+
+    def _separately(self) -> list[Remedy]:
+        bench, failures = self._bench, self._study.explorer.failures
+        parts = separate.partition(self._problem, self._lines, failures.patterns(), failures.unfold)
+        if len(parts) < 2 or not all(
+            passes(self._study, bench.job(part), self._repeats) for part in parts
+        ):
+            return []
+        own = [
+            kept
+            for part in parts
+            if (kept := tuple(n for n in part if n not in self._problem.exercises))
+        ]
+        lines = separate.in_separate_processes(own)
+        if len(own) < 2 or not bench.run_alone(bench.plain(bench.job(lines))).passed:
+            return []
+        command = script.command(bench.python.path, lines, shown(bench.environment))
+        summary = "Run the packages that collide in separate processes"
+        return [
+            Remedy(
+                summary=summary, verified=True, command=command, cost=separate.COST, python=lines
+            )
+        ]

@@ -1,0 +1,1 @@
+"""A hypothesis in, changes to try out. The pipeline runs them."""

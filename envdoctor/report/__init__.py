@@ -1,0 +1,1 @@
+"""The report record, and one renderer a format. Renderers decide nothing."""

@@ -1,0 +1,191 @@
+"""The report for a bug tracker: verdict and reproducer, cause and fix, then folded details."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from envdoctor.report import words
+from envdoctor.report.record import Finding, Library, Remedy, Report
+from envdoctor.report.redact import Identity, redact
+
+LIMIT = 65_536  # GitHub's, for an issue or a comment
+_CUT = "\n\n_Left out to fit the size limit: {}. The JSON report has all of it._\n"
+
+Part = tuple[int, str, str]  # how useful it is, what to call it if it is cut, and its text
+_ESSENTIAL = 100
+
+
+def render(report: Report, verbose: bool = False, identity: Identity | None = None) -> str:
+    parts = list(_parts(redact(words.cleaned(report), identity or Identity.current()), verbose))
+    cut: list[str] = []
+
+    def size() -> int:  # in UTF-16 units, the strictest way to count characters
+        return sum(len(text.encode("utf-16-le")) // 2 + 2 for _, _, text in parts) + 1500
+
+    while size() > LIMIT and len(parts) > 1:
+        least = min(reversed(parts[1:]), key=lambda part: part[0])
+        parts.remove(least)
+        cut.append(least[1])
+    note = _CUT.format(words.listed(list(dict.fromkeys(cut)), 8)) if cut else "\n"
+    return words.inert("\n\n".join(text for _, _, text in parts) + note)
+
+
+def _parts(report: Report, verbose: bool) -> Iterator[Part]:
+    yield (
+        _ESSENTIAL,
+        "",
+        f"## envdoctor {_plain(report.command)}: {report.verdict}\n\n{_prose(report.summary[:2000])}",
+    )
+    shown = [finding for finding in report.findings if finding.severity != "note" or verbose]
+    for index, finding in enumerate(shown):
+        worth = 90 if not index else 60 if finding.severity == "error" else 40
+        name = f"further {finding.severity}s" if index else "the finding"
+        yield worth, name, "\n\n".join(_finding(finding))
+        yield from _evidence(finding, worth - 35)
+    if report.notices:
+        yield 50, "notices", "\n".join(f"- {_prose(notice)}" for notice in report.notices)
+    if report.coverage.summary:
+        marks = {True: "pass", False: "**fail**", None: "not run"}
+        rows = [
+            (_code(words.arrows(o.steps)), marks[o.passed], _prose(o.detail)) for o in report.orders
+        ]
+        body = [_prose(report.coverage.summary), _table(("Order", "Result", "Detail"), rows)]
+        body += [_fence("\n".join(report.steps), "python")] if not rows else []
+        body += (
+            [f"Safe order: {_code(words.arrows(report.safe_order))}"] if report.safe_order else []
+        )
+        body += [
+            f"Not exercised: {_plain(name)} ({_prose(why)})"
+            for name, why in report.not_exercised.items()
+        ]
+        yield 30, "the orders", _folded("Orders", body)
+    if where := report.environment:
+        facts = [("Python", f"{where.python_version} at {where.python}"), ("System", where.system)]
+        facts += [
+            ("C library", where.libc),
+            ("envdoctor", report.version),
+            *where.variables.items(),
+        ]
+        packages = [tuple(map(_plain, (p.name, p.version, p.installer))) for p in where.packages]
+        body = [
+            _table(("Setting", "Value"), [(_plain(name), _code(value)) for name, value in facts])
+        ]
+        yield (
+            70,
+            "the environment",
+            _folded(
+                "Environment", [*body, _table(("Package", "Version", "Installed by"), packages)]
+            ),
+        )
+    if report.libraries:
+        yield (
+            1,
+            "the list of loaded libraries",
+            _folded("All loaded libraries", [_libraries(report.libraries, False)]),
+        )
+
+
+def _finding(finding: Finding) -> Iterator[str]:
+    label = "Ignored" if finding.ignored else finding.severity.capitalize()
+    yield f"### {label}: {_prose(finding.title)}"
+    if finding.reproducer:
+        yield _fence(finding.reproducer, "sh")
+    if finding.ignored:
+        yield f"Ignored because: {_prose(finding.ignored)}"
+    if finding.process:
+        yield _prose(finding.process)
+    yield f"**Cause** ({_plain(words.standing(finding))}). {_prose(finding.cause)}"
+    if finding.chain:
+        yield _fence("\n".join(words.tree(finding.chain)), "text")
+    for remedy in finding.remedies[:1]:
+        yield from _remedy(remedy)
+    rest = [f"- Or ({words.remedy_label(r)}): {_prose(r.summary)}." for r in finding.remedies[1:]]
+    rest += [f"- Tried, and failed: {_prose('; '.join(finding.tried))}."] if finding.tried else []
+    rest += [f"- Confirmed by: {_prose(finding.experiment)}."] if finding.experiment else []
+    rest += [f"- {_prose(remark)}" for remark in finding.remarks]
+    yield "\n".join([*rest, f"- Finding id: {_code(finding.id)}"])
+    if finding.next_command:
+        yield f"To check it:\n\n{_fence(finding.next_command, 'sh')}"
+    if line := words.maintainer_line(finding):
+        yield f"**For maintainers.** {_prose(line)}"
+
+
+def _remedy(remedy: Remedy) -> Iterator[str]:
+    remarks = filter(
+        None, (f"{remedy.summary}.", remedy.caveat, remedy.cost and f"Cost: {remedy.cost}")
+    )
+    yield f"**Fix** ({words.remedy_label(remedy)}). {_prose(' '.join(remarks))}"
+    for lines, language in ((remedy.shell, "sh"), (remedy.python, "python")):
+        if lines:
+            yield _fence("\n".join(lines), language)
+
+
+def _evidence(finding: Finding, worth: int) -> Iterator[Part]:
+    if finding.libraries:
+        symbols = [_fence("\n".join(finding.symbols[:10]), "text")] if finding.symbols else []
+        body = [_libraries(finding.libraries, True), *symbols]
+        yield worth, "libraries and symbols", _folded("Libraries and symbols", body)
+    stacks = [
+        _fence("\n".join(s), "text") for s in (finding.native_stack, finding.python_stack) if s
+    ]
+    if stacks:
+        yield worth - 1, "stacks", _folded("Stack, innermost first", stacks)
+    if finding.output:
+        yield worth - 2, "captured output", _folded("Output", [_fence(finding.output, "text")])
+
+
+def _libraries(libraries: Sequence[Library], in_full: bool) -> str:
+    rows = [
+        (
+            _code(each.path if in_full else each.path.rpartition("-packages/")[2]),
+            _plain(words.owner_of(each)),
+            _code(each.build_id or ""),
+            *((_plain(each.found_by or ""), _plain(each.compiler or "")) if in_full else ()),
+        )
+        for each in libraries
+    ]
+    return _table(
+        ("File", "Package", "Build id", "Found by", "Compiler")[: 5 if in_full else 3], rows
+    )
+
+
+def _table(heads: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    lines = [heads, ["---"] * len(heads), *rows] if rows else []
+    return "\n".join(
+        "| " + " | ".join(re.sub(r"(?<!\\)\|", r"\\|", cell) for cell in line) + " |"
+        for line in lines
+    )
+
+
+def _folded(summary: str, body: Sequence[str]) -> str:
+    inner = "\n\n".join(filter(None, body))
+    return f"<details><summary>{summary}</summary>\n\n{inner}\n\n</details>"
+
+
+def _prose(text: str) -> str:
+    """Our sentences mark code with backticks. All else in them, and in what they quote, is text."""
+    pieces = re.split(r"`([^`]+)`", text)
+    return "".join(
+        _code(piece) if index % 2 else _plain(piece) for index, piece in enumerate(pieces)
+    )
+
+
+def _plain(text: str) -> str:
+    escaped = re.sub(r"([\\`*_\[\]<>|~&#$!])", r"\\\1", re.sub(r"\s+", " ", text))
+    escaped = re.sub(r"^(\d*)([-+=.)])(?=\s|[-=]|$)", r"\1\\\2", escaped)
+    return re.sub(r"(?<!\w)@(?=\w)", "@\u200b", escaped)  # or a tracker would notify that user
+
+
+def _code(text: str) -> str:
+    flat = " ".join(text.split())
+    ticks = "`" * (_longest_ticks(flat) + 1)
+    pad = " " * ("`" in flat)
+    return f"{ticks}{pad}{flat}{pad}{ticks}" if flat else ""
+
+
+def _fence(text: str, language: str) -> str:
+    ticks = "`" * max(3, _longest_ticks(text) + 1)
+    return f"{ticks}{language}\n{text}\n{ticks}"
+
+
+def _longest_ticks(text: str) -> int:
+    return max(map(len, re.findall(r"`+", text)), default=0)
