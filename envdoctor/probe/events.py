@@ -4,6 +4,7 @@ import marshal
 import os
 import re
 import time
+from collections.abc import Iterator
 from typing import Any
 
 from envdoctor.probe.records import Effects, Frame, Raised
@@ -15,6 +16,14 @@ def mapped_libraries(maps: bytes) -> list[str]:
     """The files with executable pages in the text of /proc/PID/maps."""
     paths = dict.fromkeys(map(os.fsdecode, _CODE.findall(maps)))
     return [path for path in paths if not path.endswith(" (deleted)")]
+
+
+def take_events(buffer: bytearray) -> Iterator[tuple[Any, ...]]:
+    """Remove each whole event from the buffer: a length, then a marshalled tuple."""
+    while len(buffer) >= (end := 4 + int.from_bytes(buffer[:4], "big")):
+        event = marshal.loads(buffer[4:end])
+        del buffer[:end]
+        yield event
 
 
 class Events:
@@ -32,9 +41,7 @@ class Events:
 
     def feed(self, data: bytes) -> None:
         self._buffer += data
-        while len(self._buffer) >= (end := 4 + int.from_bytes(self._buffer[:4], "big")):
-            kind, *fields = marshal.loads(self._buffer[4:end])
-            del self._buffer[:end]
+        for kind, *fields in take_events(self._buffer):
             if kind == "raised":
                 self.exception, self.raised_at = _raised(*fields[0]), len(self.effects)
             elif kind == "variables":  # the driver's own change, which no line is to blame for

@@ -6,6 +6,7 @@ import signal
 from pathlib import Path
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_PTRACE_GETEVENTMSG = 0x4201
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -21,6 +22,13 @@ def adopt_orphans() -> None:
 def ptrace(request: int, thread: int, data: int = 0) -> bool:
     """False if it is denied, or the thread is gone."""
     return bool(_libc.ptrace(request, thread, None, ctypes.c_ulong(data)) == 0)
+
+
+def exit_signal(thread: int) -> int:
+    """What is killing a traced thread that has stopped on its way out."""
+    status = ctypes.c_ulong()
+    ptrace(_PTRACE_GETEVENTMSG, thread, ctypes.addressof(status))
+    return status.value & 0x7F
 
 
 def read_proc(pid: int, name: str) -> bytes:

@@ -11,10 +11,10 @@ import time
 from collections import deque
 from dataclasses import replace
 
-from envdoctor.probe import stacks
+from envdoctor.probe import limits, stacks
 from envdoctor.probe.events import mapped_libraries
 from envdoctor.probe.records import Crash, signal_name
-from envdoctor.probe.system import proc_link, proc_status, ptrace, read_proc, threads
+from envdoctor.probe.system import exit_signal, proc_link, proc_status, ptrace, read_proc, threads
 
 FAULTS = {signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGILL, signal.SIGFPE}
 WAIT_ALL = 0x40000000  # __WALL: threads as well as processes
@@ -36,6 +36,7 @@ class Tracer:
         self.attached = ptrace(_SEIZE, root, _OPTIONS)
         self.crashes: list[Crash] = []
         self._handled: dict[int, tuple[int, int, float]] = {}  # thread: signal, address, time
+        self._kills = limits.memory_kills()
         self._leaving: set[int] = set()
         self._stopped: deque[tuple[int, int]] = deque()
 
@@ -66,6 +67,14 @@ class Tracer:
             if crash := self._first_crash(thread, fault, address):
                 self.crashes.append(crash)
                 self._leave(crash.pid)  # out of the way of the debugger that it is starting
+        elif (
+            event == _EXIT
+            and thread != self.root
+            and (kills := limits.memory_kills()) > self._kills
+        ):
+            if exit_signal(thread) == signal.SIGKILL:  # any other SIGKILL is a parent tidying up
+                self._kills = kills
+                self.crashes += filter(None, [self._first_crash(thread, signal.SIGKILL, 0)])
         deliver = 0 if event else number
         if thread in self._leaving:
             self._leaving.discard(thread)

@@ -11,7 +11,7 @@ from pathlib import Path
 from envdoctor.errors import UsageError
 from envdoctor.target.config import read_bytes, read_text
 from envdoctor.target.lines import parse
-from envdoctor.target.variables import is_shown
+from envdoctor.target.variables import is_set_in_time
 
 MOST_LOCAL_MODULES = 2000
 # The standard modules that load a system library, which a wheel may also bundle.
@@ -77,12 +77,7 @@ class ScriptImports:
                 ast.Attribute(target, "setdefault"),
                 [ast.Constant(str(name)), ast.Constant(str(value))],
             ) if ast.unparse(target).endswith("environ"):
-                # The loader read its own variables before the script began.
-                if (
-                    is_shown(name)
-                    and not optional
-                    and not name.startswith(("LD_", "PYTHON", "GLIBC_"))
-                ):
+                if is_set_in_time(name) and not optional:
                     self.variables[name] = value
             case ast.Call(function, [ast.Constant(str(name))]) if ast.unparse(function).endswith(
                 ("import_module", "__import__")

@@ -36,6 +36,12 @@ def is_shown(name: str) -> bool:
     return bool(_SHOWN.fullmatch(name)) and not _SECRET.search(name)
 
 
+def is_set_in_time(name: str) -> bool:
+    """Whether a script that sets this itself is like a shell that does. The loader and Python
+    have read their own variables before the script begins."""
+    return is_shown(name) and not name.startswith(("LD_", "PYTHON", "GLIBC_"))
+
+
 def shown(environment: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in sorted(environment.items()) if is_shown(name)}
 

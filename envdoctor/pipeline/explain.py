@@ -1,0 +1,129 @@
+"""`envdoctor explain`."""
+
+import json
+import re
+import shlex
+from dataclasses import replace as replace_field
+from typing import BinaryIO
+
+from msgspec.structs import replace
+
+from envdoctor.diagnose.case import Case
+from envdoctor.diagnose.files import Files
+from envdoctor.diagnose.hypothesis import LIKELY
+from envdoctor.diagnose.ranking import hypotheses
+from envdoctor.errors import UsageError
+from envdoctor.logs.clean import clean
+from envdoctor.logs.crashes import read_crash
+from envdoctor.logs.tracebacks import read_tracebacks
+from envdoctor.pipeline.findings import ranked
+from envdoctor.pipeline.observed import empty_report, observed_findings, verdict_of
+from envdoctor.probe.records import Trial
+from envdoctor.report.record import Report, from_json
+from envdoctor.target.config import Config
+from envdoctor.target.variables import probe_environment
+
+MOST_BYTES = 20 * 1000**2
+MOST_PACKAGES = 4
+NOT_RECOGNISED = "found no traceback, crash report or loader error in this text."
+_MADE_ENVIRONMENT = re.compile(r"Making new env: ([\w/.-]{1,80}-v\d+)")
+
+
+def explain(file: BinaryIO, config: Config) -> Report:
+    try:
+        data = file.read(MOST_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"cannot read the log: {error.strerror}") from None
+    if len(data) > MOST_BYTES:
+        raise UsageError(
+            f"the log is over the limit of {MOST_BYTES // 1000**2} MB; give its end, as `tail -c 1M` does"
+        )
+    if data[:4096].count(0) * 4 > len(data[:4096]):
+        raise UsageError("this is not UTF-8 text; if it is UTF-16, save it as UTF-8")
+    text = data.decode("utf-8-sig", errors="replace")
+    return _saved_report(text) or explain_text(text, config)
+
+
+def explain_text(text: str, config: Config) -> Report:
+    case = case_from_log(text)
+    command = _confirming_command(case)
+    found = [replace(f, next_command=command, output="") for f in observed_findings(case)]
+    if not (findings := ranked(found, config.ignore)):
+        return empty_report("explain", "inconclusive", NOT_RECOGNISED)
+    summary = f"{findings[0].title}; suspected from the log alone."
+    return replace(empty_report("explain", verdict_of(findings), summary), findings=findings)
+
+
+def case_from_log(text: str) -> Case:
+    rows = clean(text)
+    crash, tracebacks = read_crash(rows), read_tracebacks(rows)
+    # Where the process died of a signal, an exception further up was one that it survived.
+    died = crash and not crash.child
+    trial = Trial(
+        (),
+        "signal"
+        if died or (crash and not tracebacks.fatal)
+        else "exception"
+        if tracebacks.fatal
+        else "exit",
+        signal=crash.signal if crash else None,
+        exception=None if died else tracebacks.fatal,
+        output="\n".join(rows),
+    )
+    case = Case(
+        trial,
+        Files(),
+        crash=crash,
+        alone=True,
+        at_shutdown=tuple(tracebacks.ignored),
+        environment=probe_environment(),
+    )
+    if trial.outcome == "exit" and not any(h.score >= LIKELY for h in hypotheses(case)):
+        return replace_field(case, trial=replace_field(trial, outcome="ok"))
+    return case
+
+
+def _saved_report(text: str) -> Report | None:
+    if not (
+        start := re.search(
+            r'^[ \t]{0,8}\{(?=\s{0,40}"(schema|coverage|findings|cached)"\s{0,8}:)',
+            text,
+            re.MULTILINE,
+        )
+    ):
+        return None
+    try:
+        return from_json(json.JSONDecoder(strict=False).raw_decode(text, start.end() - 1)[0])
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"this is not a whole envdoctor report: {error}") from None
+
+
+def _confirming_command(case: Case) -> str:
+    crash = case.crash
+    raised = [
+        link
+        for outer in (case.trial.exception, *case.at_shutdown)
+        if outer
+        for link in outer.chain()
+    ]
+    frames = [
+        *case.frames,
+        *(crash.python if crash else ()),
+        *(f for r in raised[::-1] for f in r.frames),
+    ]
+    paths = [frame.file for frame in frames] + list(case.libraries)
+    paths += [case.unresolved.user, case.unresolved.provider] if case.unresolved else []
+    steps = [
+        name for name in dict.fromkeys(map(case.files.party, paths)) if name and name.isidentifier()
+    ]
+    if made := _MADE_ENVIRONMENT.search(case.text):
+        steps.append(f'import gym; gym.make("{made[1]}")')
+    if (
+        crash
+        and crash.child
+        and (program := crash.program.rpartition("/")[2]).isidentifier()
+        and program != "python"
+    ):
+        return f"envdoctor scan {program}"
+    # With one package there is no order to try; a bare scan finds its opponent.
+    return shlex.join(["envdoctor", "scan", *(steps[:MOST_PACKAGES] if len(steps) > 1 else ())])
