@@ -9,8 +9,8 @@ from envdoctor.diagnose.evidence import Evidence
 from envdoctor.diagnose.files import is_libstdcxx
 from envdoctor.diagnose.moves import find_moves
 from envdoctor.diagnose.shadows import Shadow, find_shadows
-from envdoctor.diagnose.suspects import Suspect, rank
-from envdoctor.elf.records import UNIQUE, WEAK
+from envdoctor.diagnose.suspects import Suspect, is_facet_id, rank
+from envdoctor.elf.records import UNIQUE
 
 MOST_SUSPECTS = 12
 
@@ -35,14 +35,14 @@ class Case(Evidence):
     def has_cxx_runtime(self, path: str) -> bool:
         """Whether a file holds compiled parts of libstdc++, beyond the templates that all do."""
         table = self.files.symbols(path)
-        facet_ids = sum(name.startswith("_ZNSt") and name.endswith("2idE") for name in table.unique)
+        facet_ids = sum(map(is_facet_id, table.unique))
         parts = ("_ZNSt6locale", "_ZNSt8ios_base4Init")
         return facet_ids >= 12 or any(name.startswith(parts) for name in table.defined)
 
     def _mechanism(self, suspect: Suspect) -> str:
         group, best = suspect.group, suspect.best
         pair = (group.old, group.new)
-        is_compiled_part = best.old.is_data or best.old.binding != WEAK
+        is_compiled_part = best.old.is_data or not best.is_inline
         if (
             suspect.is_standard
             and is_compiled_part

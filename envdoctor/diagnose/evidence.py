@@ -107,7 +107,8 @@ class Evidence:
     def branch(self, path: str, *leaves: str, line: int | None = None) -> tuple[str, ...]:
         """A line, the libraries through which it reached a file, and what happened there."""
         index = self.libraries.get(path, self.trial.at) if line is None else line
-        files = dict.fromkeys((self.route(path)[0], path))
+        is_own = self.libraries.get(path, index) == index
+        files = dict.fromkeys((self.route(path)[0] if is_own else path, path))
         line_text = self.line(index)
         root = self.labels.get(line_text, line_text) if line_text else self.quote(index)
         return (root, *(self.files.describe(file) for file in files), *leaves)

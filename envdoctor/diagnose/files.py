@@ -46,19 +46,26 @@ class Files:
             path
         )
 
+    def is_shared(self, path: str) -> bool:
+        """Whether it is in the environment's own lib folder, as conda's libraries are."""
+        return False
+
     def name(self, path: str) -> str:
         """The name by which other libraries ask for this one."""
         library = self.library(path)
         return (library and library.soname) or os.path.basename(path)
 
-    def describe(self, path: str) -> str:
-        """As in "torch's libshm.so"."""
+    def short(self, path: str) -> str:
         name = os.path.basename(path)
         if name.startswith(f"{self.name(path)}."):  # libz.so.1 is better known than libz.so.1.2.13
-            name = self.name(path)
-        name = re.sub(r"\.(cpython-[\w-]+|abi3)\.so$", ".so", name)
+            return self.name(path)
+        return re.sub(r"\.(cpython-[\w-]+|abi3)\.so$", ".so", name)
+
+    def describe(self, path: str) -> str:
+        """As in "torch's libshm.so"."""
+        name = self.short(path)
         if party := self.party(path):
-            return f"{party}'s {name}"
+            return f"the environment's {name}" if self.is_shared(path) else f"{party}'s {name}"
         if self.is_python(path):
             return f"Python's {name}"
         return f"the system's {name}" if path.startswith(("/usr/lib", "/lib")) else path
@@ -92,3 +99,6 @@ class LocalFiles(Files):
 
     def is_python(self, path: str) -> bool:
         return self.installed.python.is_own(path)
+
+    def is_shared(self, path: str) -> bool:
+        return os.path.dirname(path) == os.path.realpath(f"{self.installed.python.prefix}/lib")

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from envdoctor.diagnose.evidence import Evidence, bindings_of, rows_in
 from envdoctor.diagnose.shadows import Shadow
-from envdoctor.elf.records import UNIQUE, Symbol
+from envdoctor.elf.records import UNIQUE, WEAK, Symbol
+from envdoctor.elf.names import demangle
 from envdoctor.probe.records import STARTUP, Bindings, Trial
 
 
@@ -19,6 +20,11 @@ class Move:
     @property
     def name(self) -> str:
         return self.new.name
+
+    @property
+    def is_inline(self) -> bool:
+        """Code from a header, of which every user has a copy. Some linkers drop the weak mark."""
+        return self.old.binding == WEAK or "<" in demangle(self.name).partition("(")[0]
 
 
 @dataclass(frozen=True)

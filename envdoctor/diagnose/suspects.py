@@ -10,7 +10,7 @@ from envdoctor.diagnose.evidence import Evidence, bindings_of, rows_in
 from envdoctor.diagnose.files import is_libstdcxx
 from envdoctor.diagnose.moves import Group, Move
 from envdoctor.elf.names import brief, demangle
-from envdoctor.elf.records import TLS, UNIQUE, WEAK, WRITABLE
+from envdoctor.elf.records import TLS, WRITABLE
 from envdoctor.probe.records import Bindings
 
 Sign = Literal["size", "writable", "split", "called", "none"]
@@ -53,6 +53,10 @@ class Suspect:
 
 def is_standard(name: str) -> bool:
     return bool(_STANDARD.match(name))
+
+
+def is_facet_id(name: str) -> bool:
+    return name.startswith("_ZNSt") and name.endswith("2idE")
 
 
 def rank(evidence: Evidence, groups: list[Group]) -> list[Suspect]:
@@ -106,7 +110,7 @@ class _Judge:
             score += 3 * (is_called and move.row in self._recent)
             if self._on_stack and len(group.moves) < 5000:
                 score += 4 * (brief(demangle(move.name)) in self._on_stack)
-            if move.old.binding != WEAK:
+            if not move.is_inline:
                 # The real libstdc++ keeps its interface, so gaining it seldom hurts.
                 score += 0 if is_libstdcxx(group.new) else 2
                 if family(move.name) in stayed():
@@ -124,7 +128,7 @@ class _Judge:
         score, sign, best = weighed[0]
         if score > 0:
             score += math.log10(len(group.moves)) / 2
-            score += 2 * bool({group.referrer, group.new} & self._active)
+            score += 1.25 * len({group.referrer, group.new} & self._active)
         other = stayed().get(family(best.name)) if sign == "split" else None
         return Suspect(group, score, sign, tuple(move for *_, move in weighed), other)
 
@@ -144,8 +148,8 @@ def _weigh_data(move: Move) -> tuple[float, Sign]:
     if move.name.startswith(_TYPE_INFORMATION):  # made to be shared, and can look writable
         return (4, "none") if differs and move.name.startswith("_ZTV") else (0, "none")
     if differs:
-        return 10 + (move.old.place == WRITABLE), "size"
+        return 11 if move.old.place == WRITABLE else 5.5, "size"  # else often a version string
     if move.old.place == WRITABLE:
         score = 6.0 + (move.old.type == TLS) - move.name.startswith("_ZGV")  # _ZGV: only a guard
-        return score - 0.1 * (move.old.binding == UNIQUE), "writable"
+        return score + 0.25 * is_facet_id(move.name), "writable"
     return 0.5, "none"

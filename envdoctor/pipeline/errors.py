@@ -1,10 +1,13 @@
 """The failures of a study, explained, merged, treated and worded as error findings."""
 
+import re
 import tempfile
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from envdoctor.diagnose.ranking import NOT_NATIVE
+from envdoctor.remedy import separate
 from envdoctor.pipeline.cure import Treatment, derive_rule, treat
 from envdoctor.pipeline.findings import finding_from, finding_id, symptom
 from envdoctor.pipeline.investigate import Diagnosis, investigate
@@ -64,7 +67,7 @@ def _finding(treatment: Treatment, study: Study) -> Finding:
         )
     )
     cause = finding.cause
-    if hidden and first.hypothesis.mechanism != "unknown":
+    if hidden and not failure.alone and first.hypothesis.mechanism != "unknown":
         path = next(p for p in first.hypothesis.libraries if case.files.who(p) == hidden[0])
         if path in case.libraries and cause.count(". ") < 3:
             cause += (
@@ -74,13 +77,13 @@ def _finding(treatment: Treatment, study: Study) -> Finding:
     if any(study.entries[line][0].needs == "display" for line in lines if line in study.entries):
         remarks.append("The reproducer opens a window, so it needs a display, or xvfb-run.")
     in_process = any(
-        remedy.verified and "separate" not in remedy.summary for remedy in treatment.remedies
+        remedy.verified and remedy.cost != separate.COST for remedy in treatment.remedies
     )
+    is_native = first.hypothesis.mechanism not in NOT_NATIVE
     if (
-        not in_process
-        and len(finding.libraries) + bool(first.hypothesis.blame)
-        and not study.bench.request.try_versions
+        is_native
         and first.hypothesis.blame
+        and not (in_process or study.bench.request.try_versions)
     ):
         remarks.append(
             "Another release may cure it: `envdoctor scan --try-versions` downloads some and tries them."
@@ -139,4 +142,4 @@ def _title(diagnosis: Diagnosis, kind: Kind, study: Study) -> str:
     else:
         title = f"{last} {verb} after {listed(before)}"
     title += ", whatever the order" * (kind == "every-order")
-    return f"{title} ({detail})" if detail else title
+    return re.sub("^the ", "The ", f"{title} ({detail})" if detail else title)

@@ -58,15 +58,18 @@ class Lab:
             bench.jobs = 1  # trials may be colliding, so from here they take turns
         return Tally(failed, runs)
 
-    def dismiss(self, order: Order) -> None:
-        first = self.trials[order]
-        self.trials = {other: trial for other, trial in self.trials.items() if trial.passed}
-        self._bench.patience.clear()
-        again = self._bench.run_alone(
-            replace(self._bench.job(order), traced=first.trace is not None)
-        )
-        self.dismissed.append((first, not again.passed))
-        self.trials[order] = again if again.passed else Trial(order, "ok", len(order), 0)
+    def dismiss(self, order: Order) -> Result:
+        bench, first = self._bench, self.trials[order]
+        bench.patience.clear()
+        job = bench.job(order)
+        again = self._keep(bench.run_alone(replace(job, traced=first.trace is not None)))
+        is_repeat = any(trial.lines == order for trial, _ in self.dismissed)
+        is_ours = not again.passed and (is_repeat or again.at == first.at)
+        if is_ours:  # it fails only under the probe, so the plain script has the last word
+            again = Trial(order, "ok", len(order), status=0)
+        self.dismissed.append((first, is_ours))
+        self.trials[order] = again
+        return self._result(again)
 
     def expect(self, trials: int, lines: Order) -> None:
         self._bench.watcher.planned(trials)

@@ -43,7 +43,7 @@ def risk_findings(study: Study, errors: Sequence[Finding]) -> Iterator[Finding]:
             if is_repeated
             else "It passed every time when run again with nothing beside it."
         ) + " Two trials may have wanted the same file or port, or the failure is a rare one."
-        yield _unsure(trial, study, "warning" if trial.outcome == "signal" else "note", cause)
+        yield _unsure(trial, study, "warning" if is_repeated or trial.signal else "note", cause)
     if unsettled := study.explorer.failures.unsettled:
         cause = "This failed once. The scan ended before that could be confirmed or explained."
         yield _unsure(study.lab.trials[unsettled], study, "warning", cause)

@@ -40,6 +40,13 @@ class Study:
         self.labels = {
             line: f"the {entry.name} exercise" for line, (entry, _) in self.entries.items()
         }
+        numbers = (
+            [f" {n}" for n in range(1, len(selection.then) + 1)] if selection.then[1:] else [""]
+        )
+        self.labels |= {
+            line: f"--then line{n}" if n else "the --then line"
+            for line, n in zip(selection.then, numbers, strict=False)
+        }
         self.labels |= selection.labels
         owners = {line: step for line, (_, step) in self.entries.items()}
         needs = prerequisites([*steps, *selection.then])
@@ -72,6 +79,12 @@ class Study:
                 explorer.try_plan(likely_pairs(usable, bench.files))
             explorer.find_safe_order()
         bench.share = lambda: 1
+        if not all(
+            names_in(line).only_imports for line in self.problem.lines if line not in self.entries
+        ):
+            bench.jobs = (
+                1  # the user's own lines may write a file, and a fix must not fail for that
+            )
 
     def solos(self) -> dict[str, Trial]:
         """The run of each line that passes alone."""

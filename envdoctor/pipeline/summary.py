@@ -118,9 +118,8 @@ def _coverage(study: Study, steps: Order) -> Coverage:
     orders = math.factorial(len(steps)) if len(steps) <= COUNTABLE_STEPS else None
     decided = min(explorer.count_decided(study.every_order), 2**53) if steps else 0
     run = sum(len(set(order) & set(steps)) > 1 for order in explorer.results)
-    passed = sum(
-        result.passed for order, result in explorer.results.items() if set(steps) <= set(order)
-    )
+    every = itertools.permutations(steps) if study.every_order else ()
+    passed = sum(found[1].passed for order in every if (found := explorer.result_of(order)))
     plan = explorer.covering
     if not steps:
         summary = ""
@@ -132,7 +131,7 @@ def _coverage(study: Study, steps: Order) -> Coverage:
         undefined = any(study.problem.needs.get(step) for step in steps)
         known += " that define each name before its use" * undefined
         summary = (
-            f"{known} are decided, and {passed:,} pass."
+            f"{known} are decided; {passed or 'none'} passed."
             if failing
             else f"{known} pass, as does each step alone."
         )
@@ -180,13 +179,7 @@ def _order_row(steps: Order, study: Study) -> OrderRow:
     trial = study.lab.failed[order[: result.at + 1]]
     verb, detail = symptom(trial)
     line = trial.failing_line
-    place = (
-        "at exit"
-        if not line
-        else "in --then"
-        if line in study.problem.checks
-        else f"in {study.name(line)}"
-    )
+    place = f"in {study.name(line)}" if line else "at exit"
     return OrderRow(steps=labels, passed=False, detail=f"{detail or verb} {place}")
 
 

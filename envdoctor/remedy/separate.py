@@ -16,22 +16,21 @@ def partition(
         return problem.exercises.get(line, line)
 
     clashes = [set(map(owner, pattern)) for pattern in patterns]
-    parts: list[Order] = []
-    for line in lines:
-        own = problem.alone(line)
+    parts: list[set[str]] = []
+    # The user's exercises go first, and each takes along the steps that it imports.
+    for line in sorted(lines, key=lambda line: line not in problem.checks):
+        own = {*problem.alone(line), *(unfold((line,)) if line in problem.checks else ())}
+        wanted = set(map(owner, unfold(problem.alone(line))))
         fitting = [
-            index
-            for index, part in enumerate(parts)
-            if not any(clash <= set(map(owner, unfold((*part, *own)))) for clash in clashes)
+            part
+            for part in parts
+            if not any(clash <= wanted | set(map(owner, unfold(tuple(part)))) for clash in clashes)
         ]
-        # An exercise belongs with the step that it imports.
-        wanted = set(map(owner, unfold(own)))
-        index = max(fitting, key=lambda index: len(wanted & set(parts[index])), default=None)
-        if index is None:
-            parts.append(own)
+        if fitting:
+            max(fitting, key=lambda part: (owner(line) in part, len(wanted & part))).update(own)
         else:
-            parts[index] = tuple(dict.fromkeys((*parts[index], *own)))
-    return parts
+            parts.append(own)
+    return [tuple(line for line in lines if line in part) for part in parts]
 
 
 def in_separate_processes(parts: Sequence[Order]) -> Order:

@@ -1,6 +1,7 @@
 """The report for a terminal. Commands start at the margin and are never wrapped, so they copy."""
 
 import io
+import re
 import textwrap
 
 from rich.style import Style
@@ -11,6 +12,8 @@ from envdoctor.report.record import Finding, Remedy, Report
 WIDEST = 100
 ORDERS_LISTED = 6
 OUTPUT_LINES = 3
+TRIED_LISTED = 4
+_PACKAGES_FOLDER = re.compile(r"(?<![\w/.])/\S{1,300}-packages/")
 _COLOURS = {
     "error": "bold red",
     "warning": "bold yellow",
@@ -107,6 +110,8 @@ class _Page:
 
     def _evidence(self, finding: Finding) -> None:
         said = finding.output.splitlines()
+        if finding.exception and not self._verbose:
+            said = _PACKAGES_FOLDER.sub("…/", finding.exception).splitlines()[:OUTPUT_LINES]
         frames = finding.native_stack[: 30 if self._verbose else 3 * bool(finding.process)]
         sections = {
             "It printed:": said if self._verbose else said[-OUTPUT_LINES:],
@@ -139,7 +144,10 @@ class _Page:
                 label = "Also works" if remedy.verified else f"Or ({words.remedy_label(remedy)})"
                 self._prose(f"{remedy.summary}.", label=f"{label}: ")
         if finding.tried:
-            self._prose("; ".join(finding.tried) + ".", label="Tried, and failed: ")
+            tried = list(finding.tried)
+            if len(tried) > TRIED_LISTED and not self._verbose:
+                tried[TRIED_LISTED - 1 :] = [f"{len(tried) - TRIED_LISTED + 1} more"]
+            self._prose("; ".join(tried) + ".", label="Tried, and failed: ")
         if finding.tried or (finding.remedies[1:] and not self._verbose):
             self._line()
 

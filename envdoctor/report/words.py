@@ -12,7 +12,7 @@ _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\
 _UNPRINTABLE = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
-_IMPORT = re.compile(r"import ([\w.]+)")
+_IMPORT = re.compile(r"(?:from ([\w.]+) )?import ([\w.]+)")
 
 
 def printable(text: str) -> str:
@@ -49,7 +49,7 @@ def cleaned(report: Report) -> Report:
 def short(line: str, width: int = 36) -> str:
     """`torch` for `import torch`, and the start of any other line."""
     if match := _IMPORT.fullmatch(line):
-        return match[1]
+        return ".".join(filter(None, match.groups()))
     flat = "; ".join(line.splitlines())
     return flat if len(flat) <= width else flat[: width - 1] + "…"
 

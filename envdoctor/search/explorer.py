@@ -26,7 +26,9 @@ class Explorer:
         self.excused: set[str] = set()  # those of them that do not count as failures
         self.covering: Covering | None = None
         self.gave_up = False
-        self._dead: set[Order] = set()  # steps that died, and so decide every longer order
+        self._dead: dict[
+            Order, Order
+        ] = {}  # steps that died, deciding every longer order: the trial
         self._costly: set[str] = set()
 
     @property
@@ -111,11 +113,7 @@ class Explorer:
         """The trial that decides this order of the steps."""
         prefixes = (steps[:length] for length in range(1, len(steps) + 1))
         if dead := next((prefix for prefix in prefixes if prefix in self._dead), None):
-            return next(
-                (order, result)
-                for order, result in self.results.items()
-                if not result.passed and order[: result.at + 1] == dead
-            )
+            return self._dead[dead], self.results[self._dead[dead]]
         order = self._complete(steps)
         return (order, self.results[order]) if order in self.results else None
 
@@ -163,14 +161,12 @@ class Explorer:
             self._note(order, result)
 
     def _note(self, order: Order, result: Result) -> Failure | None:
-        failure = None if result.passed else self.failures.settle(order, result)
-        if not result.passed and not failure:
-            result = Result(True, len(order), tuple(self.failures.brings.get(n, ()) for n in order))
+        result, failure = self.failures.settle(order, result)
         self.results[order] = result
         if failure and failure.tally.failed == failure.tally.runs:
             died = order[: result.at + 1]
             if result.at < len(order) and set(died) <= set(self.problem.steps):
-                self._dead.add(died)
+                self._dead[died] = order
         if failure and failure.alone and not failure.helpers:
             self.unusable.add(failure.lines[-1])  # it only fails now and then
         return failure

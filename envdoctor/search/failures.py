@@ -26,18 +26,18 @@ class Failures:
         needs = self.needs if needs is None else needs
         return all(set(needs.get(line, ())) <= set(order[:n]) for n, line in enumerate(order))
 
-    def settle(self, order: Order, result: Result) -> Failure | None:
-        """None if the failure does not hold up when it is run by itself."""
-        failure = self._known(order, result)
-        if not failure:
+    def settle(self, order: Order, result: Result) -> tuple[Result, Failure | None]:
+        """The order's true result: a failure that does not hold up by itself is run again."""
+        failure = None
+        while not result.passed and not failure:
             self.unsettled = order
-            failure = self._learn(order, result)
-            self.unsettled = None
-        if not failure:
-            self._lab.dismiss(order)
-        elif order not in failure.orders:
+            failure = self._known(order, result) or self._learn(order, result)
+            if not failure:  # a collision in an early line may have hidden a real failure after it
+                result = self._lab.dismiss(order)
+        self.unsettled = None
+        if failure and order not in failure.orders:
             failure.orders.append(order)
-        return failure
+        return result, failure
 
     def _known(self, order: Order, result: Result) -> Failure | None:
         before, through = self.unfold(order[: result.at]), self.unfold(order[: result.at + 1])

@@ -50,8 +50,8 @@ class Lab(Protocol):
     def confirm(self, order: Order) -> Tally:
         """Run it several times as a plain script, with nothing else running."""
 
-    def dismiss(self, order: Order) -> None:
-        """It failed once, and never when confirmed."""
+    def dismiss(self, order: Order) -> Result:
+        """It failed once, and never when confirmed. Return its result with nothing beside it."""
 
     def expect(self, trials: int, lines: Order) -> None:
         """About this many more trials are planned, with up to these lines each."""

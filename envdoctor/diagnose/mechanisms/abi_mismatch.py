@@ -59,7 +59,7 @@ def _changed_interface(case: Case, module: str) -> Hypothesis:
     places = [case.last_constructor or "", *(f.file for raised in chain for f in raised.frames)]
     user = next((path for path in places if files.party(path) not in (None, provider)), None)
     party = files.who(user) if user else "a compiled package"
-    version = f"{provider} {owners[0].version}" if owners else "the one"
+    version = f"the {owners[0].version}" if owners else "the one"
     theirs = [path for path in case.libraries if files.party(path) == provider]
     return Hypothesis(
         "abi-mismatch",

@@ -15,7 +15,7 @@ from envdoctor.diagnose.hypothesis import (
     Lead,
     LoadFirst,
 )
-from envdoctor.diagnose.suspects import Suspect
+from envdoctor.diagnose.suspects import Suspect, is_facet_id
 from envdoctor.elf.names import brief, demangle
 from envdoctor.elf.records import TLS
 
@@ -34,11 +34,10 @@ def _from_bindings(case: Case, found: Suspect) -> Hypothesis:
     files, group = case.files, found.group
     private, other = (group.old, group.new) if is_libstdcxx(group.new) else (group.new, group.old)
     symbol = f"{bindings.symbol_of(found)}{bindings.others(found)}"
-    is_facet = any(move.name.endswith("2idE") for move in found.ranked[:6])
+    is_facet = is_facet_id(found.best.name)
     if is_facet:
-        facet = next(move for move in found.ranked if move.name.endswith("2idE"))
         effect = (
-            f"It shares the locale facet id `{demangle(facet.name).replace('__cxx11::', '')}`"
+            f"It shares the locale facet id `{demangle(found.best.name).replace('__cxx11::', '')}`"
             f"{bindings.others(found)} with {files.describe(other)}. Each copy numbers the facets "
             "by itself, so one is handed a slot number that is wrong for its own table."
         )
@@ -57,13 +56,15 @@ def _from_bindings(case: Case, found: Suspect) -> Hypothesis:
     leads: list[Lead] = [
         LoadFirst(path, globally=True) for path in case.libraries if is_libstdcxx(path)
     ]
+    if is_facet and private == group.old:  # whichever copy starts first does the numbering
+        leads.append(LoadFirst(private))
     if group.new in case.global_scope:
         leads += [BindInward(group.referrer), KeepLocal(group.new)]
     is_state = is_facet and case.has_cxx_runtime(private)
     is_risk = (
         is_state or found.sign == "size" or (found.best.old.type == TLS and group.new == private)
     )
-    fix = _FIX.format(files.name(private))
+    fix = _FIX.format(files.short(private))
     return bindings.hypothesis_of(
         case, found, "cxx-runtime-clash", cause, tuple(leads), private, fix, is_risk
     )
@@ -93,5 +94,5 @@ def _from_stack(case: Case) -> Iterator[Hypothesis]:
         leads=(Advice(f"Import {party} first, before anything else that loads C++ code"),)
         * bool(party),
         blame=party,
-        lasting_fix=_FIX.format(files.name(inner.file)),
+        lasting_fix=_FIX.format(files.short(inner.file)),
     )

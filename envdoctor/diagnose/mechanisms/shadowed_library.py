@@ -36,7 +36,8 @@ def _describe(case: Case, shadow: Shadow) -> Hypothesis:
     said.sort(
         key=lambda pair: not case.unresolved or pair[0] != os.path.realpath(case.unresolved.user)
     )
-    user, symbol = (said or missing or [(shadow.users[0], "")])[0]
+    stack = {frame.file for frame in case.frames}
+    user, symbol = (said or missing or [(max(shadow.users, key=stack.__contains__), "")])[0]
     theirs, ours = (needs(files, path) for path in (shadow.winner, shadow.displaced))
     # Each wheel's copy of one build, patched to call that wheel's own copy of another library.
     crossed = [
@@ -56,7 +57,6 @@ def _describe(case: Case, shadow: Shadow) -> Hypothesis:
         why = f"The two are different builds: only one is linked to {min(theirs ^ ours)}."
     else:
         score, why = FAINT + 1, "The two files are different builds."
-    stack = {frame.file for frame in case.frames}
     score += 2 * bool(stack & {*case.dependencies(shadow.winner), *shadow.users})
     load = case.load_of(shadow.winner)
     rule = f" (found by {load.rule})" if load else ""
@@ -65,6 +65,11 @@ def _describe(case: Case, shadow: Shadow) -> Hypothesis:
         f"for each name, so {files.describe(user)} gets that file in place of {displaced}. {why}"
     )
     leads: list[Lead] = [LoadFirst(shadow.displaced)]
+    if crossed and (twin := case.twins.get(case.trial.lines[shadow.line])):
+        # With the system's instance in the global scope, the winner's calls go there too. To do
+        # that with a wheel's private instance would mix two packages' versions of it.
+        expected = [path for path in twin.libraries if files.name(path) == crossed[0][1]]
+        leads += [LoadFirst(path, globally=True) for path in expected if not files.party(path)]
     if load and load.rule == "LD_LIBRARY_PATH":
         folders = case.environment.get("LD_LIBRARY_PATH", "").split(":")
         found_in = os.path.realpath(load.searched[-1])
@@ -75,7 +80,7 @@ def _describe(case: Case, shadow: Shadow) -> Hypothesis:
     blame = files.party(bundled[0]) if bundled else None
     if not files.party(shadow.winner) and load:
         blame = files.party(load.requester)
-        fix = f"Have {files.name(load.requester)} look for {shadow.name} in its environment before the system's folders."
+        fix = f"Have {files.short(load.requester)} look for {shadow.name} in its environment before the system's folders."
     if crossed:
         fix = (
             f"Make the hash in the name of {shadow.name} cover the libraries that it is linked to."
@@ -85,7 +90,7 @@ def _describe(case: Case, shadow: Shadow) -> Hypothesis:
         "shadowed-library",
         score,
         cause,
-        parties=(files.who(shadow.winner), files.who(shadow.displaced)),
+        parties=(blame or files.who(shadow.winner), files.who(user)),
         libraries=(shadow.winner, shadow.displaced, user, *([load.requester] if load else [])),
         symbols=tuple(name for _, name in [*said, *missing][:20]),
         chain=(

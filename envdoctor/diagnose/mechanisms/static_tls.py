@@ -58,5 +58,5 @@ def suspect(case: Case) -> Iterator[Hypothesis]:
         ),
         leads=(*leads, SetVariable("GLIBC_TUNABLES", ":".join(filter(None, tunables)))),
         blame=files.party(largest),
-        lasting_fix=f"Build {files.name(largest)} with -ftls-model=global-dynamic.",
+        lasting_fix=f"Build {files.short(largest)} with -ftls-model=global-dynamic.",
     )

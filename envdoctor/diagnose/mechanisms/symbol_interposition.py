@@ -27,13 +27,13 @@ def suspect(case: Case) -> Iterator[Hypothesis]:
         if (line := case.global_scope.get(group.new)) is not None:
             arrival = f"{case.quote(line)} loads {culprit} so that every later library sees its symbols (RTLD_GLOBAL)."
             leads += [KeepLocal(group.new), Undo(DLOPEN_FLAGS)]
-            fix = f"Load {files.name(group.new)} without RTLD_GLOBAL, or hide the symbols that are not its interface."
+            fix = f"Load {files.short(case.route(group.new)[0])} without RTLD_GLOBAL, or hide the symbols that are not its interface."
             if not files.party(group.new):  # a system library cannot be asked to hide its interface
                 blamed = group.referrer
-                fix = f"Hide the bundled symbols of {files.name(blamed)} (a version script, or -Bsymbolic), so that no other library can replace them."
+                fix = f"Hide the bundled symbols of {files.short(blamed)} (a version script, or -Bsymbolic), so that no other library can replace them."
         else:
             arrival = f"{case.loader_of(group.new)} loads {culprit}, which comes earlier in the loader's search for symbols."
-            fix = f"Hide the symbols of {files.name(group.new)} that are not its interface."
+            fix = f"Hide the symbols of {files.short(group.new)} that are not its interface."
         cause = (
             f"{arrival} Then {victim} picks up {bindings.symbol_of(found)}{bindings.others(found)} "
             f"from there, in place of {bindings.in_place_of(case, found)}. "

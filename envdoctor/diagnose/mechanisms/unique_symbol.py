@@ -22,7 +22,7 @@ def suspect(case: Case) -> Iterator[Hypothesis]:
             f"{bindings.why_it_breaks(case, found)}"
         )
         fix = (
-            f"Build {files.name(group.new)} with -fno-gnu-unique, or hide the bundled C++ "
+            f"Build {files.short(group.new)} with -fno-gnu-unique, or hide the bundled C++ "
             "symbols with a version script."
         )
         shared = sum(move.old.place == WRITABLE for move in found.ranked)

@@ -1,0 +1,132 @@
+"""Every compiled fixture gets the finding that its fixture.toml expects."""
+
+import random
+import string
+import tomllib
+
+import pytest
+
+from fixtures import build
+from tests.support import findings, verified
+
+
+def settings_of(name):
+    return tomllib.loads((build.HERE / name / "fixture.toml").read_text())
+
+
+SCANNED = [name for name in build.names() if "expect" in settings_of(name)]
+RENAMED = [name for name in SCANNED if name.startswith(("shadowed", "interposed", "unique"))]
+
+
+def scan_and_check(site, settings):
+    expect = settings["expect"]
+    report = site.scan(*settings["steps"], *(f"--then={n}" for n in settings.get("then", [])))
+
+    assert (report["verdict"], report["status"]) == (expect["verdict"], 1)
+    (finding,) = findings(report)
+    assert finding["mechanism"] == expect["mechanism"]
+    assert finding["confidence"] == expect.get("confidence", "confirmed")
+    paths = [library["path"] for library in finding["libraries"][:4]]
+    for wanted in expect.get("libraries", []):
+        assert any(wanted in path for path in paths)
+    assert expect.get("symbol", "") in " ".join(finding["symbols"][:10])
+    for words in expect.get("mentions", []):
+        assert words in finding["cause"]
+    assert finding["rule"] == expect.get("rule")
+    assert site.shell(finding["reproducer"]) != 0
+    remedies = verified(finding)
+    assert bool(remedies) == ("rule" in expect or "fix" in expect)
+    assert expect.get("fix", "") in (remedies[0]["summary"] if remedies else "")
+    for remedy in remedies:
+        assert site.shell(remedy["command"]) == 0
+    return report
+
+
+@pytest.mark.parametrize("name", SCANNED)
+def test_fixture(site, name):
+    scan_and_check(site, site.fixture(name))
+
+
+@pytest.mark.parametrize("name", RENAMED)
+def test_the_diagnosis_does_not_depend_on_names(site, name):
+    chooser = random.Random(name)
+    words = ("legacy", "modern", "codec", "CODEC", "bundle", "helper", "checksum", "layout")
+    renames = {word: "".join(chooser.choices(string.ascii_lowercase, k=7)) for word in words}
+
+    scan_and_check(site, site.fixture(name, renames))
+
+
+@pytest.mark.parametrize("name", [n for n in SCANNED if settings_of(n)["expect"].get("warns")])
+def test_imports_alone_give_a_warning(site, name):
+    settings = site.fixture(name)
+
+    report = site.scan(*settings["steps"])
+
+    assert (report["verdict"], report["status"]) == ("clean", 0)
+    assert [f["mechanism"] for f in findings(report, "warning")] == [
+        settings["expect"]["mechanism"]
+    ]
+    assert site.scan(*settings["steps"], "--fail-on", "warning")["status"] == 1
+
+
+def test_libshm_aborts_in_one_order_and_a_bare_scan_finds_it(site):
+    site.fixture("libshm")
+
+    report = site.scan()
+
+    outcomes = {tuple(trial["steps"]): trial["outcome"] for trial in report["trials"]}
+    assert outcomes["import simulator", "import oldtorch"] == "signal"
+    assert outcomes["import oldtorch", "import simulator"] == "ok"
+    assert report["safe_order"] == ["import oldtorch", "import simulator"]
+    (finding,) = findings(report)
+    assert finding["signal"] == "SIGABRT"
+    assert "free(): invalid pointer" in finding["output"]
+    assert "_M_install_facet" in finding["native_stack"][0]
+    assert not any("libpython" in frame or "libc.so" in frame for frame in finding["native_stack"])
+    assert any("oldtorch/__init__.py" in frame for frame in finding["python_stack"])
+
+
+def test_a_library_that_ld_library_path_shadows_fails_alone(site):
+    site.fixture("shadowed-symbol")
+    folder = str(site.packages / "legacy")
+
+    (finding,) = findings(site.scan("modern", env={"LD_LIBRARY_PATH": folder}))
+
+    assert (finding["mechanism"], finding["kind"]) == ("shadowed-library", "alone")
+    assert finding["libraries"][0]["found_by"] == "LD_LIBRARY_PATH"
+    assert finding["reproducer"].startswith(f"LD_LIBRARY_PATH={folder} ")
+    assert "Unset LD_LIBRARY_PATH" in [remedy["summary"] for remedy in verified(finding)]
+
+
+def test_a_hidden_participant_is_named_and_imported_first(site):
+    site.fixture("interposed-function")
+    site.native("trainer", "def step():\n    import modern")
+
+    report = site.scan("legacy", "trainer", "--then", "trainer.step()")
+
+    (finding,) = findings(report)
+    assert "You never imported modern yourself" in finding["cause"]
+    assert verified(finding)[0]["summary"] == "Import modern first"
+    assert report["safe_order"] is None
+
+
+def test_a_harmless_duplicate_is_only_a_note(site):
+    site.fixture("shadowed-version")
+    (site.packages / "modern/_native.so").write_bytes(
+        (site.packages / "legacy/_native.so").read_bytes()
+    )
+
+    report = site.scan("legacy", "modern")
+
+    assert report["verdict"] == "clean"
+    assert {finding["severity"] for finding in report["findings"]} == {"note"}
+
+
+def test_an_unsupported_cause_is_unknown(site):
+    site.native("first")
+    site.native("second", "import sys, os\nif 'first' in sys.modules: os.abort()")
+
+    (finding,) = findings(site.scan("first", "second"))
+
+    assert (finding["mechanism"], finding["confidence"]) == ("unknown", "suspected")
+    assert finding["cause"].startswith("The cause is unknown.")

@@ -1,0 +1,139 @@
+"""Real environments, and the real command run on them."""
+
+import contextlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import jsonschema
+import psutil
+import pytest
+
+from fixtures import build
+
+ROOT = Path(__file__).parent.parent
+COMMAND = [sys.executable, "-P", "-m", "envdoctor"]
+SCHEMA = json.loads((ROOT / "docs/report.schema.json").read_text())
+SEGFAULT = "import os; os.kill(os.getpid(), 11)"
+
+
+class Site:
+    def __init__(self, root, packages):
+        self.root, self.packages = root, packages
+        self.python = str(packages.parents[2] / "bin/python")
+        self.work, self.temporary = root / "work", root / "tmp"
+        self.work.mkdir()
+        self.temporary.mkdir()
+        self.variables = {"TMPDIR": str(self.temporary), "ENVDOCTOR_TRACEBACK": "1"}
+
+    def fixture(self, name, renames=None):
+        return build.build(name, self.packages, renames)
+
+    def module(self, name, source=""):
+        (self.packages / f"{name}.py").write_text(textwrap.dedent(source))
+
+    def native(self, name, source="", **metadata):
+        """A distribution whose import loads a library, and then runs `source`."""
+        library = self.root / "empty.so"
+        if not library.exists():
+            build.compile_library(self.root, library.name, build.HERE / "python-error/user.c")
+        (self.packages / name).mkdir()
+        shutil.copy(library, self.packages / name / "_native.so")
+        text = "from . import _native\n" + textwrap.dedent(source)
+        (self.packages / name / "__init__.py").write_text(text)
+        build.add_distribution(self.packages, name, **metadata)
+
+    def write(self, name, text):
+        (self.work / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.work / name).write_bytes(textwrap.dedent(text).encode())
+        return str(self.work / name)
+
+    def options(self, env=None):
+        return {"cwd": self.work, "env": os.environ | self.variables | (env or {}), "text": True}
+
+    def start(self, *arguments, env=None, prefix=(), **options):
+        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return subprocess.Popen(
+            [*prefix, *COMMAND, *arguments], **self.options(env) | streams | options
+        )
+
+    def envdoctor(self, *arguments, env=None, prefix=(), timeout=240, **options):
+        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        command = [*prefix, *COMMAND, *arguments]
+        return subprocess.run(command, timeout=timeout, **self.options(env) | streams | options)
+
+    def report(self, command, *arguments, **options):
+        done = self.envdoctor(
+            command, "--python", self.python, "--format", "json", *arguments, **options
+        )
+        assert done.stdout, done.stderr
+        return checked(done.stdout) | {"status": done.returncode}
+
+    def scan(self, *arguments, **options):
+        return self.report("scan", *arguments, **options)
+
+    def run(self, source, *arguments, **options):
+        """Return the finished `envdoctor run` of a script, and its report."""
+        script, output = self.write("train.py", source), self.root / "run.json"
+        done = self.envdoctor("run", "-o", output, *arguments, "--", self.python, script, **options)
+        return done, checked(output.read_text())
+
+    def shell(self, command, **variables):
+        """As a user who pastes it into a fresh shell."""
+        env = {"PATH": os.environ["PATH"], "TMPDIR": str(self.temporary)} | variables
+        return subprocess.run(
+            command, shell=True, cwd=self.work, env=env, capture_output=True, timeout=240
+        ).returncode
+
+    def processes(self):
+        found = []
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error):
+                if process.environ().get("TMPDIR") == str(self.temporary):
+                    found.append(process)
+        return found
+
+    def assert_nothing_left(self):
+        wait_until(lambda: not self.processes(), seconds=10, must=False)
+        left = self.processes()
+        for process in left:
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        assert not left
+        assert not list(self.temporary.iterdir())
+        assert not list(self.work.glob("core*"))
+
+
+def checked(text):
+    report = json.loads(text)
+    jsonschema.validate(report, SCHEMA)
+    return report
+
+
+def findings(report, severity="error"):
+    return [finding for finding in report["findings"] if finding["severity"] == severity]
+
+
+def verified(finding):
+    return [remedy for remedy in finding["remedies"] if remedy["verified"]]
+
+
+def after(other, action=SEGFAULT):
+    """The source of a module that fails once `other` has been imported."""
+    return f"import sys\nif {other!r} in sys.modules: {action}\n"
+
+
+def wait_until(condition, seconds=60, must=True):
+    deadline = time.monotonic() + seconds
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.02)
+    assert not must or condition()
+
+
+def require(program):
+    return shutil.which(program) or pytest.skip(f"{program} is not installed")
