@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from envdoctor.diagnose.evidence import Evidence, bindings_of, rows_in
 from envdoctor.diagnose.shadows import Shadow
-from envdoctor.elf.records import UNIQUE, WEAK, Symbol
 from envdoctor.elf.names import demangle
+from envdoctor.elf.records import UNIQUE, WEAK, Symbol
 from envdoctor.probe.records import STARTUP, Bindings, Trial
 
 

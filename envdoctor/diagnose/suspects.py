@@ -19,6 +19,10 @@ TOP_FRAMES = 8
 _TYPE_INFORMATION = ("_ZTV", "_ZTI", "_ZTS", "_ZTT", "_ZTC")
 _ALLOCATION = ("_Znw", "_Zna", "_Zdl", "_Zda")
 _STANDARD = re.compile(r"_Z(GV|T[VISTH])?Z?N?K?(S[tabsiod]|9__gnu_cxx|10__cxxabiv1)|__cxa_|__once_")
+# The standard containers have kept their layout through every release of libstdc++.
+_STABLE = re.compile(
+    r"_ZNK?St(6vector|5deque|10_Hashtable|8_Rb_tree|\d+_Sp_counted|\d+_Bvector|8__detail9_Map_base)"
+)
 # The first words of a mangled name, up to its class; or the prefix of a C function.
 _FAMILY = re.compile(r"_ZNK?(St)?(\d+)|([A-Za-z][a-z0-9]+|[A-Z0-9]+)(?=[_A-Z])")
 
@@ -115,6 +119,8 @@ class _Judge:
                 score += 0 if is_libstdcxx(group.new) else 2
                 if family(move.name) in stayed():
                     return score + 3, "split"
+            elif _STABLE.match(move.name):
+                score -= 3
             elif move.old.size != move.new.size and not is_libstdcxx(group.new):
                 # An inline function is meant to be shared, unless the copies are not alike.
                 score += 1 + 2 * (len(abis() - {None}) > 1)
@@ -150,6 +156,8 @@ def _weigh_data(move: Move) -> tuple[float, Sign]:
     if differs:
         return 11 if move.old.place == WRITABLE else 5.5, "size"  # else often a version string
     if move.old.place == WRITABLE:
-        score = 6.0 + (move.old.type == TLS) - move.name.startswith("_ZGV")  # _ZGV: only a guard
-        return score + 0.25 * is_facet_id(move.name), "writable"
+        if move.old.type == TLS or is_facet_id(move.name):
+            return 7, "writable"
+        # Guards, and the standard library's other variables, are the same in every copy.
+        return 5 if is_standard(move.name) or move.name.startswith("_ZGV") else 6, "writable"
     return 0.5, "none"

@@ -7,13 +7,13 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from envdoctor.diagnose.ranking import NOT_NATIVE
-from envdoctor.remedy import separate
 from envdoctor.pipeline.cure import Treatment, derive_rule, treat
 from envdoctor.pipeline.findings import finding_from, finding_id, symptom
 from envdoctor.pipeline.investigate import Diagnosis, investigate
 from envdoctor.pipeline.study import Study
 from envdoctor.pipeline.versions import Releases
 from envdoctor.probe import script
+from envdoctor.remedy import separate
 from envdoctor.report.record import Finding, Kind, Stage
 from envdoctor.report.words import listed
 from envdoctor.search.model import Order

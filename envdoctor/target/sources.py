@@ -35,10 +35,8 @@ class Sources:
         suffix = file.suffix.lower()
         if suffix == ".toml":
             self._project(file)
-        elif (
-            suffix in (".txt", ".in", ".pip", ".lock")
-            or "requirements" in file.name.lower()
-            and not suffix
+        elif suffix in (".txt", ".in", ".pip", ".lock") or (
+            "requirements" in file.name.lower() and not suffix
         ):
             self._require(self._requirement_rows(file), file)
         elif suffix in (".py", ".pyw", ".ipynb", ""):

@@ -1,0 +1,78 @@
+import re
+import sys
+
+import click
+import pytest
+
+from envdoctor import __version__
+from envdoctor.cli import cli, options
+from envdoctor.errors import UsageError
+from tests.support import ROOT
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["tensorflwo"], "did you mean tensorflow?"),
+        (["import tensorflwo; tensorflwo.x"], "tensorflwo is not installed"),
+        (["tensorflow.missing"], "tensorflow.missing is not installed"),
+        (["data"], "data is not installed"),
+        (["train.py"], "use --from train.py"),
+        (["import ("], "is not valid Python"),
+        (["tensorflow", "--then", "1 +"], "is not valid Python"),
+        ([" "], "empty"),
+        (["--python", "/nowhere/python"], "was not found"),
+        (["--python", "."], "not a Python environment"),
+        (["--python", "/bin/true"], "not a working Python"),
+        (["--timeout", "0"], "--timeout"),
+        (["--budget", "nan"], "--budget"),
+        (["--frobnicate"], "--frobnicate"),
+        (["--from", "absent.py"], "cannot read absent.py"),
+        (["tensorflow", "-o", "nowhere/report.json"], "cannot write"),
+        (["tensorflow", "-o", "data"], "it is a folder"),
+        (["tensorflow", "-o", "report.pdf"], "cannot tell a format"),
+    ],
+)
+def test_bad_input_gets_one_line(site, arguments, words):
+    site.native("tensorflow")
+    site.write("train.py", "")
+    site.write("data/notes.txt", "")
+
+    done = site.envdoctor(
+        "scan",
+        "--no-exercise",
+        "--python",
+        site.python,
+        *arguments,
+        env={"PYTHONSAFEPATH": "1"} if arguments == ["train.py"] else None,
+    )
+
+    assert (done.returncode, done.stdout) == (2, "")
+    (line,) = done.stderr.splitlines()
+    assert line.startswith("envdoctor: ") and words in line
+
+
+def test_another_system_is_refused(monkeypatch):
+    monkeypatch.setattr(sys, "platform", "darwin")
+
+    with pytest.raises(UsageError, match="needs Linux"):
+        options.require_linux()
+
+
+def test_version_and_completion(site):
+    words = {"COMP_WORDS": "envdoctor scan --try", "COMP_CWORD": "2"}
+
+    assert __version__ in site.envdoctor("--version").stdout
+    assert (
+        "--try-versions"
+        in site.envdoctor(env={"_ENVDOCTOR_COMPLETE": "bash_complete"} | words).stdout
+    )
+
+
+@pytest.mark.parametrize("name", cli.commands)
+def test_each_help_has_examples_and_each_option_is_in_the_manual(site, name):
+    manual = (ROOT / "docs/commands.md").read_text()
+
+    assert re.search(rf"Examples:\n +envdoctor {name}", site.envdoctor(name, "--help").stdout)
+    for parameter in cli.commands[name].params:
+        assert not isinstance(parameter, click.Option) or f"`{parameter.opts[0]}" in manual

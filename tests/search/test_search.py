@@ -1,0 +1,131 @@
+"""The search against a simulated world, checked by brute force."""
+
+import itertools
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from envdoctor.search.explorer import Explorer
+from envdoctor.search.model import Problem, Result, Tally, contains, unfold
+from envdoctor.search.shrink import shrink
+
+
+class World:
+    """An order dies at the line that completes one of `faults`."""
+
+    def __init__(self, faults=(), brings=None):
+        self.faults, self.brings, self.ran = faults, brings or {}, {}
+
+    def retry(self, order):
+        brought, seen = [], set()
+        for index, line in enumerate(order):
+            brought.append(tuple(step for step in self.brings.get(line, ()) if step not in seen))
+            seen |= {line, *brought[-1]}
+            if any(contains(unfold(order, brought), fault) for fault in self.faults):
+                return Result(False, index, tuple(brought))
+        return Result(True, len(order), tuple(brought))
+
+    def run(self, orders, traced=0):
+        return ((order, self.ran.setdefault(order, self.retry(order))) for order in orders)
+
+    def confirm(self, order):
+        return Tally(not self.retry(order).passed, 1)
+
+    def expect(self, trials, lines):
+        pass
+
+
+def steps_of(count):
+    return tuple(f"s{number}" for number in range(count))
+
+
+def explore(steps, world, every_order):
+    explorer = Explorer(Problem(steps), world)
+    explorer.try_alone(lambda line: False)
+    explorer.try_every_order() if every_order else explorer.try_plan([])
+    explorer.find_safe_order()
+    return explorer
+
+
+@st.composite
+def worlds(draw, fewest, most):
+    steps = steps_of(draw(st.integers(fewest, most)))
+    sequence = st.lists(st.sampled_from(steps), min_size=2, max_size=3, unique=True).map(tuple)
+    faults = draw(st.lists(sequence, max_size=3, unique=True))
+    return steps, [
+        f for f in faults if not any(f != other and contains(f, other) for other in faults)
+    ]
+
+
+@given(worlds(2, 5))
+def test_every_order_is_decided_as_brute_force_would(world):
+    steps, faults = world
+
+    explorer = explore(steps, World(faults), every_order=True)
+
+    truth = {order: World(faults).retry(order).passed for order in itertools.permutations(steps)}
+    assert {order: explorer.result_of(order)[1].passed for order in truth} == truth
+    assert explorer.count_decided(True) == len(truth)
+    assert bool(explorer.passing_order(steps)) == any(truth.values())
+    assert {failure.lines for failure in explorer.failures.found} <= set(faults)
+
+
+@settings(max_examples=60)
+@given(worlds(5, 10))
+def test_the_plan_finds_every_fault_and_claims_only_what_passed(world):
+    steps, faults = world
+    lab = World(faults)
+
+    explorer = explore(steps, lab, every_order=False)
+
+    passed = [order for order, result in explorer.results.items() if result.passed]
+    seen = {triple for order in passed for triple in itertools.combinations(order, 3)}
+    assert {failure.lines for failure in explorer.failures.found} == set(faults)
+    assert explorer.covering.covered == len(seen)
+    assert seen == {t for t in itertools.permutations(steps, 3) if lab.retry(t).passed}
+    if len(steps) <= 6:
+        decided = [order for order in itertools.permutations(steps) if explorer.result_of(order)]
+        assert explorer.count_decided(False) == len(decided)
+
+
+@settings(max_examples=40)
+@given(st.integers(5, 9), st.data())
+def test_a_step_that_imports_another_counts_as_it_really_happened(count, data):
+    steps = steps_of(count)
+    first, second, user = data.draw(st.permutations(steps))[:3]
+    lab = World(brings={user: (first, second)})
+
+    explorer = explore(steps, lab, every_order=False)
+
+    real = [unfold(order, result.brought) for order, result in explorer.results.items()]
+    seen = {triple for order in real for triple in itertools.combinations(order, 3)}
+    assert explorer.covering.covered == explorer.covering.possible == len(seen)
+    assert {order[0] for order in explorer.results if len(order) == count} == set(steps)
+
+
+def test_a_step_that_dies_decides_its_prefix_without_running_it():
+    lab = World([("s0", "s1")])
+
+    explore(steps_of(4), lab, every_order=True)
+
+    assert ("s0", "s1", "s3", "s2") not in lab.ran
+
+
+def test_ten_times_the_steps_take_under_ten_times_the_trials():
+    small, large = World(), World()
+
+    explore(steps_of(4), small, every_order=True)
+    explore(steps_of(40), large, every_order=False)
+
+    assert len(small.ran) == 28 and len(large.ran) <= 100
+
+
+@given(st.integers(2, 40), st.data())
+def test_shrinking_leaves_just_what_is_needed(count, data):
+    order = steps_of(count)
+    needed = data.draw(st.sets(st.sampled_from(order), min_size=1, max_size=4))
+
+    def first(candidates):
+        return next((each for each in candidates if needed <= set(each)), None)
+
+    assert set(shrink(order, first, keep_last=False)) == needed

@@ -1,0 +1,127 @@
+"""Real wheels and an old interpreter. These download, so they run only under `-m wheels`."""
+
+import glob
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from fixtures import build
+from tests.support import ROOT, Site, findings, require, verified
+
+pytestmark = pytest.mark.wheels
+
+
+def install(folder, *requirements):
+    packages = build.make_environment(folder)
+    pip = [sys.executable, "-m", "pip", "--python", folder / "bin/python", "install", "-q"]
+    subprocess.run([*pip, *requirements], check=True, timeout=780)
+    return packages
+
+
+@pytest.fixture(scope="module")
+def simulators(tmp_path_factory):
+    wheels = ("torch==2.13.0", "mujoco", "vizdoom", "gymnasium", "imageio")
+    return install(tmp_path_factory.mktemp("simulators"), *wheels)
+
+
+@pytest.fixture
+def trio(tmp_path, simulators):
+    site = Site(tmp_path, simulators)
+    yield site
+    site.assert_nothing_left()
+
+
+def old_python(version, tmp_path):
+    pyenv = glob.glob(os.path.expanduser(f"~/.pyenv/versions/{version}.*/bin/python"))
+    if pyenv:
+        return pyenv[0]
+    if shutil.which("micromamba"):
+        create = ["micromamba", "create", "-qy", "-c", "conda-forge", "-p", tmp_path / "conda"]
+        subprocess.run([*create, f"python={version}"], check=True, timeout=600)
+        return str(tmp_path / "conda/bin/python")
+    return require(f"python{version}")
+
+
+def test_torch_mujoco_and_vizdoom_are_clean(trio):
+    report = trio.scan("torch", "mujoco", "vizdoom", timeout=600)
+
+    assert (report["verdict"], findings(report, "warning")) == ("clean", [])
+    assert report["coverage"]["exhaustive"] and len(report["exercises"]) >= 3
+    assert not list(trio.work.iterdir())
+
+
+@pytest.mark.parametrize("name", ["InvertedPendulum-v5", "VizdoomBasic-v1"])
+def test_real_environments_are_clean(trio, name):
+    report = trio.report("gym", name, "--no-exercise")
+
+    assert (report["verdict"], report["findings"]) == ("clean", [])
+
+
+def test_vizdoom_s_engine_is_named_when_it_dies(trio):
+    _, report = trio.run(
+        """
+        import glob, os, time, vizdoom
+        game = vizdoom.DoomGame()
+        game.load_config(os.path.join(vizdoom.scenarios_path, "basic.cfg"))
+        game.set_window_visible(False)
+        game.init()
+        for file in glob.glob("/proc/[0-9]*/stat"):
+            try:
+                name, _, parent = open(file).read().split()[1:4]
+            except OSError:
+                continue
+            if name == "(vizdoom)" and int(parent) == os.getpid():
+                os.kill(int(file.split("/")[2]), 11)
+        game.make_action([0, 0, 1], 100)
+        """
+    )
+
+    assert findings(report)[0]["id"] == "child-crash:vizdoom"
+
+
+def test_decord_and_duckdb_conflict_in_a_scan_and_in_a_run(tmp_path):
+    site = Site(tmp_path, install(tmp_path / "env", "decord==0.6.0", "duckdb==1.0.0"))
+
+    (scanned,) = findings(site.scan("decord", "duckdb"))
+    _, report = site.run("import decord\ndef query():\n    import duckdb\nquery()")
+
+    assert "random_device" in scanned["symbols"][0]
+    assert scanned["rule"] == "import duckdb before decord"
+    assert site.shell(scanned["reproducer"]) != 0
+    assert site.shell(verified(scanned)[0]["command"]) == 0
+    assert findings(report)[0]["cause"] == scanned["cause"]
+
+
+def test_python_3_6_is_a_target(tmp_path):
+    site = Site(tmp_path, build.make_environment(tmp_path / "env", old_python("3.6", tmp_path)))
+    site.fixture("shadowed-version")
+
+    report = site.scan()
+    _, run = site.run("import atexit, modern; atexit.register({}.pop, 1)")
+
+    assert report["environment"]["python_version"].startswith("3.6.")
+    assert findings(report)[0]["mechanism"] == "shadowed-library"
+    assert findings(run, "warning")[0]["mechanism"] == "teardown"
+
+
+def test_python_2_is_too_old(site, tmp_path):
+    done = site.envdoctor("scan", "--python", old_python("2.7", tmp_path))
+
+    assert done.returncode == 2 and "is Python 2.7" in done.stderr
+
+
+def test_an_installed_copy_works_outside_the_checkout(site, tmp_path):
+    install(tmp_path / "tool", str(ROOT))
+    site.fixture("libshm")
+    program = tmp_path / "tool/bin/envdoctor"
+
+    scan = site.shell(f"{program} scan --python {site.python} -o scan.txt")
+    site.shell(f"{program} run -o run.txt -- {site.python} -c 'import simulator, oldtorch'")
+
+    assert scan == 1
+    assert all(
+        "_M_install_facet" in (site.work / name).read_text() for name in ("scan.txt", "run.txt")
+    )
