@@ -95,7 +95,8 @@ def peak_memory_on_a_large_trace(folder):
     source = folder / "chatty.c"
     source.write_text(
         "#define _GNU_SOURCE\n#include <dlfcn.h>\n"
-        'void chat(long n) { while (n--) if (!dlsym(RTLD_DEFAULT, "pthread_mutexattr_setprotocol")) return; }'
+        "void chat(long n) { while (n--) if (!dlsym(RTLD_DEFAULT, "
+        '"pthread_mutexattr_setprotocol")) return; }'
     )
     build.compile_library(site, "libchatty.so", source, ["-ldl"])
     row = len(str(site / "libchatty.so")) + 110  # at least this long

@@ -45,7 +45,8 @@ def report_options(function: F) -> F:
             multiple=True,
             metavar="FILE",
             type=click.Path(path_type=Path, readable=False),
-            help="Also write the report here, in the format of the extension: .txt, .md, .json or .xml. Repeatable.",
+            help="Also write the report here, in the format of the extension: .txt, .md, .json or "
+            ".xml. Repeatable.",
         ),
         click.option(
             "--fail-on",
@@ -85,7 +86,8 @@ def python_option(function: F) -> F:
         "--python",
         metavar="PATH",
         type=click.Path(readable=False),
-        help="An interpreter, or an environment's folder. [default: the active environment, else ./.venv, else python3]",
+        help="An interpreter, or an environment's folder. [default: the active environment, else "
+        "./.venv, else python3]",
     )(function)
 
 

@@ -36,7 +36,8 @@ class Destination:
             _check_writable(given, path)
             if not name:
                 raise UsageError(
-                    f"cannot tell a format from {given}: end it in .txt, .md, .json or .xml, or give --format"
+                    f"cannot tell a format from {given}: end it in .txt, .md, .json or .xml, or "
+                    "give --format"
                 )
             self.files[path] = name
 

@@ -32,7 +32,8 @@ from envdoctor.pipeline.request import Request
 @click.option(
     "--try-versions",
     is_flag=True,
-    help="Download up to 12 nearby releases for each finding, and try them outside the environment.",
+    help="Download up to 12 nearby releases for each finding, and try them outside the "
+    "environment.",
 )
 @click.option(
     "--cache", is_flag=True, help="Reuse the last result if nothing that it depends on has changed."

@@ -85,5 +85,6 @@ def hypothesis_of(
         blame=files.party(culprit),
         lasting_fix=lasting_fix,
         risk=cause if is_risk else None,
+        difference=(group.referrer, group.old, group.new),
         harmless=not is_risk,
     )

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from envdoctor.diagnose import messages
 from envdoctor.diagnose.evidence import Evidence
 from envdoctor.diagnose.files import is_libstdcxx
-from envdoctor.diagnose.moves import find_moves
+from envdoctor.diagnose.moves import Group, find_moves
 from envdoctor.diagnose.shadows import Shadow, find_shadows
 from envdoctor.diagnose.suspects import Suspect, is_facet_id, rank
 from envdoctor.elf.records import UNIQUE
@@ -22,8 +22,17 @@ class Case(Evidence):
         return list(find_shadows(self))
 
     @functools.cached_property
+    def moves(self) -> list[Group]:
+        return find_moves(self, self.shadows)
+
+    @functools.cached_property
     def suspects(self) -> list[Suspect]:
-        return rank(self, find_moves(self, self.shadows))[:MOST_SUSPECTS]
+        return rank(self, self.moves)[:MOST_SUSPECTS]
+
+    @property
+    def differences(self) -> set[tuple[str, ...]]:
+        moved = {(group.referrer, group.old, group.new) for group in self.moves}
+        return {*moved, *((shadow.displaced, shadow.winner) for shadow in self.shadows)}
 
     @functools.cached_property
     def unresolved(self) -> messages.Unresolved | None:

@@ -66,4 +66,5 @@ class Hypothesis:
     blame: str | None = None  # the package whose tracker should get the report
     lasting_fix: str | None = None
     risk: str | None = None  # the cause as worded where nothing has failed yet: a warning
+    difference: tuple[str, ...] = ()  # which of Case.differences it rests on
     harmless: bool = False  # worth a note at most, where nothing has failed

@@ -46,7 +46,7 @@ def likely_pairs(solos: Mapping[str, Trial], files: Files) -> list[tuple[str, st
 def _overlaps(
     loaders: Mapping[str, set[str]], globally: Mapping[str, set[str]], files: Files
 ) -> dict[tuple[str, str], tuple[float, bool]]:
-    """For each (referrer, provider), how much the provider could take, and whether from any scope."""
+    """For each (referrer, provider), how much could move, and whether from any scope."""
     offers: dict[str, list[str]] = defaultdict(list)
     for path in loaders:
         table = files.symbols(path)

@@ -44,7 +44,8 @@ def unknown(case: Case) -> Hypothesis:
         for s in case.shadows[:2]
     ]
     seen += [
-        f"{files.describe(s.group.referrer)} took `{brief(demangle(s.best.name))}` from {files.describe(s.group.new)}"
+        f"{files.describe(s.group.referrer)} took `{brief(demangle(s.best.name))}` from "
+        f"{files.describe(s.group.new)}"
         for s in case.suspects[:2]
     ]
     changed = [name for effects in trial.effects[: trial.at] for name in effects.variables]

@@ -7,8 +7,10 @@ from envdoctor.report.words import printable
 LONGEST_ROW = 4000
 _PREFIX = re.compile(
     r"""(?:\ {0,3}>(?!>>\ )\ ?                                        # a quotation
-    | (?:[^\t]{1,80}\t){0,2}\ufeff?\d{4}-\d\d-\d\dT[\d:.]{8,18}Z\ (?:\d\d[OE][+\ ]\ ?)?  # GitHub, GitLab
-    | \[?(?:\d{4}[-/]\d\d[-/]\d\d[T\ ])?\d\d:\d\d:\d\d[\d.,:+Z-]{0,16}\]?:?\ (?:\|\ )?  # other clocks
+    | (?:[^\t]{1,80}\t){0,2}\ufeff?\d{4}-\d\d-\d\dT[\d:.]{8,18}Z\                # GitHub
+      (?:\d\d[OE][+\ ]\ ?)?                                            # GitLab
+    | \[?(?:\d{4}[-/]\d\d[-/]\d\d[T\ ])?                            # other clocks
+      \d\d:\d\d:\d\d[\d.,:+Z-]{0,16}\]?:?\ (?:\|\ )?
     | \(\w{0,60}\ ?pid=\d+[^)]{0,60}\)\ ?                              # Ray
     | \[(?:rank|default)?\d{1,5}\]:\ ?                                 # torchrun
     | [\w.-]{1,60}\ {1,20}\|\ (?!\ *\|)                                # docker compose
@@ -19,10 +21,10 @@ _PREFIX = re.compile(
 )
 _FENCE = re.compile(r"^\s{0,8}(?:`{3,}|~{3,})[\w-]{0,12}\s{0,8}$|`{3,}|</?(?:pre|code|br)\s?/?>")
 _LOOKALIKES = {
-    "“": '"',
-    "”": '"',
-    "‘": "`",
-    "’": "'",
+    "\u201c": '"',
+    "\u201d": '"',
+    "\u2018": "`",
+    "\u2019": "'",
     "\xa0": " ",
     "\ufeff": "",
     "\u200b": "",

@@ -1,4 +1,4 @@
-"""Native crashes in a log: glibc's backtrace and map, gdb, faulthandler, and a crash handler's own."""
+"""Native crashes in a log: from glibc, gdb, faulthandler, or a program's own crash handler."""
 
 import os
 import re
@@ -23,7 +23,8 @@ _NUMBERED = re.compile(
     r"\(signal (\d{1,2})\)|(?:exit ?code|exit status|returncode)[ :=]{1,3}-(\d{1,2})\b"
 )
 _WORDED = re.compile(
-    rf"(?:^|Fatal Python error: |by signal: |\d )({'|'.join(_WORDS)})(?=$|\.| +\(core dumped\)| {{2,}})",
+    rf"(?:^|Fatal Python error: |by signal: |\d )({'|'.join(_WORDS)})"
+    r"(?=$|\.| +\(core dumped\)| {2,})",
     re.IGNORECASE,
 )
 _HEAP = re.compile(

@@ -47,6 +47,10 @@ def choose(bench: Bench, lab: Lab) -> Selection:
     kept = [step for step in (*named, *offered) if not is_skipped(step, sources.skip, installed)]
     bench.watcher.stage("Finding the packages")
     modules = native_modules([step for step in kept if isinstance(step, Distribution)], bench, lab)
+    if is_bare:
+        modules = {
+            each: module for each, module in modules.items() if not _is_served(each, modules, lab)
+        }
     steps, idle = [], []
     for step in kept:
         if isinstance(step, str):
@@ -97,10 +101,22 @@ def native_modules(
         for (each, module), (order, _) in zip(batch, lab.run(orders, len(orders)), strict=True):
             trial = lab.trials[order]
             is_known = module in [entry.module for entry in entries_for(each.name)]
-            is_public = not depth or "._" not in module
+            is_public = not depth or (each.native_files and "._" not in module)
             if is_known or (_loads_code(each, trial, bench) if trial.passed else is_public):
                 chosen[each] = module
     return chosen
+
+
+def _is_served(distribution: Distribution, modules: dict[Distribution, str], lab: Lab) -> bool:
+    """Whether it is a mere wrapper, which another step sets up and imports."""
+    if distribution.native_files or entries_for(distribution.name):
+        return False
+    solos = (
+        lab.trials[f"import {module}",] for each, module in modules.items() if each.native_files
+    )
+    return any(
+        modules[distribution] in effects.modules for trial in solos for effects in trial.effects
+    )
 
 
 def _loads_code(distribution: Distribution, trial: Trial, bench: Bench) -> bool:

@@ -5,8 +5,13 @@ import itertools
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from dataclasses import replace as replace_field
 
+from msgspec.structs import replace
+
+from envdoctor.diagnose.ranking import hypotheses
 from envdoctor.errors import Stopped
+from envdoctor.pipeline.findings import finding_id
 from envdoctor.pipeline.investigate import Diagnosis, passes, repeats
 from envdoctor.pipeline.study import Study
 from envdoctor.pipeline.versions import Releases
@@ -15,12 +20,13 @@ from envdoctor.remedy import separate
 from envdoctor.remedy.change import Change, Rank, combine
 from envdoctor.report.record import Remedy
 from envdoctor.search.covering import Covering
-from envdoctor.search.model import Failure, Order, contains
-from envdoctor.target.lines import label
+from envdoctor.search.model import Failure, Order
 from envdoctor.target.variables import shown
 
 MOST_RECIPES = 8
 MOST_VERIFIED = 2
+STEPS_PASTED = 4  # of more, only those that the change is about are shown
+PARTIAL = "It removes this failure, but the whole set still fails for another finding."
 ORDER_COST = "None, but a tool that sorts imports can undo it."
 
 
@@ -44,34 +50,6 @@ def treat(treatments: Sequence[Treatment], study: Study, releases: Releases | No
             _Clinic(treatments, study, releases).run()
 
 
-def derive_rule(failures: Sequence[Failure], study: Study) -> str | None:
-    """As in "import b before a": true of some order that passed, and of none that failed so."""
-    explorer, first = study.explorer, failures[0]
-    unfold = explorer.failures.unfold
-    if first.helpers:
-        return _before(first.helpers[-1], first.lines[-1])
-    failed = [unfold(order) for failure in failures for order in failure.orders]
-    passed = [
-        unfold(order)
-        for order, result in explorer.results.items()
-        if result.passed and all(set(failure.pattern) <= set(unfold(order)) for failure in failures)
-    ]
-    steps = [line for line in first.pattern if line in study.problem.steps]
-    for early, late in reversed(list(itertools.combinations(steps, 2))):
-        swapped = (late, early)
-        if any(contains(o, swapped) for o in passed) and not any(
-            contains(o, swapped) for o in failed
-        ):
-            return _before(late, early)
-    return None
-
-
-def _before(first: str, second: str) -> str:
-    if label(first) != first and label(second) != second:
-        return f"import {label(first)} before {label(second)}"
-    return f"run `{first}` before `{second}`"
-
-
 class _Clinic:
     def __init__(
         self, treatments: Sequence[Treatment], study: Study, releases: Releases | None
@@ -81,7 +59,7 @@ class _Clinic:
         self._lines = tuple(
             line for line in study.problem.lines if line not in study.explorer.excused
         )
-        self._steps = tuple(step for step in study.problem.steps if step in self._lines)
+        self._steps = study.steps
         self._failures = [failure for treatment in treatments for failure in treatment.failures]
         self._repeats = max(map(repeats, self._failures))
 
@@ -100,7 +78,10 @@ class _Clinic:
             for treatment, own in zip(self._treatments, options, strict=True):
                 treatment.remedies += verified
                 if not is_single and not any(remedy.cost != separate.COST for remedy in verified):
-                    treatment.remedies += [self._partial(change) for change in own[:1]]
+                    treatment.remedies += [
+                        replace(self._to_paste(change, self._steps, False), caveat=PARTIAL)
+                        for change in own[:1]
+                    ]
 
     def _options(self, treatment: Treatment) -> list[Change]:
         explorer = self._study.explorer
@@ -147,10 +128,10 @@ class _Clinic:
         job = self._bench.plain(self._bench.job(lines, change.variables))
         rest = [failure for failure in self._failures if failure not in avoided]
         if self._holds(change, steps, rest) and self._bench.run_alone(job).passed:
-            return [self._remedy(change, steps, lines)]
+            return [self._remedy(change, steps, lines, bool(avoided))]
         if len(recipe) == 1:
             summary = change.summary[0].lower() + change.summary[1:]
-            self._treatments[0].tried.append(f"{summary} (the failure only moves)")
+            self._treatments[0].tried.append(f"{summary} (another line then fails)")
         return []
 
     def _holds(self, change: Change, steps: Order, failures: Sequence[Failure]) -> bool:
@@ -180,61 +161,50 @@ class _Clinic:
         brings = explorer.failures.brings if failures else {}
         return Covering(self._steps, needs, brings).complete_order(bans)
 
-    def _remedy(self, change: Change, steps: Order, lines: Order) -> Remedy:
+    def _remedy(self, change: Change, steps: Order, lines: Order, is_reordered: bool) -> Remedy:
         variables = shown(self._bench.environment) | dict(change.variables)
-        exports = {
-            n: v for n, v in change.variables.items() if not (change.pins and n == "PYTHONPATH")
-        }
-        shell = [f"export {n}={shlex.quote(v)}" if v else f"unset {n}" for n, v in exports.items()]
         if change.pins and self._releases:
             command = self._releases.command(change.pins, lines, variables)
-            shell.insert(0, self._releases.advice(change.pins))
         else:
             command = script.command(self._bench.python.path, lines, variables)
-        # Among forty steps, show the few that the change is about.
-        involved = {
-            line for failure in self._failures for line in (*failure.pattern, *failure.helpers)
-        }
-        involved |= {
-            target
-            for wrap in change.wraps
-            for target in [n for n in lines if n in wrap.targets][:1]
-        }
-        everything = (*steps, *self._problem.checks)
-        is_ordered = steps != self._steps or change.rank == Rank.ORDER or "before" in change.summary
-        has_rule = all(treatment.rule for treatment in self._treatments)
-        brief = len(steps) > 4 and (has_rule or not is_ordered)
-        kept = [
-            n
-            for n in everything
-            if (n in involved if brief else n in steps)
-            or any(n in w.targets and n in involved for w in change.wraps)
-        ]
-        python = change.apply(kept) if is_ordered or change.prelude or change.wraps else ()
-        return Remedy(
-            summary=change.summary,
-            verified=True,
-            command=command,
-            cost=change.cost,
-            shell=tuple(shell),
-            python=python,
-        )
+        caveat = self._lingering(steps) if change.rank == Rank.ORDER else None
+        pasted = self._to_paste(change, steps, is_reordered)
+        return replace(pasted, verified=True, command=command, caveat=caveat)
 
-    def _partial(self, change: Change) -> Remedy:
-        caveat = "It removes this failure, but the whole set still fails for another finding."
-        lines = change.apply(self._steps) if change.prelude or change.wraps else ()
-        shell = tuple(
-            f"export {n}={shlex.quote(v)}" for n, v in change.variables.items() if not change.pins
-        )
+    def _to_paste(self, change: Change, steps: Order, is_reordered: bool) -> Remedy:
+        lines = (*steps, *self._problem.checks)
+        wrapped = {next((n for n in lines if n in wrap.targets), "") for wrap in change.wraps}
+        wanted = set(steps)
+        has_rules = all(treatment.rule for treatment in self._treatments)
+        if len(steps) > STEPS_PASTED and (has_rules or not is_reordered):
+            wanted &= {line for each in self._failures for line in (*each.pattern, *each.helpers)}
+        python = change.apply([line for line in lines if line in wanted | wrapped])
+        shell = [self._releases.advice(change.pins)] if change.pins and self._releases else []
+        shell += [
+            f"export {name}={shlex.quote(value)}" if value else f"unset {name}"
+            for name, value in change.variables.items()
+            if not (change.pins and name == "PYTHONPATH")
+        ]
         return Remedy(
             summary=change.summary,
             verified=False,
             command=None,
             cost=change.cost,
-            shell=shell,
-            python=lines,
-            caveat=caveat,
+            shell=tuple(shell),
+            python=python if is_reordered or change.prelude or change.wraps else (),
         )
+
+    def _lingering(self, steps: Order) -> str | None:
+        """Another order often only moves the damage, to code that no exercise reaches."""
+        study = self._study
+        ids = {finding_id(treatment.diagnoses[0].hypothesis) for treatment in self._treatments}
+        whole = tuple(line for line in self._problem.with_exercises(steps) if line in self._lines)
+        trial = study.lab.trials.get(whole)
+        if not trial or not trial.trace:
+            trial = self._bench.run_alone(replace_field(self._bench.job(whole), traced=True))
+        if any(each.risk and finding_id(each) in ids for each in hypotheses(study.case(trial))):
+            return "The libraries still clash in this order, so calls that were not tried may fail."
+        return None
 
     def _separately(self) -> list[Remedy]:
         bench, failures = self._bench, self._study.explorer.failures

@@ -7,9 +7,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from envdoctor.diagnose.ranking import NOT_NATIVE
-from envdoctor.pipeline.cure import Treatment, derive_rule, treat
+from envdoctor.pipeline.cure import Treatment, treat
 from envdoctor.pipeline.findings import finding_from, finding_id, symptom
 from envdoctor.pipeline.investigate import Diagnosis, investigate
+from envdoctor.pipeline.rules import derive_rule, kind_of
 from envdoctor.pipeline.study import Study
 from envdoctor.pipeline.versions import Releases
 from envdoctor.probe import script
@@ -55,7 +56,7 @@ def _finding(treatment: Treatment, study: Study) -> Finding:
     first = treatment.diagnoses[0]
     failure, case = first.failure, first.case
     lines = failure.lines
-    kind = _kind(treatment, study)
+    kind = kind_of(treatment.failures, study)
     stage: Stage = (
         "exit" if failure.at_exit else "step" if lines[-1] in study.problem.steps else "exercise"
     )
@@ -86,7 +87,8 @@ def _finding(treatment: Treatment, study: Study) -> Finding:
         and not (in_process or study.bench.request.try_versions)
     ):
         remarks.append(
-            "Another release may cure it: `envdoctor scan --try-versions` downloads some and tries them."
+            "Another release may cure it: `envdoctor scan --try-versions` downloads some and "
+            "tries them."
         )
     return replace(
         finding,
@@ -110,22 +112,6 @@ def _finding(treatment: Treatment, study: Study) -> Finding:
     )
 
 
-def _kind(treatment: Treatment, study: Study) -> Kind:
-    failure, explorer = treatment.failures[0], study.explorer
-    if failure.alone:
-        return "only-after-another" if failure.helpers else "alone"
-    involved = {line for each in treatment.failures for line in each.pattern}
-    unfolded = (
-        (explorer.failures.unfold(order), result) for order, result in explorer.results.items()
-    )
-    together = [(order, result.passed) for order, result in unfolded if involved <= set(order)]
-    steps = involved & set(study.problem.steps)
-    arrangements = {tuple(line for line in order if line in steps) for order, _ in together}
-    if len(arrangements) > 1 and not any(passed for _, passed in together) and not treatment.rule:
-        return "every-order"
-    return "after-another"
-
-
 def _title(diagnosis: Diagnosis, kind: Kind, study: Study) -> str:
     failure = diagnosis.failure
     *before, last = map(study.name, failure.lines)
@@ -141,5 +127,5 @@ def _title(diagnosis: Diagnosis, kind: Kind, study: Study) -> str:
         title = f"{last} works only after {listed([study.name(step) for step in failure.helpers])}"
     else:
         title = f"{last} {verb} after {listed(before)}"
-    title += ", whatever the order" * (kind == "every-order")
+    title += ", and no other order works" * (kind == "every-order")
     return re.sub("^the ", "The ", f"{title} ({detail})" if detail else title)

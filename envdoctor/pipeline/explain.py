@@ -36,7 +36,8 @@ def explain(file: BinaryIO, config: Config) -> Report:
         raise UsageError(f"cannot read the log: {error.strerror}") from None
     if len(data) > MOST_BYTES:
         raise UsageError(
-            f"the log is over the limit of {MOST_BYTES // 1000**2} MB; give its end, as `tail -c 1M` does"
+            f"the log is over the limit of {MOST_BYTES // 1000**2} MB; give its end, as `tail -c "
+            "1M` does"
         )
     if data[:4096].count(0) * 4 > len(data[:4096]):
         raise UsageError("this is not UTF-8 text; if it is UTF-16, save it as UTF-8")

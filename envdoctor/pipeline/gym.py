@@ -40,14 +40,18 @@ _CONTRACTS = {
     gym.DISTINCT.strip(): (
         "same-object",
         "The factory returns the same environment twice",
-        "Vectorised training then steps and resets one simulation as if it were many, which silently corrupts the data.",
-        "Build a new environment inside the factory on each call: `lambda: MyEnv()`, not `lambda: env`",
+        "Vectorised training then steps and resets one simulation as if it were many, which "
+        "silently corrupts the data.",
+        "Build a new environment inside the factory on each call: `lambda: MyEnv()`, not "
+        "`lambda: env`",
     ),
     gym.OBSERVATIONS.strip(): (
         "observation",
         "Observations do not match observation_space",
-        'Training code builds its network from the declared space, and fails later with an error such as "expected Float but got Long".',
-        "Return `numpy.asarray(obs, dtype=space.dtype).reshape(space.shape)` from reset() and step(), or correct observation_space",
+        "Training code builds its network from the declared space, and fails later with an error "
+        'such as "expected Float but got Long".',
+        "Return `numpy.asarray(obs, dtype=space.dtype).reshape(space.shape)` from reset() and "
+        "step(), or correct observation_space",
     ),
 }
 
@@ -160,10 +164,12 @@ def _judge(trial: Trial, bench: Bench, began: float, is_closing: bool) -> list[F
         which = "twice" if raised.frames[-1].line == 4 else "once"
         cause = (
             f"close() raises {raised} when it is called {which}. Wrappers and vectorised "
-            "environments often close again from __del__, so training that has finished would end with this traceback."
+            "environments often close again from __del__, so training that has finished would "
+            "end with this traceback."
         )
         advice = Advice(
-            "Make close() do nothing the second time, for instance by setting the closed resource to None"
+            "Make close() do nothing the second time, for instance by setting the closed "
+            "resource to None"
         )
         hypothesis = Hypothesis("teardown", CERTAIN, cause, ("close",), leads=(advice,))
         return [finding_from(hypothesis, case, "warning", f"close() fails when called {which}")]

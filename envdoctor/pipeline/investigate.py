@@ -65,8 +65,9 @@ def investigate(failure: Failure, study: Study) -> Diagnosis:
             tested.append(
                 _test(Diagnosis(failure, case, hypothesis, remarks=remarks), study, results)
             )
-            if tested[-1].proof:
-                return tested[-1]
+            if proof := tested[-1].proof:
+                proven = _what_it_proves(proof, rivals[: len(tested)], failure, study)
+                return replace(tested[-1], hypothesis=proven)
     if ranked and ranked[0].score >= LIKELY:
         return tested[0] if tested else Diagnosis(failure, case, ranked[0], remarks=remarks)
     cures = [change for diagnosis in tested for change in diagnosis.cures]
@@ -106,6 +107,17 @@ def _test(diagnosis: Diagnosis, study: Study, results: dict[str, bool]) -> Diagn
     for change in changes:
         (diagnosis.cures if results[change.summary] else diagnosis.useless).append(change)
     return diagnosis
+
+
+def _what_it_proves(
+    proof: Change, rivals: list[Hypothesis], failure: Failure, study: Study
+) -> Hypothesis:
+    """A change made for the last of `rivals` may have removed a likelier one's cause as well."""
+    if likelier := [hypothesis for hypothesis in rivals[:-1] if hypothesis.difference]:
+        job = study.bench.job(proof.apply(failure.lines), proof.variables)
+        left = study.case(study.bench.run_alone(replace(job, traced=True))).differences
+        return next((h for h in likelier if h.difference not in left), rivals[-1])
+    return rivals[-1]
 
 
 def _gaps(trial: Trial) -> list[str]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from envdoctor.pipeline.bench import Bench
 from envdoctor.probe.records import Job, Trial
-from envdoctor.probe.script import fail_on_early_exit
+from envdoctor.probe.script import fail_on_early_exit, with_alarm
 from envdoctor.search.model import Order, Result, Tally
 from envdoctor.target.lines import names_in
 
@@ -49,7 +49,7 @@ class Lab:
         job = bench.job(self.reproducer_lines(order))
         job = bench.plain(job, self.reproducer_timeout(order))
         first = bench.run_alone(job)
-        is_costly = first.outcome == "hang" or first.out_of_memory
+        is_costly = first.outcome == "hang" or first.signal == "SIGALRM" or first.out_of_memory
         planned = 1 if is_costly else RUNS if first.seconds < QUICK_SECONDS else 2
         failed, runs = int(not first.passed), 1
         while runs < (planned if failed == runs else RUNS):
@@ -63,6 +63,8 @@ class Lab:
         bench.patience.clear()
         job = bench.job(order)
         again = self._keep(bench.run_alone(replace(job, traced=first.trace is not None)))
+        if not again.passed and first.trace:
+            again = self._keep(bench.run_alone(job))
         is_repeat = any(trial.lines == order for trial, _ in self.dismissed)
         is_ours = not again.passed and (is_repeat or again.at == first.at)
         if is_ours:  # it fails only under the probe, so the plain script has the last word
@@ -85,6 +87,8 @@ class Lab:
 
     def reproducer_lines(self, order: Order) -> Order:
         trial = self.failed[order]
+        if trial.survives_sigterm and (seconds := self.reproducer_timeout(order)):
+            return with_alarm(order, seconds)
         return fail_on_early_exit(order) if trial.outcome == "exit" and trial.status == 0 else order
 
     def reproducer_timeout(self, order: Order) -> int | None:

@@ -102,7 +102,10 @@ def empty_report(command: str, verdict: Verdict, summary: str) -> Report:
 def _title(hypothesis: Hypothesis, case: Case) -> str:
     trial, crash = case.trial, case.crash
     if hypothesis.mechanism == "child-crash" and crash:
-        return f"{os.path.basename(crash.program) or 'A program'}, a child process, crashed ({crash.signal})"
+        return (
+            f"{os.path.basename(crash.program) or 'A program'}, a child process, crashed "
+            f"({crash.signal})"
+        )
     if trial.out_of_memory:
         return "The program was killed (out of memory)"
     if trial.exception:
@@ -113,7 +116,10 @@ def _title(hypothesis: Hypothesis, case: Case) -> str:
         return "The program hangs"
     if trial.signal:
         place = next((frame.file for frame in case.frames if ".so" in frame.file), None)
-        return f"The program crashed{f' in {case.files.describe(place)}' if place else ''} ({trial.signal})"
+        return (
+            f"The program crashed{f' in {case.files.describe(place)}' if place else ''} "
+            f"({trial.signal})"
+        )
     return (
         f"The program ended with status {trial.status}"
         if trial.status

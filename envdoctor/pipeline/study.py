@@ -14,7 +14,7 @@ from envdoctor.probe.display import private_display, use_display
 from envdoctor.probe.records import Trial
 from envdoctor.report.words import short
 from envdoctor.search.explorer import Explorer
-from envdoctor.search.model import Problem
+from envdoctor.search.model import Order, Problem
 from envdoctor.target.catalogue import Entry
 from envdoctor.target.exercises import exercises_for
 from envdoctor.target.lines import names_in, prerequisites
@@ -57,9 +57,17 @@ class Study:
         bench.confined = frozenset(self.entries)
         bench.on_gpu = frozenset(line for line, (e, _) in self.entries.items() if e.needs == "gpu")
         lab.watch(steps)
-        limit = EXHAUSTIVE_UP_TO if bench.request.exhaustive else EVERY_ORDER_UP_TO
-        self.every_order = len(steps) <= limit and not selection.orders
         self.unimportable: list[Trial] = []  # discovered steps that fail alone, in an ordinary way
+
+    @property
+    def steps(self) -> Order:
+        """Without those of our own choosing that turned out not to import."""
+        return tuple(step for step in self.problem.steps if step not in self.explorer.excused)
+
+    @property
+    def every_order(self) -> bool:
+        limit = EXHAUSTIVE_UP_TO if self.bench.request.exhaustive else EVERY_ORDER_UP_TO
+        return len(self.steps) <= limit and not self.selection.orders
 
     def search(self) -> None:
         bench, explorer = self.bench, self.explorer

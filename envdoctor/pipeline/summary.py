@@ -25,7 +25,7 @@ def build_report(study: Study, findings: Sequence[Finding], notices: Sequence[st
     bench, explorer, problem = study.bench, study.explorer, study.problem
     findings = ranked(findings, bench.request.config.ignore)
     errors = [finding for finding in findings if finding.severity == "error"]
-    steps = tuple(step for step in problem.steps if step not in explorer.excused)
+    steps = study.steps
     stopped = (
         str(bench.stopped)
         if bench.stopped
@@ -137,15 +137,22 @@ def _coverage(study: Study, steps: Order) -> Coverage:
         )
         summary = summary if decided else "No order was decided."
         if undefined and not failing:
-            summary = f"{plural(passed, 'order')} passed; the rest use a name before defining it, or were not reached."
+            summary = (
+                f"{plural(passed, 'order')} passed; the rest use a name before defining it, or "
+                "were not reached."
+            )
     elif plan:
         summary = (
-            f"Not every order was run. Of {plural(len(steps), 'step')}, each ran alone and {plan.firsts} "
+            f"Not every order was run. Of {plural(len(steps), 'step')}, each ran alone and "
+            f"{plan.firsts} "
             f"passed in first place. In {plural(run, 'order')}, {plan.covered:,} of the "
             f"{plan.possible:,} possible sequences of three steps were seen to pass."
         )
     else:
-        summary = f"{plural(sum(study.problem.alone(s) in explorer.results for s in steps), 'step')} ran alone"
+        summary = (
+            f"{plural(sum(study.problem.alone(s) in explorer.results for s in steps), 'step')} "
+            "ran alone"
+        )
         summary += f", and {plural(run, 'order')} of them." if run else "."
     return Coverage(
         orders=orders,
@@ -202,7 +209,7 @@ def _summary(
             and fix.summary.lower() == errors[0].rule.lower()
         ):
             parts.append(errors[0].rule)
-        elif verdict == "conflict" and not safe_order:
+        elif verdict == "conflict" and not safe_order and "no other order" not in parts[0]:
             parts.append("no order is safe" if coverage.exhaustive else "no safe order was found")
         parts += ["a verified fix is above"] if fix and len(parts) + bool(safe_order) < 3 else []
     elif verdict == "clean":
@@ -232,9 +239,7 @@ def _summary(
 def _advice(study: Study, findings: Sequence[Finding]) -> list[str]:
     selection, advice = study.selection, []
     if selection.script and selection.steps:
-        found = study.explorer.result_of(
-            tuple(s for s in selection.steps if s not in study.explorer.excused)
-        )
+        found = study.explorer.result_of(study.steps)
         if not found and study.explorer.unusable & set(selection.steps):
             state = "fails"
         else:

@@ -15,6 +15,7 @@ from envdoctor.probe import script
 from envdoctor.probe.system import die_with_parent
 from envdoctor.remedy.change import Change, Rank
 from envdoctor.remedy.releases import Installer, Unavailable, build_overlay, neighbours
+from envdoctor.report.words import listed
 from envdoctor.search.model import Order
 
 MOST_TRIES = 12  # for each finding
@@ -49,6 +50,12 @@ class Releases:
             self.notices.append(f"No other release was tried: {error}")
             return [], []
         tries = [pin for row in itertools.zip_longest(*each_own) for pin in row if pin]
+        if blamed and not tries:
+            self.notices.append(
+                "No other release was tried: the index offered none of "
+                f"{listed([d.name for d in blamed])} "
+                "that the other packages allow. Is the network reachable?"
+            )
         for name, version in tries[:MOST_TRIES]:
             folder = Path(tempfile.mkdtemp(dir=self._folder))
             if pins := build_overlay(name, version, folder, installed, installer):

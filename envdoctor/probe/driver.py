@@ -111,7 +111,7 @@ def main(job: "dict[str, Any]") -> None:
     if job["lazy"]:
         sys.setdlopenflags(sys.getdlopenflags() & ~posix.RTLD_NOW | posix.RTLD_LAZY)
     namespace = vars(sys.modules["__main__"])
-    seen = set()  # type: set[str]
+    seen: set[str] = set()
 
     def report(kind: str) -> None:
         try:

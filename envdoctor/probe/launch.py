@@ -11,11 +11,11 @@ from typing import NoReturn
 from envdoctor.probe import trace
 from envdoctor.probe.records import Job
 from envdoctor.probe.script import source
-from envdoctor.probe.system import die_with_parent, restore_signals
+from envdoctor.probe.system import die_with_parent
 
 CHANNEL, TRACE, FILES = "events", "trace", "files"
 # The loader opens its trace on the lowest free descriptor and goes on writing to that number after
-# a package has closed it, into whatever file comes next. Filling the low ones moves it out of reach.
+# a package has closed it, into whatever file comes next. Filling the low ones moves it far away.
 PADDING = 500
 
 _DRIVER = os.fsencode(Path(__file__).with_name("driver.py"))
@@ -58,7 +58,6 @@ def _become(
         die_with_parent()
         os.setsid()  # no terminal to read, and a process group of its own to signal
         signal.set_wakeup_fd(-1)
-        restore_signals()
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         with contextlib.suppress(OSError):
             Path("/proc/self/oom_score_adj").write_text("1000")  # this first, never envdoctor

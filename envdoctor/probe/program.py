@@ -20,7 +20,7 @@ from envdoctor.probe import limits
 from envdoctor.probe.events import mapped_libraries
 from envdoctor.probe.journal import Journal
 from envdoctor.probe.records import Crash
-from envdoctor.probe.system import proc_status, read_proc, restore_signals
+from envdoctor.probe.system import proc_status, read_proc
 from envdoctor.probe.tracer import WAIT_ALL, Tracer
 
 CRASH_HANDLER_SECONDS = 20  # for a child that is still writing its own crash log
@@ -95,7 +95,8 @@ def _become(
         os.read(gate, 1)
         hook = str(Path(__file__).with_name("hook"))
         path = os.pathsep.join(filter(None, (hook, os.environ.get("PYTHONPATH"))))
-        restore_signals()
+        for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and a shell does not
+            signal.signal(number, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         os.execvpe(
             command[0],

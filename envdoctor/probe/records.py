@@ -137,6 +137,7 @@ class Trial:
     signal: str | None = None  # with an exception: the signal that came after it
     exception: Raised | None = None
     out_of_memory: bool = False
+    survives_sigterm: bool = False  # as it was when it hung
     output: str = ""
     seconds: float = 0.0
     peak_memory: int = 0

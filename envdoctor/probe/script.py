@@ -34,6 +34,11 @@ def fail_on_early_exit(lines: Sequence[str]) -> tuple[str, ...]:
     )
 
 
+def with_alarm(lines: Sequence[str], seconds: int) -> tuple[str, ...]:
+    """For a hang that `timeout` cannot end, because the process handles or ignores SIGTERM."""
+    return (f"import signal; signal.alarm({seconds})", *lines)
+
+
 def _is_simple(line: str) -> bool:
     if "\n" in line or "#" in line or line.endswith(";"):
         return False

@@ -3,8 +3,10 @@
 import contextlib
 import os
 import select
+import shutil
 import signal
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -13,7 +15,7 @@ from envdoctor.probe import limits
 from envdoctor.probe.events import Events
 from envdoctor.probe.launch import CHANNEL, FILES, TRACE, launch
 from envdoctor.probe.records import EXIT, Job, Outcome, Trace, Trial, signal_name
-from envdoctor.probe.system import proc_status, read_proc
+from envdoctor.probe.system import has_signal, proc_status, read_proc
 from envdoctor.probe.trace import parse_trace
 from envdoctor.probe.tracer import DENIED, WAIT_ALL, Tracer
 
@@ -55,6 +57,7 @@ class Supervisor:
             self._tracer = Tracer(self._pid) if self._job.stacks else None
             os.write(gate_end, b".")
             self._watch(channel, output)
+            state = proc_status(self._events.pid or self._pid) if self._status is None else {}
             if self._status is None and self._tracer and self._tracer.attached:
                 self._tracer.record_hang(self._events.pid or self._pid)
             kill_descendants()
@@ -62,7 +65,8 @@ class Supervisor:
                 pass
         if self._status == -signal.SIGKILL and limits.memory_kills() > kills:
             self._out_of_memory = True
-        return self._trial(time.monotonic() - began)
+        survives = has_signal(state, signal.SIGTERM, "SigCgt", "SigIgn", "SigBlk")
+        return replace(self._trial(time.monotonic() - began), survives_sigterm=survives)
 
     def _watch(self, channel: int, output: int) -> None:
         """Return when the process has ended, or has spent too long in one line."""
@@ -161,10 +165,12 @@ class Supervisor:
 
     def _trace(self) -> Trace | None:
         file = self._scratch / f"{TRACE}.{self._events.pid}"
-        if not file.exists():
+        # On a full disk the trace has holes, which would look like bindings that moved.
+        if not file.exists() or not shutil.disk_usage(self._scratch).free:
             return None
         with file.open("rb") as rows:
-            return parse_trace(rows, self._events.pid, self._events.offsets)
+            trace = parse_trace(rows, self._events.pid, self._events.offsets)
+        return trace if trace.constructors else None
 
 
 def kill_descendants() -> None:

@@ -51,14 +51,13 @@ def proc_status(pid: int) -> dict[str, str]:
     return {name: value.strip() for name, _, value in (row.partition(":") for row in rows)}
 
 
+def has_signal(status: dict[str, str], number: int, *masks: str) -> bool:
+    """Whether any of these masks of a `proc_status` holds the signal."""
+    return any(int(status.get(mask, "0"), 16) >> (number - 1) & 1 for mask in masks)
+
+
 def threads(pid: int) -> list[int]:
     try:
         return sorted(map(int, os.listdir(f"/proc/{pid}/task")))
     except OSError:
         return []
-
-
-def restore_signals() -> None:
-    """Before an exec: undo what Python does to the signals that a shell leaves at default."""
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(number, signal.SIG_DFL)

@@ -14,7 +14,15 @@ from dataclasses import replace
 from envdoctor.probe import limits, stacks
 from envdoctor.probe.events import mapped_libraries
 from envdoctor.probe.records import Crash, signal_name
-from envdoctor.probe.system import exit_signal, proc_link, proc_status, ptrace, read_proc, threads
+from envdoctor.probe.system import (
+    exit_signal,
+    has_signal,
+    proc_link,
+    proc_status,
+    ptrace,
+    read_proc,
+    threads,
+)
 
 FAULTS = {signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGILL, signal.SIGFPE}
 WAIT_ALL = 0x40000000  # __WALL: threads as well as processes
@@ -67,13 +75,9 @@ class Tracer:
             if crash := self._first_crash(thread, fault, address):
                 self.crashes.append(crash)
                 self._leave(crash.pid)  # out of the way of the debugger that it is starting
-        elif (
-            event == _EXIT
-            and thread != self.root
-            and (kills := limits.memory_kills()) > self._kills
-        ):
-            if exit_signal(thread) == signal.SIGKILL:  # any other SIGKILL is a parent tidying up
-                self._kills = kills
+        elif event == _EXIT and thread != self.root and exit_signal(thread) == signal.SIGKILL:
+            kills, self._kills = self._kills, limits.memory_kills()
+            if self._kills > kills:  # any other SIGKILL is a parent tidying up
                 self.crashes += filter(None, [self._first_crash(thread, signal.SIGKILL, 0)])
         deliver = 0 if event else number
         if thread in self._leaving:
@@ -87,7 +91,7 @@ class Tracer:
     def _fault(self, thread: int, number: int) -> None:
         address = stacks.program_counter(thread)
         status = proc_status(thread)
-        if _has(status, "SigCgt", number) or _has(status, "SigIgn", number):
+        if has_signal(status, number, "SigCgt", "SigIgn"):
             self._handled[thread] = (number, address, time.monotonic())
             return
         self._handled.pop(thread, None)
@@ -106,8 +110,8 @@ class Tracer:
         status = proc_status(thread)
         # A running handler has its signal blocked or reset. posix_spawn and a thread that is
         # ending block every signal, which says nothing.
-        blocked = [fault for fault in FAULTS if _has(status, "SigBlk", fault)]
-        reset = not _has(status, "SigCgt", number) and not _has(status, "SigIgn", number)
+        blocked = [fault for fault in FAULTS if has_signal(status, fault, "SigBlk")]
+        reset = not has_signal(status, number, "SigCgt", "SigIgn")
         return reset or blocked == [number]
 
     def _first_crash(self, thread: int, number: int, address: int) -> Crash | None:
@@ -164,7 +168,3 @@ class Tracer:
 
     def _leave(self, pid: int) -> None:
         self._leaving.update(thread for thread in threads(pid) if ptrace(_INTERRUPT, thread))
-
-
-def _has(status: dict[str, str], mask: str, number: int) -> bool:
-    return bool(int(status.get(mask, "0"), 16) >> (number - 1) & 1)

@@ -18,6 +18,13 @@ from envdoctor.probe.supervisor import Abandoned, Supervisor
 from envdoctor.probe.system import adopt_orphans
 
 
+def _make_scratch() -> Path:
+    try:
+        return Path(tempfile.mkdtemp(prefix="envdoctor-"))
+    except OSError:  # the disk is full, and a trial needs little more than a name for a pipe
+        return Path(tempfile.mkdtemp(prefix="envdoctor-", dir="/dev/shm"))
+
+
 def serve(descriptor: int) -> None:
     adopt_orphans()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -31,7 +38,7 @@ def serve(descriptor: int) -> None:
         while True:
             job, scratch = line.recv(), None
             try:
-                scratch = Path(tempfile.mkdtemp(prefix="envdoctor-"))
+                scratch = _make_scratch()
                 answer: object = Supervisor(job, scratch, descriptor, wakeup).run()
             except OSError as error:
                 answer = error

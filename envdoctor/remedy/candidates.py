@@ -119,10 +119,16 @@ class _Maker:
         if not (load := self._case.load_of(root)):
             return
         if "_ctypes." in load.requester:
-            before = "import ctypes; _dlopen = ctypes._dlopen; ctypes._dlopen = lambda name, mode=0: _dlopen(name, mode & ~ctypes.RTLD_GLOBAL)"
+            before = (
+                "import ctypes; _dlopen = ctypes._dlopen; ctypes._dlopen = lambda name, mode=0: "
+                "_dlopen(name, mode & ~ctypes.RTLD_GLOBAL)"
+            )
             after = "ctypes._dlopen = _dlopen"
         elif self._is_interpreter(load.requester):
-            before = "import os, sys; _set = sys.setdlopenflags; sys.setdlopenflags = lambda flags: _set(flags & ~os.RTLD_GLOBAL)"
+            before = (
+                "import os, sys; _set = sys.setdlopenflags; sys.setdlopenflags = lambda flags: "
+                "_set(flags & ~os.RTLD_GLOBAL)"
+            )
             after = "sys.setdlopenflags = _set"
         else:
             return

@@ -71,9 +71,8 @@ class Installer:
                 for found in itertools.islice(self._walk(name, near, sign), count)
             ]
         listing = self._run([*self._program, "index", "versions", *self._options, name]) or ""
-        if not (match := re.search(r"^Available versions: (.*)$", listing, re.MULTILINE)):
-            raise Unavailable(f"the index gave no releases of {name}; is the network reachable?")
-        return [version for word in match[1].split(", ") if (version := _version(word))]
+        words = "".join(re.findall(r"(?m)^Available versions: (.*)$", listing)).split(", ")
+        return [version for word in words if (version := _version(word))]
 
     def _walk(self, name: str, version: Version, sign: str) -> Iterator[Version]:
         """uv lists no versions, but will resolve to the nearest on one side."""
@@ -102,10 +101,6 @@ def neighbours(
         return []
     allowed = _allowed(distribution.name, installed, {distribution.key})
     versions = installer.versions(distribution.name, current, count)
-    if not versions:
-        raise Unavailable(
-            f"the index gave no releases of {distribution.name}; is the network reachable?"
-        )
     usable = sorted(v for v in versions if v in allowed and v.public != current.public)
     sides = ([v for v in usable if v > current], [v for v in reversed(usable) if v < current])
     # The next patch on each side, then a release of each series: a cure is seldom far within one.

@@ -33,7 +33,8 @@ def _parts(report: Report, verbose: bool) -> Iterator[Part]:
     yield (
         _ESSENTIAL,
         "",
-        f"## envdoctor {_plain(report.command)}: {report.verdict}\n\n{_prose(report.summary[:2000])}",
+        f"## envdoctor {_plain(report.command)}: "
+        f"{report.verdict}\n\n{_prose(report.summary[:2000])}",
     )
     shown = [finding for finding in report.findings if finding.severity != "note" or verbose]
     for index, finding in enumerate(shown):

@@ -101,7 +101,7 @@ class Explorer:
             self._run([self._complete(order)])
 
     def passing_order(self, steps: Order) -> Order | None:
-        """An order of just these steps that passed with every exercise; the one given, if it did."""
+        """An order of just these steps that passed with every exercise, nearest to theirs."""
         passed = [
             order[: len(steps)]
             for order, result in self.results.items()

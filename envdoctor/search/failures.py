@@ -69,8 +69,9 @@ class Failures:
             if shorter != lines and (again := self._lab.confirm(shorter)).failed:
                 lines, tally = shorter, again
         # What an exercise imports matters too: it may pass where its own step came earlier.
-        extra = (() if line in self._problem.steps else self.brings.get(line, ()) for line in lines)
-        pattern = unfold(lines, extra)
+        steps = tuple(line for line in lines if line in self._problem.steps)
+        incidental = set(self.unfold(steps)) - set(steps)
+        pattern = tuple(line for line in self.unfold(lines) if line not in incidental)
         if not contains(self.unfold(seen), pattern):
             pattern = lines
         alone = set(lines) == set(self._problem.alone(lines[-1]))

@@ -43,7 +43,7 @@ def main_package(distribution: Distribution, inner: list[str] | None = None) -> 
     def unlikeliness(package: str) -> tuple[bool, ...]:
         holds_code = any(f"{module}.".startswith(f"{package}.") for module in inner or [])
         is_namesake = canonicalize_name(package) in distribution.key
-        return package.startswith("_") or "__" in package, not holds_code, not is_namesake
+        return package.startswith("_") or "__" in package, not is_namesake, not holds_code
 
     return min(distribution.packages, key=unlikeliness, default=None)
 
@@ -73,7 +73,8 @@ def _extensions(distribution: Distribution, installed: Installed) -> Iterator[st
 
 
 def _loaders(distribution: Distribution) -> Iterator[str]:
-    """Modules that open a library through ctypes or cffi."""
+    """Modules that open a library through ctypes or cffi. A deep one is often for another
+    platform, so it only shows that its top-level package is worth a try."""
     for file in sorted(distribution.files, key=lambda file: file.count("/")):
         module = file.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
         if file.endswith(".py") and _is_shipped(file, module):
@@ -82,7 +83,7 @@ def _loaders(distribution: Distribution) -> Iterator[str]:
             except OSError:
                 continue
             if (b"ctypes" in source or b"ffi" in source) and _LOADS_BY_HAND.search(source):
-                yield module
+                yield module if module.count(".") < 2 else main_package(distribution) or module
 
 
 def _is_shipped(file: str, module: str) -> bool:

@@ -1,4 +1,4 @@
-"""What is installed, read from the metadata on disk. The target needs neither pip nor any of ours."""
+"""What is installed, read from the metadata on disk. The target needs no pip."""
 
 import csv
 import functools
@@ -18,6 +18,7 @@ from envdoctor.target.interpreter import Interpreter
 
 MOST_FILES = 50_000  # to look through in a package that has no list of its files
 _NATIVE = re.compile(r"\.so(\.[\w.]+)?$")
+_PLAIN_LIBRARY = re.compile(r"(^|/)lib[^./]*\.so$")
 _NOT_MODULES = {"__pycache__", "test", "tests", "docs", "doc", "examples", "benchmarks", "bin"}
 
 
@@ -44,7 +45,7 @@ class Distribution:
         """Its outermost modules, looking through namespace packages: `google.protobuf`."""
         found: dict[str, None] = {}
         for file in self.files:
-            if file.endswith((".py", ".so")):
+            if file.endswith((".py", ".so")) and not _PLAIN_LIBRARY.search(file):
                 parts = file.split("/")
                 depth = next(
                     (n for n in range(1, len(parts)) if self._is_package(parts[:n])), len(parts)

@@ -25,7 +25,8 @@ def check(space, value, where):
     parts = getattr(space, "spaces", None)
     if type(space).__name__ in ("Dict", "Tuple"):
         for key in parts if hasattr(parts, "keys") else range(len(parts)):
-            assert key in (value if hasattr(parts, "keys") else range(len(value))), "%s has no [%r], which observation_space declares" % (where, key)
+            present = value if hasattr(parts, "keys") else range(len(value))
+            assert key in present, "%s lacks [%r], which observation_space declares" % (where, key)
             check(parts[key], value[key], "%s[%r]" % (where, key))
     elif getattr(space, "shape", None) is not None and getattr(space, "dtype", None) is not None:
         seen = numpy.asarray(value)

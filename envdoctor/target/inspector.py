@@ -9,14 +9,15 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    pass
+    from typing import Any
 
 os = sys.modules["os"]
 
 
 def locate(name: str) -> "str | None":
     """The module's file, or its folder for a package, or "" for a built-in one."""
-    path = place = None  # type: Any
+    path: Any = None
+    place: Any = None
     parts = name.split(".")
     for depth in range(1, len(parts) + 1):
         if depth > 1 and path is None:
@@ -38,7 +39,7 @@ def locate(name: str) -> "str | None":
         folders = spec.submodule_search_locations
         path = None if folders is None else list(getattr(folders, "_path", folders))
         place = path[0] if path else spec.origin if spec.has_location else ""
-    return place and str(os.path.abspath(place))
+    return str(os.path.abspath(place)) if place else ""
 
 
 def syntax_error(line: str) -> "str | None":

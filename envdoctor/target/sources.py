@@ -43,7 +43,8 @@ class Sources:
             self._script(file)
         else:
             raise UsageError(
-                f"cannot take steps from {file}: it must be a script, a notebook, a requirements file or a pyproject.toml"
+                f"cannot take steps from {file}: it must be a script, a notebook, a requirements "
+                "file or a pyproject.toml"
             )
 
     def _script(self, file: Path) -> None:

@@ -7,7 +7,8 @@ from tests.support import after, checked
 
 NASTY = r"""
 import os
-os.write(1, b"\xff\xfe \x1b[31m\x1b]0;title\x07 [bold red]x[/] ``` </details> \x00\n::error::boo\n ##[error]boo\n")
+os.write(1, b"\xff\xfe \x1b[31m\x1b]0;title\x07 [bold red]x[/] ``` </details> \x00\n")
+os.write(1, b"::error::boo\n ##[error]boo\n")
 os.write(1, os.environ["HF_TOKEN"].encode() + b"\n")
 raise RuntimeError("</details> `x` [/] \x1b[2J <img src=x>\n::error::boo " + os.environ["HF_TOKEN"])
 """

@@ -61,7 +61,8 @@ KeyError: <weakref at 0x0000020000000001>
 """
 
 VERSION = f"""\
-ImportError: /usr/lib/libstdc++.so.6: version `GLIBCXX_3.4.29' not found (required by {PACKAGES}/solver/_core.so)
+ImportError: /usr/lib/libstdc++.so.6: version `GLIBCXX_3.4.29' not found \
+(required by {PACKAGES}/solver/_core.so)
 """
 
 # Each with its mechanism, and words that its cause must hold.
@@ -71,7 +72,15 @@ SAMPLES = {
     "wrapped": (WRAPPED, "python-error", "wanted float32, got int64"),
     "teardown": (TEARDOWN, "teardown", "closing a window twice"),
     "version": (VERSION, "shadowed-library", "GLIBCXX_3.4.29"),
-    "missing": ("OSError: libGL.so.1: cannot open shared object file: No such file\n", "missing-library", "libGL.so.1"),
-    "musl": ("ImportError: Error relocating /a/b.so: codec_open: symbol not found\n", "abi-mismatch", "codec_open"),
+    "missing": (
+        "OSError: libGL.so.1: cannot open shared object file: No such file\n",
+        "missing-library",
+        "libGL.so.1",
+    ),
+    "musl": (
+        "ImportError: Error relocating /a/b.so: codec_open: symbol not found\n",
+        "abi-mismatch",
+        "codec_open",
+    ),
     "bare": ("$ python train.py\nSegmentation fault (core dumped)\n", "unknown", "unknown"),
-}  # fmt: skip
+}

@@ -28,12 +28,18 @@ def test_an_unchanged_scan_is_reused_and_says_so(site, cached):
 CHANGES = {
     "source": lambda site: site.module("b", "import ctypes"),
     "installed": lambda site: site.native("c"),
-    "upgraded": lambda site: (site.packages / "a-1.0.dist-info").rename(site.packages / "a-2.0.dist-info"),
-    "library": lambda site: build.compile_library(site.root, "system/libextra.so", build.HERE / "shadowed-version/codec.c"),
-    "searched folder": lambda site: build.compile_library(site.root, "early/libextra.so", build.HERE / "abi-mismatch/codec.c"),
+    "upgraded": lambda site: (site.packages / "a-1.0.dist-info").rename(
+        site.packages / "a-2.0.dist-info"
+    ),
+    "library": lambda site: build.compile_library(
+        site.root, "system/libextra.so", build.HERE / "shadowed-version/codec.c"
+    ),
+    "searched folder": lambda site: build.compile_library(
+        site.root, "early/libextra.so", build.HERE / "abi-mismatch/codec.c"
+    ),
     "working folder": lambda site: site.write("a.py", ""),
     "variable": lambda site: site.variables.update(ANYTHING="1"),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("change", CHANGES)

@@ -1,4 +1,4 @@
-"""However a package behaves, the verdict is right. The `site` fixture checks what is left behind."""
+"""However a package behaves, the verdict is right. `site` checks what is left behind."""
 
 import pytest
 
@@ -12,19 +12,28 @@ HARMLESS = {
     "closes every descriptor": "import os; os.closerange(0, 65536)",
     "replaces stdout": "import sys; sys.stdout = sys.stderr = None",
     "changes directory": "import os; os.chdir('/')",
-    "forks a daemon": "import os, time\nif not os.fork():\n os.setsid()\n if os.fork(): os._exit(0)\n time.sleep(600)",
+    "forks a daemon": "import os, time\nif not os.fork():\n os.setsid()\n"
+    " if os.fork(): os._exit(0)\n time.sleep(600)",
     "forks and carries on": "import os; os.fork()",
     "signals its group": "import os, signal; signal.signal(15, lambda *_: None); os.killpg(0, 15)",
     "clears the variables": "import os; os.environ.clear()",
-}  # fmt: skip
+}
 FATAL = {
     "exits at once": ("import os; os._exit(0)", "exit", "step"),
     "execs": ("import os; os.execv('/bin/true', ['true'])", "exit", "step"),
-    "ignores SIGTERM": ("import signal, time; signal.signal(15, signal.SIG_IGN); time.sleep(600)", "hang", "step"),
+    "ignores SIGTERM": (
+        "import signal, time; signal.signal(15, signal.SIG_IGN); time.sleep(600)",
+        "hang",
+        "step",
+    ),
     "stops itself": ("import os, signal; os.kill(os.getpid(), signal.SIGSTOP)", "hang", "step"),
     "kills its group": ("import os; os.killpg(0, 9)", "signal", "step"),
-    "leaves a thread": ("import threading, time; threading.Thread(target=time.sleep, args=(600,)).start()", "hang", "exit"),
-}  # fmt: skip
+    "leaves a thread": (
+        "import threading, time; threading.Thread(target=time.sleep, args=(600,)).start()",
+        "hang",
+        "exit",
+    ),
+}
 
 
 @pytest.mark.parametrize("name", HARMLESS)
@@ -89,9 +98,11 @@ def test_a_path_with_spaces_quotes_and_other_letters(tmp_path):
 @pytest.mark.parametrize("resource", ["file", "port"])
 def test_trials_that_collide_are_no_conflict(site, resource):
     take = {
-        "file": "import fcntl; held = open('lock', 'w'); fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)",
-        "port": f"import socket; held = socket.socket(socket.AF_UNIX); held.bind({chr(0) + str(site.root)!r})",
-    }  # fmt: skip
+        "file": "import fcntl; held = open('lock', 'w'); fcntl.flock(held, fcntl.LOCK_EX | "
+        "fcntl.LOCK_NB)",
+        "port": "import socket; held = socket.socket(socket.AF_UNIX); "
+        f"held.bind({chr(0) + str(site.root)!r})",
+    }
     site.module("greedy", f"{take[resource]}\nimport time; time.sleep(0.3)")
     site.module("other")
 

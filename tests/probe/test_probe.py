@@ -11,7 +11,8 @@ from envdoctor.probe.records import Job
 
 SNAPSHOT = (
     "import os, sys; print(sys.path, sys.argv, sorted(os.environ.items()), "
-    "os.listdir('/proc/self/fd'), sorted(globals()), sorted(sys.modules), "
+    "[fd for fd in os.listdir('/proc/self/fd') if int(fd) < 100], sorted(globals()), "
+    "sorted(sys.modules), "
     "[row for row in open('/proc/self/status') if row.startswith(('SigIgn', 'SigBlk'))])"
 )
 

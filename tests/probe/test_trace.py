@@ -27,7 +27,8 @@ def real_trace():
 @given(st.lists(st.tuples(st.sampled_from([7, 8]), names, names, names, names | st.just(""))))
 def test_every_binding_of_the_own_process_is_read_back(bindings):
     rows = [
-        f"{pid:10}:\tbinding file /{a} [0] to /{b} [0]: normal symbol `{name}'{version and f' [{version}]'}\n".encode()
+        f"{pid:10}:\tbinding file /{a} [0] to /{b} [0]: normal symbol "
+        f"`{name}'{version and f' [{version}]'}\n".encode()
         for pid, a, b, name, version in bindings
     ]
 

@@ -117,7 +117,10 @@ def test_names_are_replaced_without_mangling_words(identity, before, after):
 
 
 def test_a_redacted_reproducer_still_runs(site):
-    check = f'import os; assert os.path.isdir("{site.work}") and os.environ["PYTHONPATH"] == "{site.work}/a b"'
+    check = (
+        f'import os; assert os.path.isdir("{site.work}") and os.environ["PYTHONPATH"] == '
+        f'"{site.work}/a b"'
+    )
     report = with_finding(
         reproducer=command(site.python, [check], {"PYTHONPATH": f"{site.work}/a b"})
     )

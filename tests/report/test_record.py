@@ -18,7 +18,7 @@ def includes(whole, part):
 
 
 def test_the_published_schema_is_the_record_s():
-    assert json_schema() == SCHEMA
+    assert json.loads(json.dumps(json_schema())) == SCHEMA
 
 
 def test_a_saved_version_1_report_opens_whole():

@@ -69,7 +69,10 @@ def test_a_notebook_with_magics(packages):
 
 def test_a_requirements_file_as_people_write_it(packages):
     packages.write("base.txt", "Third==1.0 \\\r\n  --hash=sha256:00\r\n-r requirements.txt\r\n")
-    text = "\ufeff# pinned\r\n\r\n--index-url x\r\nFIRST[gpu] >= 1  # why\r\n-r base.txt\r\nabsent; python_version < '3'\r\n"
+    text = (
+        "\ufeff# pinned\r\n\r\n--index-url x\r\nFIRST[gpu] >= 1  # why\r\n-r base.txt\r\nabsent; "
+        "python_version < '3'\r\n"
+    )
 
     report = packages.scan("--from", packages.write("requirements.txt", text))
 

@@ -44,7 +44,8 @@ def _from_bindings(case: Case, found: Suspect) -> Hypothesis:
     else:
         effect = (
             f"{files.describe(group.referrer)} picks up {symbol} from {files.describe(group.new)}, "
-            f"in place of {bindings.in_place_of(case, found)}. {bindings.why_it_breaks(case, found)}"
+            f"in place of {bindings.in_place_of(case, found)}. "
+            f"{bindings.why_it_breaks(case, found)}"
         )
     frame = next((f for f in case.frames[:4] if f.file == private and "std::" in f.function), None)
     crash = f" The crash is in its `{brief(frame.function)}`." if frame else ""
@@ -85,7 +86,8 @@ def _from_stack(case: Case) -> Iterator[Hypothesis]:
         "cxx-runtime-clash",
         LIKELY + 2,
         f"{files.describe(inner.file)} has its own copy of the C++ runtime's "
-        f"`{'std::locale' if 'locale' in inner.function else brief(inner.function)}`, and the crash "
+        f"`{'std::locale' if 'locale' in inner.function else brief(inner.function)}`, and the "
+        "crash "
         f"is there, in `{brief(inner.function)}`{reached}. Such a copy shares part of its state "
         "with any libstdc++ that an earlier import has loaded, and the two then disagree about it.",
         parties=(files.who(inner.file),),

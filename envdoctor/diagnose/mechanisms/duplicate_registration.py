@@ -9,13 +9,43 @@ from envdoctor.diagnose.messages import first_match
 
 # A marker, the pattern that gives the name, what was registered, and the lasting fix.
 _REGISTRIES = (
-    ("is already registered", r'type "([^"]+)" is already', "the C++ type {} with pybind11", "Bind the type with py::module_local(), or move it to a namespace of the package's own."),
-    ("already exists in database", r"in database: (\S+)", "the file {} with protobuf", "Let one library own the .proto file, or give each copy its own path."),
-    ("into descriptor pool", r"duplicate (?:file name|symbol):? '?([^'\s]+)", "{} with protobuf", "Let one package own the .proto file, or give each copy its own path."),
-    ("registered more than once", r"Option '([^']*)' registered", "the LLVM option {}", "Hide the bundled LLVM's symbols with a version script."),
-    ("was defined more than once", r"[Ff]lag '([^']+)' was", "the flag {}", "Link the library that defines the flag only once, and hide its symbols."),
-    ("already registered", r"['\"`]([^'\"`]+)['\"`][^'\"`]{0,40} already registered", "{}", "Register the name once, or keep the registry private to each library."),
-)  # fmt: skip
+    (
+        "is already registered",
+        r'type "([^"]+)" is already',
+        "the C++ type {} with pybind11",
+        "Bind the type with py::module_local(), or move it to a namespace of the package's own.",
+    ),
+    (
+        "already exists in database",
+        r"in database: (\S+)",
+        "the file {} with protobuf",
+        "Let one library own the .proto file, or give each copy its own path.",
+    ),
+    (
+        "into descriptor pool",
+        r"duplicate (?:file name|symbol):? '?([^'\s]+)",
+        "{} with protobuf",
+        "Let one package own the .proto file, or give each copy its own path.",
+    ),
+    (
+        "registered more than once",
+        r"Option '([^']*)' registered",
+        "the LLVM option {}",
+        "Hide the bundled LLVM's symbols with a version script.",
+    ),
+    (
+        "was defined more than once",
+        r"[Ff]lag '([^']+)' was",
+        "the flag {}",
+        "Link the library that defines the flag only once, and hide its symbols.",
+    ),
+    (
+        "already registered",
+        r"['\"`]([^'\"`]+)['\"`][^'\"`]{0,40} already registered",
+        "{}",
+        "Register the name once, or keep the registry private to each library.",
+    ),
+)
 
 
 def suspect(case: Case) -> Iterator[Hypothesis]:

@@ -54,7 +54,8 @@ def _not_found(case: Case, name: str, load: Load | None, score: float) -> Hypoth
     else:
         leads.append(
             Advice(
-                f"Install the system package that provides {name} (`apt-file search {name}` or `dnf provides '*/{name}'` names it)"
+                f"Install the system package that provides {name} (`apt-file search {name}` or "
+                f"`dnf provides '*/{name}'` names it)"
             )
         )
     return Hypothesis(

@@ -70,7 +70,10 @@ def _variable(case: Case, index: int, name: str, value: str | None) -> Hypothesi
         if drawn
         else f"{later} passes without that change, and fails after it."
     )
-    cause = f"{case.quote(index)} {change} the environment variable {name}{to}, for the whole process. {effect}"
+    cause = (
+        f"{case.quote(index)} {change} the environment variable {name}{to}, for the whole "
+        f"process. {effect}"
+    )
     score = STRONG if drawn or is_named else FAINT + 0.5
     return _hypothesis(case, index, score, cause, name, f"{change} {name}", tuple(drawn))
 

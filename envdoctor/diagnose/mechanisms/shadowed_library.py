@@ -80,7 +80,10 @@ def _describe(case: Case, shadow: Shadow) -> Hypothesis:
     blame = files.party(bundled[0]) if bundled else None
     if not files.party(shadow.winner) and load:
         blame = files.party(load.requester)
-        fix = f"Have {files.short(load.requester)} look for {shadow.name} in its environment before the system's folders."
+        fix = (
+            f"Have {files.short(load.requester)} look for {shadow.name} in its environment before "
+            "the system's folders."
+        )
     if crossed:
         fix = (
             f"Make the hash in the name of {shadow.name} cover the libraries that it is linked to."
@@ -102,6 +105,7 @@ def _describe(case: Case, shadow: Shadow) -> Hypothesis:
         blame=blame,
         lasting_fix=fix,
         risk=cause if is_risk else None,
+        difference=(shadow.displaced, shadow.winner),
         harmless=not is_risk,
     )
 

@@ -25,14 +25,26 @@ def suspect(case: Case) -> Iterator[Hypothesis]:
             leads.append(LoadFirst(group.old, globally=True))
         blamed = group.new
         if (line := case.global_scope.get(group.new)) is not None:
-            arrival = f"{case.quote(line)} loads {culprit} so that every later library sees its symbols (RTLD_GLOBAL)."
+            arrival = (
+                f"{case.quote(line)} loads {culprit} so that every later library sees its symbols "
+                "(RTLD_GLOBAL)."
+            )
             leads += [KeepLocal(group.new), Undo(DLOPEN_FLAGS)]
-            fix = f"Load {files.short(case.route(group.new)[0])} without RTLD_GLOBAL, or hide the symbols that are not its interface."
+            fix = (
+                f"Load {files.short(case.route(group.new)[0])} without RTLD_GLOBAL, or hide the "
+                "symbols that are not its interface."
+            )
             if not files.party(group.new):  # a system library cannot be asked to hide its interface
                 blamed = group.referrer
-                fix = f"Hide the bundled symbols of {files.short(blamed)} (a version script, or -Bsymbolic), so that no other library can replace them."
+                fix = (
+                    f"Hide the bundled symbols of {files.short(blamed)} (a version script, or "
+                    "-Bsymbolic), so that no other library can replace them."
+                )
         else:
-            arrival = f"{case.loader_of(group.new)} loads {culprit}, which comes earlier in the loader's search for symbols."
+            arrival = (
+                f"{case.loader_of(group.new)} loads {culprit}, which comes earlier in the "
+                "loader's search for symbols."
+            )
             fix = f"Hide the symbols of {files.short(group.new)} that are not its interface."
         cause = (
             f"{arrival} Then {victim} picks up {bindings.symbol_of(found)}{bindings.others(found)} "

@@ -16,7 +16,8 @@ def suspect(case: Case) -> Iterator[Hypothesis]:
         group = found.group
         cause = (
             f"{files.describe(group.new)} and {files.describe(group.old)} each hold a copy of "
-            f"{bindings.symbol_of(found)}{bindings.others(found)}, marked as unique in the process. "
+            f"{bindings.symbol_of(found)}{bindings.others(found)}, marked as unique in the "
+            "process. "
             f"The loader keeps the first, from {case.loader_of(group.new)}, and hands it to the "
             f"other library too, whatever the flags that they were loaded with. "
             f"{bindings.why_it_breaks(case, found)}"
