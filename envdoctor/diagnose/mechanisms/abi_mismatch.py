@@ -10,6 +10,7 @@ from envdoctor.diagnose.hypothesis import CERTAIN, STRONG, Advice, Hypothesis
 from envdoctor.diagnose.shadows import served
 from envdoctor.diagnose.suspects import family
 from envdoctor.elf.names import brief
+from envdoctor.probe.records import Raised
 
 # A marker, and the pattern that gives the module whose binary interface has changed.
 _CHANGED_INTERFACE = (
@@ -47,8 +48,13 @@ def suspect(case: Case) -> Iterator[Hypothesis]:
                 libraries=(path,),
                 leads=(Advice(f"Reinstall {who}, on this machine and without a cached copy"),),
             )
-    if case.unresolved and (case.alone or not case.twins):
+    if not case.unresolved or (case.twins and not case.alone):
+        return
+    raised = case.trial.exception
+    if not raised or raised.type != "AttributeError":
         yield _unresolved(case, case.unresolved)
+    elif not case.files.is_python(os.path.realpath(case.unresolved.user)):
+        yield _lookup_failed(case, case.unresolved, raised)
 
 
 def _changed_interface(case: Case, module: str) -> Hypothesis:
@@ -99,6 +105,23 @@ def _unresolved(case: Case, error: messages.Unresolved) -> Hypothesis:
         leads=(Advice(advice),),
         blame=files.party(user),
         lasting_fix="Pin the version of the library that the wheel was built against.",
+    )
+
+
+def _lookup_failed(case: Case, error: messages.Unresolved, raised: Raised) -> Hypothesis:
+    """ctypes words it like the loader, but the file that it names is the one that was asked."""
+    files = case.files
+    asker = next(filter(None, (files.party(frame.file) for frame in raised.frames)), None)
+    return Hypothesis(
+        "abi-mismatch",
+        STRONG,
+        f"{asker or 'Python code'} asks {files.describe(error.user)} for `{error}`, which it "
+        "lacks. It was most likely written for another version of that library.",
+        parties=(asker or "", files.who(error.user)),
+        libraries=(error.user,),
+        symbols=(str(error),),
+        leads=(Advice(f"Install the version of {files.short(error.user)} that it expects"),),
+        blame=asker,
     )
 
 
