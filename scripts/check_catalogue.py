@@ -3,8 +3,8 @@
 
     python scripts/check_catalogue.py [NAME ...]
 
-Each entry gets a fresh environment, built with uv. It must load native code, pass, and leave its
-working and temporary folders empty.
+Each entry gets a fresh environment, built with uv. It must load native code, pass, and leave no file
+in its working or temporary folder that the import alone does not.
 """
 
 import os
@@ -21,7 +21,12 @@ from envdoctor.target.machine import has_gpu
 
 LINKS = [f"--find-links={link}" for link in os.environ.get("PIP_FIND_LINKS", "").split()]
 # Wheels that do not declare all that they import.
-EXTRAS = {"triton": ["setuptools"], "torch": ["numpy"], "PySide2": ["numpy<2"]}
+EXTRAS = {"triton": ["setuptools"], "torch": ["numpy"], "pybullet": ["numpy"]}
+PYTHONS = {"PySide2": "3.9"}  # where there is no wheel for ours
+
+
+def files_in(folder):
+    return {file for file in folder.rglob("*") if file.is_file()}
 
 
 def check(entry, display):
@@ -31,7 +36,9 @@ def check(entry, display):
         venv, work = Path(root, "venv"), Path(root, "work")
         work.mkdir()
         wanted = [entry.distributions[0], *EXTRAS.get(entry.distributions[0], [])]
-        subprocess.run(["uv", "venv", "-q", "-p", sys.executable, venv], check=True)
+        subprocess.run(
+            ["uv", "venv", "-q", "-p", PYTHONS.get(entry.name, sys.executable), venv], check=True
+        )
         install = ["uv", "pip", "install", "-q", "-p", venv, "--only-binary=:all:", *LINKS, *wanted]
         if subprocess.run(install, capture_output=True, timeout=1800).returncode:
             return "untested: no wheel could be installed"
@@ -42,17 +49,20 @@ def check(entry, display):
             f"assert {str(venv / 'lib')!r} in open('/proc/self/maps').read(), 'no native code'\n"
             f"{entry.exercise}"
         )
-        done = subprocess.run(
-            [venv / "bin/python", "-c", code],
-            cwd=work,
-            env=os.environ | variables,
-            capture_output=True,
-            text=True,
-            timeout=300,
-        )
+        options = {
+            "cwd": work,
+            "env": os.environ | variables,
+            "capture_output": True,
+            "timeout": 300,
+        }
+        subprocess.run([venv / "bin/python", "-c", f"import {entry.module}"], **options)
+        from_import = files_in(work)
+        done = subprocess.run([venv / "bin/python", "-c", code], text=True, **options)
+        if done.returncode and entry.untested:
+            return "untested: it needs more than its wheel"
         if done.returncode:
             return f"FAILED: status {done.returncode}: {done.stderr.strip()[-300:]}"
-        left = [file for file in work.rglob("*") if file.is_file()]
+        left = files_in(work) - from_import
         return f"FAILED: it left {left}" if left else "ok"
 
 

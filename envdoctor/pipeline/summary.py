@@ -43,7 +43,7 @@ def build_report(study: Study, findings: Sequence[Finding], notices: Sequence[st
     coverage = _coverage(study, steps)
     is_flaky = any(failure.tally.failed < failure.tally.runs for failure in explorer.failures.found)
     reordered = any(f.rule and any(remedy.verified for remedy in f.remedies) for f in errors)
-    is_whole = not explorer.unusable & set(problem.checks) and (reordered or not is_flaky)
+    is_whole = explorer.unusable - explorer.excused <= set(steps) and (reordered or not is_flaky)
     safe_order = explorer.passing_order(steps) if steps and is_whole else None
     solos = {step: study.lab.trials.get(problem.alone(step)) for step in steps}
     loaded = {

@@ -34,7 +34,9 @@ def suspect(case: Case) -> Iterator[Hypothesis]:
     if case.trial.passed:
         return
     for marker, pattern in _CHANGED_INTERFACE:
-        if match := messages.first_match(case.text, marker, pattern):
+        match = messages.first_match(case.text, marker, pattern)
+        # The same message follows where the module is not installed at all.
+        if match and f"No module named '{match[1].lower()}'" not in case.text:
             yield _changed_interface(case, match[1].lower())
             return
     for marker, problem in _UNLOADABLE.items():
