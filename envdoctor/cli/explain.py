@@ -10,7 +10,7 @@ from envdoctor.cli.output import Destination
 @click.argument("file", type=click.File("rb"), metavar="FILE|-")
 @shared.report_options
 def command(file: BinaryIO, **options: Any) -> int:
-    """Say what a crash log or traceback of up to 20 MB supports, or render a saved JSON report.
+    """Say what a crash log or traceback of up to 10 MB supports, or render a saved JSON report.
 
     It needs none of the reporter's files, and runs nothing from the text.
 

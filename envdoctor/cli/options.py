@@ -102,6 +102,4 @@ def configured(options: dict[str, Any]) -> Config:
 
 def require_linux() -> None:
     if (system := sys.platform) != "linux":
-        raise UsageError(
-            f"this needs Linux, and the system is {system}; only `explain` runs anywhere"
-        )
+        raise UsageError(f"this needs Linux, and the system is {system}")

@@ -1,5 +1,6 @@
 """The dynamic loader's error messages, glibc's and musl's, wherever in a text they stand."""
 
+import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 from envdoctor.elf.names import demangle
 
 _LONGEST_ROW = 4000
+_MOST_ROWS = 50
 _FILE = r"(?:^|(?<=[\s(\"']))(/[^:\n\"']{1,1000}|[^\s:\"'(]{1,300})"
 
 
@@ -26,7 +28,8 @@ class Unresolved:
 def rows_with(text: str, marker: str) -> Iterator[str]:
     """Patterns are tried only on these, which keeps a large log cheap."""
     if marker in text:
-        yield from (row[:_LONGEST_ROW] for row in text.splitlines() if marker in row)
+        rows = (row[:_LONGEST_ROW] for row in text.splitlines() if marker in row)
+        yield from itertools.islice(rows, _MOST_ROWS)
 
 
 def first_match(text: str, marker: str, pattern: str) -> re.Match[str] | None:

@@ -38,7 +38,8 @@ def clean(text: str) -> list[str]:
         text = text.replace(written, meant)
     # A colour code that has been through a clipboard may have lost its escape.
     text = re.sub(r"(?:\^\[|␛|\ufffd|(?<!\x1b))\[\d{1,2}(?:;\d{1,3}){0,5}m", "", text)
-    return [_clean_row(row) for row in printable(re.sub(r"\r+\n?", "\n", text)).split("\n")]
+    rows = re.finditer(r".{3,}", printable(text.replace("\r", "\n")))  # a shorter one says nothing
+    return [cleaned for row in rows if (cleaned := _clean_row(row[0]))]
 
 
 def _clean_row(row: str) -> str:

@@ -23,7 +23,7 @@ from envdoctor.report.record import Report, from_json
 from envdoctor.target.config import Config
 from envdoctor.target.variables import probe_environment
 
-MOST_BYTES = 20 * 1000**2
+MOST_BYTES = 10 * 1000**2
 MOST_PACKAGES = 4
 NOT_RECOGNISED = "found no traceback, crash report or loader error in this text."
 _MADE_ENVIRONMENT = re.compile(r"Making new env: ([\w/.-]{1,80}-v\d+)")

@@ -62,7 +62,7 @@ def finding_from(hypothesis: Hypothesis, case: Case, severity: Severity, title: 
         steps=trial.lines,
         cause=safe(re.sub(r"(^|\. )the ", r"\1The ", cause)),
         libraries=tuple(_loaded(path, case) for path in paths),
-        symbols=hypothesis.symbols,
+        symbols=tuple(dict.fromkeys(hypothesis.symbols)),
         reproducer=None,
         remedies=tuple(
             Remedy(summary=lead.summary, verified=False, command=None)
@@ -99,7 +99,7 @@ def describe_library(path: str, files: Files) -> Library:
         record,
         soname=elf.soname,
         build_id=elf.build_id,
-        compiler=next(reversed(elf.compilers), None),
+        compiler=elf.compilers[-1].rstrip() if elf.compilers else None,
         versions_needed=elf.versions_needed,
         versions_provided=elf.versions_provided,
     )

@@ -211,7 +211,7 @@ def _summary(
             parts.append(errors[0].rule)
         elif verdict == "conflict" and not safe_order and "no other order" not in parts[0]:
             parts.append("no order is safe" if coverage.exhaustive else "no safe order was found")
-        parts += ["a verified fix is above"] if fix and len(parts) + bool(safe_order) < 3 else []
+        parts += ["a fix was verified"] if fix and len(parts) + bool(safe_order) < 3 else []
     elif verdict == "clean":
         count = len(study.explorer.usable_steps)
         how = "in every order" if coverage.exhaustive else "in every order tried"

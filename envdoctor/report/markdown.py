@@ -137,7 +137,7 @@ def _evidence(finding: Finding, worth: int) -> Iterator[Part]:
 def _libraries(libraries: Sequence[Library], in_full: bool) -> str:
     rows = [
         (
-            _code(each.path if in_full else each.path.rpartition("-packages/")[2]),
+            _code(each.path.rpartition("-packages/")[2]),
             _plain(words.owner_of(each)),
             _code(each.build_id or ""),
             *((_plain(each.found_by or ""), _plain(each.compiler or "")) if in_full else ()),
