@@ -3,8 +3,8 @@
 
     python scripts/check_catalogue.py [NAME ...]
 
-Each entry gets a fresh environment, built with uv. It must load native code, pass, and leave no file
-in its working or temporary folder that the import alone does not.
+Each entry gets a fresh environment, built with uv. It must load native code, pass, and leave no
+file in its working or temporary folder that the import alone does not.
 """
 
 import os

@@ -57,7 +57,7 @@ def test_torch_mujoco_and_vizdoom_are_clean(trio):
 def test_real_environments_are_clean(trio, name):
     report = trio.report("gym", name, "--no-exercise")
 
-    assert (report["verdict"], report["findings"]) == ("clean", [])
+    assert (report["verdict"], findings(report, "warning")) == ("clean", [])
 
 
 def test_vizdoom_s_engine_is_named_when_it_dies(trio):

@@ -45,7 +45,8 @@ def command(**options: Any) -> int:
     is_filed = bool(destination.files)
     destination.deliver(report, None if is_brief or is_filed else STDERR)
     if is_brief or is_filed:
-        say(f"envdoctor: {verdict_line(report)}")
+        where = f" See {next(iter(destination.files))}." if report.findings and is_filed else ""
+        say(f"envdoctor: {verdict_line(report)}{where}")
     if program.status < 0:  # end as it did, so that the caller sees the same signal
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         if -program.status != signal.SIGKILL:

@@ -10,6 +10,7 @@ from envdoctor.probe.records import STARTUP, Crash, Frame, Load, Raised, Trial
 from envdoctor.target.lines import names_in
 
 _CALL_MACHINERY = re.compile(r"libffi|_ctypes\.|_cffi_backend")
+_WARNING = re.compile(r"Warning: |WARNING|dlerror: |(?:^|: )[WI] \S+:\d+\]|^[WI]\d{4} ")
 _LONGEST_QUOTE = 48
 
 
@@ -25,12 +26,16 @@ class Evidence:
     alone: bool = False  # a line that fails by itself
     helpers: tuple[Trial, ...] = ()  # of the steps after which that line works
     at_shutdown: tuple[Raised, ...] = ()  # exceptions that Python printed and went past
+    kept_working: bool = False  # after those, so that it was not shutting down
 
     @functools.cached_property
     def text(self) -> str:
         """All that the failure said."""
         raised = self.trial.exception.chain() if self.trial.exception else ()
-        return "\n".join([*map(str, raised), self.trial.output])
+        # Healthy runs print loader errors too, for the optional parts that they do without.
+        usual = {row for twin in self.twins.values() for row in twin.output.splitlines()}
+        rows = (row for row in self.trial.output.splitlines() if row not in usual)
+        return "\n".join([*map(str, raised), *(row for row in rows if not _WARNING.search(row))])
 
     @functools.cached_property
     def libraries(self) -> dict[str, int]:
@@ -52,6 +57,13 @@ class Evidence:
         )
 
     @property
+    def telling_frame(self) -> Frame | None:
+        """The innermost native frame in a package, else in any library."""
+        in_libraries = [frame for frame in self.frames if ".so" in frame.file]
+        owned = (frame for frame in in_libraries if self.files.party(frame.file))
+        return next(owned, in_libraries[0] if in_libraries else None)
+
+    @property
     def loads(self) -> tuple[Load, ...]:
         return self.trial.trace.loads if self.trial.trace else ()
 
@@ -62,12 +74,6 @@ class Evidence:
     @property
     def last_constructor(self) -> str | None:
         return self.trial.trace.constructors.get(self.trial.at) if self.trial.trace else None
-
-    @property
-    def loader_errors(self) -> list[str]:
-        """Of the failing line, with those that it caught and perhaps reworded."""
-        errors = self.trial.trace.errors if self.trial.trace else ()
-        return [text for line, text in errors if line == self.trial.at]
 
     def twins_that_ran(self) -> Iterator[tuple[int, Trial]]:
         for index, line in enumerate(self.trial.lines[: self.trial.at + 1]):

@@ -2,14 +2,17 @@
 
 import functools
 import importlib
+import os
 import pkgutil
 from collections.abc import Callable, Iterator
 
 from envdoctor.diagnose import mechanisms
 from envdoctor.diagnose.case import Case
 from envdoctor.diagnose.hypothesis import FAINT, Hypothesis
+from envdoctor.diagnose.messages import first_match
 from envdoctor.elf.names import brief, demangle
 
+_HEAP = r"(free|malloc|realloc|munmap_chunk)\(\): "
 NOT_NATIVE = ("python-error", "unknown")
 
 
@@ -34,7 +37,9 @@ def unknown(case: Case) -> Hypothesis:
         )
         return Hypothesis("unknown", 0, cause)
     seen = []
-    if named := next((frame for frame in case.frames if frame.file.startswith("/")), None):
+    if first_match(case.text, "(): ", _HEAP) or "double free or corruption" in case.text:
+        seen.append("the C library found its heap damaged, which native code did some time before")
+    if named := case.telling_frame:
         function = f", in `{brief(named.function)}`" if named.function[:1] not in "?+" else ""
         seen.append(f"it stopped in {files.describe(named.file)}{function}")
     elif (last := case.last_constructor) and not files.is_python(last):
@@ -48,12 +53,21 @@ def unknown(case: Case) -> Hypothesis:
         f"{files.describe(s.group.new)}"
         for s in case.suspects[:2]
     ]
+    inside = (f for f in (case.crash.python if case.crash else ()) if files.party(f.file))
+    if frame := next(inside, None):
+        doing = "importing" if frame.function == "<module>" else f"running `{frame.function}` of"
+        seen.append(
+            f"Python was {doing} {files.party(frame.file)}, at line {frame.line} of "
+            f"{os.path.basename(frame.file)}"
+        )
     changed = [name for effects in trial.effects[: trial.at] for name in effects.variables]
     seen += [f"earlier lines changed {', '.join(changed[:4])}"] if changed else []
     if seen:
         rest = f"What was seen, any of which may be innocent: {'; '.join(seen)}."
     elif case.twins and not case.alone:
         rest = "No library, symbol or variable differs from the runs of each line alone."
+    elif trial.outcome == "exit":
+        rest = "It chose to exit, with no exception or crash, so any reason is in its own output."
     else:
         rest = "There is no loader error, and no native stack that points anywhere."
     libraries = [frame.file for frame in case.frames if frame.file.startswith("/")]

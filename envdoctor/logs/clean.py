@@ -15,6 +15,7 @@ _PREFIX = re.compile(
     | \[(?:rank|default)?\d{1,5}\]:\ ?                                 # torchrun
     | [\w.-]{1,60}\ {1,20}\|\ (?!\ *\|)                                # docker compose
     | \#\d{1,3}\ \d{1,5}\.\d{1,3}\ | \#\#\[\w{1,10}\]                  # docker build, CI
+    | \ {0,12}\|\ (?!.*\|$)                                            # an exception group
     | E\ {3,}(?=\S)                                                    # pytest
     )""",
     re.VERBOSE,

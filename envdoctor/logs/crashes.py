@@ -10,15 +10,18 @@ from envdoctor.probe.records import Crash, Frame
 MOST_FRAMES = 80
 MOST_LIBRARIES = 2000
 
-_NUMBERS = {4: "SIGILL", 6: "SIGABRT", 7: "SIGBUS", 8: "SIGFPE", 11: "SIGSEGV"}
+_NUMBERS = {4: "SIGILL", 6: "SIGABRT", 7: "SIGBUS", 8: "SIGFPE", 9: "SIGKILL", 11: "SIGSEGV"}
 _WORDS = {
     "segmentation fault": "SIGSEGV",
     "illegal instruction": "SIGILL",
     "bus error": "SIGBUS",
     "floating point exception": "SIGFPE",
     "aborted": "SIGABRT",
+    "killed": "SIGKILL",
 }
-_NAMED = re.compile(r"(?:signal:?|by|Signal \d+|\*\*\*) \(?(SIG(?:SEGV|ABRT|ILL|BUS|FPE))\b")
+_NAMED = re.compile(
+    r"(?:signal(?: \d+)?:?|by|Signal \d+|\*\*\*) \(?(SIG(?:SEGV|ABRT|ILL|BUS|FPE))\b"
+)
 _NUMBERED = re.compile(
     r"\(signal (\d{1,2})\)|(?:exit ?code|exit status|returncode)[ :=]{1,3}-(\d{1,2})\b"
 )

@@ -15,9 +15,13 @@ _FRAME = re.compile(r'File "([^"]{1,1000})", line (\d{1,9})(?:, in (.{1,200}))?'
 _NOTEBOOK_FRAME = re.compile(r"File (\S{1,1000}):(\d{1,9})(?:, in ([\w.<>]{1,200}))?")
 _EXCEPTION = re.compile(r"([A-Za-z_][\w.]{0,200}(?:\([\w.]{1,100}\))?)(?::(?: +(.*))?)?$")
 _SOUNDS_LIKE_ONE = re.compile(
-    r"(Error|Exception|Interrupt|Exit|NotFound|Pool|\.error)(\([\w.]+\))?$"
+    r"(Error|Exception|Interrupt|Exit|Group|NotFound|Pool|\.error)(\([\w.]+\))?$"
 )
 _IGNORED = re.compile(r"Exception ignored (in|while|on)\b|Error in atexit\._run_exitfuncs")
+_GROUP_MEMBER = re.compile(r"\+?-?\+-{4,} \d+ -{4,}")
+_PROGRESS = re.compile(
+    r"(?i)\W{0,3}(epoch|step|iter\w{0,6}|episode|batch)\W{1,3}\d| {0,3}\d{1,3}%\|"
+)
 _CHAINED = ("During handling of the above exception", "The above exception was the direct cause")
 # These only report that something else has failed, which the log shows earlier.
 _RELAYS = (
@@ -33,6 +37,7 @@ _RELAYS = (
 class Tracebacks:
     fatal: Raised | None = None
     ignored: list[Raised] = field(default_factory=list)  # from __del__ or an exit handler
+    kept_working: bool = False  # progress was logged after the last of those
 
 
 def read_tracebacks(rows: Iterable[str]) -> Tracebacks:
@@ -48,7 +53,7 @@ class _Reader:
         self._found = Tracebacks()
         self._chain: deque[Raised] = deque(maxlen=MOST_LINKS)  # outermost first
         self._frames: deque[Frame] = deque(maxlen=MOST_FRAMES)
-        self._relation = "new"  # of the next exception to the chain: new, outer or inner
+        self._relation = "new"  # of the next exception to the chain: new, outer, handling or inner
         self._is_ignored = self._next_is_ignored = False
         self._indent = 0
         self._just_raised = False
@@ -63,8 +68,13 @@ class _Reader:
             self._indent = len(row) - len(row.lstrip())
         elif _IGNORED.search(text):
             self._relation, self._next_is_ignored = "new", True
+            self._found.kept_working = False
         elif text.startswith(_CHAINED):
-            self._relation = "outer"
+            self._relation = "handling" if text.startswith("During") else "outer"
+        elif _GROUP_MEMBER.match(text):
+            self._relation = "inner" if len(self._chain) == 1 else "skip"
+        elif self._is_ignored and _PROGRESS.match(text):
+            self._found.kept_working = True
         elif "Traceback (most recent call last)" in text:
             self._frames.clear()
             if text.startswith("Original"):  # torch's DataLoader
@@ -89,7 +99,10 @@ class _Reader:
         is_relay = raised.type in _RELAYS and not (self._is_ignored or self._next_is_ignored)
         if self._relation == "inner":
             self._chain.append(raised)
-        elif self._relation == "outer" or is_relay:
+        elif self._relation == "skip":
+            pass
+        elif self._relation in ("outer", "handling") or is_relay:
+            raised = replace(raised, was_handling=self._relation == "handling" and not is_relay)
             if len(self._chain) == MOST_LINKS:
                 self._chain.popleft()
             self._chain.appendleft(raised)

@@ -36,7 +36,7 @@ class Bench:
         self.stopped: Stopped | None = None
         self._pool = Pool(request.jobs)
         self.jobs = self._pool.jobs
-        self._running: set[Future[Trial]] = set()
+        self._running: dict[Future[Trial], tuple[str, ...]] = {}
 
     def __enter__(self) -> "Bench":
         return self
@@ -77,8 +77,9 @@ class Bench:
         queue: list[tuple[T, Future[Trial] | Trial]] = []
         rest: Iterator[T] | None = iter(items)
         while rest or queue:
-            if queue and (isinstance(head := queue[0][1], Trial) or head.done()):
-                yield queue.pop(0)[0], head if isinstance(head, Trial) else self._result(head)
+            if queue and _has_ended(queue[0][1]):
+                item, run = queue.pop(0)
+                yield item, self._result(run)
             elif rest and len(self._running) < self.jobs:
                 for item in rest:
                     work = prepare(item)
@@ -87,7 +88,19 @@ class Bench:
                 else:
                     rest = None
             else:
-                self._wait()
+                try:
+                    self._wait()
+                except Stopped:  # a trial that is stuck must not cost us those that have ended
+                    yield from ((item, self._result(run)) for item, run in queue if _has_ended(run))
+                    raise
+
+    @property
+    def unfinished(self) -> list[tuple[str, ...]]:
+        return (
+            [lines for future, lines in self._running.items() if not future.done()]
+            if self.stopped
+            else []
+        )
 
     def check(self) -> None:
         if self.watcher.signal:
@@ -100,17 +113,20 @@ class Bench:
     def _submit(self, job: Job) -> Future[Trial]:
         self.check()
         future = self._pool.submit(job, exclusive=bool(self.on_gpu & set(job.lines)))
-        self._running.add(future)
+        self._running[future] = job.lines
         return future
 
     def _wait(self) -> None:
         self.check()
-        self._running = wait(self._running, POLL_SECONDS, FIRST_COMPLETED).not_done
+        for future in wait(self._running, POLL_SECONDS, FIRST_COMPLETED).done:
+            del self._running[future]
 
-    def _result(self, future: Future[Trial]) -> Trial:
+    def _result(self, future: Future[Trial] | Trial) -> Trial:
+        if isinstance(future, Trial):
+            return future
         while not future.done():
             self._wait()
-        self._running.discard(future)
+        self._running.pop(future, None)
         try:
             trial = future.result()
         except Stopped as error:
@@ -124,3 +140,7 @@ class Bench:
         for load in trial.trace.loads if trial.trace else ():
             self.searched.update(load.searched)
         return trial
+
+
+def _has_ended(run: Future[Trial] | Trial) -> bool:
+    return isinstance(run, Trial) or run.done()

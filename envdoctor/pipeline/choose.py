@@ -22,6 +22,7 @@ class Selection:
     steps: Order
     then: Order = ()
     discovered: bool = False  # the user never named them, so an ordinary failure is a warning
+    optional: frozenset[str] = frozenset()  # in a script that may catch any error from them
     orders: tuple[Order, ...] = ()  # if set, only these are tried
     script: str | None = None  # whose own order `steps` is
     labels: dict[str, str] = field(default_factory=dict)
@@ -72,12 +73,13 @@ def choose(bench: Bench, lab: Lab) -> Selection:
         and not installed.providing(name)
         and not any(is_skipped(step, [name], installed) for step in named)
     ]
-    notices += [f"Nothing to skip is named {listed(unmatched)}."] * bool(unmatched)
+    notices += [f"Not skipped, as no package has that name: {listed(unmatched)}."] * bool(unmatched)
     lines = tuple(tidy(steps))
     return Selection(
         lines,
         tuple(line for line in then if line not in lines),
         discovered=is_bare,
+        optional=frozenset(sources.optional),
         script=sources.script if len(request.sources) == 1 and not request.steps else None,
         notices=tuple(notices),
         files=tuple(sources.files),

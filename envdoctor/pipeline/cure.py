@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from envdoctor.diagnose.ranking import hypotheses
 from envdoctor.errors import Stopped
 from envdoctor.pipeline.findings import finding_id
-from envdoctor.pipeline.investigate import Diagnosis, passes, repeats
+from envdoctor.pipeline.investigate import Diagnosis, passes
 from envdoctor.pipeline.study import Study
 from envdoctor.pipeline.versions import Releases
 from envdoctor.probe import script
@@ -61,7 +61,7 @@ class _Clinic:
         )
         self._steps = study.steps
         self._failures = [failure for treatment in treatments for failure in treatment.failures]
-        self._repeats = max(map(repeats, self._failures))
+        self._repeats = max(failure.tally.repeats for failure in self._failures)
 
     def run(self) -> None:
         options = [self._options(treatment) for treatment in self._treatments]
@@ -73,11 +73,13 @@ class _Clinic:
                 if not is_enough or (is_single and recipe[0].pins):
                     verified += self._verify(recipe)
             if not verified and not any(failure.alone for failure in self._failures):
-                verified += self._separately()
+                pairs = zip(self._treatments, options, strict=True)
+                cures = [(treatment, own[0]) for treatment, own in pairs if own and not is_single]
+                verified += (cures and self._separately(cures)) or self._separately([])
         finally:
             for treatment, own in zip(self._treatments, options, strict=True):
                 treatment.remedies += verified
-                if not is_single and not any(remedy.cost != separate.COST for remedy in verified):
+                if not is_single and not verified:
                     treatment.remedies += [
                         replace(self._to_paste(change, self._steps, False), caveat=PARTIAL)
                         for change in own[:1]
@@ -136,7 +138,7 @@ class _Clinic:
 
     def _holds(self, change: Change, steps: Order, failures: Sequence[Failure]) -> bool:
         """Whether the whole set passes with the change, and each of these reproducers too."""
-        whole = tuple(line for line in self._problem.with_exercises(steps) if line in self._lines)
+        whole = self._whole(steps)
         known = self._study.explorer.results.get(whole)
         if change.apply(whole) == whole and not change.variables and known and self._repeats == 1:
             return known.passed
@@ -198,7 +200,7 @@ class _Clinic:
         """Another order often only moves the damage, to code that no exercise reaches."""
         study = self._study
         ids = {finding_id(treatment.diagnoses[0].hypothesis) for treatment in self._treatments}
-        whole = tuple(line for line in self._problem.with_exercises(steps) if line in self._lines)
+        whole = self._whole(steps)
         trial = study.lab.trials.get(whole)
         if not trial or not trial.trace:
             trial = self._bench.run_alone(replace_field(self._bench.job(whole), traced=True))
@@ -206,25 +208,28 @@ class _Clinic:
             return "The libraries still clash in this order, so calls that were not tried may fail."
         return None
 
-    def _separately(self) -> list[Remedy]:
-        bench, failures = self._bench, self._study.explorer.failures
-        parts = separate.partition(self._problem, self._lines, failures.patterns(), failures.unfold)
-        if len(parts) < 2 or not all(
-            passes(self._study, bench.job(part), self._repeats) for part in parts
+    def _separately(self, cures: Sequence[tuple[Treatment, Change]]) -> list[Remedy]:
+        """Apply these cures, and split the lines over what is left."""
+        bench, unfold = self._bench, self._study.explorer.failures.unfold
+        cured = [failure for treatment, _ in cures for failure in treatment.failures]
+        avoided = [f for treatment, c in cures if c.rank == Rank.ORDER for f in treatment.failures]
+        change = combine([*(change for _, change in cures), separate.CHANGE])
+        if change.pins or not (steps := self._order_avoiding(avoided)):
+            return []
+        patterns = [failure.pattern for failure in self._failures if failure not in cured]
+        parts = separate.partition(self._problem, self._whole(steps), patterns, unfold)
+        jobs = (bench.job(change.apply(part), change.variables) for part in parts)
+        own = [[line for line in part if line not in self._problem.exercises] for part in parts]
+        if (
+            not all(own)
+            or not own[1:]
+            or not all(passes(self._study, j, self._repeats) for j in jobs)
         ):
             return []
-        own = [
-            kept
-            for part in parts
-            if (kept := tuple(n for n in part if n not in self._problem.exercises))
-        ]
-        lines = separate.in_separate_processes(own)
-        if len(own) < 2 or not bench.run_alone(bench.plain(bench.job(lines))).passed:
+        lines = separate.in_separate_processes([change.apply(part) for part in own])
+        if not bench.run_alone(bench.plain(bench.job(lines, change.variables))).passed:
             return []
-        command = script.command(bench.python.path, lines, shown(bench.environment))
-        summary = "Run the packages that collide in separate processes"
-        return [
-            Remedy(
-                summary=summary, verified=True, command=command, cost=separate.COST, python=lines
-            )
-        ]
+        return [replace(self._remedy(change, steps, lines, False), python=lines)]
+
+    def _whole(self, steps: Order) -> Order:
+        return tuple(line for line in self._problem.with_exercises(steps) if line in self._lines)

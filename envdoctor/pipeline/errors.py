@@ -1,6 +1,5 @@
 """The failures of a study, explained, merged, treated and worded as error findings."""
 
-import re
 import tempfile
 from pathlib import Path
 
@@ -8,7 +7,7 @@ from msgspec.structs import replace
 
 from envdoctor.diagnose.ranking import NOT_NATIVE
 from envdoctor.pipeline.cure import Treatment, treat
-from envdoctor.pipeline.findings import finding_from, finding_id, symptom
+from envdoctor.pipeline.findings import as_sentences, finding_from, finding_id, symptom
 from envdoctor.pipeline.investigate import Diagnosis, investigate
 from envdoctor.pipeline.rules import derive_rule, kind_of
 from envdoctor.pipeline.study import Study
@@ -78,7 +77,8 @@ def _finding(treatment: Treatment, study: Study) -> Finding:
     if any(study.entries[line][0].needs == "display" for line in lines if line in study.entries):
         remarks.append("The reproducer opens a window, so it needs a display, or xvfb-run.")
     in_process = any(
-        remedy.verified and remedy.cost != separate.COST for remedy in treatment.remedies
+        remedy.verified and separate.COST not in (remedy.cost or "")
+        for remedy in treatment.remedies
     )
     is_native = first.hypothesis.mechanism not in NOT_NATIVE
     if (
@@ -128,4 +128,4 @@ def _title(diagnosis: Diagnosis, kind: Kind, study: Study) -> str:
     else:
         title = f"{last} {verb} after {listed(before)}"
     title += ", and no other order works" * (kind == "every-order")
-    return re.sub("^the ", "The ", f"{title} ({detail})" if detail else title)
+    return as_sentences(f"{title} ({detail})" if detail else title)

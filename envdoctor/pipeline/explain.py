@@ -77,6 +77,7 @@ def case_from_log(text: str) -> Case:
         crash=crash,
         alone=True,
         at_shutdown=tuple(tracebacks.ignored),
+        kept_working=tracebacks.kept_working,
         environment=probe_environment(),
     )
     if trial.outcome == "exit" and not any(h.score >= LIKELY for h in hypotheses(case)):
@@ -85,13 +86,10 @@ def case_from_log(text: str) -> Case:
 
 
 def _saved_report(text: str) -> Report | None:
-    if not (
-        start := re.search(
-            r'^[ \t]{0,8}\{(?=\s{0,40}"(schema|coverage|findings|cached)"\s{0,8}:)',
-            text,
-            re.MULTILINE,
-        )
-    ):
+    """A log may hold JSON of its own, but not with a report's two first fields."""
+    start = re.search(r"(?m)^[ \t]{0,8}\{", text)
+    fields = (re.search(pattern, text) for pattern in (r'"schema" ?: ?\d', r'"verdict" ?: ?"'))
+    if not start or not all(fields):
         return None
     try:
         return from_json(json.JSONDecoder(strict=False).raw_decode(text, start.end() - 1)[0])

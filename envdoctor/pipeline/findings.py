@@ -36,6 +36,11 @@ def finding_id(hypothesis: Hypothesis, lines: Sequence[str] = ()) -> str:
     return ":".join(filter(None, (hypothesis.mechanism, "+".join(words[:4]))))
 
 
+def as_sentences(text: str) -> str:
+    """A sentence may have come to start with "the system's", but a package keeps its own case."""
+    return re.sub(r"(^|\. )(the|your) ", lambda m: f"{m[1]}{m[2].capitalize()} ", text)
+
+
 def _line_name(line: str) -> str:
     imports = names_in(line).imports
     return imports[0].partition(".")[0] if imports else f"{zlib.crc32(ascii(line).encode()):08x}"
@@ -60,7 +65,7 @@ def finding_from(hypothesis: Hypothesis, case: Case, severity: Severity, title: 
         mechanism=hypothesis.mechanism,
         confidence="suspected",
         steps=trial.lines,
-        cause=safe(re.sub(r"(^|\. )the ", r"\1The ", cause)),
+        cause=safe(as_sentences(cause)),
         libraries=tuple(_loaded(path, case) for path in paths),
         symbols=tuple(dict.fromkeys(hypothesis.symbols)),
         reproducer=None,

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from envdoctor.diagnose.case import Case
 from envdoctor.diagnose.hypothesis import CERTAIN, Advice, Hypothesis
+from envdoctor.diagnose.ranking import NOT_NATIVE
 from envdoctor.errors import Stopped, UsageError
 from envdoctor.logs.clean import clean
 from envdoctor.logs.tracebacks import read_tracebacks
@@ -36,9 +37,9 @@ _UNKNOWN_ID = (
     "UnregisteredEnv",
     "DeprecatedEnv",
 )
+_NAMES = {code.strip(): name for name, code in gym.CHECKS.items()}
 _CONTRACTS = {
     gym.DISTINCT.strip(): (
-        "same-object",
         "The factory returns the same environment twice",
         "Vectorised training then steps and resets one simulation as if it were many, which "
         "silently corrupts the data.",
@@ -46,7 +47,6 @@ _CONTRACTS = {
         "`lambda: env`",
     ),
     gym.OBSERVATIONS.strip(): (
-        "observation",
         "Observations do not match observation_space",
         "Training code builds its network from the declared space, and fails later with an error "
         'such as "expected Float but got Long".',
@@ -102,6 +102,7 @@ def check_environment(spec: str, request: Request, watcher: Watcher) -> Report:
         report,
         command="gym",
         verdict=verdict,
+        safe_order=None if verdict == "broken" else report.safe_order,
         summary="; ".join(parts) + ".",
         findings=findings,
         trials=(*report.trials, *rows),
@@ -121,7 +122,7 @@ def _refuse_unknown(trial: Trial, spec: str) -> None:
 
 def _checks(environment: gym.Environment, bench: Bench) -> Iterator[tuple[Trial, list[Finding]]]:
     is_shared = False
-    for code in (gym.DISTINCT, gym.OBSERVATIONS, gym.THREADS, gym.CLOSE):
+    for code in gym.CHECKS.values():
         if code is gym.THREADS and is_shared:
             continue  # one object in three threads would fail for the reason already found
         began, job = time.time(), bench.job(environment.check(code))
@@ -139,7 +140,10 @@ def _checks(environment: gym.Environment, bench: Bench) -> Iterator[tuple[Trial,
 
 def _judge(trial: Trial, bench: Bench, began: float, is_closing: bool) -> list[Finding]:
     raised = trial.exception
-    crash = next((with_logged_stack(crash, began) for crash in trial.crashes), None)
+    crash = next(
+        (with_logged_stack(crash, began) for crash in trial.crashes if crash.signal != "SIGKILL"),
+        None,
+    )
     ignored = tuple(read_tracebacks(clean(trial.output)).ignored)
     case = Case(
         trial,
@@ -151,7 +155,7 @@ def _judge(trial: Trial, bench: Bench, began: float, is_closing: bool) -> list[F
     )
     is_ours = raised and raised.type == "AssertionError" and raised.frames[0].file == "<string>"
     if raised and is_ours and (contract := _CONTRACTS.get(trial.lines[-1])):
-        name, title, harm, fix = contract
+        (title, harm, fix), name = contract, _NAMES[trial.lines[-1]]
         hypothesis = Hypothesis(
             "env-contract", CERTAIN, f"{raised.message}. {harm}", (name,), leads=(Advice(fix),)
         )
@@ -177,4 +181,9 @@ def _judge(trial: Trial, bench: Bench, began: float, is_closing: bool) -> list[F
         case = replace_field(
             case, trial=replace_field(trial, outcome="signal", signal=crash.signal)
         )
-    return observed_findings(case)
+    # The checks' own imports say nothing about who is involved.
+    check = _NAMES[trial.lines[-1]]
+    return [
+        replace(f, id=f"{f.mechanism}:{check}") if f.mechanism in NOT_NATIVE else f
+        for f in observed_findings(case)
+    ]

@@ -1,7 +1,6 @@
 """From a failure to its cause: gather the evidence, rank the hypotheses, and test the best."""
 
 import contextlib
-import math
 from dataclasses import dataclass, field, replace
 
 from envdoctor.diagnose.case import Case
@@ -13,14 +12,11 @@ from envdoctor.probe.records import Job, Trial
 from envdoctor.remedy.candidates import changes_for
 from envdoctor.remedy.change import Change
 from envdoctor.report.words import listed
-from envdoctor.search.failures import FLAKY_TRIES
 from envdoctor.search.model import Failure, Order
 from envdoctor.search.shrink import shrink
 from envdoctor.target.variables import unshown
 
 MOST_HYPOTHESES = 6
-MOST_REPEATS = 30
-LUCK = 0.01  # the chance allowed that an intermittent failure stays away from every repeat
 
 
 @dataclass
@@ -35,15 +31,6 @@ class Diagnosis:
     @property
     def proof(self) -> Change | None:
         return next((change for change in self.cures if change.tests_cause), None)
-
-
-def repeats(failure: Failure) -> int:
-    """How many passes in a row show that the failure is gone."""
-    failed, runs = failure.tally
-    if failed == runs:
-        return 1
-    rate = min(failed / runs, 0.5)  # five runs measure it only roughly
-    return min(math.ceil(math.log(LUCK) / math.log(1 - rate)), MOST_REPEATS)
 
 
 def investigate(failure: Failure, study: Study) -> Diagnosis:
@@ -87,7 +74,7 @@ def _gather(failure: Failure, study: Study) -> tuple[Trial, Trial | None]:
     watched, lazily = replace(job, stacks=True), replace(job, lazy=True)
     trial, *lazy = bench.run_all([watched] if failure.alone else [watched, lazily])
     # ptrace shifts timing and addresses, and can scare a failure away.
-    retries = [job] if repeats(failure) == 1 else [watched] * FLAKY_TRIES
+    retries = [job] + [watched] * (failure.tally.repeats - 1)
     while trial.passed and retries:
         trial = bench.run_alone(retries.pop())
     if trial.passed:
@@ -102,7 +89,7 @@ def _test(diagnosis: Diagnosis, study: Study, results: dict[str, bool]) -> Diagn
     jobs = [bench.job(change.apply(lines), change.variables) for change in new]
     for change, job, trial in zip(new, jobs, bench.run_all(jobs), strict=True):
         results[change.summary] = trial.passed and passes(
-            study, job, repeats(diagnosis.failure) - 1
+            study, job, diagnosis.failure.tally.repeats - 1
         )
     for change in changes:
         (diagnosis.cures if results[change.summary] else diagnosis.useless).append(change)
@@ -134,7 +121,7 @@ def _gaps(trial: Trial) -> list[str]:
 def _hidden_variables(failure: Failure, study: Study) -> list[str]:
     """See that the reproducer also fails in a fresh shell, and if not, what it lacks there."""
     bench = study.bench
-    if repeats(failure) > 1 or study.lab.failed[failure.lines].outcome == "hang":
+    if failure.tally.repeats > 1 or study.lab.failed[failure.lines].outcome == "hang":
         return []
     hidden, job = tuple(unshown(bench.environment)), bench.job(failure.lines)
 
@@ -146,5 +133,6 @@ def _hidden_variables(failure: Failure, study: Study) -> list[str]:
         return []
     needed = shrink(hidden, lambda tries: next(filter(fails_with, tries), None), keep_last=False)
     return [
-        f"The reproducer also needs {listed(needed)} as set in this shell; the value is not shown."
+        f"The reproducer also needs {listed(needed)} to be set as it was here; the value is not "
+        "shown."
     ]

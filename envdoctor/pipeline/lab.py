@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import Literal, NamedTuple
 
 from envdoctor.pipeline.bench import Bench
 from envdoctor.probe.records import Job, Trial
@@ -12,9 +13,20 @@ from envdoctor.search.model import Order, Result, Tally
 from envdoctor.target.lines import names_in
 
 RUNS = 5  # of a failure that is quick, or that does not always come
+RARE_RUNS = 20
 QUICK_SECONDS = 1.5
 LEAST_PATIENCE = 4
 LONG_SCAN_SECONDS = 30
+
+
+Reason = Literal["collision", "probe", "rare"]
+
+
+class Dismissed(NamedTuple):
+    """A failure that never came as a plain script."""
+
+    trial: Trial
+    reason: Reason
 
 
 class Lab:
@@ -22,7 +34,8 @@ class Lab:
         self._bench = bench
         self.trials: dict[Order, Trial] = {}
         self.failed: dict[Order, Trial] = {}  # by the lines up to the one that failed
-        self.dismissed: list[tuple[Trial, bool]] = []  # and whether it failed again under the probe
+        self.dismissed: list[Dismissed] = []
+        self._in_company: set[Order] = set()
         self._step_of: dict[str, str] = {}
 
     def watch(self, steps: Order) -> None:
@@ -34,6 +47,8 @@ class Lab:
 
         def prepare(order: Order) -> Job | Trial:
             is_traced = next(count) < traced
+            if self._bench.jobs > 1:
+                self._in_company.add(order)
             return self.trials.get(order) or replace(self._bench.job(order), traced=is_traced)
 
         for order, trial in self._bench.stream(orders, prepare):
@@ -51,27 +66,39 @@ class Lab:
         first = bench.run_alone(job)
         is_costly = first.outcome == "hang" or first.signal == "SIGALRM" or first.out_of_memory
         planned = 1 if is_costly else RUNS if first.seconds < QUICK_SECONDS else 2
+        # A crash is not explained away as readily as an exception, so it gets more chances.
+        is_grave = self.failed[order].outcome == "signal" and first.seconds < QUICK_SECONDS
         failed, runs = int(not first.passed), 1
-        while runs < (planned if failed == runs else RUNS):
+        while runs < (
+            planned if failed == runs else RARE_RUNS if is_grave and not failed else RUNS
+        ):
             failed, runs = failed + (not bench.run_alone(job).passed), runs + 1
-        if not failed:
-            bench.jobs = 1  # trials may be colliding, so from here they take turns
         return Tally(failed, runs)
 
     def dismiss(self, order: Order) -> Result:
         bench, first = self._bench, self.trials[order]
+        had_company = order in self._in_company
         bench.patience.clear()
         job = bench.job(order)
         again = self._keep(bench.run_alone(replace(job, traced=first.trace is not None)))
         if not again.passed and first.trace:
             again = self._keep(bench.run_alone(job))
-        is_repeat = any(trial.lines == order for trial, _ in self.dismissed)
-        is_ours = not again.passed and (is_repeat or again.at == first.at)
-        if is_ours:  # it fails only under the probe, so the plain script has the last word
-            again = Trial(order, "ok", len(order), status=0)
-        self.dismissed.append((first, is_ours))
+        is_repeat = any(each.trial.lines == order for each in self.dismissed)
+        reason: Reason = "rare"
+        if not again.passed and (is_repeat or again.at == first.at):
+            # It fails only under the probe, so the plain script has the last word.
+            reason, again = "probe", Trial(order, "ok", len(order), status=0)
+        elif had_company and (first.outcome != "signal" or self._collides(job)):
+            reason, bench.jobs = "collision", 1
+        self.dismissed.append(Dismissed(first, reason))
         self.trials[order] = again
         return self._result(again)
+
+    def _collides(self, job: Job) -> bool:
+        """Whether it fails beside a copy of itself."""
+        if any(each.reason == "collision" for each in self.dismissed):
+            return True
+        return not all(trial.passed for trial in self._bench.run_all([job] * 2 * RUNS))
 
     def expect(self, trials: int, lines: Order) -> None:
         self._bench.watcher.planned(trials)

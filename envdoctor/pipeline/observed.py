@@ -26,12 +26,13 @@ MOST_LIBRARIES = 10
 
 def observed_findings(case: Case) -> list[Finding]:
     ranked = hypotheses(case)
+    when = "in clean-up code" if case.kept_working else "at shutdown, after the work had finished"
     findings = [
         finding_from(
             hypothesis,
             case,
             "warning",
-            f"{case.at_shutdown[0].type} at shutdown, after the work had finished",
+            f"{case.at_shutdown[0].type} {when}",
         )
         for hypothesis in ranked
         if hypothesis.mechanism == "teardown"
@@ -109,13 +110,13 @@ def _title(hypothesis: Hypothesis, case: Case) -> str:
     if trial.out_of_memory:
         return "The program was killed (out of memory)"
     if trial.exception:
-        *_, innermost = trial.exception.chain()
-        suffix = ", which is not a native conflict" * (hypothesis.mechanism == "python-error")
-        return f"The program raised {innermost.type}{suffix}"
+        is_plain = hypothesis.mechanism == "python-error"
+        suffix = ", which is not a native conflict" if is_plain else f" ({hypothesis.mechanism})"
+        return f"The program raised {trial.exception.root.type}{suffix}"
     if trial.outcome == "hang":
         return "The program hangs"
     if trial.signal:
-        place = next((frame.file for frame in case.frames if ".so" in frame.file), None)
+        place = case.telling_frame.file if case.telling_frame else None
         return (
             f"The program crashed{f' in {case.files.describe(place)}' if place else ''} "
             f"({trial.signal})"

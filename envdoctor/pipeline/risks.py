@@ -14,6 +14,11 @@ from envdoctor.report.record import Finding, Severity
 from envdoctor.report.words import listed
 
 MOST_NOTES = 20
+_DISMISSALS = {
+    "collision": "It passes with nothing beside it, so two trials wanted one file, port or device.",
+    "probe": "It fails under envdoctor's probe, and passed every time as a plain script.",
+    "rare": "It passed every time that it was run again, so the failure is a rare one.",
+}
 _TITLES = {
     "shadowed-library": "{} have different libraries under one name",
     "symbol-interposition": "{} define the same symbols",
@@ -37,13 +42,9 @@ def risk_findings(study: Study, errors: Sequence[Finding]) -> Iterator[Finding]:
         yield replace(
             finding, kind="alone", reproducer=reproducer(trial.lines, study), remarks=(remark,)
         )
-    for trial, is_repeated in study.lab.dismissed[:MOST_NOTES]:
-        cause = (
-            "It fails under envdoctor's probe, and passed five times as a plain script."
-            if is_repeated
-            else "It passed every time when run again with nothing beside it."
-        ) + " Two trials may have wanted the same file or port, or the failure is a rare one."
-        yield _unsure(trial, study, "warning" if is_repeated or trial.signal else "note", cause)
+    for trial, reason in study.lab.dismissed[:MOST_NOTES]:
+        severity: Severity = "note" if reason == "collision" else "warning"
+        yield _unsure(trial, study, severity, _DISMISSALS[reason])
     if unsettled := study.explorer.failures.unsettled:
         cause = "This failed once. The scan ended before that could be confirmed or explained."
         yield _unsure(study.lab.trials[unsettled], study, "warning", cause)

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator
 
 from envdoctor.diagnose.case import Case
+from envdoctor.diagnose.hypothesis import LIKELY
 from envdoctor.diagnose.predict import likely_pairs
 from envdoctor.diagnose.ranking import NOT_NATIVE, hypotheses
 from envdoctor.errors import Stopped, UsageError
@@ -44,8 +45,7 @@ class Study:
             [f" {n}" for n in range(1, len(selection.then) + 1)] if selection.then[1:] else [""]
         )
         self.labels |= {
-            line: f"--then line{n}" if n else "the --then line"
-            for line, n in zip(selection.then, numbers, strict=False)
+            line: f"your exercise{n}" for line, n in zip(selection.then, numbers, strict=False)
         }
         self.labels |= selection.labels
         owners = {line: step for line, (_, step) in self.entries.items()}
@@ -109,7 +109,7 @@ class Study:
         helpers: tuple[str, ...] = (),
     ) -> Case:
         solos = self.solos()
-        crashes = sorted(trial.crashes, key=lambda crash: crash.child)
+        crashes = sorted((c for c in trial.crashes if c.signal != "SIGKILL"), key=lambda c: c.child)
         return Case(
             trial,
             self.bench.files,
@@ -149,14 +149,14 @@ class Study:
 
     def _excuse(self, line: str) -> bool:
         """Whether a line of our own choosing that fails alone is no finding."""
-        is_discovered = self.selection.discovered and line in self.problem.steps
+        is_optional = line in self.selection.optional
+        is_discovered = is_optional or (self.selection.discovered and line in self.problem.steps)
         if not is_discovered and line not in self.entries:
             return False
         trial = self.lab.trials.get(order := self.problem.alone(line)) or self.lab.failed[order]
         best = next(iter(hypotheses(self.case(trial, alone=True))), None)
-        if trial.outcome == "signal" or (
-            best and best.score > 5 and best.mechanism not in NOT_NATIVE
-        ):
+        is_native = best and best.score >= LIKELY and best.mechanism not in NOT_NATIVE
+        if trial.outcome == "signal" or (is_native and not (is_optional and trial.exception)):
             return False
         if trial.outcome != "hang" and self.bench.jobs > 1 and self.lab.retry(order).passed:
             return False  # it may only have collided with another trial

@@ -18,7 +18,7 @@ from envdoctor.target.machine import system_name
 from envdoctor.target.variables import scrub, shown
 
 COUNTABLE_STEPS = 18  # 19! is more than a JSON reader's numbers hold exactly
-NOTHING_NATIVE = "nothing was tested: found no package with native code to scan"
+NOTHING_NATIVE = "nothing was tested: no package with native code was found, or all were skipped"
 
 
 def build_report(study: Study, findings: Sequence[Finding], notices: Sequence[str]) -> Report:
@@ -33,7 +33,8 @@ def build_report(study: Study, findings: Sequence[Finding], notices: Sequence[st
         if explorer.gave_up
         else None
     )
-    verdict: Verdict = "inconclusive" if stopped or not steps else "clean"
+    is_unsure = any(each.reason == "rare" for each in study.lab.dismissed)
+    verdict: Verdict = "inconclusive" if stopped or is_unsure or not steps else "clean"
     if errors:
         verdict = (
             "broken"
@@ -178,11 +179,19 @@ def _order_row(steps: Order, study: Study) -> OrderRow:
     if not found:
         is_valid = study.explorer.failures.is_runnable(steps, dict(study.problem.needs))
         return OrderRow(
-            steps=labels, passed=None, detail="not run" if is_valid else "uses a name too early"
+            steps=labels, passed=None, detail="no result" if is_valid else "uses a name too early"
         )
     order, result = found
     if result.passed:
-        return OrderRow(steps=labels, passed=True)
+        explorer = study.explorer
+        left_out = [
+            study.name(n)
+            for n in study.problem.lines
+            if n in explorer.unusable - explorer.excused and n not in steps
+        ]
+        return OrderRow(
+            steps=labels, passed=True, detail=f"without {listed(left_out, 2)}" * bool(left_out)
+        )
     trial = study.lab.failed[order[: result.at + 1]]
     verb, detail = symptom(trial)
     line = trial.failing_line
@@ -220,6 +229,8 @@ def _summary(
             if count > 1
             else f"{study.name(study.explorer.usable_steps[0])} passes by itself"
         ]
+    elif not stopped and study.steps:
+        parts = ["a trial failed once, and never again"]
     elif not stopped:
         parts = [
             "nothing was tested: no step could be imported"
@@ -238,6 +249,8 @@ def _summary(
 
 def _advice(study: Study, findings: Sequence[Finding]) -> list[str]:
     selection, advice = study.selection, []
+    for lines in study.bench.unfinished[:4]:
+        advice.append(f"Still running when the scan ended: {' → '.join(map(study.name, lines))}.")
     if selection.script and selection.steps:
         found = study.explorer.result_of(study.steps)
         if not found and study.explorer.unusable & set(selection.steps):

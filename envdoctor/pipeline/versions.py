@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from envdoctor.pipeline.investigate import Diagnosis, passes, repeats
+from envdoctor.pipeline.investigate import Diagnosis, passes
 from envdoctor.pipeline.study import Study
 from envdoctor.probe import script
 from envdoctor.probe.system import die_with_parent
@@ -70,7 +70,7 @@ class Releases:
                     pins=pins,
                 )
                 jobs = [
-                    (bench.job(d.failure.lines, change.variables), repeats(d.failure))
+                    (bench.job(d.failure.lines, change.variables), d.failure.tally.repeats)
                     for d in diagnoses
                 ]
                 if all(passes(self._study, *job) for job in jobs) and whole_passes(change):

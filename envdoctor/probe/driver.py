@@ -81,7 +81,8 @@ def describe(error: "Any", depth: int = 0) -> "tuple[Any, ...]":
         name, path = (value and str(value) for value in (error.name, error.path))
     cause = error.__cause__ if error.__suppress_context__ else error.__context__
     inner = describe(cause, depth + 1) if cause is not None and depth < 8 else None
-    return type(error).__name__, "%s" % message, frames[::-1][:60], name, path, inner
+    is_context = not error.__suppress_context__
+    return type(error).__name__, "%s" % message, frames[::-1][:60], name, path, inner, is_context
 
 
 def set_variable(name: str, value: "str | None") -> None:

@@ -85,7 +85,15 @@ class Events:
 
 
 def _raised(
-    kind: str, message: str, frames: list[Any], module: str | None, path: str | None, cause: Any
+    kind: str,
+    message: str,
+    frames: list[Any],
+    module: str | None,
+    path: str | None,
+    cause: Any,
+    is_context: bool,
 ) -> Raised:
     stack = tuple(Frame(*frame) for frame in frames if not frame[1].startswith("<frozen "))
-    return Raised(kind, message, stack, module, path, _raised(*cause) if cause else None)
+    return Raised(
+        kind, message, stack, module, path, _raised(*cause) if cause else None, is_context
+    )

@@ -44,6 +44,7 @@ class Program:
     status: int = 0  # negative for a signal
     journal: Journal = field(default_factory=Journal)
     crashes: list[Crash] = field(default_factory=list)
+    failed_children: Sequence[int] = ()
     libraries: tuple[str, ...] = ()  # as last seen
     was_traced: bool = False
     out_of_memory: bool = False
@@ -112,6 +113,7 @@ def _become(
 def _trace(program: Program, gate: int) -> None:
     tracer = Tracer(program.pid)
     program.was_traced, program.crashes = tracer.attached, tracer.crashes
+    program.failed_children = tracer.failed_children
     os.write(gate, b".")
     while True:
         thread, status = os.waitpid(-1, WAIT_ALL)

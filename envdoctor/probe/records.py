@@ -44,6 +44,12 @@ class Raised:
     module: str | None = None  # ImportError.name
     path: str | None = None  # ImportError.path: the extension, which need not be at fault
     cause: "Raised | None" = None
+    was_handling: bool = False  # `cause` had been caught, and this one is no mere wrapper of it
+
+    @property
+    def root(self) -> "Raised":
+        """The innermost error of which the others only tell."""
+        return next(link for link in self.chain() if link.was_handling or not link.cause)
 
     def chain(self) -> Iterator["Raised"]:
         link: Raised | None = self
@@ -64,6 +70,7 @@ class Crash:
     pid: int = 0
     thread: str = ""
     child: bool = False
+    out_of_memory: bool = False
     native: tuple[Frame, ...] = ()  # innermost first
     python: tuple[Frame, ...] = ()
     libraries: tuple[str, ...] = ()
@@ -123,7 +130,6 @@ class Trace:
     loads: tuple[Load, ...] = ()
     global_scope: Mapping[str, int] = field(default_factory=dict)  # path: the line that added it
     bindings: tuple[Bindings, ...] = ()  # without those of a library to itself
-    errors: tuple[tuple[int, str], ...] = ()  # callers catch most of these
     constructors: Mapping[int, str] = field(default_factory=dict)  # the last started in each line
     recent: tuple[bytes, ...] = ()  # the rows of the very last bindings
 

@@ -24,11 +24,11 @@ def ptrace(request: int, thread: int, data: int = 0) -> bool:
     return bool(_libc.ptrace(request, thread, None, ctypes.c_ulong(data)) == 0)
 
 
-def exit_signal(thread: int) -> int:
-    """What is killing a traced thread that has stopped on its way out."""
+def event_message(thread: int) -> int:
+    """For a traced thread that has stopped at a fork, the child; at its exit, the status."""
     status = ctypes.c_ulong()
     ptrace(_PTRACE_GETEVENTMSG, thread, ctypes.addressof(status))
-    return status.value & 0x7F
+    return status.value
 
 
 def read_proc(pid: int, name: str) -> bytes:

@@ -10,14 +10,12 @@ from envdoctor.probe.records import STARTUP, Bindings, Load, Trace
 
 CATEGORIES = "files,libs,scopes,bindings"
 RECENT = 12
-MOST_ERRORS = 2000  # every failed dlsym() is logged as one
 
 _BINDING = re.compile(rb"binding file (.+) \[\d+\] to (.+) \[\d+\]: \w+")
 _REQUEST = re.compile(r"file=(.+) \[\d+\];  (needed|dynamically loaded) by (.+) \[\d+\]$")
 _MAPPED = re.compile(r"file=(.+) \[\d+\];  generating link map")
 _RULE = re.compile(r"\t\t\((RPATH|RUNPATH|LD_LIBRARY_PATH|system search path)")
 _GLOBAL = re.compile(r"add (.+) \[\d+\] to global scope")
-_ERROR = re.compile(r"(.+): error: [^:]+: (.+) \((?:fatal|continued)\)$")
 
 
 def parse_trace(rows: Iterable[bytes], pid: int, offsets: Sequence[int]) -> Trace:
@@ -61,7 +59,6 @@ class _Reader:
         self._loads: list[Load] = []
         self._global: dict[str, int] = {}
         self._groups: dict[tuple[int, str, str, bool], bytearray] = {}
-        self._errors: dict[tuple[int, str], None] = {}
         self._constructors: dict[int, str] = {}
         self._request: tuple[str, str, bool, int] | None = None
         self._rule = ""
@@ -93,8 +90,6 @@ class _Reader:
             self._settle(found=True)
         elif match := _GLOBAL.match(text):
             self._global.setdefault(self._real(match[1]), self.line)
-        elif (match := _ERROR.match(text)) and len(self._errors) < MOST_ERRORS:
-            self._errors[self.line, f"{match[1]}: {match[2]}"] = None
 
     def _settle(self, found: bool) -> None:
         if self._request:
@@ -116,5 +111,4 @@ class _Reader:
         for key in list(self._groups):
             bindings.append(Bindings(*key, bytes(self._groups.pop(key))))
         loads = tuple(dict.fromkeys(self._loads))
-        errors = tuple(self._errors)
-        return Trace(loads, self._global, tuple(bindings), errors, self._constructors, recent)
+        return Trace(loads, self._global, tuple(bindings), self._constructors, recent)

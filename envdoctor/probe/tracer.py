@@ -15,7 +15,7 @@ from envdoctor.probe import limits, stacks
 from envdoctor.probe.events import mapped_libraries
 from envdoctor.probe.records import Crash, signal_name
 from envdoctor.probe.system import (
-    exit_signal,
+    event_message,
     has_signal,
     proc_link,
     proc_status,
@@ -43,6 +43,7 @@ class Tracer:
         self.root = root
         self.attached = ptrace(_SEIZE, root, _OPTIONS)
         self.crashes: list[Crash] = []
+        self.failed_children: deque[int] = deque(maxlen=1000)  # with a status other than 0
         self._handled: dict[int, tuple[int, int, float]] = {}  # thread: signal, address, time
         self._kills = limits.memory_kills()
         self._leaving: set[int] = set()
@@ -74,11 +75,11 @@ class Tracer:
             fault, address, _ = self._handled.pop(thread)
             if crash := self._first_crash(thread, fault, address):
                 self.crashes.append(crash)
-                self._leave(crash.pid)  # out of the way of the debugger that it is starting
-        elif event == _EXIT and thread != self.root and exit_signal(thread) == signal.SIGKILL:
-            kills, self._kills = self._kills, limits.memory_kills()
-            if self._kills > kills:  # any other SIGKILL is a parent tidying up
-                self.crashes += filter(None, [self._first_crash(thread, signal.SIGKILL, 0)])
+                if event != _EXIT:  # out of the way of the debugger, which uses ptrace itself
+                    self._leave(event_message(thread))
+                self._leave(crash.pid)
+        elif event == _EXIT and thread != self.root:
+            self._note_exit(thread, event_message(thread))
         deliver = 0 if event else number
         if thread in self._leaving:
             self._leaving.discard(thread)
@@ -102,6 +103,17 @@ class Tracer:
         if detailed is crash and stacks.has_gdb():
             detailed = replace(crash, log=self._ask_gdb(crash.pid, thread, number))
         self.crashes.append(detailed)
+
+    def _note_exit(self, thread: int, status: int) -> None:
+        if os.WIFEXITED(status) and status:
+            self.failed_children.append(thread)
+        elif os.WIFSIGNALED(status) and os.WTERMSIG(status) == signal.SIGKILL:
+            kills, self._kills = self._kills, limits.memory_kills()
+            is_oom = self._kills > kills
+            killed = sum(crash.signal == "SIGKILL" for crash in self.crashes)
+            crash = self._first_crash(thread, signal.SIGKILL, 0)
+            if crash and crash.child and (is_oom or killed < MOST_CRASHES // 2):
+                self.crashes.append(replace(crash, thread="", out_of_memory=is_oom))
 
     def _inside_handler(self, thread: int) -> bool:
         number, _, when = self._handled.get(thread, (0, 0, 0.0))

@@ -17,6 +17,7 @@ class Rank(IntEnum):
     KEEP_LOCAL = 6
     PRELOAD = 7
     RELEASE = 8
+    SEPARATE = 9
 
 
 @dataclass(frozen=True)

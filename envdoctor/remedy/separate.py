@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Sequence
 
+from envdoctor.remedy.change import Change, Rank
 from envdoctor.search.model import Order, Problem
 
-COST = "The two parts cannot share objects; pass files or plain data between them."
+COST = "The parts cannot share objects; pass files or plain data between them."
+CHANGE = Change("Run the packages that collide in separate processes", COST, Rank.SEPARATE)
 
 
 def partition(

@@ -45,7 +45,7 @@ def _parts(report: Report, verbose: bool) -> Iterator[Part]:
     if report.notices:
         yield 50, "notices", "\n".join(f"- {_prose(notice)}" for notice in report.notices)
     if report.coverage.summary:
-        marks = {True: "pass", False: "**fail**", None: "not run"}
+        marks = {True: "pass", False: "**fail**", None: ""}
         rows = [
             (_code(words.arrows(o.steps)), marks[o.passed], _prose(o.detail)) for o in report.orders
         ]

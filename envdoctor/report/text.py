@@ -35,6 +35,7 @@ class _Page:
     def __init__(self, width: int, verbose: bool, colour: bool) -> None:
         self.buffer, self._width, self._verbose = io.StringIO(), width, verbose
         self._colour = colour
+        self._shown: list[Remedy] = []
 
     def report(self, report: Report) -> None:
         if where := report.environment:
@@ -133,7 +134,13 @@ class _Page:
                 self._block(list(rows), "  │ ")
 
     def _fixes(self, finding: Finding) -> None:
-        if finding.remedies:
+        if finding.remedies and finding.remedies[0] in self._shown:
+            self._prose(
+                "the recipe above.", label=f"Fix ({words.remedy_label(finding.remedies[0])}): "
+            )
+            self._line()
+        elif finding.remedies:
+            self._shown.append(finding.remedies[0])
             self._remedy(finding.remedies[0])
         elif finding.severity == "error" and finding.tried:
             self._prose("No fix was found.", style="bold")

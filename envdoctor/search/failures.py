@@ -5,8 +5,6 @@ from collections.abc import Iterable
 from envdoctor.search.model import Failure, Lab, Order, Problem, Result, contains, unfold
 from envdoctor.search.shrink import shrink
 
-FLAKY_TRIES = 8  # before a sequence is believed to pass, where a failure comes and goes
-
 
 class Failures:
     def __init__(self, problem: Problem, lab: Lab) -> None:
@@ -65,7 +63,7 @@ class Failures:
         last = self._problem.alone(lines[-1])
         # A package that trips over its own files from an earlier run passed alone only once.
         if tally.failed < tally.runs or (last != lines and self._fails_afresh(last, 1)):
-            shorter, at_exit = self._shrink(lines, at_exit, FLAKY_TRIES)
+            shorter, at_exit = self._shrink(lines, at_exit, tally.repeats)
             if shorter != lines and (again := self._lab.confirm(shorter)).failed:
                 lines, tally = shorter, again
         # What an exercise imports matters too: it may pass where its own step came earlier.

@@ -1,10 +1,14 @@
 """What the search is given, and what it finds."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 Order = tuple[str, ...]
+
+MOST_REPEATS = 30
+LUCK = 0.01  # the chance allowed that an intermittent failure stays away from every repeat
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,14 @@ class Result:
 class Tally(NamedTuple):
     failed: int
     runs: int
+
+    @property
+    def repeats(self) -> int:
+        """How many passes in a row show that the failure is absent."""
+        if self.failed == self.runs:
+            return 1
+        rate = max(self.failed, 1) / self.runs / 2  # a few runs measure it only roughly
+        return min(math.ceil(math.log(LUCK) / math.log(1 - rate)), MOST_REPEATS)
 
 
 class Lab(Protocol):

@@ -34,7 +34,9 @@ def find_config() -> Config:
     """From the nearest pyproject.toml, here or above."""
     for folder in (Path.cwd(), *Path.cwd().parents):
         if (file := folder / "pyproject.toml").is_file():
-            return config_in(read_toml(file), file)
+            # Somebody else's mistake in it is no reason to refuse.
+            is_ours = b"envdoctor" in read_bytes(file).replace(b"\0", b"")
+            return config_in(read_toml(file), file) if is_ours else Config()
     return Config()
 
 

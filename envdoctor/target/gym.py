@@ -20,7 +20,7 @@ assert core(make()) is not core(make()), "Two calls of the factory gave the same
 """
 
 OBSERVATIONS = """\
-import numpy
+import numpy, time
 def check(space, value, where):
     parts = getattr(space, "spaces", None)
     if type(space).__name__ in ("Dict", "Tuple"):
@@ -38,10 +38,11 @@ env = make()
 first = env.reset()
 has_info = isinstance(first, tuple) and len(first) == 2 and isinstance(first[1], dict)
 check(env.observation_space, first[0] if has_info else first, "The observation from reset()")
-for _ in range(20):
+deadline = time.time() + 5
+for _ in range(2000):
     result = env.step(env.action_space.sample())
     check(env.observation_space, result[0], "The observation from step()")
-    if any(result[2:-1]):
+    if any(result[2:-1]) or time.time() > deadline:
         break
 """
 
@@ -62,6 +63,9 @@ env.reset()
 env.close()
 env.close()
 """
+
+
+CHECKS = {"same-object": DISTINCT, "observation": OBSERVATIONS, "threads": THREADS, "close": CLOSE}
 
 
 @dataclass(frozen=True)

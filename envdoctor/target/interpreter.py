@@ -121,7 +121,7 @@ def _ask(python: str, modules: Iterable[str] = (), lines: Iterable[str] = ()) ->
     if match := re.search(rb"^envdoctor:([0-9a-f]+)$", done.stdout, re.MULTILINE):
         return dict(marshal.loads(bytes.fromhex(match[1].decode())))
     errors = done.stderr.decode(errors="replace").strip()
-    if old := re.search(r"envdoctor-too-old:(\S+)", errors):
+    if old := re.search(r"envdoctor-too-old:(\d+\.\d+)", errors):
         raise UsageError(f"{python} is Python {old[1]}; envdoctor examines 3.6 and later")
     said = f": {errors.splitlines()[-1][:200]}" if errors else ""
     raise UsageError(f"{python} is not a working Python interpreter{said}")

@@ -35,7 +35,9 @@ class ScriptImports:
     variables: dict[str, str] = field(default_factory=dict)  # that it sets through os.environ
     files: list[Path] = field(default_factory=list)
     unread: list[str] = field(default_factory=list)
-    _functions: list[tuple[list[ast.stmt], Path]] = field(default_factory=list)
+    is_guess: bool = False  # some imports are in functions, and when those run is not known
+    folders: list[Path] = field(default_factory=list)  # that it adds to sys.path, as far as seen
+    _functions: list[tuple[str, list[ast.stmt], Path]] = field(default_factory=list)
 
     def read(self, file: Path) -> None:
         self.files.append(file)
@@ -43,13 +45,16 @@ class ScriptImports:
             _cells(file, self.unread) if file.suffix.lower() == ".ipynb" else [_module(file)]
         ):
             self._walk(tree.body, file, optional=False)
-        for body, source in self._functions:  # grows as it goes: a lazy import has functions too
+        known = {each.module for each in self.imports}
+        while self._functions:  # it can grow meanwhile: a lazy import has functions too
+            _, body, source = self._functions.pop(0)
             self._walk(body, source, optional=True)
+        self.is_guess = any(each.module not in known for each in self.imports)
 
     def _walk(self, body: Sequence[ast.AST], file: Path, optional: bool) -> None:
         for node in body:
             if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
-                self._functions.append((node.body, file))
+                self._functions.append((node.name, node.body, file))
             elif isinstance(node, ast.Import):
                 for alias in node.names:
                     self._add(Import(alias.name, (), optional), self.root)
@@ -77,21 +82,39 @@ class ScriptImports:
                 ast.Attribute(target, "setdefault"),
                 [ast.Constant(str(name)), ast.Constant(str(value))],
             ) if ast.unparse(target).endswith("environ"):
-                if is_set_in_time(name) and not optional:
+                if (
+                    is_set_in_time(name)
+                    and not optional
+                    and name.isidentifier()
+                    and "\0" not in value
+                ):
                     self.variables[name] = value
             case ast.Call(function, [ast.Constant(str(name))]) if ast.unparse(function).endswith(
                 ("import_module", "__import__")
             ):
                 self._add(Import(name, (), optional), self.root)
+            case ast.Call(ast.Attribute(target), _) if ast.unparse(target) == "sys.path":
+                texts = [
+                    n.value
+                    for n in ast.walk(node)
+                    if isinstance(n, ast.Constant) and isinstance(n.value, str)
+                ]
+                self.folders += [self.root.joinpath(*texts), self.root.parent]
+            case ast.Call(ast.Name(name)):
+                for called in [each for each in self._functions if each[0] == name][:1]:
+                    self._functions.remove(called)
+                    self._walk(called[1], called[2], optional)
 
     def _add(self, found: Import, base: Path, is_relative: bool = False) -> None:
         parts = found.module.split(".") if found.module else []
-        if not is_relative and not (parts and is_local(parts[0], base)):
+        homes = (folder for folder in (base, *self.folders) if parts and is_local(parts[0], folder))
+        home = base if is_relative else next(homes, None)
+        if not home:
             if parts and is_worth_scanning(parts[0]):
                 self.imports.append(found)
             return
-        paths = [base.joinpath(*parts[:depth]) for depth in range(1, len(parts) + 1)]
-        for path in [*paths, *(base.joinpath(*parts, name) for name in found.names)]:
+        paths = [home.joinpath(*parts[:depth]) for depth in range(1, len(parts) + 1)]
+        for path in [*paths, *(home.joinpath(*parts, name) for name in found.names)]:
             for file in (path / "__init__.py", path.with_name(f"{path.name}.py")):
                 if file.is_file() and file.resolve() not in self.files:
                     self._follow(file.resolve(), found.optional)

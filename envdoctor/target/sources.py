@@ -25,6 +25,7 @@ class Sources:
     skip: tuple[str, ...]
     steps: list[str | Distribution] = field(default_factory=list)
     required: list[Distribution] = field(default_factory=list)  # steps if they hold native code
+    optional: list[str] = field(default_factory=list)  # steps that the script may do without
     then: list[str] = field(default_factory=list)
     variables: dict[str, str] = field(default_factory=dict)
     files: list[Path] = field(default_factory=list)
@@ -63,7 +64,9 @@ class Sources:
         for each, inner in wanted:
             top = each.module.partition(".")[0]
             if places[top] is None:
-                if not each.optional and not is_skipped(f"import {top}", self.skip, self.installed):
+                if not (each.optional or found.folders) and not is_skipped(
+                    f"import {top}", self.skip, self.installed
+                ):
                     raise UsageError(f"{file}: {not_installed(top, self.installed)}")
                 absent.append(top)
             elif modules := [name for name in inner if places[name] is not None]:
@@ -73,13 +76,19 @@ class Sources:
             else:
                 lines.setdefault(each.module, f"import {each.module}")
         self.steps += lines.values()
+        needed = {each.module.partition(".")[0] for each in found.imports if not each.optional}
+        self.optional += [
+            line for name, line in lines.items() if name.partition(".")[0] not in needed
+        ]
+        if found.is_guess:
+            self.notices.append(
+                "Imports inside functions were put last; `envdoctor run` sees their real order."
+            )
         self.variables |= found.variables
         self.files += found.files
         self.notices += [f"Left out: {problem}." for problem in found.unread]
         if absent:
-            self.notices.append(
-                f"Left out, as optional and not installed: {', '.join(dict.fromkeys(absent))}."
-            )
+            self.notices.append(f"Left out, as not installed: {', '.join(dict.fromkeys(absent))}.")
         self.script = str(file)
 
     def _project(self, file: Path) -> None:
@@ -126,9 +135,9 @@ class Sources:
                 requirement = Requirement(row)
             except InvalidRequirement:
                 raise UsageError(f"{file}: {row[:80]!r} is not a requirement") from None
+            if not self.installed.applies(requirement):
+                continue
             if distribution := self.installed.named(requirement.name):
                 self.required.append(distribution)
-            elif self.installed.applies(requirement) and requirement.name.lower() not in map(
-                str.lower, self.skip
-            ):
+            elif requirement.name.lower() not in map(str.lower, self.skip):
                 raise UsageError(f"{file}: {not_installed(requirement.name, self.installed)}")

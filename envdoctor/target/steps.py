@@ -46,7 +46,7 @@ def resolve_steps(words: Sequence[str], installed: Installed) -> list[str | Dist
 
 def tidy(lines: Sequence[str]) -> list[str]:
     stripped = list(dict.fromkeys(line.replace("\r\n", "\n").strip() for line in lines))
-    if "" in stripped:
+    if any(all(row.lstrip()[:1] in ("", "#") for row in line.splitlines()) for line in stripped):
         raise UsageError("a step or exercise is empty")
     if len(stripped) > MOST_STEPS:
         raise UsageError(f"{len(stripped)} steps are over the limit of {MOST_STEPS}")

@@ -39,7 +39,7 @@ def is_shown(name: str) -> bool:
 def is_set_in_time(name: str) -> bool:
     """Whether a script that sets this itself is like a shell that does. The loader and Python
     have read their own variables before the script begins."""
-    return is_shown(name) and not name.startswith(("LD_", "PYTHON", "GLIBC_"))
+    return not name.startswith(("LD_", "PYTHON", "GLIBC_"))
 
 
 def shown(environment: Mapping[str, str]) -> dict[str, str]:

@@ -98,7 +98,7 @@ def test_the_exit_status(site, log, status, verdict):
         (b"x" * (explain.MOST_BYTES + 1), "over the limit"),
         (SAMPLES["abort"][0].encode("utf-16"), "UTF-16"),
         (b'{"schema": 1, "verdict": "cle', "not a whole"),
-        (b'{"schema": 2}', "upgrade"),
+        (b'{"schema": 2, "verdict": "clean"}', "upgrade"),
     ],
     ids=["large", "utf-16", "cut", "newer"],
 )
@@ -120,3 +120,41 @@ def test_fuzzed_logs_always_give_a_report():
         assert text.render(report, verbose=True) and markdown.render(report)
         verdicts.add(report.verdict)
     assert verdicts == {"clean", "conflict", "broken", "inconclusive"}
+
+
+OPTIONAL = (
+    "W loader.cc:64] dlerror: libcudart.so.11: cannot open shared object file: No such file\n"
+)
+IGNORED = SAMPLES["teardown"][0]
+
+
+@pytest.mark.parametrize(
+    ("log", "mechanisms", "words"),
+    [
+        (OPTIONAL, [], ""),
+        (OPTIONAL + "Segmentation fault (core dumped)", ["unknown"], "unknown"),
+        (IGNORED + "Epoch 3/100", ["teardown"], "the program went on"),
+        (IGNORED + "Epoch 3/100\nKilled", ["unknown", "teardown"], "unknown"),
+        ('{"coverage": 0.9}\n' + SAMPLES["wrapped"][0], ["python-error"], "float32"),
+        ("free(): invalid pointer\nAborted", ["unknown"], "heap"),
+        ("finished with exit code 139 (interrupted by signal 11: SIGSEGV)", ["unknown"], "unknown"),
+    ],
+)
+def test_it_says_only_what_the_log_supports(log, mechanisms, words):
+    found = read(log).findings
+
+    assert [finding.mechanism for finding in found] == mechanisms
+    assert all(words in finding.cause for finding in found[:1])
+
+
+@pytest.mark.parametrize(
+    ("code", "words"),
+    [
+        ("try: {}['key']\nexcept KeyError: open('model.pt')", "exception: FileNotFoundError"),
+        ("raise ExceptionGroup('two', [OSError('first'), KeyError(2)])", "OSError: first"),
+    ],
+)
+def test_the_real_error_of_a_handler_or_a_group(site, code, words):
+    log = subprocess.run([site.python, "-c", code], capture_output=True).stderr
+
+    assert words in read(log).findings[0].cause

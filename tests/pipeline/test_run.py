@@ -88,7 +88,7 @@ def test_an_engine_that_dies_is_named(site, mode, function):
     require("gdb")
     site.fixture("child-crash")
 
-    _, report = site.run(f"import arcade; assert arcade.play({mode!r}) == 0")
+    _, report = site.run(f"import arcade; arcade.play({mode!r})")
 
     (finding,) = findings(report)
     assert finding["id"] == "child-crash:engine"
@@ -166,3 +166,52 @@ def test_the_journal_of_a_long_run_stays_bounded():
 
     assert len(kept.pythons) == journal.MOST_PROCESSES and 0 in kept.pythons
     assert len(kept.printed[0].running) == journal.MOST_TEXT
+
+
+def test_an_unrelated_conflict_does_not_replace_the_program_s_own_error(site):
+    site.native("optional", "raise ImportError('libx.so: cannot open shared object file')")
+    site.native("a")
+    site.native("b", "import sys\nif 'a' in sys.modules and 'json' not in sys.modules: 1 / 0")
+
+    _, report = site.run("import json, a, b\ntry: import optional\nexcept ImportError: pass\n1 % 0")
+
+    own, replayed = findings(report)
+    assert "modulo by zero" in own["cause"]
+    assert replayed["steps"] == ["import a", "import b"]
+
+
+@pytest.mark.parametrize(
+    ("module", "kind"), [("threading", "Thread"), ("multiprocessing", "Process")]
+)
+def test_a_worker_that_dies_of_an_exception_is_a_warning(site, module, kind):
+    done, report = site.run(
+        f"import {module}; w = {module}.{kind}(target=int, args=('x',)); w.start(); w.join()"
+    )
+
+    assert (done.returncode, report["verdict"]) == (0, "clean")
+    assert "raised ValueError" in findings(report, "warning")[0]["title"]
+
+
+def test_a_pool_that_loses_a_worker_to_sigkill(site):
+    _, report = site.run(
+        """
+        import concurrent.futures, os
+        def die(): os.kill(os.getpid(), 9)
+        if __name__ == "__main__":
+            concurrent.futures.ProcessPoolExecutor(1).submit(die).result()
+        """
+    )
+
+    assert [(f["mechanism"], f["signal"]) for f in findings(report)] == [("child-crash", "SIGKILL")]
+
+
+def test_a_tolerated_crash_and_a_later_error_are_two_findings(site):
+    _, report = site.run("import os; os.system('kill -ABRT $$'); raise ValueError('bad rate')")
+
+    assert [f["mechanism"] for f in findings(report)] == ["child-crash", "python-error"]
+
+
+def test_a_syntax_error_in_the_script(site):
+    _, report = site.run("x =")
+
+    assert "SyntaxError" in findings(report)[0]["cause"]

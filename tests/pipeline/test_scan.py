@@ -186,3 +186,44 @@ def test_the_environment_is_left_as_it_was(site):
     before = snapshot()
     assert site.scan()["verdict"] == "conflict"
     assert snapshot() == before
+
+
+def test_a_crash_that_never_comes_again_is_not_clean(site):
+    site.module("a")
+    once = "import os; os.path.exists('once') or (open('once', 'w').close(), os.abort())"
+    site.module("b", after("a", once))
+
+    report = site.scan("a", "b")
+
+    assert (report["verdict"], len(findings(report, "warning"))) == ("inconclusive", 1)
+
+
+def test_a_step_that_sometimes_fails_alone_does_not_blame_its_neighbour(site):
+    site.module("a")
+    site.module(
+        "b", "import os; open('n', 'a').write('.'); os.path.getsize('n') % 7 == 2 and os.abort()"
+    )
+
+    report = site.scan("a", "b", "--jobs", "1")
+
+    assert (report["verdict"], findings(report)[0]["steps"]) == ("broken", ["import b"])
+
+
+def test_only_what_nothing_else_cures_goes_to_another_process(site):
+    for name, source in {"a": "", "b": after("a"), "c": after("d"), "d": after("c")}.items():
+        site.module(name, source)
+
+    remedy = verified(findings(site.scan(*"abcd"))[0])[0]
+
+    assert remedy["summary"].startswith("Import b before a; run the packages that collide")
+    assert "import b\nimport a" in remedy["command"] and site.shell(remedy["command"]) == 0
+
+
+def test_a_partial_report_keeps_what_ended_and_names_what_did_not(site):
+    site.module("a")
+    site.module("b", after("a", "import time; time.sleep(600)"))
+
+    report = site.scan("a", "b", "--budget", "4", "--jobs", "2")
+
+    assert [order["passed"] for order in report["orders"]] == [None, True]
+    assert report["notices"] == ["Still running when the scan ended: a → b."]

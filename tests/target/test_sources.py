@@ -101,3 +101,24 @@ def test_a_file_that_cannot_be_used_names_the_cause(packages, name, text, words)
     )
 
     assert done.returncode == 2 and words in done.stderr
+
+
+def test_a_script_s_own_settings_calls_and_guards_count(site):
+    site.module("picky", "import os; assert os.environ['MODE'] == 'safe'")
+    site.module("optional", "raise ImportError('libx.so: cannot open shared object file')")
+    site.module("last")
+    site.write("lib/helper.py", "import picky")
+    script = """
+        import os, sys
+        os.environ["MODE"] = "safe"
+        sys.path.insert(0, "lib")
+        def setup(): import helper
+        setup()
+        try: import optional
+        except ImportError: pass
+        import last
+    """
+
+    report = site.scan("--from", site.write("train.py", script))
+
+    assert (report["verdict"], report["steps"]) == ("clean", ["import picky", "import last"])

@@ -105,8 +105,10 @@ def _unresolved(case: Case, error: messages.Unresolved) -> Hypothesis:
         symbols=(str(error),),
         chain=(case.branch(user, f"{brief(str(error))} is missing"),) if case.trial.lines else (),
         leads=(Advice(advice),),
-        blame=files.party(user),
-        lasting_fix="Pin the version of the library that the wheel was built against.",
+        blame=None if is_glibc(provider) else files.party(user),
+        lasting_fix=None
+        if is_glibc(provider)
+        else "Pin the library that the wheel was built against.",
     )
 
 

@@ -16,7 +16,7 @@ def suspect(case: Case) -> Iterator[Hypothesis]:
     is_worker = name.startswith("python")
     who = "A Python child process" if is_worker else f"The separate program `{name}`"
     if crash.signal == "SIGKILL":
-        where = ", because memory ran out"
+        where = ", because memory ran out" if crash.out_of_memory else ", sent from outside it"
     elif named := next((f for f in case.frames if f.function[:1] not in "?+0"), None):
         library = f" in {files.describe(named.file)}" if ".so" in named.file else " in its own code"
         where = (
@@ -28,8 +28,8 @@ def suspect(case: Case) -> Iterator[Hypothesis]:
         where = ""
     in_libraries = [frame.file for frame in case.frames if ".so" in frame.file]
     verdict = (
-        "Its parent lived on, and may report only a lost connection or a missing result."
-        if is_worker or in_libraries
+        "Its parent sees only a lost connection or a missing result."
+        if is_worker or in_libraries or crash.signal == "SIGKILL"
         else "The fault is in that program itself, which Python sees only as a lost connection. "
         "Nothing points to a conflict between libraries."
     )
@@ -42,7 +42,7 @@ def suspect(case: Case) -> Iterator[Hypothesis]:
         libraries=tuple(filter(None, (*([] if is_worker else [crash.program]), *in_libraries))),
         symbols=tuple(f.function for f in case.frames if f.function[:1] not in "?+0")[:10],
         leads=()
-        if is_worker
+        if is_worker or crash.signal == "SIGKILL"
         else (
             Advice(
                 f"Try the newest release of {party or name}; if it stays, report this stack there"

@@ -52,9 +52,7 @@ def suspect(case: Case) -> Iterator[Hypothesis]:
     if case.trial.passed:
         return
     for marker, pattern, what, fix in _REGISTRIES:
-        match = first_match(case.text, marker, pattern)
-        # Some libraries print such lines as a warning in every run, and go on.
-        if match and not any(match[0] in twin.output for twin in case.twins.values()):
+        if match := first_match(case.text, marker, pattern):
             yield _describe(case, match[1], what.format(f"`{match[1]}`"), fix)
             return
 

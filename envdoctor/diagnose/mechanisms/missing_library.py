@@ -27,8 +27,10 @@ def suspect(case: Case) -> Iterator[Hypothesis]:
     said = "\n".join(map(str, raised.chain())) if raised else case.text
     if name := messages.missing_file(said):
         load = next((load for load in misses if load.name == name), None)
-        is_decisive = raised or case.trial.status == 127 or not case.files.installed
-        yield _not_found(case, name, load, CERTAIN if is_decisive and case.alone else LIKELY)
+        if raised or (case.trial.outcome == "exit" and case.alone):
+            yield _not_found(case, name, load, CERTAIN if case.alone else LIKELY)
+        elif load and not load.dlopened:
+            yield _not_found(case, name, load, LIKELY)
     elif case.alone and (not raised or raised.type in ("ImportError", "OSError")):
         # A plugin's missing dependency, which the package reworded or died of.
         needed = [load for load in misses if not load.dlopened]

@@ -15,7 +15,7 @@ def suspect(case: Case) -> Iterator[Hypothesis]:
     is_together = bool(case.twins) and not case.alone
     if is_together and (case.shadows or any(s.score >= LIKELY - 2 for s in case.suspects)):
         return  # native code differs too, so this may be only the symptom
-    *_, raised = outer.chain()
+    raised = outer.root
     message = str(raised).partition("\n")[0][:_LONGEST_MESSAGE].rstrip(".")
     frame = raised.frames[0] if raised.frames else None
     party = case.files.party(frame.file) if frame else None
@@ -24,6 +24,11 @@ def suspect(case: Case) -> Iterator[Hypothesis]:
         file = os.path.basename(frame.file.replace("\\", "/"))
         where = f" in {f'{party}, ' if party else ''}{file} line {frame.line}"
     wrapped = f" The {outer.type} at the end only follows from it." if outer is not raised else ""
+    if raised.cause:
+        wrapped = (
+            f" It came while {str(raised.cause).splitlines()[0][:_LONGEST_MESSAGE]} was being "
+            "handled."
+        )
     together = " It comes only when these lines run together." * is_together
     yield Hypothesis(
         "python-error",

@@ -24,6 +24,11 @@ def suspect(case: Case) -> Iterator[Hypothesis]:
         f"{f' in {party}' if party else ''} raised {str(raised)[:200].rstrip('.')}.{detail} "
         "This is not a native conflict, and it does not affect the results."
     )
+    if case.kept_working:
+        cause = (
+            f"Clean-up code raised {str(raised)[:200].rstrip('.')}.{detail} Python ignored it, and "
+            "the program went on. This is not a native conflict."
+        )
     advice = "Close each object once, yourself, before the program ends"
     yield Hypothesis(
         "teardown",

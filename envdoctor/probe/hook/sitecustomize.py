@@ -35,7 +35,7 @@ def install(channel: str) -> None:
         Exception,
         sys.path,
     )
-    headers = ("Traceback (most recent", "Exception ignored", "Error in atexit")
+    headers = ("Traceback (most recent", "Exception i", "Error in atexit", '  File "')
     quota = [0]  # how many more writes to stderr may belong to a traceback
 
     def send(*event: "Any") -> None:
@@ -85,7 +85,7 @@ def install(channel: str) -> None:
 
         def watch_write(text: str) -> "Any":
             if text.__class__ is "".__class__:
-                if headers[0] in text or headers[1] in text or headers[2] in text:
+                if [header for header in headers if header in text]:
                     quota[0] = 2000
                 if quota[0] > 0:
                     quota[0] -= 1
