@@ -29,7 +29,7 @@ from fixtures import build
 
 TRIO = ("torch", "mujoco", "vizdoom")
 EIGHT = (*TRIO, "cv2", "pyarrow", "scipy.linalg", "numpy", "pygame")
-ROUNDS = 3
+ROUNDS = 5
 # Runs a command, then prints the peak memory of the largest process under it.
 PEAK = (
     "import resource, subprocess, sys; subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL); "

@@ -43,10 +43,9 @@ class Case(Evidence):
 
     def has_cxx_runtime(self, path: str) -> bool:
         """Whether a file holds compiled parts of libstdc++, beyond the templates that all do."""
-        table = self.files.symbols(path)
-        facet_ids = sum(map(is_facet_id, table.unique))
+        own = self.files.symbols(path).standard
         parts = ("_ZNSt6locale", "_ZNSt8ios_base4Init")
-        return facet_ids >= 12 or any(name.startswith(parts) for name in table.defined)
+        return sum(map(is_facet_id, own)) >= 12 or any(name.startswith(parts) for name in own)
 
     def _mechanism(self, suspect: Suspect) -> str:
         group, best = suspect.group, suspect.best

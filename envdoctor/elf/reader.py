@@ -9,8 +9,6 @@ import struct
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from elftools.elf.elffile import ELFFile
-
 from envdoctor.elf.records import READ_ONLY, TLS, UNDEFINED, WRITABLE, Library, Symbols
 
 T = TypeVar("T")
@@ -31,6 +29,8 @@ def read_symbols(path: str) -> Symbols | None:
 
 
 def _read(path: str, part: Callable[["_File"], T]) -> T | None:
+    from elftools.elf.elffile import ELFFile  # slow to import, and a warm cache never needs it
+
     try:
         with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
             return part(_File(ELFFile(file), data))

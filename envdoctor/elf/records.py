@@ -1,4 +1,5 @@
 import functools
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -53,17 +54,19 @@ class Symbols(msgspec.Struct, frozen=True, dict=True):
     @functools.cached_property
     def defined(self) -> dict[str, int]:
         """The row of each exported name."""
-        return {
-            name: row
-            for row, (name, place) in enumerate(zip(self.names, self.places, strict=True))
-            if place and self.infos[row] >> 4
-        }
+        rows = zip(self.names, itertools.count(), strict=False)
+        return dict(itertools.compress(rows, self.places))
 
     @functools.cached_property
     def unique(self) -> set[str]:
         return {name for name, row in self.defined.items() if self.infos[row] >> 4 == UNIQUE}
 
-    @property
+    @functools.cached_property
+    def standard(self) -> list[str]:
+        """The members of namespace std that it exports."""
+        return [name for name in self.defined if name[:5] == "_ZNSt"]
+
+    @functools.cached_property
     def string_abi(self) -> str | None:
         """Which std::string the library was compiled with, if its symbols show it."""
         if any("NSt7__cxx11" in name for name in self.names):

@@ -16,6 +16,7 @@ from envdoctor.target.interpreter import Interpreter
 from envdoctor.target.variables import probe_environment
 
 T = TypeVar("T")
+Run = Future[Trial] | Trial
 POLL_SECONDS = 0.1
 
 
@@ -24,8 +25,10 @@ class Bench:
         self.python, self.request, self.watcher = python, request, watcher
         self.began = time.monotonic()
         self.share: Callable[[], float] = lambda: 1  # of the budget, that the present stage may use
+        self._pool = Pool(request.jobs)
         self.installed = Installed(python)
         self.files = LocalFiles(self.installed)
+        self.spare_work: Callable[[], bool] = lambda: False  # for an idle CPU; True if it did any
         self.environment = probe_environment()
         self.folder: str | None = None
         self.confined: frozenset[str] = frozenset()
@@ -34,7 +37,6 @@ class Bench:
         self.touched: set[str] = set()  # every file that a trial loaded
         self.searched: set[str] = set()  # every folder where the loader looked
         self.stopped: Stopped | None = None
-        self._pool = Pool(request.jobs)
         self.jobs = self._pool.jobs
         self._running: dict[Future[Trial], tuple[str, ...]] = {}
 
@@ -65,16 +67,16 @@ class Bench:
         """With no other trial beside it, which might hold a file, a port or the GPU."""
         while self._running:
             self._wait()
-        return self._result(self._submit(job))
+        return self._result(self.submit(job))
 
     def run_all(self, jobs: Iterable[Job]) -> list[Trial]:
         return [trial for _, trial in self.stream(jobs, lambda job: job)]
 
     def stream(
-        self, items: Iterable[T], prepare: Callable[[T], Job | Trial]
+        self, items: Iterable[T], prepare: Callable[[T], Job | Run]
     ) -> Iterator[tuple[T, Trial]]:
         """Results in order. An item is drawn only once there is room to run it."""
-        queue: list[tuple[T, Future[Trial] | Trial]] = []
+        queue: list[tuple[T, Run]] = []
         rest: Iterator[T] | None = iter(items)
         while rest or queue:
             if queue and _has_ended(queue[0][1]):
@@ -83,7 +85,7 @@ class Bench:
             elif rest and len(self._running) < self.jobs:
                 for item in rest:
                     work = prepare(item)
-                    queue.append((item, work if isinstance(work, Trial) else self._submit(work)))
+                    queue.append((item, self.submit(work) if isinstance(work, Job) else work))
                     break
                 else:
                     rest = None
@@ -93,6 +95,10 @@ class Bench:
                 except Stopped:  # a trial that is stuck must not cost us those that have ended
                     yield from ((item, self._result(run)) for item, run in queue if _has_ended(run))
                     raise
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._running)
 
     @property
     def unfinished(self) -> list[tuple[str, ...]]:
@@ -110,7 +116,7 @@ class Bench:
             self.stopped = Stopped(f"the budget of {self.request.config.budget:g} s ran out")
             raise self.stopped
 
-    def _submit(self, job: Job) -> Future[Trial]:
+    def submit(self, job: Job) -> Future[Trial]:
         self.check()
         future = self._pool.submit(job, exclusive=bool(self.on_gpu & set(job.lines)))
         self._running[future] = job.lines
@@ -118,10 +124,12 @@ class Bench:
 
     def _wait(self) -> None:
         self.check()
+        if len(self._running) < self.jobs and self.spare_work():
+            return
         for future in wait(self._running, POLL_SECONDS, FIRST_COMPLETED).done:
             del self._running[future]
 
-    def _result(self, future: Future[Trial] | Trial) -> Trial:
+    def _result(self, future: Run) -> Trial:
         if isinstance(future, Trial):
             return future
         while not future.done():
@@ -142,5 +150,5 @@ class Bench:
         return trial
 
 
-def _has_ended(run: Future[Trial] | Trial) -> bool:
+def _has_ended(run: Run) -> bool:
     return isinstance(run, Trial) or run.done()

@@ -12,7 +12,8 @@ from envdoctor.report.words import listed
 from envdoctor.search.model import Order
 from envdoctor.target import discovery
 from envdoctor.target.catalogue import entries_for
-from envdoctor.target.distributions import Distribution
+from envdoctor.target.lines import label
+from envdoctor.target.metadata import Distribution
 from envdoctor.target.sources import Sources
 from envdoctor.target.steps import is_skipped, resolve_steps, tidy
 
@@ -42,7 +43,8 @@ def choose(bench: Bench, lab: Lab) -> Selection:
         *sources.steps,
     ]
     then = tidy([*(() if is_given else request.config.exercises), *sources.then, *request.then])
-    installed.python.check_syntax([*(step for step in named if isinstance(step, str)), *then])
+    code = (line for line in (*named, *then) if isinstance(line, str) and label(line) == line)
+    installed.python.check_syntax(list(code))
     is_bare = not is_given and not named
     offered = discovery.native_distributions(installed) if is_bare else sources.required
     kept = [step for step in (*named, *offered) if not is_skipped(step, sources.skip, installed)]

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
-from envdoctor.pipeline.bench import Bench
+from envdoctor.pipeline.bench import Bench, Run
 from envdoctor.probe.records import Job, Trial
 from envdoctor.probe.script import fail_on_early_exit, with_alarm
 from envdoctor.search.model import Order, Result, Tally
@@ -35,6 +35,7 @@ class Lab:
         self.trials: dict[Order, Trial] = {}
         self.failed: dict[Order, Trial] = {}  # by the lines up to the one that failed
         self.dismissed: list[Dismissed] = []
+        self._early: dict[Order, Run] = {}
         self._in_company: set[Order] = set()
         self._step_of: dict[str, str] = {}
 
@@ -45,16 +46,21 @@ class Lab:
     def run(self, orders: Iterable[Order], traced: int = 0) -> Iterator[tuple[Order, Result]]:
         count = itertools.count()
 
-        def prepare(order: Order) -> Job | Trial:
+        def prepare(order: Order) -> Job | Run:
             is_traced = next(count) < traced
-            if self._bench.jobs > 1:
+            if self._bench.jobs > 1 or order in self._early:
                 self._in_company.add(order)
-            return self.trials.get(order) or replace(self._bench.job(order), traced=is_traced)
+            known = self.trials.get(order) or self._early.pop(order, None)
+            return known or replace(self._bench.job(order), traced=is_traced)
 
         for order, trial in self._bench.stream(orders, prepare):
             if trial is not self.trials.get(order):
                 self.trials[order] = self._keep(trial)
             yield order, self._result(trial)
+
+    def start_early(self, order: Order) -> None:
+        if self._bench.is_busy:
+            self._early[order] = self._bench.submit(replace(self._bench.job(order), traced=True))
 
     def retry(self, order: Order) -> Result:
         return self._result(self._keep(self._bench.run_alone(self._bench.job(order))))

@@ -63,13 +63,11 @@ def _loaded_guns(study: Study, errors: Sequence[Finding]) -> Iterator[Finding]:
     explained = {error.id.partition(":")[2] for error in errors}
     seen: set[tuple[str, bool]] = set()
     notes = 0
-    traced = [trial for trial in study.lab.trials.values() if trial.passed and trial.effects]
-    has_traces = any(trial.trace for trial in traced)
-    for trial in [t for t in traced if t.trace or not has_traces][:400]:
-        if study.bench.watcher.signal:
-            return
+    while not study.bench.watcher.signal and study.inspect_one():
+        pass
+    for trial, found in study.inspected.values():
         case = study.case(trial)
-        for hypothesis in hypotheses(case):
+        for hypothesis in found:
             name, is_risk = finding_id(hypothesis, trial.lines), bool(hypothesis.risk)
             is_wanted = is_risk or (hypothesis.harmless and notes < MOST_NOTES)
             if not is_wanted or (name, is_risk) in seen or name.partition(":")[2] in explained:

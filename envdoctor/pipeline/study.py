@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 
 from envdoctor.diagnose.case import Case
-from envdoctor.diagnose.hypothesis import LIKELY
+from envdoctor.diagnose.hypothesis import LIKELY, Hypothesis
 from envdoctor.diagnose.predict import likely_pairs
 from envdoctor.diagnose.ranking import NOT_NATIVE, hypotheses
 from envdoctor.errors import Stopped, UsageError
@@ -12,7 +12,7 @@ from envdoctor.pipeline.bench import Bench
 from envdoctor.pipeline.choose import Selection
 from envdoctor.pipeline.lab import Lab
 from envdoctor.probe.display import private_display, use_display
-from envdoctor.probe.records import Trial
+from envdoctor.probe.records import STARTUP, Trial
 from envdoctor.report.words import short
 from envdoctor.search.explorer import Explorer
 from envdoctor.search.model import Order, Problem
@@ -57,6 +57,7 @@ class Study:
         bench.confined = frozenset(self.entries)
         bench.on_gpu = frozenset(line for line, (e, _) in self.entries.items() if e.needs == "gpu")
         lab.watch(steps)
+        self.inspected: dict[Order, tuple[Trial, list[Hypothesis]]] = {}
         self.unimportable: list[Trial] = []  # discovered steps that fail alone, in an ordinary way
 
     @property
@@ -77,8 +78,9 @@ class Study:
             explorer.try_alone(self._excuse)
             self._refuse_missing_modules()
             bench.watcher.stage("Import orders")
+            bench.spare_work = self.inspect_one
             if self.every_order:
-                explorer.try_every_order()
+                explorer.try_every_order(traced=1 + self._reverse_may_differ())
             elif self.selection.orders:
                 explorer.try_orders(self.selection.orders)
             else:
@@ -86,13 +88,22 @@ class Study:
                 usable = {step: solos[step] for step in explorer.usable_steps if step in solos}
                 explorer.try_plan(likely_pairs(usable, bench.files))
             explorer.find_safe_order()
-        bench.share = lambda: 1
+        bench.share, bench.spare_work = lambda: 1, lambda: False
         if not all(
             names_in(line).only_imports for line in self.problem.lines if line not in self.entries
         ):
             bench.jobs = (
                 1  # the user's own lines may write a file, and a fix must not fail for that
             )
+
+    def inspect_one(self) -> bool:
+        """Look for what could go wrong in a trial that passed. False if none is left."""
+        passed = [trial for trial in self.lab.trials.values() if trial.passed and trial.effects]
+        waiting = [trial for trial in passed if trial.trace] or passed
+        trial = next((each for each in waiting if each.lines not in self.inspected), None)
+        if trial:
+            self.inspected[trial.lines] = trial, hypotheses(self.case(trial))
+        return bool(trial)
 
     def solos(self) -> dict[str, Trial]:
         """The run of each line that passes alone."""
@@ -126,6 +137,15 @@ class Study:
         return self.labels.get(line) or (
             short(line) if names_in(line).module else f"`{short(line)}`"
         )
+
+    def _reverse_may_differ(self) -> bool:
+        """A shared name or unique symbol shows either way round. A step's effect on the scope in
+        which others look symbols up shows only in what comes after it."""
+        solos = self.solos()
+        for trace in (solos[step].trace for step in self.steps[1:] if step in solos):
+            if trace and max(trace.global_scope.values(), default=STARTUP) != STARTUP:
+                return True
+        return False
 
     def _runnable(self, stack: contextlib.ExitStack) -> Iterator[tuple[Entry, str]]:
         bench = self.bench

@@ -1,23 +1,23 @@
-"""What a study covered, and its report. It claims what was run, and nothing more."""
+"""A study's verdict, and its report."""
 
 import itertools
-import math
 import time
 from collections.abc import Sequence
 
 from envdoctor import __version__
 from envdoctor.pipeline.bench import Bench
-from envdoctor.pipeline.findings import describe_library, ranked, symptom
-from envdoctor.pipeline.study import EVERY_ORDER_UP_TO, Study
+from envdoctor.pipeline.coverage import coverage_of, order_rows
+from envdoctor.pipeline.findings import describe_library, ranked
+from envdoctor.pipeline.observed import verdict_of
+from envdoctor.pipeline.study import Study
 from envdoctor.report import record
-from envdoctor.report.record import Coverage, Finding, OrderRow, Report, TrialRow, Verdict
+from envdoctor.report.record import Coverage, Finding, Report, TrialRow, Verdict
 from envdoctor.report.words import listed, plural
 from envdoctor.search.model import Order
 from envdoctor.target.lines import names_in
 from envdoctor.target.machine import system_name
 from envdoctor.target.variables import scrub, shown
 
-COUNTABLE_STEPS = 18  # 19! is more than a JSON reader's numbers hold exactly
 NOTHING_NATIVE = "nothing was tested: no package with native code was found, or all were skipped"
 
 
@@ -26,22 +26,12 @@ def build_report(study: Study, findings: Sequence[Finding], notices: Sequence[st
     findings = ranked(findings, bench.request.config.ignore)
     errors = [finding for finding in findings if finding.severity == "error"]
     steps = study.steps
-    stopped = (
-        str(bench.stopped)
-        if bench.stopped
-        else "there were too many failures"
-        if explorer.gave_up
-        else None
-    )
+    stopped = str(bench.stopped or "there were too many failures" * explorer.gave_up) or None
     is_unsure = any(each.reason == "rare" for each in study.lab.dismissed)
-    verdict: Verdict = "inconclusive" if stopped or is_unsure or not steps else "clean"
-    if errors:
-        verdict = (
-            "broken"
-            if all(f.kind in ("alone", "only-after-another") for f in errors)
-            else "conflict"
-        )
-    coverage = _coverage(study, steps)
+    verdict = verdict_of(findings)
+    if verdict == "clean" and (stopped or is_unsure or not steps):
+        verdict = "inconclusive"
+    coverage = coverage_of(study)
     is_flaky = any(failure.tally.failed < failure.tally.runs for failure in explorer.failures.found)
     reordered = any(f.rule and any(remedy.verified for remedy in f.remedies) for f in errors)
     is_whole = explorer.unusable - explorer.excused <= set(steps) and (reordered or not is_flaky)
@@ -65,7 +55,7 @@ def build_report(study: Study, findings: Sequence[Finding], notices: Sequence[st
         ),
         not_exercised=study.not_exercised,
         coverage=coverage,
-        orders=tuple(_order_row(order, study) for order in _listed_orders(study, steps)),
+        orders=order_rows(study),
         trials=tuple(
             TrialRow(
                 steps=t.lines,
@@ -112,91 +102,6 @@ def describe_environment(
             record.Package(name=n, version=v, installer=i) for n, v, i in sorted(packages)
         ),
     )
-
-
-def _coverage(study: Study, steps: Order) -> Coverage:
-    explorer = study.explorer
-    orders = math.factorial(len(steps)) if len(steps) <= COUNTABLE_STEPS else None
-    decided = min(explorer.count_decided(study.every_order), 2**53) if steps else 0
-    run = sum(len(set(order) & set(steps)) > 1 for order in explorer.results)
-    every = itertools.permutations(steps) if study.every_order else ()
-    passed = sum(found[1].passed for order in every if (found := explorer.result_of(order)))
-    plan = explorer.covering
-    if not steps:
-        summary = ""
-    elif study.every_order and len(steps) > 1:
-        failing = any(not result.passed for result in explorer.results.values())
-        known = (
-            f"All {decided:,} orders" if decided == orders else f"{decided:,} of {orders:,} orders"
-        )
-        undefined = any(study.problem.needs.get(step) for step in steps)
-        known += " that define each name before its use" * undefined
-        summary = (
-            f"{known} are decided; {passed or 'none'} passed."
-            if failing
-            else f"{known} pass, as does each step alone."
-        )
-        summary = summary if decided else "No order was decided."
-        if undefined and not failing:
-            summary = (
-                f"{plural(passed, 'order')} passed; the rest use a name before defining it, or "
-                "were not reached."
-            )
-    elif plan:
-        summary = (
-            f"Not every order was run. Of {plural(len(steps), 'step')}, each ran alone and "
-            f"{plan.firsts} "
-            f"passed in first place. In {plural(run, 'order')}, {plan.covered:,} of the "
-            f"{plan.possible:,} possible sequences of three steps were seen to pass."
-        )
-    else:
-        summary = (
-            f"{plural(sum(study.problem.alone(s) in explorer.results for s in steps), 'step')} "
-            "ran alone"
-        )
-        summary += f", and {plural(run, 'order')} of them." if run else "."
-    return Coverage(
-        orders=orders,
-        decided=decided,
-        exhaustive=decided == orders,
-        summary=summary,
-        firsts=plan.firsts if plan else None,
-        triples=plan.covered if plan else None,
-        triples_possible=plan.possible if plan else None,
-    )
-
-
-def _listed_orders(study: Study, steps: Order) -> Sequence[Order]:
-    if study.selection.orders:
-        kept = (tuple(step for step in order if step in steps) for order in study.selection.orders)
-        return [order for order in dict.fromkeys(kept) if 0 < len(order) <= EVERY_ORDER_UP_TO]
-    return list(itertools.permutations(steps)) if 0 < len(steps) <= EVERY_ORDER_UP_TO else []
-
-
-def _order_row(steps: Order, study: Study) -> OrderRow:
-    found = study.explorer.result_of(steps)
-    labels = tuple(study.selection.labels.get(step, step) for step in steps)
-    if not found:
-        is_valid = study.explorer.failures.is_runnable(steps, dict(study.problem.needs))
-        return OrderRow(
-            steps=labels, passed=None, detail="no result" if is_valid else "uses a name too early"
-        )
-    order, result = found
-    if result.passed:
-        explorer = study.explorer
-        left_out = [
-            study.name(n)
-            for n in study.problem.lines
-            if n in explorer.unusable - explorer.excused and n not in steps
-        ]
-        return OrderRow(
-            steps=labels, passed=True, detail=f"without {listed(left_out, 2)}" * bool(left_out)
-        )
-    trial = study.lab.failed[order[: result.at + 1]]
-    verb, detail = symptom(trial)
-    line = trial.failing_line
-    place = f"in {study.name(line)}" if line else "at exit"
-    return OrderRow(steps=labels, passed=False, detail=f"{detail or verb} {place}")
 
 
 def _summary(

@@ -17,11 +17,8 @@ from envdoctor.probe.records import Job, Trial
 from envdoctor.probe.supervisor import MOST_STRETCH
 
 SPARE_SECONDS = 120  # for a warden to read stacks and parse a trace
+EARLY_WARDENS = 2
 MEMORY_SHARE = 0.9
-
-
-class ProbeLost(Stopped):
-    """A warden died or fell silent. Others can be started."""
 
 
 class _Warden:
@@ -54,7 +51,7 @@ class _Warden:
         if isinstance(answer, Trial):
             return answer
         if answer is None:
-            raise ProbeLost("the process that watches the trials was lost")
+            raise Stopped("the process that watches the trials was lost")
         raise Stopped(f"a trial could not be started: {answer}")
 
     def hang_up(self) -> None:
@@ -75,8 +72,9 @@ class Pool:
     def __init__(self, jobs: int | None = None) -> None:
         self.jobs = jobs or limits.cpus()
         self._executor = ThreadPoolExecutor(self.jobs)
-        self._wardens: list[_Warden] = []
-        self._idle: list[_Warden] = []
+        # These start up while the caller is still reading the environment.
+        self._wardens = [_Warden() for _ in range(min(self.jobs, EARLY_WARDENS))]
+        self._idle = list(self._wardens)
         self._room = threading.Condition()
         self._running = 0
         self._exclusive = False

@@ -15,7 +15,8 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from envdoctor.target.distributions import Distribution, Installed, read_distribution
+from envdoctor.target.distributions import Installed
+from envdoctor.target.metadata import Distribution, read_distribution
 
 MOST_COMPANIONS = 6  # other distributions that a release may bring along
 Run = Callable[[list[str]], str | None]  # a command's output, or None if it failed

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from envdoctor.search.covering import Covering
 from envdoctor.search.failures import Failures
@@ -12,7 +12,6 @@ from envdoctor.search.shrink import shrink
 MOST_FAILURES = 25
 MOST_REPLANS = 100
 HELPERS_TRIED = 8
-TRACED_ORDERS = 2  # an order and its reverse show every pair both ways round
 
 
 class Explorer:
@@ -39,7 +38,7 @@ class Explorer:
         """`excuse` says whether a line that fails alone is simply to be left out."""
         lines = self.problem.lines
         self._lab.expect(len(lines), ())
-        solos = list(self._lab.run(map(self.problem.alone, lines), traced=len(lines)))
+        solos = list(self._lab.run(self._solo_orders(), traced=len(lines)))
         for order, result in solos:
             if result.passed:
                 self.failures.brings[order[-1]] = result.brought[-1]
@@ -57,7 +56,8 @@ class Explorer:
             if failure.alone and not failure.at_exit and failure.tally.failed == failure.tally.runs:
                 self._find_helpers(failure)
 
-    def try_every_order(self) -> None:
+    def try_every_order(self, traced: int = 0) -> None:
+        """The order as given comes first, and then its reverse."""
         everything = tuple(step for step in self.problem.steps if step not in self.excused)
         cheap = tuple(step for step in everything if step not in self._costly)
         for steps in dict.fromkeys((self.usable_steps, cheap)):
@@ -68,7 +68,7 @@ class Explorer:
             live = (
                 self._complete(order) for order in orders if order and not self._is_decided(order)
             )
-            self._run(live, TRACED_ORDERS)
+            self._run(live, traced)
         if self.failures.found:  # one failure may stand in front of another in every order
             self._cover(
                 Covering(self.usable_steps, self.failures.needs, self.failures.brings, True)
@@ -125,6 +125,13 @@ class Explorer:
         whole = {order[: len(steps)] for order in self.results if set(steps) <= set(order)}
         run = sum(not any(order[: len(dead)] == dead for dead in shortest) for order in whole)
         return run + sum(math.factorial(len(steps) - len(dead)) for dead in shortest)
+
+    def _solo_orders(self) -> Iterator[Order]:
+        yield from map(self.problem.alone, self.problem.lines)
+        # One slow import would leave the other CPUs idle. Exercises must be vetted alone first.
+        steps = self.problem.steps
+        if len(steps) > 1 and steps == self.problem.lines and self.failures.is_runnable(steps):
+            self._lab.start_early(steps)
 
     def _is_decided(self, steps: Order) -> bool:
         """An order that uses a name before its definition is a NameError, and no conflict."""

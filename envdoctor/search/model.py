@@ -56,6 +56,9 @@ class Lab(Protocol):
     def run(self, orders: Iterable[Order], traced: int = 0) -> Iterator[tuple[Order, Result]]:
         """Results in the order asked, each run once. The first `traced` also gather evidence."""
 
+    def start_early(self, order: Order) -> None:
+        """It will probably be asked for, traced, and there is room to run it now."""
+
     def retry(self, order: Order) -> Result:
         """Run it afresh, with nothing else running."""
 

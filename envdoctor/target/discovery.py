@@ -8,7 +8,8 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from envdoctor.target.catalogue import entries_for
-from envdoctor.target.distributions import Distribution, Installed
+from envdoctor.target.distributions import Installed
+from envdoctor.target.metadata import Distribution
 from envdoctor.target.steps import is_module_name
 
 MOST_CANDIDATES = 5

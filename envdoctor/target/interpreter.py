@@ -6,7 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -37,8 +37,8 @@ class Interpreter:
         """Each module's file or folder: "" if it is built in, None if it is not installed."""
         return dict(_ask(self.path, modules=modules)["modules"])
 
-    def check_syntax(self, lines: Iterable[str]) -> None:
-        for line, error in _ask(self.path, lines=lines)["syntax_errors"].items():
+    def check_syntax(self, lines: Sequence[str]) -> None:
+        for line, error in _ask(self.path, lines=lines)["syntax_errors"].items() if lines else ():
             if error:
                 raise UsageError(f"{line[:200]!r} is not valid Python {self.version}: {error}")
 

@@ -9,7 +9,8 @@ from packaging.requirements import InvalidRequirement, Requirement
 
 from envdoctor.errors import UsageError
 from envdoctor.target.config import config_in, read_text, read_toml
-from envdoctor.target.distributions import Distribution, Installed
+from envdoctor.target.distributions import Installed
+from envdoctor.target.metadata import Distribution
 from envdoctor.target.script_imports import ScriptImports
 from envdoctor.target.steps import is_skipped, not_installed, resolve_steps
 

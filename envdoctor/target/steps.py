@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from packaging.utils import canonicalize_name
 
 from envdoctor.errors import UsageError
-from envdoctor.target.distributions import Distribution, Installed
+from envdoctor.target.distributions import Installed
 from envdoctor.target.lines import names_in
+from envdoctor.target.metadata import Distribution
 
 MOST_STEPS = 300
 LONGEST_LINE = 20_000

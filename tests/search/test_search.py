@@ -31,6 +31,9 @@ class World:
     def confirm(self, order):
         return Tally(not self.retry(order).passed, 1)
 
+    def start_early(self, order):
+        pass
+
     def expect(self, trials, lines):
         pass
 
