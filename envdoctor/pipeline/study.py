@@ -89,12 +89,10 @@ class Study:
                 explorer.try_plan(likely_pairs(usable, bench.files))
             explorer.find_safe_order()
         bench.share, bench.spare_work = lambda: 1, lambda: False
-        if not all(
-            names_in(line).only_imports for line in self.problem.lines if line not in self.entries
-        ):
-            bench.jobs = (
-                1  # the user's own lines may write a file, and a fix must not fail for that
-            )
+        # The user's own lines may write a file, and a fix must not fail for a collision over it.
+        own = (line for line in self.problem.lines if line not in self.entries)
+        if not all(names_in(line).only_imports for line in own):
+            bench.jobs = 1
 
     def inspect_one(self) -> bool:
         """Look for what could go wrong in a trial that passed. False if none is left."""
