@@ -15,9 +15,9 @@ import sys
 import tempfile
 from pathlib import Path
 
+from envdoctor.environment.machine import has_gpu
 from envdoctor.probe.display import private_display
-from envdoctor.target.catalogue import catalogue
-from envdoctor.target.machine import has_gpu
+from envdoctor.workload.catalogue import catalogue
 
 LINKS = [f"--find-links={link}" for link in os.environ.get("PIP_FIND_LINKS", "").split()]
 # Wheels that do not declare all that they import.

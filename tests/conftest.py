@@ -1,3 +1,4 @@
+import compileall
 import os
 import resource
 
@@ -5,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from fixtures import build
-from tests.support import Site
+from tests.support import ROOT, Site
 
 settings.register_profile(
     "seeded",
@@ -40,3 +41,8 @@ def site(tmp_path):
     made = Site(tmp_path, build.make_environment(tmp_path / "env"))
     yield made
     made.assert_nothing_left()
+
+
+def pytest_configure(config):
+    """Under PYTHONDONTWRITEBYTECODE each of a thousand processes would compile the source anew."""
+    compileall.compile_dir(ROOT / "envdoctor", quiet=1)

@@ -9,7 +9,7 @@ import click
 import msgspec
 
 from envdoctor.errors import UsageError
-from envdoctor.target.config import Config, find_config
+from envdoctor.workload.config import Config, find_config
 
 F = TypeVar("F", bound=Callable[..., Any])
 

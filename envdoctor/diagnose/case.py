@@ -4,13 +4,13 @@ import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from envdoctor.diagnose import messages
-from envdoctor.diagnose.evidence import Evidence
-from envdoctor.diagnose.files import is_libstdcxx
-from envdoctor.diagnose.moves import Group, find_moves
-from envdoctor.diagnose.shadows import Shadow, find_shadows
-from envdoctor.diagnose.suspects import Suspect, is_facet_id, rank
 from envdoctor.elf.records import UNIQUE
+from envdoctor.evidence import messages
+from envdoctor.evidence.evidence import Evidence
+from envdoctor.evidence.files import is_libstdcxx
+from envdoctor.evidence.moves import Group, find_moves
+from envdoctor.evidence.shadows import Shadow, find_shadows
+from envdoctor.evidence.suspects import Suspect, is_facet_id, rank
 
 MOST_SUSPECTS = 12
 

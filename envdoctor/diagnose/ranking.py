@@ -6,11 +6,11 @@ import os
 import pkgutil
 from collections.abc import Callable, Iterator
 
-from envdoctor.diagnose import mechanisms
+from envdoctor import mechanisms
 from envdoctor.diagnose.case import Case
 from envdoctor.diagnose.hypothesis import FAINT, Hypothesis
-from envdoctor.diagnose.messages import first_match
 from envdoctor.elf.names import brief, demangle
+from envdoctor.evidence.messages import first_match
 
 _HEAP = r"(free|malloc|realloc|munmap_chunk)\(\): "
 NOT_NATIVE = ("python-error", "unknown")
@@ -19,7 +19,11 @@ NOT_NATIVE = ("python-error", "unknown")
 @functools.cache
 def _mechanisms() -> list[Callable[[Case], Iterator[Hypothesis]]]:
     names = sorted(module.name for module in pkgutil.iter_modules(mechanisms.__path__))
-    return [importlib.import_module(f"{mechanisms.__name__}.{name}").suspect for name in names]
+    return [
+        importlib.import_module(f"{mechanisms.__name__}.{name}").suspect
+        for name in names
+        if name != "bindings"
+    ]
 
 
 def hypotheses(case: Case) -> list[Hypothesis]:

@@ -6,14 +6,14 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import replace
 from typing import TypeVar
 
-from envdoctor.diagnose.files import LocalFiles
+from envdoctor.environment.distributions import Installed
+from envdoctor.environment.interpreter import Interpreter
+from envdoctor.environment.variables import probe_environment
 from envdoctor.errors import Interrupted, Stopped
+from envdoctor.evidence.files import LocalFiles
+from envdoctor.model.trial import Job, Trial
 from envdoctor.pipeline.request import Request, Watcher
 from envdoctor.probe.pool import Pool
-from envdoctor.probe.records import Job, Trial
-from envdoctor.target.distributions import Installed
-from envdoctor.target.interpreter import Interpreter
-from envdoctor.target.variables import probe_environment
 
 T = TypeVar("T")
 Run = Future[Trial] | Trial

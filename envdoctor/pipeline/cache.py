@@ -13,11 +13,11 @@ from dataclasses import replace
 import msgspec
 
 from envdoctor import __version__, storage
+from envdoctor.environment.interpreter import Interpreter, find_interpreter
+from envdoctor.environment.machine import cpu_features, gpu_driver, has_gpu
 from envdoctor.errors import UsageError
 from envdoctor.pipeline.request import Request, Watcher
 from envdoctor.report.record import Report, from_json, to_json
-from envdoctor.target.interpreter import Interpreter, find_interpreter
-from envdoctor.target.machine import cpu_features, gpu_driver, has_gpu
 
 # Any package may read any variable, so all count but those that differ between like runs.
 _VOLATILE = re.compile(

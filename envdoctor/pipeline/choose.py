@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from envdoctor.environment.metadata import Distribution
 from envdoctor.errors import UsageError
+from envdoctor.model.trial import Trial
 from envdoctor.pipeline.bench import Bench
 from envdoctor.pipeline.lab import Lab
-from envdoctor.probe.records import Trial
 from envdoctor.report.words import listed
 from envdoctor.search.model import Order
-from envdoctor.target import discovery
-from envdoctor.target.catalogue import entries_for
-from envdoctor.target.lines import label
-from envdoctor.target.metadata import Distribution
-from envdoctor.target.sources import Sources
-from envdoctor.target.steps import is_skipped, resolve_steps, tidy
+from envdoctor.workload import discovery
+from envdoctor.workload.catalogue import entries_for
+from envdoctor.workload.lines import label
+from envdoctor.workload.sources import Sources
+from envdoctor.workload.steps import is_skipped, resolve_steps, tidy
 
 
 @dataclass(frozen=True)

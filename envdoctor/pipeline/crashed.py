@@ -4,9 +4,9 @@ import contextlib
 from dataclasses import replace
 from pathlib import Path
 
-from envdoctor.logs.clean import clean
-from envdoctor.logs.crashes import gdb_frames, read_crash
-from envdoctor.probe.records import Crash, Frame
+from envdoctor.evidence.log.clean import clean
+from envdoctor.evidence.log.crashes import gdb_frames, read_crash
+from envdoctor.model.trial import Crash, Frame
 
 MOST_LOG_BYTES = 2 * 1024**2
 

@@ -10,6 +10,7 @@ from dataclasses import replace as replace_field
 from msgspec.structs import replace
 
 from envdoctor.diagnose.ranking import hypotheses
+from envdoctor.environment.variables import shown
 from envdoctor.errors import Stopped
 from envdoctor.pipeline.findings import finding_id
 from envdoctor.pipeline.investigate import Diagnosis, passes
@@ -21,7 +22,6 @@ from envdoctor.remedy.change import Change, Rank, combine
 from envdoctor.report.record import Remedy
 from envdoctor.search.covering import Covering
 from envdoctor.search.model import Failure, Order
-from envdoctor.target.variables import shown
 
 MOST_RECIPES = 8
 MOST_VERIFIED = 2

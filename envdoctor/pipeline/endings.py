@@ -6,16 +6,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from envdoctor.diagnose.case import Case
-from envdoctor.diagnose.files import Files
-from envdoctor.logs.clean import clean
-from envdoctor.logs.crashes import read_crash
-from envdoctor.logs.tracebacks import read_tracebacks
+from envdoctor.environment.variables import probe_environment
+from envdoctor.evidence.files import Files
+from envdoctor.evidence.log.clean import clean
+from envdoctor.evidence.log.crashes import read_crash
+from envdoctor.evidence.log.tracebacks import read_tracebacks
+from envdoctor.model.trial import Crash, Raised, Trial, signal_name
 from envdoctor.pipeline.crashed import crash_in_folder, with_logged_stack
 from envdoctor.probe.journal import Printed
 from envdoctor.probe.program import Program
-from envdoctor.probe.records import Crash, Raised, Trial, signal_name
 from envdoctor.probe.tracer import FAULTS
-from envdoctor.target.variables import probe_environment
 
 # What a parent raises when all that it knows is that its child is gone.
 _LOST_CONNECTION = ("BrokenPipeError", "ConnectionResetError", "EOFError", "CalledProcessError")

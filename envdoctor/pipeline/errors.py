@@ -6,6 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from envdoctor.diagnose.ranking import NOT_NATIVE
+from envdoctor.environment.variables import shown
 from envdoctor.pipeline.cure import Treatment, treat
 from envdoctor.pipeline.findings import as_sentences, finding_from, finding_id, symptom
 from envdoctor.pipeline.investigate import Diagnosis, investigate
@@ -17,7 +18,6 @@ from envdoctor.remedy import separate
 from envdoctor.report.record import Finding, Kind, Stage
 from envdoctor.report.words import listed
 from envdoctor.search.model import Order
-from envdoctor.target.variables import shown
 
 
 def error_findings(study: Study, notices: list[str]) -> list[Finding]:

@@ -9,19 +9,19 @@ from typing import BinaryIO
 from msgspec.structs import replace
 
 from envdoctor.diagnose.case import Case
-from envdoctor.diagnose.files import Files
 from envdoctor.diagnose.hypothesis import LIKELY
 from envdoctor.diagnose.ranking import hypotheses
+from envdoctor.environment.variables import probe_environment
 from envdoctor.errors import UsageError
-from envdoctor.logs.clean import clean
-from envdoctor.logs.crashes import read_crash
-from envdoctor.logs.tracebacks import read_tracebacks
+from envdoctor.evidence.files import Files
+from envdoctor.evidence.log.clean import clean
+from envdoctor.evidence.log.crashes import read_crash
+from envdoctor.evidence.log.tracebacks import read_tracebacks
+from envdoctor.model.trial import Trial
 from envdoctor.pipeline.findings import ranked
 from envdoctor.pipeline.observed import empty_report, observed_findings, verdict_of
-from envdoctor.probe.records import Trial
 from envdoctor.report.record import Report, from_json
-from envdoctor.target.config import Config
-from envdoctor.target.variables import probe_environment
+from envdoctor.workload.config import Config
 
 MOST_BYTES = 10 * 1000**2
 MOST_PACKAGES = 4

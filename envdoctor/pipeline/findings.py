@@ -7,13 +7,13 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from envdoctor.diagnose.case import Case
-from envdoctor.diagnose.files import Files
 from envdoctor.diagnose.hypothesis import Advice, Hypothesis
-from envdoctor.probe.records import Frame, Trial
+from envdoctor.environment.variables import scrub
+from envdoctor.evidence.files import Files
+from envdoctor.model.trial import Frame, Trial
 from envdoctor.report.record import Finding, Library, Remedy, Severity
-from envdoctor.target.config import Ignore
-from envdoctor.target.lines import names_in
-from envdoctor.target.variables import scrub
+from envdoctor.workload.config import Ignore
+from envdoctor.workload.lines import names_in
 
 MOST_LIBRARIES = 10
 OUTPUT_LINES = 30

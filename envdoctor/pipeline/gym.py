@@ -11,9 +11,12 @@ from msgspec.structs import replace
 from envdoctor.diagnose.case import Case
 from envdoctor.diagnose.hypothesis import CERTAIN, Advice, Hypothesis
 from envdoctor.diagnose.ranking import NOT_NATIVE
+from envdoctor.environment.interpreter import find_interpreter
+from envdoctor.environment.variables import shown
 from envdoctor.errors import Stopped, UsageError
-from envdoctor.logs.clean import clean
-from envdoctor.logs.tracebacks import read_tracebacks
+from envdoctor.evidence.log.clean import clean
+from envdoctor.evidence.log.tracebacks import read_tracebacks
+from envdoctor.model.trial import Trial
 from envdoctor.pipeline.bench import Bench
 from envdoctor.pipeline.choose import Selection
 from envdoctor.pipeline.crashed import with_logged_stack
@@ -23,12 +26,9 @@ from envdoctor.pipeline.observed import observed_findings, verdict_of
 from envdoctor.pipeline.request import Request, Watcher
 from envdoctor.pipeline.scan import examine
 from envdoctor.probe import script
-from envdoctor.probe.records import Trial
 from envdoctor.report.record import Finding, Report, TrialRow
 from envdoctor.report.words import listed, plural
-from envdoctor.target import gym
-from envdoctor.target.interpreter import find_interpreter
-from envdoctor.target.variables import shown
+from envdoctor.workload import gym
 
 _UNKNOWN_ID = (
     "NameNotFound",

@@ -6,15 +6,15 @@ from dataclasses import dataclass, field, replace
 from envdoctor.diagnose.case import Case
 from envdoctor.diagnose.hypothesis import LIKELY, Hypothesis
 from envdoctor.diagnose.ranking import hypotheses, unknown
+from envdoctor.environment.variables import unshown
 from envdoctor.errors import Stopped
+from envdoctor.model.trial import Job, Trial
 from envdoctor.pipeline.study import Study
-from envdoctor.probe.records import Job, Trial
 from envdoctor.remedy.candidates import changes_for
 from envdoctor.remedy.change import Change
 from envdoctor.report.words import listed
 from envdoctor.search.model import Failure, Order
 from envdoctor.search.shrink import shrink
-from envdoctor.target.variables import unshown
 
 MOST_HYPOTHESES = 6
 

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
+from envdoctor.model.trial import Job, Trial
 from envdoctor.pipeline.bench import Bench, Run
-from envdoctor.probe.records import Job, Trial
 from envdoctor.probe.script import fail_on_early_exit, with_alarm
 from envdoctor.search.model import Order, Result, Tally
-from envdoctor.target.lines import names_in
+from envdoctor.workload.lines import names_in
 
 RUNS = 5  # of a failure that is quick, or that does not always come
 RARE_RUNS = 20

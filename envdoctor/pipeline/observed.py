@@ -8,8 +8,8 @@ from envdoctor import __version__
 from envdoctor.diagnose.case import Case
 from envdoctor.diagnose.hypothesis import LIKELY, Hypothesis
 from envdoctor.diagnose.ranking import hypotheses, unknown
+from envdoctor.model.trial import Crash
 from envdoctor.pipeline.findings import describe_library, finding_from
-from envdoctor.probe.records import Crash
 from envdoctor.report.record import NO_COVERAGE, SCHEMA, Finding, Report, Verdict
 
 _CLASHES = {

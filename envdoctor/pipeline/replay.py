@@ -5,6 +5,8 @@ import shutil
 from pathlib import Path
 
 from envdoctor.diagnose.case import Case
+from envdoctor.environment.interpreter import Interpreter, find_interpreter
+from envdoctor.environment.variables import is_set_in_time
 from envdoctor.errors import UsageError
 from envdoctor.pipeline.bench import Bench
 from envdoctor.pipeline.choose import Selection
@@ -13,11 +15,9 @@ from envdoctor.pipeline.scan import examine
 from envdoctor.probe.journal import Interpreted
 from envdoctor.probe.program import Program
 from envdoctor.report.record import Report
-from envdoctor.target.discovery import candidate_modules
-from envdoctor.target.interpreter import Interpreter, find_interpreter
-from envdoctor.target.script_imports import is_local, is_worth_scanning
-from envdoctor.target.steps import MOST_STEPS, is_module_name, is_skipped
-from envdoctor.target.variables import is_set_in_time
+from envdoctor.workload.discovery import candidate_modules
+from envdoctor.workload.script_imports import is_local, is_worth_scanning
+from envdoctor.workload.steps import MOST_STEPS, is_module_name, is_skipped
 
 
 def interpreter_of(program: Program, started: Interpreted | None) -> Interpreter | None:

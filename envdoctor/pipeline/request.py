@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from envdoctor.target.config import Config
+from envdoctor.workload.config import Config
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ from msgspec.structs import replace
 
 from envdoctor.diagnose.hypothesis import Hypothesis
 from envdoctor.diagnose.ranking import hypotheses, unknown
+from envdoctor.model.trial import Trial
 from envdoctor.pipeline.errors import reproducer
 from envdoctor.pipeline.findings import finding_from, finding_id, symptom
 from envdoctor.pipeline.study import Study
-from envdoctor.probe.records import Trial
 from envdoctor.report.record import Finding, Severity
 from envdoctor.report.words import listed
 

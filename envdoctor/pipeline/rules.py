@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from envdoctor.pipeline.study import Study
 from envdoctor.report.record import Kind
 from envdoctor.search.model import Failure, contains
-from envdoctor.target.lines import label
+from envdoctor.workload.lines import label
 
 
 def derive_rule(failures: Sequence[Failure], study: Study) -> str | None:

@@ -7,7 +7,7 @@ from dataclasses import replace as replace_field
 from msgspec.structs import replace
 
 from envdoctor.diagnose.case import Case
-from envdoctor.diagnose.files import Files
+from envdoctor.evidence.files import Files
 from envdoctor.pipeline.bench import Bench
 from envdoctor.pipeline.endings import own_endings, survived_endings
 from envdoctor.pipeline.findings import describe_library, ranked
@@ -19,7 +19,7 @@ from envdoctor.probe.program import Program
 from envdoctor.probe.tracer import DENIED
 from envdoctor.report.record import Finding, Report
 from envdoctor.report.words import plural
-from envdoctor.target.lines import names_in
+from envdoctor.workload.lines import names_in
 
 
 def diagnose_run(program: Program, request: Request, watcher: Watcher) -> Report:

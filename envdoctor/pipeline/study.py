@@ -5,22 +5,22 @@ from collections.abc import Iterator
 
 from envdoctor.diagnose.case import Case
 from envdoctor.diagnose.hypothesis import LIKELY, Hypothesis
-from envdoctor.diagnose.predict import likely_pairs
 from envdoctor.diagnose.ranking import NOT_NATIVE, hypotheses
+from envdoctor.environment.machine import has_gpu
 from envdoctor.errors import Stopped, UsageError
+from envdoctor.evidence.predict import likely_pairs
+from envdoctor.model.trial import STARTUP, Trial
 from envdoctor.pipeline.bench import Bench
 from envdoctor.pipeline.choose import Selection
 from envdoctor.pipeline.lab import Lab
 from envdoctor.probe.display import private_display, use_display
-from envdoctor.probe.records import STARTUP, Trial
 from envdoctor.report.words import short
 from envdoctor.search.explorer import Explorer
 from envdoctor.search.model import Order, Problem
-from envdoctor.target.catalogue import Entry
-from envdoctor.target.exercises import exercises_for
-from envdoctor.target.lines import names_in, prerequisites
-from envdoctor.target.machine import has_gpu
-from envdoctor.target.steps import not_installed
+from envdoctor.workload.catalogue import Entry
+from envdoctor.workload.exercises import exercises_for
+from envdoctor.workload.lines import names_in, prerequisites
+from envdoctor.workload.steps import not_installed
 
 EVERY_ORDER_UP_TO, EXHAUSTIVE_UP_TO = 4, 7
 SEARCH_SHARE = 0.75  # of the budget, once there is a failure to explain with the rest

@@ -5,6 +5,8 @@ import time
 from collections.abc import Sequence
 
 from envdoctor import __version__
+from envdoctor.environment.machine import system_name
+from envdoctor.environment.variables import scrub, shown
 from envdoctor.pipeline.bench import Bench
 from envdoctor.pipeline.coverage import coverage_of, order_rows
 from envdoctor.pipeline.findings import describe_library, ranked
@@ -14,9 +16,7 @@ from envdoctor.report import record
 from envdoctor.report.record import Coverage, Finding, Report, TrialRow, Verdict
 from envdoctor.report.words import listed, plural
 from envdoctor.search.model import Order
-from envdoctor.target.lines import names_in
-from envdoctor.target.machine import system_name
-from envdoctor.target.variables import scrub, shown
+from envdoctor.workload.lines import names_in
 
 NOTHING_NATIVE = "nothing was tested: no package with native code was found, or all were skipped"
 

@@ -9,12 +9,12 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from envdoctor.environment.installer import Installer, Unavailable, build_overlay, neighbours
 from envdoctor.pipeline.investigate import Diagnosis, passes
 from envdoctor.pipeline.study import Study
 from envdoctor.probe import script
 from envdoctor.probe.system import die_with_parent
 from envdoctor.remedy.change import Change, Rank
-from envdoctor.remedy.releases import Installer, Unavailable, build_overlay, neighbours
 from envdoctor.report.words import listed
 from envdoctor.search.model import Order
 

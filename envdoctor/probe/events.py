@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from envdoctor.probe.records import Effects, Frame, Raised
+from envdoctor.model.trial import Effects, Frame, Raised
 
 _CODE = re.compile(rb"^\S+ ..x. \S+ \S+ \d+ +(/.*)$", re.MULTILINE)
 

@@ -8,8 +8,8 @@ import signal
 from pathlib import Path
 from typing import NoReturn
 
+from envdoctor.model.trial import Job
 from envdoctor.probe import trace
-from envdoctor.probe.records import Job
 from envdoctor.probe.script import source
 from envdoctor.probe.system import die_with_parent
 

@@ -12,8 +12,8 @@ from dataclasses import replace
 from multiprocessing.connection import Connection
 
 from envdoctor.errors import Stopped
+from envdoctor.model.trial import Job, Trial
 from envdoctor.probe import limits
-from envdoctor.probe.records import Job, Trial
 from envdoctor.probe.supervisor import MOST_STRETCH
 
 SPARE_SECONDS = 120  # for a warden to read stacks and parse a trace

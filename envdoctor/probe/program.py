@@ -16,10 +16,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from envdoctor.errors import UsageError
+from envdoctor.model.trial import Crash
 from envdoctor.probe import limits
 from envdoctor.probe.events import mapped_libraries
 from envdoctor.probe.journal import Journal
-from envdoctor.probe.records import Crash
 from envdoctor.probe.system import proc_status, read_proc
 from envdoctor.probe.tracer import WAIT_ALL, Tracer
 

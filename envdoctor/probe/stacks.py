@@ -6,7 +6,7 @@ import re
 import shutil
 import subprocess
 
-from envdoctor.probe.records import Frame
+from envdoctor.model.trial import Frame
 from envdoctor.probe.system import read_proc
 
 MOST_FRAMES = 80

@@ -11,10 +11,10 @@ from pathlib import Path
 
 import psutil
 
+from envdoctor.model.trial import EXIT, Job, Outcome, Trace, Trial, signal_name
 from envdoctor.probe import limits
 from envdoctor.probe.events import Events
 from envdoctor.probe.launch import CHANNEL, FILES, TRACE, launch
-from envdoctor.probe.records import EXIT, Job, Outcome, Trace, Trial, signal_name
 from envdoctor.probe.system import has_signal, proc_status, read_proc
 from envdoctor.probe.trace import parse_trace
 from envdoctor.probe.tracer import DENIED, WAIT_ALL, Tracer

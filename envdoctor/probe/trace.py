@@ -6,7 +6,7 @@ import re
 from collections import deque
 from collections.abc import Iterable, Sequence
 
-from envdoctor.probe.records import STARTUP, Bindings, Load, Trace
+from envdoctor.model.trial import STARTUP, Bindings, Load, Trace
 
 CATEGORIES = "files,libs,scopes,bindings"
 RECENT = 12

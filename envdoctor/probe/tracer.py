@@ -11,9 +11,9 @@ import time
 from collections import deque
 from dataclasses import replace
 
+from envdoctor.model.trial import Crash, signal_name
 from envdoctor.probe import limits, stacks
 from envdoctor.probe.events import mapped_libraries
-from envdoctor.probe.records import Crash, signal_name
 from envdoctor.probe.system import (
     event_message,
     has_signal,

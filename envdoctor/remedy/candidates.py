@@ -19,9 +19,9 @@ from envdoctor.diagnose.hypothesis import (
     SetVariable,
     Undo,
 )
-from envdoctor.probe.records import Effects, Trial
+from envdoctor.model.trial import Effects, Trial
 from envdoctor.remedy.change import Change, Rank, Wrap
-from envdoctor.target.discovery import candidate_modules
+from envdoctor.workload.discovery import candidate_modules
 
 _AT_THE_TOP = "These lines must come before the other imports, in every entry point."
 _IN_THE_SHELL = "It must be set wherever the program is started, and child processes inherit it."

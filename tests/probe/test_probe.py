@@ -4,10 +4,10 @@ import subprocess
 
 import pytest
 
+from envdoctor.model.trial import Job
 from envdoctor.probe import limits, script
 from envdoctor.probe.events import mapped_libraries
 from envdoctor.probe.pool import Pool
-from envdoctor.probe.records import Job
 
 SNAPSHOT = (
     "import os, sys; print(sys.path, sys.argv, sorted(os.environ.items()), "

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envdoctor.probe.records import Bindings
+from envdoctor.model.trial import Bindings
 from envdoctor.probe.trace import CATEGORIES, parse_trace
 
 names = st.text("abcXYZ_019", min_size=1, max_size=8)

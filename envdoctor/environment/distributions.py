@@ -1,0 +1,101 @@
+"""What is installed, and which distribution a module or a file belongs to."""
+
+import functools
+import os
+from collections.abc import Iterator
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from envdoctor.environment.interpreter import Interpreter
+from envdoctor.environment.metadata import Distribution, read_conda, read_installed
+
+
+class Installed:
+    def __init__(self, python: Interpreter) -> None:
+        self.python = python
+        self.distributions: dict[str, Distribution] = {}
+        for distribution in read_installed(python):
+            self.distributions.setdefault(distribution.key, distribution)
+
+    def named(self, name: str) -> Distribution | None:
+        return self.distributions.get(canonicalize_name(name))
+
+    def providing(self, module: str) -> list[Distribution]:
+        """Those that hold this module or, for a namespace package, modules inside it."""
+        return [
+            distribution
+            for distribution in self._by_top_level.get(module.partition(".")[0], [])
+            if any(_related(module, package) for package in distribution.packages)
+        ]
+
+    def owner(self, path: str) -> Distribution | None:
+        if found := self._native.get(path):
+            return found
+        if relative := self._relative(path):
+            top = self._by_top_level.get(relative.partition("/")[0].partition(".")[0], [])
+            return next((candidate for candidate in top if relative in candidate.files), None)
+        return None
+
+    def party(self, path: str) -> str | None:
+        """Whom a file belongs to: its distribution, else the package in whose folder it lies."""
+        if owner := self.owner(path):
+            return owner.name
+        relative = None if self.python.is_own(path) else self._relative(path)
+        return relative.partition("/")[0].partition(".")[0] if relative else None
+
+    def files_named(self, name: str) -> list[str]:
+        return [path for path in self._by_file_name.get(name, []) if os.path.exists(path)]
+
+    def requirements(self, distribution: Distribution) -> Iterator[Requirement]:
+        """Those that apply to this interpreter, without extras."""
+        for text in distribution.requires:
+            try:
+                requirement = Requirement(text)
+            except InvalidRequirement:
+                continue
+            if self.applies(requirement):
+                yield requirement
+
+    def applies(self, requirement: Requirement) -> bool:
+        version = self.python.version
+        facts = {"python_version": version.rpartition(".")[0], "python_full_version": version}
+        return not requirement.marker or requirement.marker.evaluate(facts | {"extra": ""})
+
+    def _relative(self, path: str) -> str | None:
+        roots = [root for root in self._roots if path.startswith(root + "/")]
+        return path[len(max(roots, key=len)) + 1 :] if roots else None
+
+    @functools.cached_property
+    def _roots(self) -> set[str]:
+        # The first entry is the working folder, which may be the home of everything.
+        roots = {*self.python.search_path[1:], *(d.root for d in self.distributions.values())}
+        return roots | {os.path.realpath(root) for root in roots}
+
+    @functools.cached_property
+    def _by_top_level(self) -> dict[str, list[Distribution]]:
+        index: dict[str, list[Distribution]] = {}
+        for distribution in self.distributions.values():
+            for top in {file.partition("/")[0].partition(".")[0] for file in distribution.files}:
+                index.setdefault(top, []).append(distribution)
+        return index
+
+    @functools.cached_property
+    def _all(self) -> list[Distribution]:
+        return [*read_conda(self.python.prefix), *self.distributions.values()]
+
+    @functools.cached_property
+    def _native(self) -> dict[str, Distribution]:
+        return {each.path(file): each for each in self._all for file in each.native_files}
+
+    @functools.cached_property
+    def _by_file_name(self) -> dict[str, list[str]]:
+        index: dict[str, list[str]] = {}
+        for each in self._all:
+            for file in each.native_files:
+                index.setdefault(os.path.basename(file), []).append(os.path.join(each.root, file))
+        return index
+
+
+def _related(module: str, package: str) -> bool:
+    return f"{module}.".startswith(f"{package}.") or package.startswith(f"{module}.")

@@ -1,0 +1,127 @@
+"""Choose the interpreter to test, and ask it about itself."""
+
+import marshal
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from envdoctor.environment.variables import probe_environment
+from envdoctor.errors import UsageError
+
+ANSWER_SECONDS = 60
+_INSPECTOR = os.fsencode(Path(__file__).with_name("inspector.py"))
+# Python 2 must be able to parse this, in order to say that it is too old.
+_BOOT = f"""import sys
+if sys.version_info < (3, 6): sys.exit("envdoctor-too-old:%d.%d" % sys.version_info[:2])
+exec(open({_INSPECTOR!r}, "rb").read(), {{"__name__": "envdoctor_inspector"}})"""
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    path: str  # as given, made absolute: resolving a venv's symlink would leave the venv
+    version: str
+    libc: str
+    prefix: str
+    executable: str
+    stdlib: str
+    search_path: tuple[str, ...]
+    suffixes: tuple[str, ...]
+
+    def locate(self, modules: Iterable[str]) -> Mapping[str, str | None]:
+        """Each module's file or folder: "" if it is built in, None if it is not installed."""
+        return dict(_ask(self.path, modules=modules)["modules"])
+
+    def check_syntax(self, lines: Sequence[str]) -> None:
+        for line, error in _ask(self.path, lines=lines)["syntax_errors"].items() if lines else ():
+            if error:
+                raise UsageError(f"{line[:200]!r} is not valid Python {self.version}: {error}")
+
+    def is_own(self, path: str) -> bool:
+        """Whether a file is part of Python itself."""
+        if path.startswith(self.stdlib + "/"):
+            return "-packages/" not in path[len(self.stdlib) :]
+        return path == self.executable or os.path.basename(path).startswith("libpython3")
+
+
+def find_interpreter(given: str | None) -> Interpreter:
+    path = _resolve(given) if given is not None else next(_defaults(), None)
+    if not path:
+        raise UsageError("found no environment to examine; name one with --python")
+    answer = _ask(path)
+    if answer["implementation"] != "cpython":
+        raise UsageError(f"{path} is {answer['implementation']}; only CPython can be examined")
+    return Interpreter(
+        path,
+        **{name: answer[name] for name in ("version", "libc", "prefix", "executable", "stdlib")},
+        search_path=tuple(answer["search_path"]),
+        suffixes=tuple(answer["suffixes"]),
+    )
+
+
+def _resolve(given: str) -> str:
+    path = os.path.expanduser(given)
+    if os.path.isdir(path):
+        if found := _inside(path):
+            return found
+        raise UsageError(f"{given} is not a Python environment: it has no bin/python")
+    if found := shutil.which(path) or shutil.which(os.path.abspath(path)):
+        return os.path.abspath(found)
+    problem = "is not executable" if os.path.exists(path) else "was not found"
+    raise UsageError(f"the interpreter {given or repr(given)} {problem}")
+
+
+def _inside(folder: str) -> str | None:
+    names = ("bin/python", "bin/python3", "python", "python3")
+    return next(
+        filter(None, (shutil.which(Path(folder, n).absolute().as_posix()) for n in names)), None
+    )
+
+
+def _defaults() -> Iterator[str]:
+    for folder in (os.environ.get("VIRTUAL_ENV"), os.environ.get("CONDA_PREFIX"), ".venv"):
+        if folder and not _is_private(Path(folder)) and (found := _inside(folder)):
+            yield os.path.normpath(found)
+    for folder in os.get_exec_path():
+        found = shutil.which("python3", path=folder or ".")
+        if found and not _is_private(Path(folder).parent):
+            yield os.path.abspath(found)
+
+
+def _is_private(environment: Path) -> bool:
+    """Whether this is the environment that pipx or uv made to hold envdoctor."""
+    root = environment.resolve()
+    if root != Path(sys.prefix).resolve():
+        return False
+    installed = (root / "pipx_metadata.json").exists() or (root / "uv-receipt.toml").exists()
+    return installed or any(
+        re.fullmatch(r"pipx|(archive|environments)-v\d+", p) for p in root.parts
+    )
+
+
+def _ask(python: str, modules: Iterable[str] = (), lines: Iterable[str] = ()) -> dict[str, Any]:
+    try:
+        done = subprocess.run(
+            [python, "-c", _BOOT],
+            input=marshal.dumps((list(modules), list(lines)), 2),
+            env=probe_environment(),
+            capture_output=True,
+            timeout=ANSWER_SECONDS,
+            start_new_session=True,
+        )
+    except OSError as error:
+        raise UsageError(f"cannot run {python}: {error.strerror}") from None
+    except subprocess.TimeoutExpired:
+        raise UsageError(f"{python} did not start within {ANSWER_SECONDS} seconds") from None
+    if match := re.search(rb"^envdoctor:([0-9a-f]+)$", done.stdout, re.MULTILINE):
+        return dict(marshal.loads(bytes.fromhex(match[1].decode())))
+    errors = done.stderr.decode(errors="replace").strip()
+    if old := re.search(r"envdoctor-too-old:(\d+\.\d+)", errors):
+        raise UsageError(f"{python} is Python {old[1]}; envdoctor examines 3.6 and later")
+    said = f": {errors.splitlines()[-1][:200]}" if errors else ""
+    raise UsageError(f"{python} is not a working Python interpreter{said}")

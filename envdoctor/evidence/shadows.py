@@ -1,0 +1,82 @@
+"""Names that one file served in a line's own run, and another file in the order."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from envdoctor.elf.names import demangle
+from envdoctor.elf.records import UNDEFINED, WEAK
+from envdoctor.evidence.evidence import Evidence
+from envdoctor.evidence.files import Files, is_glibc
+from envdoctor.model.trial import Trial
+
+
+@dataclass(frozen=True)
+class Shadow:
+    name: str
+    winner: str
+    displaced: str  # the file that the line gets when it runs alone
+    users: tuple[str, ...]  # the line's libraries that ask for the name
+    line: int
+
+
+def served(trial: Trial, files: Files) -> dict[str, str]:
+    """The file behind each name. The loader logs nothing when it reuses one, hence the SONAMEs."""
+    names: dict[str, str] = {}
+    for load in trial.trace.loads if trial.trace else ():
+        if load.path and "/" not in load.name:
+            names.setdefault(load.name, load.path)
+    for path in trial.libraries:
+        if (library := files.library(path)) and library.soname:
+            names.setdefault(library.soname, path)
+    return names
+
+
+def find_shadows(evidence: Evidence) -> Iterator[Shadow]:
+    files, seen = evidence.files, set()
+    here = served(evidence.trial, files)
+    for line, twin in evidence.twins_that_ran():
+        own = twin.libraries
+        for name, displaced in served(twin, files).items():
+            winner = here.get(name, displaced)
+            if winner == displaced or displaced in evidence.libraries or displaced in seen:
+                continue
+            users = [path for path in own if name in needs(files, path)]
+            users += [
+                load.requester
+                for load in (twin.trace.loads if twin.trace else ())
+                if load.name == name
+            ]
+            if users and not files.identical(winner, displaced):
+                seen.add(displaced)
+                yield Shadow(name, winner, displaced, tuple(dict.fromkeys(users)), line)
+
+
+def needs(files: Files, path: str) -> set[str]:
+    """What a library is linked to, apart from the C library's own parts."""
+    library = files.library(path)
+    return {name for name in (library.needed if library else ()) if not is_glibc(name)}
+
+
+def missing_from(files: Files, shadow: Shadow) -> list[tuple[str, str]]:
+    """Each (user, version or symbol) that the displaced file provides and the winner does not."""
+    winner, displaced = files.library(shadow.winner), files.library(shadow.displaced)
+    if not winner or not displaced:
+        return []
+    # A file with no versions at all passes the loader's check (glibc's elf/dl-version.c).
+    lost_versions = set(winner.versions_provided and displaced.versions_provided)
+    lost_versions -= set(winner.versions_provided)
+    lost = (
+        files.symbols(shadow.displaced).defined.keys() - files.symbols(shadow.winner).defined.keys()
+    )
+    found = []
+    for user in shadow.users:
+        library, table = files.library(user), files.symbols(user)
+        wanted = library.versions_needed.get(shadow.name, ()) if library else ()
+        found += [(user, version) for version in wanted if version in lost_versions]
+        symbols = (table.row(row) for row, name in enumerate(table.names) if name in lost)
+        found += [
+            (user, demangle(symbol.name, symbol.version))
+            for symbol in symbols
+            if symbol.place == UNDEFINED and symbol.binding != WEAK
+        ]
+    return found

@@ -1,1 +1,0 @@
-"""The interpreter under test, its distributions, and which steps to try."""

@@ -1,0 +1,1 @@
+"""What is run: steps, their discovery, scripts and notebooks, and the catalogue."""

@@ -1,0 +1,98 @@
+"""What the user typed, as lines of Python."""
+
+import difflib
+import keyword
+import os
+import re
+from collections.abc import Sequence
+
+from packaging.utils import canonicalize_name
+
+from envdoctor.environment.distributions import Installed
+from envdoctor.environment.metadata import Distribution
+from envdoctor.errors import UsageError
+from envdoctor.workload.lines import names_in
+
+MOST_STEPS = 300
+LONGEST_LINE = 20_000
+
+_NAME = re.compile(r"([\w][\w.-]*)(\[[\w,-]+\])?(\s*(==|[<>~!]=)\s*\d[\w.+*]*)?")
+_FILES = (".py", ".ipynb", ".txt", ".toml")
+
+
+def resolve_steps(words: Sequence[str], installed: Installed) -> list[str | Distribution]:
+    """A word is a module, else a distribution, else a line of Python."""
+    words = tidy(words)
+    names = {word: match[1] for word in words if (match := _NAME.fullmatch(word))}
+    modules = [name for name in names.values() if is_module_name(name)]
+    found = installed.python.locate({*modules, *(name.partition(".")[0] for name in modules)})
+    steps: list[str | Distribution] = []
+    for word in words:
+        name = names.get(word, "")
+        distribution = installed.named(name) if name else None
+        if word.endswith(_FILES) and os.path.isfile(word) and found.get(name) is None:
+            raise UsageError(f"{word} is a file; to scan what it imports, use --from {word}")
+        if not name or keyword.iskeyword(name):
+            steps.append(word)
+        elif _is_importable(found.get(name), name, installed):
+            steps.append(f"import {name}")
+        elif distribution:
+            steps.append(distribution)
+        elif "." in name and found.get(name.partition(".")[0]) is not None:
+            steps.append(f"import {name}")  # a package can make submodules as it is imported
+        else:
+            raise not_installed(name, installed)
+    return steps
+
+
+def tidy(lines: Sequence[str]) -> list[str]:
+    stripped = list(dict.fromkeys(line.replace("\r\n", "\n").strip() for line in lines))
+    if any(all(row.lstrip()[:1] in ("", "#") for row in line.splitlines()) for line in stripped):
+        raise UsageError("a step or exercise is empty")
+    if len(stripped) > MOST_STEPS:
+        raise UsageError(f"{len(stripped)} steps are over the limit of {MOST_STEPS}")
+    if sum(map(len, stripped)) > LONGEST_LINE:
+        raise UsageError(f"the lines are over the limit of {LONGEST_LINE:,} characters in all")
+    return stripped
+
+
+def is_module_name(name: str) -> bool:
+    return all(part.isidentifier() and not keyword.iskeyword(part) for part in name.split("."))
+
+
+def not_installed(name: str, installed: Installed) -> UsageError:
+    known = [
+        word for each in installed.distributions.values() for word in (each.name, *each.packages)
+    ]
+    for folder in installed.python.search_path:
+        entries = os.listdir(folder) if os.path.isdir(folder) and os.access(folder, os.R_OK) else []
+        known += [
+            entry.removesuffix(".py")
+            for entry in entries
+            if entry.removesuffix(".py").isidentifier()
+        ]
+    by_case = {word.lower(): word for word in reversed(known) if word != name.partition(".")[0]}
+    near = difflib.get_close_matches(name.lower(), by_case, 1, cutoff=0.72)
+    hint = f"; did you mean {by_case[near[0]]}?" if near else ""
+    return UsageError(f"{name} is not installed in {installed.python.path}{hint}")
+
+
+def is_skipped(step: str | Distribution, skip: Sequence[str], installed: Installed) -> bool:
+    if isinstance(step, str):
+        modules = list(names_in(step).imports)
+        owners = [owner for module in modules for owner in installed.providing(module)]
+    else:
+        modules, owners = step.packages, [step]
+    return any(
+        canonicalize_name(name) in [owner.key for owner in owners]
+        or any(f"{module}.".lower().startswith(f"{name}.".lower()) for module in modules)
+        for name in skip
+    )
+
+
+def _is_importable(place: str | None, name: str, installed: Installed) -> bool:
+    """Python imports any folder as an empty package, and scanning that would test nothing."""
+    if not place or not os.path.isdir(place) or installed.providing(name):
+        return place is not None
+    inside_working_folder = os.path.dirname(place) == os.getcwd()
+    return not inside_working_folder or any(f.startswith("__init__.") for f in os.listdir(place))
