@@ -22,7 +22,7 @@ def command(file: BinaryIO, **options: Any) -> int:
       xclip -o | envdoctor explain -
       envdoctor explain report.json --format markdown
     """
-    from envdoctor.pipeline.explain import explain
+    from envdoctor.commands.explain import explain
 
     config = shared.configured(options)
     destination = Destination(options, config.fail_on)

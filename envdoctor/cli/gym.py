@@ -4,8 +4,8 @@ import click
 
 from envdoctor.cli import options as shared
 from envdoctor.cli.output import Destination
-from envdoctor.cli.progress import final_status, watching
-from envdoctor.pipeline.request import Request
+from envdoctor.cli.progress import final_status, showing_progress
+from envdoctor.workload.request import Request
 
 
 @click.command("gym", short_help="Check a Gym or Gymnasium environment before training.")
@@ -25,11 +25,11 @@ def command(environment: str, **options: Any) -> int:
       envdoctor gym my_project.envs:make_env --python .venv
     """
     shared.require_linux()
-    from envdoctor.pipeline.gym import check_environment
+    from envdoctor.commands.gym import check_environment
 
     config = shared.configured(options)
     destination = Destination(options, config.fail_on)
-    with watching() as watcher:
+    with showing_progress() as progress:
         request = Request(config, python=options["python"], jobs=options["jobs"])
-        report = check_environment(environment, request, watcher)
-    return final_status(watcher, destination.deliver(report))
+        report = check_environment(environment, request, progress)
+    return final_status(progress, destination.deliver(report))

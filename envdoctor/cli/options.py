@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import click
 import msgspec
 
+from envdoctor.cli.output import log_to_stderr
 from envdoctor.errors import UsageError
 from envdoctor.workload.config import Config, find_config
 
@@ -30,6 +31,11 @@ def _together(*decorators: Callable[[F], F]) -> Callable[[F], F]:
         return function
 
     return apply
+
+
+def _start_debugging(_context: click.Context, _option: click.Parameter, is_set: bool) -> None:
+    if is_set:
+        log_to_stderr()
 
 
 def report_options(function: F) -> F:
@@ -55,6 +61,13 @@ def report_options(function: F) -> F:
         ),
         click.option(
             "--verbose", "-v", is_flag=True, help="Show the evidence, and harmless duplicates."
+        ),
+        click.option(
+            "--debug",
+            is_flag=True,
+            expose_value=False,
+            callback=_start_debugging,
+            help="Log each experiment, and why it was run, to stderr.",
         ),
     )(function)
 

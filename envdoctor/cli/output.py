@@ -1,6 +1,7 @@
 """Deliver a report: to a stream, to files, and to GitHub Actions."""
 
 import contextlib
+import logging
 import os
 import shutil
 import tempfile
@@ -92,6 +93,16 @@ class Destination:
 def say(message: str) -> None:
     with contextlib.suppress(OSError):
         _write(STDERR, words.inert(words.printable(message)) + "\n")
+
+
+def log_to_stderr() -> None:
+    class Handler(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            say(f"[{record.relativeCreated / 1000:7.2f}] {record.getMessage()}")
+
+    logger = logging.getLogger("envdoctor")
+    logger.addHandler(Handler())
+    logger.setLevel(logging.DEBUG)
 
 
 def _write(descriptor: int, content: str) -> None:

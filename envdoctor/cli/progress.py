@@ -7,15 +7,15 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from envdoctor.cli.output import STDERR, say
-from envdoctor.pipeline.request import Watcher
+from envdoctor.probe.progress import Progress
 
 if TYPE_CHECKING:
-    from rich.progress import Progress
+    from rich.progress import Progress as Bar
 
 
-class TerminalWatcher(Watcher):
+class TerminalProgress(Progress):
     def __init__(self) -> None:
-        self._bar: Progress | None = None
+        self._bar: Bar | None = None
         self._done = self._total = 0
 
     def stage(self, name: str) -> None:
@@ -49,16 +49,16 @@ class TerminalWatcher(Watcher):
             self._bar.update(task, description=description, completed=self._done, total=self._total)
 
 
-def _start_bar() -> "Progress":
+def _start_bar() -> "Bar":
     # Imported here so that a cached scan, which shows no bar, does not wait for it.
-    from rich import progress
+    from rich import progress as columns
     from rich.console import Console
 
-    bar = progress.Progress(
-        progress.TextColumn("{task.description:22}"),
-        progress.BarColumn(30),
-        progress.TextColumn("{task.completed} trials"),
-        progress.TimeElapsedColumn(),
+    bar = columns.Progress(
+        columns.TextColumn("{task.description:22}"),
+        columns.BarColumn(30),
+        columns.TextColumn("{task.completed} trials"),
+        columns.TimeElapsedColumn(),
         console=Console(stderr=True),
         transient=True,
         refresh_per_second=4,
@@ -71,23 +71,23 @@ def _start_bar() -> "Progress":
 
 
 @contextlib.contextmanager
-def watching() -> Iterator[Watcher]:
+def showing_progress() -> Iterator[Progress]:
     """The first Ctrl-C or SIGTERM asks for a partial report. A second one just ends it."""
-    watcher = TerminalWatcher()
+    progress = TerminalProgress()
 
     def stop(number: int, _: object) -> None:
-        if watcher.signal:
+        if progress.signal:
             raise KeyboardInterrupt
-        watcher.signal = number
+        progress.signal = number
 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # under nohup
             signal.signal(number, stop)
     try:
-        yield watcher
+        yield progress
     finally:
-        watcher.close()
+        progress.close()
 
 
-def final_status(watcher: Watcher, status: int) -> int:
-    return 128 + watcher.signal if watcher.signal else status
+def final_status(progress: Progress, status: int) -> int:
+    return 128 + progress.signal if progress.signal else status

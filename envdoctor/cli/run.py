@@ -7,9 +7,9 @@ import click
 
 from envdoctor.cli import options as shared
 from envdoctor.cli.output import STDERR, Destination, say
-from envdoctor.cli.progress import watching
-from envdoctor.pipeline.request import Request
+from envdoctor.cli.progress import showing_progress
 from envdoctor.report.words import verdict_line
+from envdoctor.workload.request import Request
 
 
 @click.command(
@@ -33,14 +33,14 @@ def command(**options: Any) -> int:
       envdoctor run --output crash.md -- python -m pytest
     """
     shared.require_linux()
-    from envdoctor.pipeline.run import diagnose_run
+    from envdoctor.commands.run import diagnose_run
     from envdoctor.probe.program import watch_program
 
     config = shared.configured(options)
     destination = Destination(options, config.fail_on)
     program = watch_program(options["command"])
-    with watching() as watcher:
-        report = diagnose_run(program, Request(config, jobs=options["jobs"]), watcher)
+    with showing_progress() as progress:
+        report = diagnose_run(program, Request(config, jobs=options["jobs"]), progress)
     is_brief = destination.format == "text" and not report.findings
     is_filed = bool(destination.files)
     destination.deliver(report, None if is_brief or is_filed else STDERR)

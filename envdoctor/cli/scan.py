@@ -5,9 +5,12 @@ import click
 
 from envdoctor.cli import options as shared
 from envdoctor.cli.output import Destination
-from envdoctor.cli.progress import final_status, watching
-from envdoctor.pipeline.cache import cached_scan
-from envdoctor.pipeline.request import Request
+from envdoctor.cli.progress import final_status, showing_progress
+from envdoctor.environment.interpreter import find_interpreter
+from envdoctor.probe.progress import Progress
+from envdoctor.report.cache import cached_report, keep_report
+from envdoctor.report.record import Report
+from envdoctor.workload.request import Request
 
 
 @click.command("scan", short_help="Import packages in different orders, and explain what fails.")
@@ -59,6 +62,18 @@ def command(**options: Any) -> int:
     config = shared.configured(options)
     destination = Destination(options, config.fail_on)
     names = ("steps", "python", "then", "sources", "exhaustive", "jobs", "try_versions", "cache")
-    with watching() as watcher:
-        report = cached_scan(Request(config, **{name: options[name] for name in names}), watcher)
-    return final_status(watcher, destination.deliver(report))
+    with showing_progress() as progress:
+        report = _cached_scan(Request(config, **{name: options[name] for name in names}), progress)
+    return final_status(progress, destination.deliver(report))
+
+
+def _cached_scan(request: Request, progress: Progress) -> Report:
+    python = find_interpreter(request.python)
+    if request.cache and (report := cached_report(request, python)):
+        return report
+    from envdoctor.commands.scan import scan  # slow to import, and a hit must be quick
+
+    report, inputs = scan(python, request, progress)
+    if request.cache:
+        keep_report(report, inputs, request, python)
+    return report

@@ -9,12 +9,12 @@ import struct
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from envdoctor.elf.records import READ_ONLY, TLS, UNDEFINED, WRITABLE, Library, Symbols
+from envdoctor.elf.records import READ_ONLY, TLS, UNDEFINED, WRITABLE, Entry, Library, Symbols
 
 T = TypeVar("T")
 
 _NEEDED, _STRTAB, _SYMTAB, _STRSZ, _SONAME, _RPATH, _RUNPATH, _FLAGS = 1, 5, 6, 10, 14, 15, 29, 30
-_VERSYM, _VERDEF, _VERNEED = 0x6FFFFFF0, 0x6FFFFFFC, 0x6FFFFFFE
+_GNU_HASH, _VERSYM, _VERDEF, _VERNEED = 0x6FFFFEF5, 0x6FFFFFF0, 0x6FFFFFFC, 0x6FFFFFFE
 _DF_STATIC_TLS, _PF_X, _PF_W = 0x10, 1, 2
 _MOST_VERSIONS = 4096
 
@@ -26,6 +26,11 @@ def read_library(path: str) -> Library | None:
 
 def read_symbols(path: str) -> Symbols | None:
     return _read(path, _File.symbols)
+
+
+def read_entries(path: str) -> dict[str, list[Entry]]:
+    """Each name's rows, of which there is one for each version. Empty if it cannot be read."""
+    return _read(path, _File.symbol_entries) or {}
 
 
 def _read(path: str, part: Callable[["_File"], T]) -> T | None:
@@ -143,7 +148,8 @@ class _File:
                     return notes[at + 8 : at + 8 + size].hex()
         return None
 
-    def symbols(self) -> Symbols:
+    def symbol_columns(self) -> tuple[int, list[tuple[int, ...]]]:
+        """A row's size, and the columns st_name, st_info, st_shndx, st_value and st_size."""
         wide = self.elf.elfclass == 64
         layout = struct.Struct(self.order + ("IBBHQQ" if wide else "IIIBBH"))
         table = self.section(".dynsym") or next(self.elf.iter_segments("PT_DYNAMIC"))
@@ -152,21 +158,41 @@ class _File:
         if len(rows) != count * layout.size or not count:
             raise ValueError("the symbol table is cut off")
         columns = list(zip(*layout.iter_unpack(rows), strict=True))
-        names, infos, _, sections, values, sizes = (
-            columns if wide else [columns[index] for index in (0, 3, 4, 5, 1, 2)]
-        )
+        wanted = (0, 1, 3, 4, 5) if wide else (0, 3, 5, 1, 2)
+        return layout.size, [columns[index] for index in wanted]
+
+    def symbol_names(self, starts: tuple[int, ...]) -> list[str]:
+        # One character for each byte keeps the offsets right; the rare other name is redone.
+        text = self.data[self.strings : self.strings + self.tags[_STRSZ]].decode("latin-1")
+        find = text.find
+        names = [text[at : find("\0", at)] for at in starts]
+        if text.isascii():
+            return names
+        return [name.encode("latin-1").decode(errors="replace") for name in names]
+
+    def symbol_entries(self) -> dict[str, list[Entry]]:
+        size, (starts, _, sections, _, _) = self.symbol_columns()
+        first_info = self.offset(_SYMTAB) + (4 if self.elf.elfclass == 64 else 12)
+        all_starts = set(starts)
+        entries: dict[str, list[Entry]] = {}
+        for row, name in enumerate(self.symbol_names(starts)):
+            at = self.strings + starts[row]
+            # The linker lets a name share its bytes with a longer one that ends in it.
+            owns_its_start = self.data[at - 1] == 0 and starts[row] + 1 not in all_starts
+            can_be_renamed = owns_its_start and len(name) > 1 and _GNU_HASH in self.tags
+            entry = Entry(first_info + row * size, at, bool(sections[row]), can_be_renamed)
+            entries.setdefault(name, []).append(entry)
+        return entries
+
+    def symbols(self) -> Symbols:
+        _, (starts, infos, sections, values, sizes) = self.symbol_columns()
+        count = len(starts)
         versions = [1] * count
         if _VERSYM in self.tags:
             raw = struct.unpack_from(f"{self.order}{count}H", self.data, self.offset(_VERSYM))
             versions = [index & 0x7FFF for index in raw]
-        # One character for each byte keeps the offsets right; the rare other name is redone.
-        text = self.data[self.strings : self.strings + self.tags[_STRSZ]].decode("latin-1")
-        find = text.find
-        decoded = [text[at : find("\0", at)] for at in names]
-        if not text.isascii():
-            decoded = [name.encode("latin-1").decode(errors="replace") for name in decoded]
         return Symbols(
-            names=decoded,
+            names=self.symbol_names(starts),
             infos=bytes(infos),
             sizes=list(sizes),
             places=self.places(sections, values, infos),
@@ -179,20 +205,21 @@ class _File:
     ) -> bytes:
         """Vtables sit in a writable segment that turns read-only after relocation."""
         writable = [_span(s) for s in self.segments if s.p_type == "PT_LOAD" and s.p_flags & _PF_W]
-        relro = _span(segment) if (segment := self.segment("PT_GNU_RELRO")) else range(0)
+        relro = range(0)
+        if segment := self.segment("PT_GNU_RELRO"):
+            relro = _span(segment)
         lowest = min((span.start for span in writable), default=0)
 
-        def changes(value: int) -> bool:
-            return value not in relro and any(value in span for span in writable)
+        def place(section: int, value: int, info: int) -> int:
+            if not section:
+                return UNDEFINED
+            if info & 15 == TLS:
+                return WRITABLE
+            if value >= lowest and value not in relro and any(value in span for span in writable):
+                return WRITABLE
+            return READ_ONLY
 
-        return bytes(
-            UNDEFINED
-            if not section
-            else WRITABLE
-            if info & 15 == TLS or (value >= lowest and changes(value))
-            else READ_ONLY
-            for section, value, info in zip(sections, values, infos, strict=True)
-        )
+        return bytes(map(place, sections, values, infos))
 
 
 def _span(segment: Any) -> range:

@@ -1,3 +1,5 @@
+"""What a shared object declares, as plain records."""
+
 import functools
 import itertools
 from collections.abc import Iterator
@@ -41,6 +43,15 @@ class Symbol(NamedTuple):
         return self.type in (OBJECT, TLS)
 
 
+class Entry(NamedTuple):
+    """Where one row of the symbol table lies in the file."""
+
+    info_offset: int  # of st_info, which st_other follows
+    name_offset: int
+    is_defined: bool
+    can_be_renamed: bool
+
+
 class Symbols(msgspec.Struct, frozen=True, dict=True):
     """The dynamic symbol table, in columns: a record for each of 75,000 rows is too slow."""
 
@@ -71,11 +82,14 @@ class Symbols(msgspec.Struct, frozen=True, dict=True):
         """Which std::string the library was compiled with, if its symbols show it."""
         if any("NSt7__cxx11" in name for name in self.names):
             return "C++11"
-        return "pre-C++11" if any(name.startswith("_ZNSs") for name in self.names) else None
+        if any(name.startswith("_ZNSs") for name in self.names):
+            return "pre-C++11"
+        return None
 
     def definition(self, name: str) -> Symbol | None:
-        row = self.defined.get(name)
-        return None if row is None else self.row(row)
+        if name not in self.defined:
+            return None
+        return self.row(self.defined[name])
 
     def row(self, row: int) -> Symbol:
         version, info = self.version_names.get(self.versions[row], ""), self.infos[row]

@@ -11,19 +11,21 @@ from typing import TypeVar
 import msgspec
 
 from envdoctor import storage
-from envdoctor.elf.reader import read_library, read_symbols
+from envdoctor.elf.reader import read_entries, read_library, read_symbols
 from envdoctor.elf.records import Library, Symbols
 
 T = TypeVar("T", Library, Symbols)
 
 FORMAT = 1
 TABLES_IN_MEMORY = 96
+PATCHED_IN_MEMORY = 32
 
 
 class ElfStore:
     def __init__(self) -> None:
         self.library = functools.cache(self._library)
         self.symbols = functools.lru_cache(TABLES_IN_MEMORY)(self._symbols)
+        self.entries = functools.lru_cache(PATCHED_IN_MEMORY)(read_entries)
 
     def _library(self, path: str) -> Library | None:
         return _cached(path, Library, read_library)

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from envdoctor.environment.interpreter import Interpreter
 from envdoctor.environment.metadata import Distribution, read_conda, read_installed
+from envdoctor.model.environment import Interpreter
 
 
 class Installed:
@@ -41,8 +41,16 @@ class Installed:
         """Whom a file belongs to: its distribution, else the package in whose folder it lies."""
         if owner := self.owner(path):
             return owner.name
-        relative = None if self.python.is_own(path) else self._relative(path)
-        return relative.partition("/")[0].partition(".")[0] if relative else None
+        if top := self.top_level(path):
+            return os.path.basename(top).partition(".")[0]
+        return None
+
+    def top_level(self, path: str) -> str | None:
+        """The file or folder, directly inside a folder of the search path, that holds this one."""
+        relative = self._relative(path)
+        if not relative or self.python.is_own(path):
+            return None
+        return path.removesuffix(relative) + relative.partition("/")[0]
 
     def files_named(self, name: str) -> list[str]:
         return [path for path in self._by_file_name.get(name, []) if os.path.exists(path)]
@@ -64,7 +72,9 @@ class Installed:
 
     def _relative(self, path: str) -> str | None:
         roots = [root for root in self._roots if path.startswith(root + "/")]
-        return path[len(max(roots, key=len)) + 1 :] if roots else None
+        if not roots:
+            return None
+        return path.removeprefix(max(roots, key=len) + "/")
 
     @functools.cached_property
     def _roots(self) -> set[str]:

@@ -7,7 +7,7 @@ import re
 import shlex
 import shutil
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -43,25 +43,13 @@ class Installer:
         )
         self._options = [*target, "--only-binary=:all:"]
 
-    def install_command(self, pins: Sequence[str], folder: str) -> list[str]:
-        return [
-            *self._program,
-            "install",
-            "-q",
-            "--no-deps",
-            *self._options,
-            "--target",
-            folder,
-            *pins,
-        ]
-
-    def shell_command(self, pins: Sequence[str]) -> str:
-        """Leaves the folder's name in $overlay."""
-        words = ['"$overlay"' if not w else shlex.quote(w) for w in self.install_command(pins, "")]
-        return f"overlay=$(mktemp -d) && {' '.join(words)}"
+    @property
+    def install_command(self) -> tuple[str, ...]:
+        """It is followed by --target, a folder, and the requirements."""
+        return (*self._program, "install", "-q", "--no-deps", *self._options)
 
     def install(self, requirement: str, folder: str) -> bool:
-        return self._run(self.install_command([requirement], folder)) is not None
+        return self._run([*self.install_command, "--target", folder, requirement]) is not None
 
     def versions(self, name: str, near: Version, count: int) -> list[Version]:
         """At least the `count` releases on each side of `near`."""
@@ -92,6 +80,14 @@ class Installer:
             if not match or not (found := _version(match[1])):
                 return
             yield (version := found)
+
+
+def install_line(installed: Installed, requirements: Iterable[str]) -> str:
+    """The command with which the user would install these into the environment."""
+    python = installed.python.path
+    if installed.named("pip"):
+        return shlex.join([python, "-m", "pip", "install", *requirements])
+    return shlex.join(["uv", "pip", "install", "-p", python, *requirements])
 
 
 def neighbours(

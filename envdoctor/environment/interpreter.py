@@ -7,12 +7,12 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from envdoctor.environment.variables import probe_environment
 from envdoctor.errors import UsageError
+from envdoctor.model.environment import Interpreter
 
 ANSWER_SECONDS = 60
 _INSPECTOR = os.fsencode(Path(__file__).with_name("inspector.py"))
@@ -20,33 +20,6 @@ _INSPECTOR = os.fsencode(Path(__file__).with_name("inspector.py"))
 _BOOT = f"""import sys
 if sys.version_info < (3, 6): sys.exit("envdoctor-too-old:%d.%d" % sys.version_info[:2])
 exec(open({_INSPECTOR!r}, "rb").read(), {{"__name__": "envdoctor_inspector"}})"""
-
-
-@dataclass(frozen=True)
-class Interpreter:
-    path: str  # as given, made absolute: resolving a venv's symlink would leave the venv
-    version: str
-    libc: str
-    prefix: str
-    executable: str
-    stdlib: str
-    search_path: tuple[str, ...]
-    suffixes: tuple[str, ...]
-
-    def locate(self, modules: Iterable[str]) -> Mapping[str, str | None]:
-        """Each module's file or folder: "" if it is built in, None if it is not installed."""
-        return dict(_ask(self.path, modules=modules)["modules"])
-
-    def check_syntax(self, lines: Sequence[str]) -> None:
-        for line, error in _ask(self.path, lines=lines)["syntax_errors"].items() if lines else ():
-            if error:
-                raise UsageError(f"{line[:200]!r} is not valid Python {self.version}: {error}")
-
-    def is_own(self, path: str) -> bool:
-        """Whether a file is part of Python itself."""
-        if path.startswith(self.stdlib + "/"):
-            return "-packages/" not in path[len(self.stdlib) :]
-        return path == self.executable or os.path.basename(path).startswith("libpython3")
 
 
 def find_interpreter(given: str | None) -> Interpreter:
@@ -62,6 +35,19 @@ def find_interpreter(given: str | None) -> Interpreter:
         search_path=tuple(answer["search_path"]),
         suffixes=tuple(answer["suffixes"]),
     )
+
+
+def locate(python: Interpreter, modules: Iterable[str]) -> Mapping[str, str | None]:
+    """Each module's file or folder: "" if it is built in, None if it is not installed."""
+    return dict(_ask(python.path, modules=modules)["modules"])
+
+
+def check_syntax(python: Interpreter, lines: Sequence[str]) -> None:
+    if not lines:
+        return
+    for line, error in _ask(python.path, lines=lines)["syntax_errors"].items():
+        if error:
+            raise UsageError(f"{line[:200]!r} is not valid Python {python.version}: {error}")
 
 
 def _resolve(given: str) -> str:

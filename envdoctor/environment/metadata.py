@@ -13,7 +13,8 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from envdoctor.environment.interpreter import Interpreter
+from envdoctor.environment.interpreter import locate
+from envdoctor.model.environment import Interpreter
 
 MOST_FILES = 50_000  # to look through in a package that has no list of its files
 _NATIVE = re.compile(r"\.so(\.[\w.]+)?$")
@@ -114,7 +115,7 @@ def _read(info: Path, python: Interpreter) -> Distribution | None:
         pointers = (_text(info.parent / file) for file in found.files if file.endswith(".pth"))
         folders = [Path(row) for text in pointers for row in text.splitlines() if row[:1] == "/"]
         tops += [p.name for f in folders for p in _listing(f) if (p / "__init__.py").exists()]
-        places = [Path(place) for place in python.locate(tops).values() if place]
+        places = [Path(place) for place in locate(python, tops).values() if place]
     else:
         places = [place for top in tops for place in info.parent.glob(f"{top}*")]
         places = [place for place in places if place.name.partition(".")[0] in tops]

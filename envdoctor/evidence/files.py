@@ -4,7 +4,7 @@ import os
 import re
 
 from envdoctor.elf.names import stem
-from envdoctor.elf.records import Library, Symbols
+from envdoctor.elf.records import Entry, Library, Symbols
 from envdoctor.elf.store import ElfStore
 from envdoctor.environment.distributions import Installed
 
@@ -42,9 +42,8 @@ class Files:
         return next(reversed(_IN_PACKAGE.findall(path)), None)
 
     def is_python(self, path: str) -> bool:
-        return bool(re.match(r"(lib)?python[\d.]*", os.path.basename(path))) and not self.party(
-            path
-        )
+        name = os.path.basename(path)
+        return name.startswith(("python", "libpython")) and not self.party(path)
 
     def is_shared(self, path: str) -> bool:
         """Whether it is in the environment's own lib folder, as conda's libraries are."""
@@ -55,6 +54,16 @@ class Files:
         library = self.library(path)
         return (library and library.soname) or os.path.basename(path)
 
+    def needed(self, path: str) -> tuple[str, ...]:
+        """The names of the libraries that it is linked to."""
+        if library := self.library(path):
+            return library.needed
+        return ()
+
+    def string_abis_differ(self, first: str, second: str) -> bool:
+        abis = {self.symbols(path).string_abi for path in (first, second)}
+        return len(abis - {None}) > 1
+
     def short(self, path: str) -> str:
         name = os.path.basename(path)
         if name.startswith(f"{self.name(path)}."):  # libz.so.1 is better known than libz.so.1.2.13
@@ -64,11 +73,16 @@ class Files:
     def describe(self, path: str) -> str:
         """As in "torch's libshm.so"."""
         name = self.short(path)
-        if party := self.party(path):
-            return f"the environment's {name}" if self.is_shared(path) else f"{party}'s {name}"
+        party = self.party(path)
+        if party and self.is_shared(path):
+            return f"the environment's {name}"
+        if party:
+            return f"{party}'s {name}"
         if self.is_python(path):
             return f"Python's {name}"
-        return f"the system's {name}" if path.startswith(("/usr/lib", "/lib")) else path
+        if path.startswith(("/usr/lib", "/lib")):
+            return f"the system's {name}"
+        return path
 
     def who(self, path: str) -> str:
         """A name for the file's owner that is the same on every machine."""
@@ -87,6 +101,9 @@ class LocalFiles(Files):
 
     def symbols(self, path: str) -> Symbols:
         return self._elf.symbols(path)
+
+    def entries(self, path: str) -> dict[str, list[Entry]]:
+        return self._elf.entries(path)
 
     def contains(self, path: str, text: str) -> bool:
         return self._elf.contains(path, text)

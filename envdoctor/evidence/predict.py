@@ -2,11 +2,11 @@
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
-from envdoctor.evidence.files import Files
+from envdoctor.evidence.cxx import is_standard
+from envdoctor.evidence.files import Files, is_libstdcxx
 from envdoctor.evidence.shadows import served
-from envdoctor.evidence.suspects import is_standard
 from envdoctor.model.trial import STARTUP, Trial
 
 PAIRS_A_STEP = 2
@@ -22,7 +22,7 @@ def likely_pairs(solos: Mapping[str, Trial], files: Files) -> list[tuple[str, st
         for path, line in trial.libraries.items():
             if line != STARTUP and not files.is_python(path):
                 loaders[path].add(step)
-                if trial.trace and path in trial.trace.global_scope:
+                if path in trial.global_scope:
                     globally[path].add(step)
     weights: dict[tuple[str, str], float] = defaultdict(float)
     for (referrer, provider), (weight, is_unique) in _overlaps(loaders, globally, files).items():
@@ -41,6 +41,26 @@ def likely_pairs(solos: Mapping[str, Trial], files: Files) -> list[tuple[str, st
             counts[pair[1]] += 1
             chosen.append(pair)
     return chosen
+
+
+def reverse_may_differ(solos: Sequence[Trial]) -> bool:
+    """Whether a trace of these steps in reverse could show what one in this order does not.
+
+    A shared name or a unique symbol shows either way round. What a step does to the lookups of
+    others shows only after it: it may add to the global scope, or be the first to load a library
+    that they share, and serve that one's references itself.
+    """
+    earlier: set[str] = set()
+    for trial in solos:
+        adds_to_scope = any(line != STARTUP for line in trial.global_scope.values())
+        shared = (each for each in trial.bindings if each.referrer in earlier)
+        serves_shared = any(
+            each.provider not in earlier and not is_libstdcxx(each.referrer) for each in shared
+        )
+        if earlier and (adds_to_scope or serves_shared):
+            return True
+        earlier.update(trial.libraries)
+    return False
 
 
 def _overlaps(

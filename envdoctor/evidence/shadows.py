@@ -1,13 +1,16 @@
 """Names that one file served in a line's own run, and another file in the order."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from envdoctor.elf.names import demangle
 from envdoctor.elf.records import UNDEFINED, WEAK
-from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.files import Files, is_glibc
-from envdoctor.model.trial import Trial
+from envdoctor.evidence.messages import Unresolved
+from envdoctor.evidence.observation import Observation
+from envdoctor.model.hypothesis import Shadowed
+from envdoctor.model.trial import Run
 
 
 @dataclass(frozen=True)
@@ -18,34 +21,34 @@ class Shadow:
     users: tuple[str, ...]  # the line's libraries that ask for the name
     line: int
 
+    @property
+    def difference(self) -> Shadowed:
+        return Shadowed(self.displaced, self.winner)
 
-def served(trial: Trial, files: Files) -> dict[str, str]:
+
+def served(run: Run, files: Files) -> dict[str, str]:
     """The file behind each name. The loader logs nothing when it reuses one, hence the SONAMEs."""
     names: dict[str, str] = {}
-    for load in trial.trace.loads if trial.trace else ():
+    for load in run.loads:
         if load.path and "/" not in load.name:
             names.setdefault(load.name, load.path)
-    for path in trial.libraries:
+    for path in run.libraries:
         if (library := files.library(path)) and library.soname:
             names.setdefault(library.soname, path)
     return names
 
 
-def find_shadows(evidence: Evidence) -> Iterator[Shadow]:
-    files, seen = evidence.files, set()
-    here = served(evidence.trial, files)
-    for line, twin in evidence.twins_that_ran():
+def find_shadows(observation: Observation) -> Iterator[Shadow]:
+    files, seen = observation.files, set()
+    here = served(observation.run, files)
+    for line, twin in observation.twins_that_ran():
         own = twin.libraries
         for name, displaced in served(twin, files).items():
             winner = here.get(name, displaced)
-            if winner == displaced or displaced in evidence.libraries or displaced in seen:
+            if winner == displaced or displaced in observation.libraries or displaced in seen:
                 continue
             users = [path for path in own if name in needs(files, path)]
-            users += [
-                load.requester
-                for load in (twin.trace.loads if twin.trace else ())
-                if load.name == name
-            ]
+            users += [load.requester for load in twin.loads if load.name == name]
             if users and not files.identical(winner, displaced):
                 seen.add(displaced)
                 yield Shadow(name, winner, displaced, tuple(dict.fromkeys(users)), line)
@@ -53,8 +56,7 @@ def find_shadows(evidence: Evidence) -> Iterator[Shadow]:
 
 def needs(files: Files, path: str) -> set[str]:
     """What a library is linked to, apart from the C library's own parts."""
-    library = files.library(path)
-    return {name for name in (library.needed if library else ()) if not is_glibc(name)}
+    return {name for name in files.needed(path) if not is_glibc(name)}
 
 
 def missing_from(files: Files, shadow: Shadow) -> list[tuple[str, str]]:
@@ -71,8 +73,9 @@ def missing_from(files: Files, shadow: Shadow) -> list[tuple[str, str]]:
     found = []
     for user in shadow.users:
         library, table = files.library(user), files.symbols(user)
-        wanted = library.versions_needed.get(shadow.name, ()) if library else ()
-        found += [(user, version) for version in wanted if version in lost_versions]
+        if library:
+            wanted = library.versions_needed.get(shadow.name, ())
+            found += [(user, version) for version in wanted if version in lost_versions]
         symbols = (table.row(row) for row, name in enumerate(table.names) if name in lost)
         found += [
             (user, demangle(symbol.name, symbol.version))
@@ -80,3 +83,23 @@ def missing_from(files: Files, shadow: Shadow) -> list[tuple[str, str]]:
             if symbol.place == UNDEFINED and symbol.binding != WEAK
         ]
     return found
+
+
+def passed_over(observation: Observation, error: Unresolved) -> Iterator[Shadow]:
+    """With no passing run to compare, look for a file of the same name that would have done."""
+    files, user = observation.files, os.path.realpath(error.user)
+    if not (library := files.library(user)) or not files.installed:
+        return
+    here = served(observation.run, files)
+    origin = os.path.dirname(error.user)
+    folders = [
+        folder.replace("${ORIGIN}", origin).replace("$ORIGIN", origin)
+        for folder in (*library.runpath, *library.rpath)
+    ]
+    for name in sorted(needs(files, user) & here.keys()):
+        options = [os.path.join(folder, name) for folder in folders]
+        for path in map(os.path.realpath, [*options, *files.installed.files_named(name)]):
+            shadow = Shadow(name, here[name], path, (user,), observation.run.at)
+            if path != here[name] and (user, str(error)) in missing_from(files, shadow):
+                yield shadow
+                break

@@ -1,50 +1,81 @@
-"""Rank the moved references. A healthy order moves hundreds, so a count says nothing."""
+"""Rank the moved references by their signs.
+
+A healthy order moves hundreds, so a count says nothing. The weights were fitted to real failures.
+They decide what is tried first, and experiments decide what is reported.
+"""
 
 import functools
 import math
-import re
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
 
 from envdoctor.elf.names import brief, demangle
-from envdoctor.elf.records import TLS, WRITABLE
-from envdoctor.evidence.evidence import Evidence, bindings_of, rows_in
+from envdoctor.elf.records import GLOBAL, TLS, WRITABLE
+from envdoctor.evidence import cxx
 from envdoctor.evidence.files import is_libstdcxx
 from envdoctor.evidence.moves import Group, Move
+from envdoctor.evidence.observation import Observation, bindings_of, rows_in
+from envdoctor.model.hypothesis import Sign
 from envdoctor.model.trial import Bindings
 
-Sign = Literal["size", "writable", "split", "called", "none"]
+# Of data. One of these applies at most.
+WRITABLE_OF_ANOTHER_SIZE = Sign("writable data of another size", 11)
+CONSTANT_OF_ANOTHER_SIZE = Sign("a constant of another size, often a version string", 5.5)
+THREAD_LOCAL = Sign("a thread-local variable", 7)
+FACET_ID = Sign("the id of a locale facet", 7)
+VARIABLE = Sign("a writable variable", 6)
+ROUTINE_VARIABLE = Sign("a guard or standard variable, which is alike in every copy", 5)
+VTABLE_OF_ANOTHER_SIZE = Sign("a vtable of another size", 4)
+CONSTANT = Sign("a constant", 0.5)
+
+# Of functions.
+CALLED = Sign("the failing line called it", 4)
+ADDRESS_TAKEN = Sign("the failing line took its address", 2)
+CALLED_LAST = Sign("it was among the last calls before the crash", 3)
+ON_THE_STACK = Sign("it is on the stack", 4)
+REPLACED_CODE = Sign("another library's own code replaces it", 2)
+SPLIT_INTERFACE = Sign("the rest of its class or interface stayed behind", 3)
+UNLIKE_COPIES = Sign("its inline copies differ in size", 1)
+OTHER_STRING_ABI = Sign("the copies were built with different string layouts", 2)
+LIKE_COPIES = Sign("it is inline, and meant to be shared", -2)
+STABLE_CONTAINER = Sign("it belongs to a container whose layout never changes", -3)
+
+# Of a whole group.
+ACTIVE_LIBRARY = Sign("one of the two libraries was running", 1.25)
+
+SIZE_SIGNS = (WRITABLE_OF_ANOTHER_SIZE, CONSTANT_OF_ANOTHER_SIZE)
+VARIABLE_SIGNS = (THREAD_LOCAL, FACET_ID, VARIABLE, ROUTINE_VARIABLE)
 
 TOP_FRAMES = 8
-_TYPE_INFORMATION = ("_ZTV", "_ZTI", "_ZTS", "_ZTT", "_ZTC")
-_ALLOCATION = ("_Znw", "_Zna", "_Zdl", "_Zda")
-_STANDARD = re.compile(r"_Z(GV|T[VISTH])?Z?N?K?(S[tabsiod]|9__gnu_cxx|10__cxxabiv1)|__cxa_|__once_")
-# The standard containers have kept their layout through every release of libstdc++.
-_STABLE = re.compile(
-    r"_ZNK?St(6vector|5deque|10_Hashtable|8_Rb_tree|\d+_Sp_counted|\d+_Bvector|8__detail9_Map_base)"
-)
-# The first words of a mangled name, up to its class; or the prefix of a C function.
-_FAMILY = re.compile(r"_ZNK?(St)?(\d+)|([A-Za-z][a-z0-9]+|[A-Z0-9]+)(?=[_A-Z])")
+MOST_MOVES_DEMANGLED = 5000  # to compare with the stack; more would take seconds
+LARGE_FUNCTION_BYTES = 600  # a small accessor cannot go far wrong
 
 
 @dataclass(frozen=True)
 class Suspect:
     group: Group
-    score: float
-    sign: Sign
+    signs: tuple[Sign, ...]  # those of its best move, and its own
     ranked: tuple[Move, ...]  # best first
-    stayed: (
-        str | None
-    )  # for a split: a symbol of the same family that the old provider still serves
+    scores: tuple[float, ...]  # of each of those
+    stayed: str | None  # for a split interface, a symbol that the old provider still serves
+
+    @property
+    def score(self) -> float:
+        return _total(self.signs)
 
     @property
     def best(self) -> Move:
         return self.ranked[0]
 
     @property
-    def is_standard(self) -> bool:
-        """Whether the best symbol is one of the C++ standard library's."""
-        return is_standard(self.best.name)
+    def displaces_own_symbols(self) -> bool:
+        """What comes from headers or from libstdc++ moves in every healthy process."""
+        if is_libstdcxx(self.group.new) or is_libstdcxx(self.group.referrer):
+            return False
+        return any(move.old.binding == GLOBAL and _is_own(move) for move in self.ranked)
+
+    def has(self, *signs: Sign) -> bool:
+        return any(sign in self.signs for sign in signs)
 
     @property
     def symbols(self) -> tuple[str, ...]:
@@ -52,112 +83,144 @@ class Suspect:
         alike = [move for move in self.ranked if move.old.is_data == self.best.old.is_data]
         unlike = [move for move in self.ranked if move.old.is_data != self.best.old.is_data]
         chosen = [*alike[:6], *unlike[:4], *alike[6:16]]
-        return tuple(dict.fromkeys(demangle(move.name, move.version) for move in chosen))
+        return tuple(dict.fromkeys(move.display_name for move in chosen))
 
 
-def is_standard(name: str) -> bool:
-    return bool(_STANDARD.match(name))
+def rank_suspects(observation: Observation, groups: list[Group]) -> list[Suspect]:
+    activity = _Activity(observation)
+    suspects = (_GroupSigns(group, activity).suspect() for group in groups)
+    return sorted(suspects, key=lambda suspect: -suspect.score)
 
 
-def is_facet_id(name: str) -> bool:
-    return name.startswith("_ZNSt") and name.endswith("2idE")
+def _is_own(move: Move) -> bool:
+    if move.old.is_data:
+        return _sign_of_data(move) in (*SIZE_SIGNS, *VARIABLE_SIGNS)
+    return not move.is_inline and not cxx.is_allocation(move.name)
 
 
-def rank(evidence: Evidence, groups: list[Group]) -> list[Suspect]:
-    judge = _Judge(evidence)
-    return sorted(map(judge.weigh, groups), key=lambda suspect: -suspect.score)
+def _total(signs: tuple[Sign, ...]) -> float:
+    return sum(sign.weight for sign in signs)
 
 
-def family(name: str) -> str | None:
-    """The C++ class, or the C interface, that a symbol belongs to."""
-    match = _FAMILY.match(name)
-    if not match or match[3]:
-        return match[3] if match else None
-    at, words = match.start(2), []
-    while number := re.match(r"\d{1,4}", name[at : at + 4]):
-        words.append(name[at + number.end() : (at := at + number.end() + int(number[0]))])
-    is_member_next = name[at : at + 1] in ("C", "D", "I")  # a constructor, or template arguments
-    return "::".join(words if is_member_next else words[:-1]) or None
+class _Activity:
+    """What the failing line was doing, as far as its stack and its lazily bound run show."""
+
+    def __init__(self, observation: Observation) -> None:
+        run, lazy, frames = observation.run, observation.lazy, observation.frames[:TOP_FRAMES]
+        self.files = observation.files
+        self.bound = bindings_of(run)
+        self.on_stack = {brief(frame.function) for frame in frames}
+        self.bindings: list[Bindings] = []
+        self.last_calls: set[bytes] = set()
+        if lazy and lazy.trace:
+            self.bindings = [group for group in lazy.bindings if group.line == run.at]
+            if not run.exception:
+                self.last_calls = set(lazy.trace.recent)
+        calls = [group for group in self.bindings if group.late]
+        self.libraries = {frame.file for frame in frames}
+        self.libraries |= {path for group in calls for path in (group.referrer, group.provider)}
 
 
-class _Judge:
-    def __init__(self, evidence: Evidence) -> None:
-        self._evidence, self._files = evidence, evidence.files
-        self._bound = bindings_of(evidence.trial)
-        frames = evidence.frames[:TOP_FRAMES]
-        self._on_stack = {brief(frame.function) for frame in frames}
-        trace = evidence.lazy.trace if evidence.lazy else None
-        during = [
-            group for group in (trace.bindings if trace else ()) if group.line == evidence.trial.at
-        ]
-        self._during = during
-        self._recent = set(trace.recent if trace and not evidence.trial.exception else ())
-        self._active = {frame.file for frame in frames}
-        self._active |= {path for g in during if g.late for path in (g.referrer, g.provider)}
+class _GroupSigns:
+    def __init__(self, group: Group, activity: _Activity) -> None:
+        self._group, self._activity, self._files = group, activity, activity.files
+        pair = (group.referrer, group.new)
+        own = [each for each in activity.bindings if (each.referrer, each.provider) == pair]
+        self._called = rows_in(each.rows for each in own if each.late)
+        self._addressed = rows_in(each.rows for each in own)
 
-    def weigh(self, group: Group) -> Suspect:
-        mine = [g for g in self._during if (g.referrer, g.provider) == (group.referrer, group.new)]
-        called = rows_in(g.rows for g in mine if g.late)
-        addressed = rows_in(g.rows for g in mine)
-        stayed = functools.cache(lambda: self._stayed(group))
-        abis = functools.cache(
-            lambda: {self._files.symbols(p).string_abi for p in (group.old, group.new)}
-        )
+    def suspect(self) -> Suspect:
+        group = self._group
+        weighed = [(tuple(self._of_move(move)), move) for move in group.moves]
+        weighed.sort(key=lambda pair: -_total(pair[0]))
+        signs, best = weighed[0]
+        of_group: tuple[Sign, ...] = ()
+        if _total(signs) > 0:
+            of_group = tuple(self._of_group())
+        stayed = None
+        if SPLIT_INTERFACE in signs:
+            stayed = self._stayed[cxx.family(best.name)]
+        ranked = tuple(move for _, move in weighed)
+        scores = tuple(_total(own) + _total(of_group) for own, _ in weighed)
+        return Suspect(group, (*signs, *of_group), ranked, scores, stayed)
 
-        def weigh_move(move: Move) -> tuple[float, Sign]:
-            if move.old.is_data:
-                return _weigh_data(move)
-            if move.name.startswith(_ALLOCATION):
-                return 0, "none"
-            is_called = move.row in called
-            score = 4.0 if is_called else 2.0 if move.row in addressed else 0.0
-            score += 3 * (is_called and move.row in self._recent)
-            if self._on_stack and len(group.moves) < 5000:
-                score += 4 * (brief(demangle(move.name)) in self._on_stack)
-            if not move.is_inline:
-                # The real libstdc++ keeps its interface, so gaining it seldom hurts.
-                score += 0 if is_libstdcxx(group.new) else 2
-                if family(move.name) in stayed():
-                    return score + 3, "split"
-            elif _STABLE.match(move.name):
-                score -= 3
-            elif move.old.size != move.new.size and not is_libstdcxx(group.new):
-                # An inline function is meant to be shared, unless the copies are not alike.
-                score += 1 + 2 * (len(abis() - {None}) > 1)
-                score += min(abs(math.log2((move.old.size + 1) / (move.new.size + 1))), 1) / 4
-                score += min(move.old.size / 400, 1.5)  # a small accessor cannot go far wrong
-            else:
-                score -= 2
-            return score, "called" if is_called else "none"
+    def _of_group(self) -> Iterator[Sign]:
+        group = self._group
+        yield Sign("many symbols moved", math.log10(len(group.moves)) / 2)
+        for _ in {group.referrer, group.new} & self._activity.libraries:
+            yield ACTIVE_LIBRARY
 
-        weighed = sorted(((*weigh_move(move), move) for move in group.moves), key=lambda w: -w[0])
-        score, sign, best = weighed[0]
-        if score > 0:
-            score += math.log10(len(group.moves)) / 2
-            score += 1.25 * len({group.referrer, group.new} & self._active)
-        other = stayed().get(family(best.name)) if sign == "split" else None
-        return Suspect(group, score, sign, tuple(move for *_, move in weighed), other)
+    def _of_move(self, move: Move) -> Iterator[Sign]:
+        if move.old.is_data:
+            yield from filter(None, [_sign_of_data(move)])
+        elif not cxx.is_allocation(move.name):
+            yield from self._of_use(move)
+            yield from self._of_code(move)
 
-    def _stayed(self, group: Group) -> dict[str | None, str]:
-        """The families of which the old provider still serves a part."""
-        if group.old == group.referrer:
-            names = self._files.symbols(group.old).defined.keys()
-            kept = sorted(names - self._files.symbols(group.new).defined.keys())
+    def _of_use(self, move: Move) -> Iterator[Sign]:
+        if move.row in self._called:
+            yield CALLED
+            if move.row in self._activity.last_calls:
+                yield CALLED_LAST
+        elif move.row in self._addressed:
+            yield ADDRESS_TAKEN
+        on_stack = self._activity.on_stack
+        is_affordable = len(self._group.moves) < MOST_MOVES_DEMANGLED
+        if on_stack and is_affordable and brief(demangle(move.name)) in on_stack:
+            yield ON_THE_STACK
+
+    def _of_code(self, move: Move) -> Iterator[Sign]:
+        # The real libstdc++ keeps its interface, so gaining it seldom hurts.
+        gains_libstdcxx = is_libstdcxx(self._group.new)
+        if not move.is_inline:
+            if not gains_libstdcxx:
+                yield REPLACED_CODE
+            if cxx.family(move.name) in self._stayed:
+                yield SPLIT_INTERFACE
+        elif cxx.is_stable_container(move.name):
+            yield STABLE_CONTAINER
+        elif move.old.size == move.new.size or gains_libstdcxx:
+            yield LIKE_COPIES
         else:
-            rows = rows_in(self._bound.get(group.referrer, {}).get(group.old, ()))
+            yield UNLIKE_COPIES
+            doublings = abs(math.log2((move.old.size + 1) / (move.new.size + 1)))
+            yield Sign("the sizes are far apart", min(doublings, 1) / 4)
+            yield Sign("it is large", 1.5 * min(move.old.size / LARGE_FUNCTION_BYTES, 1))
+            if self._string_abis_differ:
+                yield OTHER_STRING_ABI
+
+    @functools.cached_property
+    def _string_abis_differ(self) -> bool:
+        return self._files.string_abis_differ(self._group.old, self._group.new)
+
+    @functools.cached_property
+    def _stayed(self) -> dict[str | None, str]:
+        """For each family of which the old provider still serves a part, one such symbol."""
+        group, files = self._group, self._files
+        if group.old == group.referrer:
+            names = files.symbols(group.old).defined.keys()
+            kept = sorted(names - files.symbols(group.new).defined.keys())
+        else:
+            rows = rows_in(self._activity.bound.get(group.referrer, {}).get(group.old, ()))
             kept = sorted(Bindings.parse(row)[0] for row in rows)
-        return {key: name for name in kept if (key := family(name))}
+        return {key: name for name in kept if (key := cxx.family(name))}
 
 
-def _weigh_data(move: Move) -> tuple[float, Sign]:
-    differs = move.old.size != move.new.size and move.old.size > 0 and move.new.size > 0
-    if move.name.startswith(_TYPE_INFORMATION):  # made to be shared, and can look writable
-        return (4, "none") if differs and move.name.startswith("_ZTV") else (0, "none")
+def _sign_of_data(move: Move) -> Sign | None:
+    old, new = move.old, move.new
+    differs = old.size != new.size and old.size > 0 and new.size > 0
+    if cxx.is_type_information(move.name):  # made to be shared, though it can look writable
+        if differs and cxx.is_vtable(move.name):
+            return VTABLE_OF_ANOTHER_SIZE
+        return None
+    if old.place != WRITABLE:
+        return CONSTANT_OF_ANOTHER_SIZE if differs else CONSTANT
     if differs:
-        return 11 if move.old.place == WRITABLE else 5.5, "size"  # else often a version string
-    if move.old.place == WRITABLE:
-        if move.old.type == TLS or is_facet_id(move.name):
-            return 7, "writable"
-        # Guards, and the standard library's other variables, are the same in every copy.
-        return 5 if is_standard(move.name) or move.name.startswith("_ZGV") else 6, "writable"
-    return 0.5, "none"
+        return WRITABLE_OF_ANOTHER_SIZE
+    if old.type == TLS:
+        return THREAD_LOCAL
+    if cxx.is_facet_id(move.name):
+        return FACET_ID
+    if cxx.is_standard(move.name) or cxx.is_guard(move.name):
+        return ROUTINE_VARIABLE
+    return VARIABLE

@@ -1,1 +1,5 @@
-"""One module a mechanism. Each has `suspect(case)`, and is found without being listed."""
+"""One module for each way in which native code fails. Nothing here starts a process.
+
+A module has a `MECHANISM`, and a `detect` function from evidence to hypotheses. The facts in each
+hypothesis know how to put it into words, once experiments have tested it. `ranking` lists them all.
+"""

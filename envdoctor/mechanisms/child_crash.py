@@ -2,51 +2,106 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import dataclass
 
-from envdoctor.diagnose.case import Case
-from envdoctor.diagnose.hypothesis import STRONG, Advice, Hypothesis
 from envdoctor.elf.names import brief
+from envdoctor.evidence.evidence import Evidence
+from envdoctor.model.hypothesis import (
+    STRONG,
+    Advice,
+    Description,
+    Hypothesis,
+    Mechanism,
+    Proof,
+    Sign,
+)
+from envdoctor.model.trial import Crash, Frame
+
+MECHANISM = Mechanism("child-crash")
+CHILD_DIED = Sign("a child process died of a signal", STRONG + 2)
+MOST_SYMBOLS = 10
 
 
-def suspect(case: Case) -> Iterator[Hypothesis]:
-    crash, files = case.crash, case.files
+def detect(evidence: Evidence) -> Iterator[Hypothesis]:
+    crash = evidence.crash
     if not crash or not crash.child or not crash.signal:
         return
-    name = os.path.basename(crash.program) or "a program"
-    is_worker = name.startswith("python")
-    who = "A Python child process" if is_worker else f"The separate program `{name}`"
-    if crash.signal == "SIGKILL":
-        where = ", because memory ran out" if crash.out_of_memory else ", sent from outside it"
-    elif named := next((f for f in case.frames if f.function[:1] not in "?+0"), None):
-        library = f" in {files.describe(named.file)}" if ".so" in named.file else " in its own code"
-        where = (
-            f"{library}, {'in' if named is crash.native[0] else 'under'} `{brief(named.function)}`"
-        )
-    elif crash.python:
-        where = f" at {os.path.basename(crash.python[0].file)} line {crash.python[0].line}"
-    else:
-        where = ""
-    in_libraries = [frame.file for frame in case.frames if ".so" in frame.file]
-    verdict = (
-        "Its parent sees only a lost connection or a missing result."
-        if is_worker or in_libraries or crash.signal == "SIGKILL"
-        else "The fault is in that program itself, which Python sees only as a lost connection. "
-        "Nothing points to a conflict between libraries."
-    )
-    party = files.party(crash.program) or (files.party(in_libraries[0]) if in_libraries else None)
+    child = _Child(evidence, crash)
+    party, libraries = "python", child.libraries
+    if not child.is_python:
+        party, libraries = child.name, [crash.program, *libraries]
     yield Hypothesis(
-        "child-crash",
-        STRONG + 2,
-        f"{who} died of {crash.signal}{where}. {verdict}",
-        parties=("python" if is_worker else name,),
-        libraries=tuple(filter(None, (*([] if is_worker else [crash.program]), *in_libraries))),
-        symbols=tuple(f.function for f in case.frames if f.function[:1] not in "?+0")[:10],
-        leads=()
-        if is_worker or crash.signal == "SIGKILL"
-        else (
-            Advice(
-                f"Try the newest release of {party or name}; if it stays, report this stack there"
-            ),
-        ),
-        blame=party,
+        MECHANISM,
+        child,
+        (CHILD_DIED,),
+        parties=(party,),
+        libraries=tuple(filter(None, libraries)),
+        symbols=tuple(frame.function for frame in child.named_frames[:MOST_SYMBOLS]),
+        blame=child.owner,
     )
+
+
+@dataclass(frozen=True)
+class _Child:
+    evidence: Evidence
+    crash: Crash
+
+    @property
+    def name(self) -> str:
+        return os.path.basename(self.crash.program) or "a program"
+
+    @property
+    def is_python(self) -> bool:
+        return self.name.startswith("python")
+
+    @property
+    def libraries(self) -> list[str]:
+        return [frame.file for frame in self.evidence.frames if ".so" in frame.file]
+
+    @property
+    def named_frames(self) -> list[Frame]:
+        """Without those that have only an address."""
+        return [frame for frame in self.evidence.frames if frame.function[:1] not in "?+0"]
+
+    @property
+    def owner(self) -> str | None:
+        paths = (self.crash.program, *self.libraries[:1])
+        return next(filter(None, map(self.evidence.files.party, paths)), None)
+
+    def describe(self, proof: Proof) -> Description:
+        crash = self.crash
+        who = "A Python child process" if self.is_python else f"The separate program `{self.name}`"
+        was_killed = crash.signal == "SIGKILL"
+        verdict = "Its parent sees only a lost connection or a missing result."
+        advice = []
+        if not self.is_python and not was_killed:
+            owner = self.owner or self.name
+            advice = [f"Try the newest release of {owner}; if it stays, report this stack there"]
+            if not self.libraries:
+                verdict = (
+                    "The fault is in that program itself, which Python sees only as a lost "
+                    "connection. Nothing points to a conflict between libraries."
+                )
+        program = os.path.basename(crash.program) or "A program"
+        return Description(
+            f"{who} died of {crash.signal}{self._where()}. {verdict}",
+            advice=tuple(map(Advice, advice)),
+            headline=f"{program}, a child process, crashed ({crash.signal})",
+        )
+
+    def _where(self) -> str:
+        crash = self.crash
+        if crash.out_of_memory:
+            return ", because memory ran out"
+        if crash.signal == "SIGKILL":
+            return ", sent from outside it"
+        if self.named_frames:
+            frame = self.named_frames[0]
+            code = self.evidence.files.describe(frame.file)
+            if ".so" not in frame.file:
+                code = "its own code"
+            depth = "in" if frame is crash.native[0] else "under"
+            return f" in {code}, {depth} `{brief(frame.function)}`"
+        if crash.python:
+            return f" at {os.path.basename(crash.python[0].file)} line {crash.python[0].line}"
+        return ""

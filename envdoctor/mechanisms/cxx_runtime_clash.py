@@ -2,99 +2,143 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 
-from envdoctor.diagnose.case import Case
-from envdoctor.diagnose.hypothesis import (
-    LIKELY,
-    Advice,
-    BindInward,
-    Hypothesis,
-    KeepLocal,
-    Lead,
-    LoadFirst,
-)
 from envdoctor.elf.names import brief, demangle
 from envdoctor.elf.records import TLS
+from envdoctor.evidence import cxx
+from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.files import is_libstdcxx
-from envdoctor.evidence.suspects import Suspect, is_facet_id
-from envdoctor.mechanisms import bindings
+from envdoctor.evidence.suspects import SIZE_SIGNS, Suspect
+from envdoctor.mechanisms import changes
+from envdoctor.mechanisms.bindings import Kind, MovedSymbols, has_cxx_runtime, suspects_of
+from envdoctor.mechanisms.phrases import loader_of
+from envdoctor.model.change import Change
+from envdoctor.model.hypothesis import (
+    LIKELY,
+    Advice,
+    Description,
+    Hypothesis,
+    Mechanism,
+    Proof,
+    Sign,
+)
+from envdoctor.model.trial import Frame
 
-_COMPILED_PART = re.compile(r"std::(locale::(_Impl|_S_)|ios_base::Init)|__once_proxy")
+MECHANISM = Mechanism("cxx-runtime-clash", is_clash=True)
+RUNS_ELSEWHERE = Sign("libstdc++'s internals crashed inside another library", LIKELY + 2)
+TOP_FRAMES = 4
+
+_INTERNALS = re.compile(r"std::(locale::(_Impl|_S_)|ios_base::Init)|__once_proxy")
 _FIX = "Link {} to the shared libstdc++, or hide its private copy (-Wl,--exclude-libs,ALL)."
 
 
-def suspect(case: Case) -> Iterator[Hypothesis]:
-    for found in case.suspects_for("cxx-runtime-clash"):
-        yield _from_bindings(case, found)
-    if not case.suspects:
-        yield from _from_stack(case)
+def detect(evidence: Evidence) -> Iterator[Hypothesis]:
+    for suspect in suspects_of(evidence, Kind.CXX_RUNTIME):
+        yield _from_bindings(evidence, suspect)
+    if not evidence.suspects:
+        yield from _from_stack(evidence)
 
 
-def _from_bindings(case: Case, found: Suspect) -> Hypothesis:
-    files, group = case.files, found.group
-    private, other = (group.old, group.new) if is_libstdcxx(group.new) else (group.new, group.old)
-    symbol = f"{bindings.symbol_of(found)}{bindings.others(found)}"
-    is_facet = is_facet_id(found.best.name)
-    if is_facet:
-        effect = (
-            f"It shares the locale facet id `{demangle(found.best.name).replace('__cxx11::', '')}`"
-            f"{bindings.others(found)} with {files.describe(other)}. Each copy numbers the facets "
-            "by itself, so one is handed a slot number that is wrong for its own table."
-        )
-    else:
-        effect = (
-            f"{files.describe(group.referrer)} picks up {symbol} from {files.describe(group.new)}, "
-            f"in place of {bindings.in_place_of(case, found)}. "
-            f"{bindings.why_it_breaks(case, found)}"
-        )
-    frame = next((f for f in case.frames[:4] if f.file == private and "std::" in f.function), None)
-    crash = f" The crash is in its `{brief(frame.function)}`." if frame else ""
-    cause = (
-        f"{files.describe(private)}, loaded by {case.loader_of(private)}, carries a private copy "
-        f"of {'' if case.has_cxx_runtime(private) else 'parts of '}the C++ runtime (libstdc++). "
-        f"{effect}{crash}"
-    )
-    leads: list[Lead] = [
-        LoadFirst(path, globally=True) for path in case.libraries if is_libstdcxx(path)
-    ]
+def _from_bindings(evidence: Evidence, suspect: Suspect) -> Hypothesis:
+    group = suspect.group
+    private = group.old if is_libstdcxx(group.new) else group.new
+    is_facet = cxx.is_facet_id(suspect.best.name)
+    to_try: list[Change] = []
+    for path in filter(is_libstdcxx, evidence.libraries):
+        to_try += changes.load_first(evidence, path, globally=True)
     if is_facet and private == group.old:  # whichever copy starts first does the numbering
-        leads.append(LoadFirst(private))
-    if group.new in case.global_scope:
-        leads += [BindInward(group.referrer), KeepLocal(group.new)]
-    is_state = is_facet and case.has_cxx_runtime(private)
-    is_risk = (
-        is_state or found.sign == "size" or (found.best.old.type == TLS and group.new == private)
+        to_try += changes.load_first(evidence, private)
+    if group.new in evidence.run.global_scope:
+        to_try += changes.deep_bind(evidence, group.referrer)
+        to_try += changes.keep_local(evidence, group.new)
+    is_harmful = (
+        suspect.has(*SIZE_SIGNS)
+        or (is_facet and has_cxx_runtime(evidence.files, private))
+        or (suspect.best.old.type == TLS and group.new == private)
     )
-    fix = _FIX.format(files.short(private))
-    return bindings.hypothesis_of(
-        case, found, "cxx-runtime-clash", cause, tuple(leads), private, fix, is_risk
-    )
+    return _PrivateRuntime(evidence, suspect, private).hypothesis(MECHANISM, to_try, is_harmful)
 
 
-def _from_stack(case: Case) -> Iterator[Hypothesis]:
-    """All that a log offers: the runtime's own internals, running inside some other library."""
-    files, frames = case.files, case.frames
-    inner = next((frame for frame in frames[:4] if _COMPILED_PART.search(frame.function)), None)
+class _PrivateRuntime(MovedSymbols):
+    def describe(self, proof: Proof) -> Description:
+        evidence, files, private = self.evidence, self.evidence.files, self.culprit
+        what = "the C++ runtime" if has_cxx_runtime(files, private) else "parts of the C++ runtime"
+        cause = (
+            f"{files.describe(private)}, loaded by {loader_of(evidence, private)}, carries a "
+            f"private copy of {what} (libstdc++). {self._effect()}"
+        )
+        own = (frame for frame in evidence.frames[:TOP_FRAMES] if frame.file == private)
+        if frame := next((frame for frame in own if "std::" in frame.function), None):
+            cause += f" The crash is in its `{brief(frame.function)}`."
+        return Description(
+            cause,
+            self.chain,
+            lasting_fix=_FIX.format(files.short(private)),
+            headline=f"{self.parties}: a second C++ runtime shares state with the first",
+        )
+
+    def _effect(self) -> str:
+        files, group, name = self.evidence.files, self.suspect.group, self.suspect.best.name
+        if cxx.is_facet_id(name):
+            (other,) = {group.old, group.new} - {self.culprit}
+            return (
+                f"It shares the locale facet id `{demangle(name).replace('__cxx11::', '')}`"
+                f"{self.others} with {files.describe(other)}. Each copy numbers the facets by "
+                "itself, so one is handed a slot number that is wrong for its own table."
+            )
+        return (
+            f"{files.describe(group.referrer)} picks up `{self.symbol}`{self.others} from "
+            f"{files.describe(group.new)}, in place of {self.in_place_of}. {self.why_it_breaks}"
+        )
+
+
+def _from_stack(evidence: Evidence) -> Iterator[Hypothesis]:
+    """All that a log offers is the runtime's own internals, running inside some other library."""
+    files, frames = evidence.files, evidence.frames
+    inner = next((f for f in frames[:TOP_FRAMES] if _INTERNALS.search(f.function)), None)
     if not inner or is_libstdcxx(inner.file) or ".so" not in inner.file:
         return
-    own = [frame for frame in frames if frame.file == inner.file]
     caller = next((f.file for f in frames[frames.index(inner) :] if f.file != inner.file), None)
-    role = "the initialiser of " if any("ios_base::Init" in f.function for f in own) else ""
-    reached = f", reached from {role}{files.describe(caller)}" if caller else ""
-    party = files.party(inner.file)
+    runtimes = filter(is_libstdcxx, evidence.libraries)
     yield Hypothesis(
-        "cxx-runtime-clash",
-        LIKELY + 2,
-        f"{files.describe(inner.file)} has its own copy of the C++ runtime's "
-        f"`{'std::locale' if 'locale' in inner.function else brief(inner.function)}`, and the "
-        "crash "
-        f"is there, in `{brief(inner.function)}`{reached}. Such a copy shares part of its state "
-        "with any libstdc++ that an earlier import has loaded, and the two then disagree about it.",
+        MECHANISM,
+        _OnTheStack(evidence, inner, caller),
+        (RUNS_ELSEWHERE,),
         parties=(files.who(inner.file),),
-        libraries=(inner.file, *filter(None, [caller]), *filter(is_libstdcxx, case.libraries)),
-        symbols=tuple(frame.function for frame in own),
-        leads=(Advice(f"Import {party} first, before anything else that loads C++ code"),)
-        * bool(party),
-        blame=party,
-        lasting_fix=_FIX.format(files.short(inner.file)),
+        libraries=(inner.file, *filter(None, [caller]), *runtimes),
+        symbols=tuple(frame.function for frame in frames if frame.file == inner.file),
+        blame=files.party(inner.file),
     )
+
+
+@dataclass(frozen=True)
+class _OnTheStack:
+    evidence: Evidence
+    frame: Frame
+    caller: str | None
+
+    def describe(self, proof: Proof) -> Description:
+        files, library = self.evidence.files, self.frame.file
+        function = brief(self.frame.function)
+        part = "std::locale" if "locale" in function else function
+        advice = []
+        if party := files.party(library):
+            advice.append(Advice(f"Import {party} first, before anything else that loads C++ code"))
+        return Description(
+            f"{files.describe(library)} has its own copy of the C++ runtime's `{part}`, and the "
+            f"crash is there, in `{function}`{self._reached_from()}. Such a copy shares part of "
+            "its state with any libstdc++ that an earlier import has loaded, and the two then "
+            "disagree about it.",
+            advice=tuple(advice),
+            lasting_fix=_FIX.format(files.short(library)),
+        )
+
+    def _reached_from(self) -> str:
+        if not self.caller:
+            return ""
+        caller = self.evidence.files.describe(self.caller)
+        own = (frame for frame in self.evidence.frames if frame.file == self.frame.file)
+        if any("ios_base::Init" in frame.function for frame in own):
+            return f", reached from the initialiser of {caller}"
+        return f", reached from {caller}"

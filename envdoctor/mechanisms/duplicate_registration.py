@@ -2,44 +2,67 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
 
-from envdoctor.diagnose.case import Case
-from envdoctor.diagnose.hypothesis import CERTAIN, BindInward, Hypothesis, KeepLocal, Lead
+from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.messages import first_match
+from envdoctor.mechanisms import changes
+from envdoctor.mechanisms.phrases import branch, loader_of
+from envdoctor.model.change import Change
+from envdoctor.model.hypothesis import (
+    CERTAIN,
+    LIBRARY_SAID_SO,
+    Description,
+    Hypothesis,
+    Mechanism,
+    Proof,
+    Sign,
+)
 
-# A marker, the pattern that gives the name, what was registered, and the lasting fix.
+MECHANISM = Mechanism("duplicate-registration", is_clash=True)
+HOLDERS_UNKNOWN = Sign("no two libraries were found that hold the name", -CERTAIN / 2)
+
+
+class _Registry(NamedTuple):
+    marker: str
+    pattern: str  # gives the name
+    what: str
+    lasting_fix: str
+
+
 _REGISTRIES = (
-    (
+    _Registry(
         "is already registered",
         r'type "([^"]+)" is already',
         "the C++ type {} with pybind11",
         "Bind the type with py::module_local(), or move it to a namespace of the package's own.",
     ),
-    (
+    _Registry(
         "already exists in database",
         r"in database: (\S+)",
         "the file {} with protobuf",
         "Let one library own the .proto file, or give each copy its own path.",
     ),
-    (
+    _Registry(
         "into descriptor pool",
         r"duplicate (?:file name|symbol):? '?([^'\s]+)",
         "{} with protobuf",
         "Let one package own the .proto file, or give each copy its own path.",
     ),
-    (
+    _Registry(
         "registered more than once",
         r"Option '([^']*)' registered",
         "the LLVM option {}",
         "Hide the bundled LLVM's symbols with a version script.",
     ),
-    (
+    _Registry(
         "was defined more than once",
         r"[Ff]lag '([^']+)' was",
         "the flag {}",
         "Link the library that defines the flag only once, and hide its symbols.",
     ),
-    (
+    _Registry(
         "already registered",
         r"['\"`]([^'\"`]+)['\"`][^'\"`]{0,40} already registered",
         "{}",
@@ -48,58 +71,85 @@ _REGISTRIES = (
 )
 
 
-def suspect(case: Case) -> Iterator[Hypothesis]:
-    if case.trial.passed:
+def detect(evidence: Evidence) -> Iterator[Hypothesis]:
+    if evidence.run.passed:
         return
-    for marker, pattern, what, fix in _REGISTRIES:
-        if match := first_match(case.text, marker, pattern):
-            yield _describe(case, match[1], what.format(f"`{match[1]}`"), fix)
+    for registry in _REGISTRIES:
+        if match := first_match(evidence.text, registry.marker, registry.pattern):
+            yield _hypothesis(evidence, registry, match[1])
             return
 
 
-def _describe(case: Case, name: str, what: str, fix: str) -> Hypothesis:
-    files = case.files
-    chain = case.trial.exception.chain() if case.trial.exception else ()
+def _hypothesis(evidence: Evidence, registry: _Registry, name: str) -> Hypothesis:
+    files = evidence.files
     holders = [
         path
-        for path, line in case.libraries.items()
+        for path, line in evidence.libraries.items()
         if line >= 0 and not files.is_python(path) and files.contains(path, name)
     ]
-    hints = [os.path.realpath(raised.path) for raised in chain if raised.path]
-    hints += [*(frame.file for frame in case.frames[::-1]), case.last_constructor or ""]
-    late = [path for path in holders if case.libraries[path] == case.trial.at]
-    second = next((path for path in hints if path in late), late[-1] if late else None)
-    earlier = [path for path in holders if path != second and path not in late] or [
-        path for path in holders if path != second
-    ]
-    if not second or not earlier:
-        return Hypothesis(
-            "duplicate-registration",
-            CERTAIN / 2,
-            f"Two parts of the program each register {what}. The registry is shared by the whole "
-            "process, and refuses the second.",
-            parties=(name,),
-            libraries=tuple(holders),
-            lasting_fix=fix,
-        )
-    # A short name is in many files. The true twin has the most symbols in common.
-    names = files.symbols(second).defined.keys()
-    first = max(earlier, key=lambda path: len(names & files.symbols(path).defined.keys()))
-    leads: list[Lead] = [BindInward(second), KeepLocal(first)] if first in case.global_scope else []
+    pair = _registrants(evidence, holders)
+    facts = _Registered(evidence, registry, name, pair)
+    if not pair:
+        signs = (LIBRARY_SAID_SO, HOLDERS_UNKNOWN)
+        return Hypothesis(MECHANISM, facts, signs, parties=(name,), libraries=tuple(holders))
+    first, second = pair
+    to_try: list[Change] = []
+    if first in evidence.run.global_scope:
+        to_try = [*changes.deep_bind(evidence, second), *changes.keep_local(evidence, first)]
     return Hypothesis(
-        "duplicate-registration",
-        CERTAIN,
-        f"{case.loader_of(first)} loads {files.describe(first)}, which registers {what}. Then "
-        f"{files.describe(second)} registers the same name. The registry is shared by the whole "
-        "process, and refuses it.",
+        MECHANISM,
+        facts,
+        (LIBRARY_SAID_SO,),
+        tuple(to_try),
         parties=(files.who(first), files.who(second)),
-        libraries=(first, second),
+        libraries=pair,
         symbols=(name,),
-        chain=(
-            case.branch(first, f"registers {name}"),
-            case.branch(second, f"registers {name} again"),
-        ),
-        leads=tuple(leads),
         blame=files.party(second),
-        lasting_fix=fix,
     )
+
+
+def _registrants(evidence: Evidence, holders: list[str]) -> tuple[str, str] | None:
+    """Among the files that hold the name, the one that registered it and the one that failed to."""
+    late = [path for path in holders if evidence.libraries[path] == evidence.run.at]
+    if not late:
+        return None
+    hints = [os.path.realpath(raised.path) for raised in evidence.raised if raised.path]
+    hints += [*(frame.file for frame in evidence.frames[::-1]), evidence.last_constructor or ""]
+    second = next((path for path in hints if path in late), late[-1])
+    others = [path for path in holders if path != second]
+    if not others:
+        return None
+    earlier = [path for path in others if path not in late] or others
+    # A short name is in many files. The true twin has the most symbols in common.
+    symbols = evidence.files.symbols
+    names = symbols(second).defined.keys()
+    return max(earlier, key=lambda path: len(names & symbols(path).defined.keys())), second
+
+
+@dataclass(frozen=True)
+class _Registered:
+    evidence: Evidence
+    registry: _Registry
+    name: str
+    pair: tuple[str, str] | None
+
+    def describe(self, proof: Proof) -> Description:
+        evidence, describe = self.evidence, self.evidence.files.describe
+        what = self.registry.what.format(f"`{self.name}`")
+        if not self.pair:
+            return Description(
+                f"Two parts of the program each register {what}. The registry is shared by the "
+                "whole process, and refuses the second.",
+                lasting_fix=self.registry.lasting_fix,
+            )
+        first, second = self.pair
+        return Description(
+            f"{loader_of(evidence, first)} loads {describe(first)}, which registers {what}. Then "
+            f"{describe(second)} registers the same name. The registry is shared by the whole "
+            "process, and refuses it.",
+            (
+                branch(evidence, first, f"registers {self.name}"),
+                branch(evidence, second, f"registers {self.name} again"),
+            ),
+            lasting_fix=self.registry.lasting_fix,
+        )

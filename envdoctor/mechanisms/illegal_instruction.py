@@ -1,37 +1,69 @@
 """Code that this CPU cannot run."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
-from envdoctor.diagnose.case import Case
-from envdoctor.diagnose.hypothesis import FAINT, STRONG, Advice, Hypothesis
 from envdoctor.environment.machine import cpu_features
+from envdoctor.evidence.evidence import Evidence
+from envdoctor.mechanisms.phrases import one_branch
+from envdoctor.model.hypothesis import (
+    FAINT,
+    STRONG,
+    Advice,
+    Description,
+    Hypothesis,
+    Mechanism,
+    Proof,
+    Sign,
+)
+
+MECHANISM = Mechanism("illegal-instruction")
+SIGILL_ALONE = Sign("SIGILL, with no run in which the same code passes", STRONG)
+SIGILL_TOGETHER = Sign("SIGILL in lines that pass alone, as after a trap or a wild jump", FAINT)
 
 _COMMONLY_ASSUMED = ("sse4_2", "avx", "avx2", "fma", "avx512f")
 
 
-def suspect(case: Case) -> Iterator[Hypothesis]:
-    if case.trial.signal != "SIGILL":
+def detect(evidence: Evidence) -> Iterator[Hypothesis]:
+    if evidence.run.signal != "SIGILL":
         return
-    files = case.files
-    path = case.frames[0].file if case.frames else case.last_constructor
-    features = cpu_features() if files.installed else set()
-    lacking = [name for name in _COMMONLY_ASSUMED if "sse2" in features and name not in features]
-    who = files.who(path) if path else "the package"
+    files = evidence.files
+    path = next((frame.file for frame in evidence.frames), evidence.last_constructor)
+    facts = _TooNew(evidence, path)
     yield Hypothesis(
-        "illegal-instruction",
-        # Where each line passes alone the CPU can run them, and this is a trap or a wild jump.
-        STRONG if case.alone or not case.twins else FAINT,
-        f"{files.describe(path) if path else 'A library'} ran an instruction that the CPU does not "
-        f"have. Most often it was compiled for a newer CPU"
-        + (f"; this one lacks {', '.join(lacking)}" if lacking else "")
-        + ". A deliberate trap in the library looks the same.",
-        parties=(who,),
-        libraries=(path,) if path else (),
-        symbols=tuple(frame.function for frame in case.frames[:1] if frame.function.strip("?")),
-        chain=(case.branch(path, "runs an illegal instruction"),)
-        if path and case.trial.lines
-        else (),
-        leads=(Advice(f"Install a build of {who} for this CPU, or compile it on this machine"),),
+        MECHANISM,
+        facts,
+        (SIGILL_TOGETHER if evidence.twins else SIGILL_ALONE,),
+        parties=(facts.who,),
+        libraries=tuple(filter(None, [path])),
+        symbols=tuple(frame.function for frame in evidence.frames[:1] if frame.function.strip("?")),
         blame=files.party(path or ""),
-        lasting_fix="Build for the baseline CPU, and choose faster code at run time.",
     )
+
+
+@dataclass(frozen=True)
+class _TooNew:
+    evidence: Evidence
+    path: str | None
+
+    @property
+    def who(self) -> str:
+        if self.path:
+            return self.evidence.files.who(self.path)
+        return "the package"
+
+    def describe(self, proof: Proof) -> Description:
+        files = self.evidence.files
+        library = files.describe(self.path) if self.path else "A library"
+        guess = "Most often it was compiled for a newer CPU"
+        if files.installed and "sse2" in cpu_features():  # the failure was here, and on x86
+            lacking = [name for name in _COMMONLY_ASSUMED if name not in cpu_features()]
+            if lacking:
+                guess += f"; this one lacks {', '.join(lacking)}"
+        return Description(
+            f"{library} ran an instruction that the CPU does not have. {guess}. A deliberate trap "
+            "in the library looks the same.",
+            one_branch(self.evidence, self.path, "runs an illegal instruction"),
+            (Advice(f"Install a build of {self.who} for this CPU, or compile it on this machine"),),
+            lasting_fix="Build for the baseline CPU, and choose faster code at run time.",
+        )

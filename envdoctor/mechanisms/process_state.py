@@ -1,110 +1,186 @@
 """An import changes something that the whole process shares, and a later line relies on it."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
-from envdoctor.diagnose.case import Case
-from envdoctor.diagnose.hypothesis import (
-    DLOPEN_FLAGS,
+from envdoctor.environment.variables import is_shown
+from envdoctor.evidence.evidence import Evidence
+from envdoctor.mechanisms import changes
+from envdoctor.mechanisms.phrases import quote
+from envdoctor.model.change import State
+from envdoctor.model.hypothesis import (
     FAINT,
-    FLOAT_MODE,
     LIKELY,
     STRONG,
+    Altered,
+    Concern,
+    Description,
+    Facts,
     Hypothesis,
-    Undo,
+    Mechanism,
+    Proof,
+    Sign,
 )
-from envdoctor.environment.variables import is_shown
-from envdoctor.model.trial import Effects
 from envdoctor.workload.lines import names_in
 
-_TELLING_LENGTH = 8  # a shorter value could be in any text by chance
+MECHANISM = Mechanism("process-state")
+CHANGED_STATE = Sign("an earlier line changed the state of the process", FAINT)
+CHANGED_VARIABLE = Sign("an earlier line changed a variable", FAINT + 0.5)
+WRONG_RESULT = Sign("an exception, as a wrong number would give", LIKELY + 1 - FAINT)
+VARIABLE_IN_USE = Sign("the failure names the variable, or loads from its folder", STRONG - 2.5)
+
+# Anything shorter could be in the failure's text by chance.
+TELLING_NAME = 5
+TELLING_VALUE = 8
+LONGEST_VALUE_SHOWN = 300
 
 
-def suspect(case: Case) -> Iterator[Hypothesis]:
-    own = case.twins.get(case.trial.failing_line)
-    for index, effects in enumerate(case.trial.effects[: case.trial.at]):
+def detect(evidence: Evidence) -> Iterator[Hypothesis]:
+    run = evidence.run
+    for index, effects in enumerate(run.effects[: run.at]):
         if effects.float_mode not in (None, "default"):
-            yield _float_mode(case, index, effects)
-        if case.trial.passed:
+            yield _float_mode(evidence, index)
+        if run.passed:
             continue
         if effects.dlopen_flags is not None:
-            cause = (
-                f"{case.quote(index)} changes the flags with which Python opens every later "
-                f"extension module to {effects.dlopen_flags:#x}, and leaves them so. "
-                f"{case.quote(case.trial.at)} works only with the usual flags."
-            )
-            yield _hypothesis(case, index, FAINT, cause, DLOPEN_FLAGS, "changes the dlopen flags")
+            facts = _DlopenFlags(evidence, index, effects.dlopen_flags)
+            yield _hypothesis(evidence, index, State.DLOPEN_FLAGS, facts, [CHANGED_STATE])
         for name, value in effects.variables.items():
-            if not own or all(step.variables.get(name, "") != value for step in own.effects):
-                yield _variable(case, index, name, value)
+            if not _is_set_by_failing_line(evidence, name, value):
+                yield _variable(evidence, index, name, value)
 
 
-def _float_mode(case: Case, index: int, effects: Effects) -> Hypothesis:
-    if effects.float_mode == "flush-to-zero":
-        cause = (
-            f"{case.quote(index)} turns on the CPU's flush-to-zero mode, as a library built with "
-            "-ffast-math does when it is loaded. From then on every very small (subnormal) number "
-            "in that thread becomes 0, in all packages, and results change silently."
-        )
-    else:
-        cause = (
-            f"{case.quote(index)} changes the way that the CPU rounds. From then on all "
-            "floating-point results in that thread can differ, silently."
-        )
-    score = LIKELY + 1 if case.trial.exception else FAINT
-    return _hypothesis(case, index, score, cause, FLOAT_MODE, f"turns on {effects.float_mode}")
+def _is_set_by_failing_line(evidence: Evidence, name: str, value: str | None) -> bool:
+    """If so, the line passes alone with that very value."""
+    twin = evidence.twins.get(evidence.run.failing_line)
+    return twin is not None and any(each.variables.get(name, "") == value for each in twin.effects)
 
 
-def _variable(case: Case, index: int, name: str, value: str | None) -> Hypothesis:
-    telling = value if value and len(value) >= _TELLING_LENGTH else None
-    drawn = [
-        path
-        for path, line in case.libraries.items()
-        if telling and line == case.trial.at and path.startswith(telling.rstrip("/") + "/")
-    ]
-    is_named = (len(name) > 4 and name in case.text) or (telling and telling in case.text)
-    change = "removes" if value is None else "sets"
-    to = f" to {value}" if value and is_shown(name) and len(value) < 300 else ""
-    later = case.quote(case.trial.at)
-    effect = (
-        f"That makes {later} load {case.files.describe(drawn[0])}, which was not built for it."
-        if drawn
-        else f"{later} passes without that change, and fails after it."
-    )
-    cause = (
-        f"{case.quote(index)} {change} the environment variable {name}{to}, for the whole "
-        f"process. {effect}"
-    )
-    score = STRONG if drawn or is_named else FAINT + 0.5
-    return _hypothesis(case, index, score, cause, name, f"{change} {name}", tuple(drawn))
+def _float_mode(evidence: Evidence, index: int) -> Hypothesis:
+    signs = [CHANGED_STATE]
+    if evidence.run.exception:
+        signs.append(WRONG_RESULT)
+    # Nothing in a file marks the one that did it, so these are only the candidates.
+    libraries = tuple(filter(evidence.files.party, evidence.run.effects[index].libraries))
+    facts = _FloatMode(evidence, index)
+    return _hypothesis(evidence, index, State.FLOAT_MODE, facts, signs, libraries, Concern.HARMFUL)
+
+
+def _variable(evidence: Evidence, index: int, name: str, value: str | None) -> Hypothesis:
+    is_named = len(name) >= TELLING_NAME and name in evidence.text
+    drawn: tuple[str, ...] = ()
+    if value and len(value) >= TELLING_VALUE:
+        is_named = is_named or value in evidence.text
+        late = (path for path, line in evidence.libraries.items() if line == evidence.run.at)
+        drawn = tuple(path for path in late if path.startswith(value.rstrip("/") + "/"))
+    signs = [CHANGED_VARIABLE]
+    if is_named or drawn:
+        signs.append(VARIABLE_IN_USE)
+    facts = _Variable(evidence, index, name, value, drawn)
+    return _hypothesis(evidence, index, name, facts, signs, drawn)
 
 
 def _hypothesis(
-    case: Case,
+    evidence: Evidence,
     index: int,
-    score: float,
-    cause: str,
-    what: str,
-    leaf: str,
+    what: State | str,
+    facts: Facts,
+    signs: list[Sign],
     libraries: tuple[str, ...] = (),
+    concern: Concern = Concern.NONE,
 ) -> Hypothesis:
-    line, files = case.trial.lines[index], case.files
-    module = next(iter(names_in(line).imports), "")
-    owners = files.installed.providing(module) if files.installed and module else []
-    party = owners[0].name if owners else module.partition(".")[0] or None
-    is_float = what == FLOAT_MODE
-    if is_float:  # nothing in a file marks the one that did it, so these are only the candidates
-        libraries = tuple(p for p in case.trial.effects[index].libraries if files.party(p))
+    party = _party_of_line(evidence, index)
     return Hypothesis(
-        "process-state",
-        score,
-        cause,
-        parties=(party or "", what.strip("<>")),
+        MECHANISM,
+        facts,
+        tuple(signs),
+        tuple(changes.restore(evidence, what)),
+        parties=(party, what.value if isinstance(what, State) else what),
         libraries=libraries,
-        chain=((line, leaf),),
-        leads=(Undo(what),),
-        blame=party,
-        lasting_fix="Build without -ffast-math and -Ofast, and leave the floating-point mode alone."
-        if is_float
-        else f"Leave {'the dlopen flags' if what == DLOPEN_FLAGS else what} as found on import.",
-        risk=cause if is_float else None,
+        blame=party or None,
+        difference=Altered(what),
+        concern=concern,
     )
+
+
+def _party_of_line(evidence: Evidence, index: int) -> str:
+    module = next(iter(names_in(evidence.run.lines[index]).imports), "")
+    installed = evidence.files.installed
+    if module and installed and (owners := installed.providing(module)):
+        return owners[0].name
+    return module.partition(".")[0]
+
+
+@dataclass(frozen=True)
+class _FloatMode:
+    evidence: Evidence
+    index: int
+
+    def describe(self, proof: Proof) -> Description:
+        evidence, index = self.evidence, self.index
+        mode = evidence.run.effects[index].float_mode
+        if mode == "flush-to-zero":
+            effect = (
+                "turns on the CPU's flush-to-zero mode, as a library built with -ffast-math does "
+                "when it is loaded. From then on every very small (subnormal) number in that "
+                "thread becomes 0, in all packages, and results change silently."
+            )
+        else:
+            effect = (
+                "changes the way that the CPU rounds. From then on all floating-point results in "
+                "that thread can differ, silently."
+            )
+        return Description(
+            f"{quote(evidence, index)} {effect}",
+            ((evidence.run.lines[index], f"turns on {mode}"),),
+            lasting_fix="Build without -ffast-math and -Ofast, and leave the floating-point mode "
+            "alone.",
+            headline=f"{_party_of_line(evidence, index)}: an import changes the whole process",
+        )
+
+
+@dataclass(frozen=True)
+class _DlopenFlags:
+    evidence: Evidence
+    index: int
+    flags: int
+
+    def describe(self, proof: Proof) -> Description:
+        evidence = self.evidence
+        return Description(
+            f"{quote(evidence, self.index)} changes the flags with which Python opens every later "
+            f"extension module to {self.flags:#x}, and leaves them so. "
+            f"{quote(evidence, evidence.run.at)} works only with the usual flags.",
+            ((evidence.run.lines[self.index], "changes the dlopen flags"),),
+            lasting_fix="Leave the dlopen flags as found on import.",
+        )
+
+
+@dataclass(frozen=True)
+class _Variable:
+    evidence: Evidence
+    index: int
+    name: str
+    value: str | None
+    drawn: tuple[str, ...]  # libraries that the failing line loaded from the folder that it names
+
+    def describe(self, proof: Proof) -> Description:
+        evidence, name, value = self.evidence, self.name, self.value
+        verb = "removes" if value is None else "sets"
+        change = f"{verb} the environment variable {name}"
+        if value and is_shown(name) and len(value) < LONGEST_VALUE_SHOWN:
+            change += f" to {value}"
+        return Description(
+            f"{quote(evidence, self.index)} {change}, for the whole process. {self._effect(proof)}",
+            ((evidence.run.lines[self.index], f"{verb} {name}"),),
+            lasting_fix=f"Leave {name} as found on import.",
+        )
+
+    def _effect(self, proof: Proof) -> str:
+        later = quote(self.evidence, self.evidence.run.at)
+        if self.drawn:
+            library = self.evidence.files.describe(self.drawn[0])
+            return f"That makes {later} load {library}, which was not built for it."
+        if proof.is_supported:
+            return f"{later} passes without that change, and fails after it."
+        return f"{later} then fails, with a message that points to it."

@@ -1,40 +1,55 @@
 """An ordinary exception, with no sign of a native cause."""
 
 import os
-from collections.abc import Iterator
+from dataclasses import dataclass
 
-from envdoctor.diagnose.case import Case
-from envdoctor.diagnose.hypothesis import LIKELY, Hypothesis
+from envdoctor.evidence.evidence import Evidence
+from envdoctor.model.hypothesis import Description, Hypothesis, Mechanism, Proof
+from envdoctor.model.trial import Raised
 
-_LONGEST_MESSAGE = 300
+MECHANISM = Mechanism("python-error", is_native=False)
+LONGEST_MESSAGE = 300
 
 
-def suspect(case: Case) -> Iterator[Hypothesis]:
-    if not (outer := case.trial.exception):
-        return
-    is_together = bool(case.twins) and not case.alone
-    if is_together and (case.shadows or any(s.score >= LIKELY - 2 for s in case.suspects)):
-        return  # native code differs too, so this may be only the symptom
-    raised = outer.root
-    message = str(raised).partition("\n")[0][:_LONGEST_MESSAGE].rstrip(".")
-    frame = raised.frames[0] if raised.frames else None
-    party = case.files.party(frame.file) if frame else None
-    where = ""
-    if frame and not frame.file.startswith("<"):
-        file = os.path.basename(frame.file.replace("\\", "/"))
-        where = f" in {f'{party}, ' if party else ''}{file} line {frame.line}"
-    wrapped = f" The {outer.type} at the end only follows from it." if outer is not raised else ""
-    if raised.cause:
-        wrapped = (
-            f" It came while {str(raised.cause).splitlines()[0][:_LONGEST_MESSAGE]} was being "
-            "handled."
-        )
-    together = " It comes only when these lines run together." * is_together
-    yield Hypothesis(
-        "python-error",
-        LIKELY,
-        f"Python raised an ordinary exception{where}: {message}.{wrapped}{together} Nothing "
-        "points to a conflict between native libraries.",
-        parties=() if case.trial.lines else (raised.type, party or ""),
-        blame=party if case.trial.lines else None,
-    )
+def hypothesis(evidence: Evidence, exception: Raised) -> Hypothesis:
+    facts = _Ordinary(evidence, exception)
+    if evidence.run.lines:
+        return Hypothesis(MECHANISM, facts, blame=facts.party)
+    return Hypothesis(MECHANISM, facts, parties=(exception.root.type, facts.party or ""))
+
+
+@dataclass(frozen=True)
+class _Ordinary:
+    evidence: Evidence
+    exception: Raised
+
+    @property
+    def party(self) -> str | None:
+        if frames := self.exception.root.frames:
+            return self.evidence.files.party(frames[0].file)
+        return None
+
+    def describe(self, proof: Proof) -> Description:
+        outer, root = self.exception, self.exception.root
+        sentences = [f"Python raised an ordinary exception{self._where()}: {_first_row(root)}."]
+        if root.cause:
+            sentences.append(f"It came while {_first_row(root.cause)} was being handled.")
+        elif outer is not root:
+            sentences.append(f"The {outer.type} at the end only follows from it.")
+        if self.evidence.twins:
+            sentences.append("It comes only when these lines run together.")
+        sentences.append("Nothing points to a conflict between native libraries.")
+        return Description(" ".join(sentences))
+
+    def _where(self) -> str:
+        frames = self.exception.root.frames
+        if not frames or frames[0].file.startswith("<"):
+            return ""
+        file = os.path.basename(frames[0].file.replace("\\", "/"))
+        if self.party:
+            return f" in {self.party}, {file} line {frames[0].line}"
+        return f" in {file} line {frames[0].line}"
+
+
+def _first_row(raised: Raised) -> str:
+    return str(raised).partition("\n")[0][:LONGEST_MESSAGE].rstrip(".")

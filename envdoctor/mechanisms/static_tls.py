@@ -1,62 +1,89 @@
 """Libraries with initial-exec thread-local data share one small reserve, and it has run out."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
-from envdoctor.diagnose.case import Case
-from envdoctor.diagnose.hypothesis import CERTAIN, Hypothesis, Lead, LoadFirst, SetVariable
 from envdoctor.evidence import messages
+from envdoctor.evidence.evidence import Evidence
+from envdoctor.mechanisms import changes
+from envdoctor.mechanisms.phrases import branch
+from envdoctor.model.change import Change
+from envdoctor.model.hypothesis import LOADER_SAID_SO, Description, Hypothesis, Mechanism, Proof
+
+MECHANISM = Mechanism("static-tls", is_clash=True)
+SPARE_BYTES = 4096  # asked for beyond what the libraries in this run need
 
 _MARKERS = (
     "cannot allocate memory in static TLS block",
     "cannot load any more object with static TLS",
     "initial-exec TLS resolves to dynamic definition",
 )
-_SPARE = 4096
 
 
-def suspect(case: Case) -> Iterator[Hypothesis]:
-    if not (marker := next((marker for marker in _MARKERS if marker in case.text), None)):
+def detect(evidence: Evidence) -> Iterator[Hypothesis]:
+    if not (marker := next((marker for marker in _MARKERS if marker in evidence.text), None)):
         return
-    files, named = case.files, messages.file_before(case.text, marker) or ""
-    victim = os.path.realpath(named) if files.installed and "/" in named else named
-    sizes = {
-        path: library.tls_size
-        for path, line in case.libraries.items()
-        if line >= 0
-        and (library := files.library(path))
-        and library.static_tls
-        and library.tls_size
-    }
-    users = sorted((path for path in sizes if path != victim), key=lambda path: -sizes[path])
-    listed = ", ".join(f"{files.describe(path)} ({sizes[path]:,} bytes)" for path in users[:4])
-    need = f"{sizes[victim]:,} bytes" if victim in sizes else "some"
-    name = files.describe(victim) if ".so" in victim else "A library"
-    tunables = case.environment.get("GLIBC_TUNABLES", "").split(":")
-    tunables.append(f"glibc.rtld.optional_static_tls={sum(sizes.values()) + _SPARE}")
-    leads: list[Lead] = [LoadFirst(victim)] if ".so" in victim else []
+    files = evidence.files
+    victim = messages.file_before(evidence.text, marker) or ""
+    if files.installed and "/" in victim:
+        victim = os.path.realpath(victim)
+    sizes = _static_sizes(evidence)
+    users = sorted(sizes.keys() - {victim}, key=lambda path: (-sizes[path], path))
     largest = max([victim, *users], key=lambda path: sizes.get(path, 0))
+    to_try: list[Change] = []
+    if ".so" in victim:
+        to_try += changes.load_first(evidence, victim)
+    reserve = sum(sizes.values()) + SPARE_BYTES
+    to_try += changes.set_tunable(evidence, f"glibc.rtld.optional_static_tls={reserve}")
     yield Hypothesis(
-        "static-tls",
-        CERTAIN,
-        f"{name} needs {need} of the space that the loader sets aside for the thread-local data "
-        "of libraries loaded later, about 1,664 bytes in all, and too little is left. "
-        + (
-            f"It was used up by {listed}."
-            if users
-            else "Libraries loaded at start-up take none of it."
-        ),
+        MECHANISM,
+        _ReserveUsedUp(evidence, victim, tuple(users), sizes, largest),
+        (LOADER_SAID_SO,),
+        tuple(to_try),
         parties=tuple(files.who(path) for path in (victim, *users[:1])),
         libraries=tuple(filter(None, (victim, *users))),
-        chain=tuple(
-            case.branch(
-                path,
-                f"{'needs' if path == victim else 'takes'} {sizes[path]:,} bytes of static TLS",
-            )
-            for path in (*users[:3], victim)
-            if path in sizes
-        ),
-        leads=(*leads, SetVariable("GLIBC_TUNABLES", ":".join(filter(None, tunables)))),
         blame=files.party(largest),
-        lasting_fix=f"Build {files.short(largest)} with -ftls-model=global-dynamic.",
     )
+
+
+def _static_sizes(evidence: Evidence) -> dict[str, int]:
+    """Libraries loaded at start-up take nothing from the reserve."""
+    late = (path for path, line in evidence.libraries.items() if line >= 0)
+    return {
+        path: library.tls_size
+        for path in late
+        if (library := evidence.files.library(path)) and library.static_tls and library.tls_size
+    }
+
+
+@dataclass(frozen=True)
+class _ReserveUsedUp:
+    evidence: Evidence
+    victim: str
+    users: tuple[str, ...]  # largest first
+    sizes: Mapping[str, int]
+    largest: str
+
+    def describe(self, proof: Proof) -> Description:
+        evidence, files, sizes = self.evidence, self.evidence.files, self.sizes
+        victim = files.describe(self.victim) if ".so" in self.victim else "A library"
+        need = "some"
+        chain = [self._branch(path, "takes") for path in self.users[:3]]
+        if self.victim in sizes:
+            need = f"{sizes[self.victim]:,} bytes"
+            chain.append(self._branch(self.victim, "needs"))
+        spent = "Libraries loaded at start-up take none of it."
+        if self.users:
+            users = (f"{evidence.files.describe(p)} ({sizes[p]:,} bytes)" for p in self.users[:4])
+            spent = f"It was used up by {', '.join(users)}."
+        return Description(
+            f"{victim} needs {need} of the space that the loader sets aside for the thread-local "
+            f"data of libraries loaded later, about 1,664 bytes in all, and too little is left. "
+            f"{spent}",
+            tuple(chain),
+            lasting_fix=f"Build {files.short(self.largest)} with -ftls-model=global-dynamic.",
+        )
+
+    def _branch(self, path: str, verb: str) -> tuple[str, ...]:
+        return branch(self.evidence, path, f"{verb} {self.sizes[path]:,} bytes of static TLS")

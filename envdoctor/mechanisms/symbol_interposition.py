@@ -2,56 +2,69 @@
 
 from collections.abc import Iterator
 
-from envdoctor.diagnose.case import Case
-from envdoctor.diagnose.hypothesis import (
-    DLOPEN_FLAGS,
-    BindInward,
-    Hypothesis,
-    KeepLocal,
-    Lead,
-    LoadFirst,
-    Undo,
-)
-from envdoctor.mechanisms import bindings
+from envdoctor.evidence import cxx
+from envdoctor.evidence.evidence import Evidence
+from envdoctor.evidence.suspects import SIZE_SIGNS, VARIABLE_SIGNS
+from envdoctor.mechanisms import changes
+from envdoctor.mechanisms.bindings import Kind, MovedSymbols, suspects_of
+from envdoctor.mechanisms.phrases import loader_of, quote
+from envdoctor.model.change import State
+from envdoctor.model.hypothesis import Description, Hypothesis, Mechanism, Proof
+
+MECHANISM = Mechanism("symbol-interposition", is_clash=True)
 
 
-def suspect(case: Case) -> Iterator[Hypothesis]:
-    files = case.files
-    for found in case.suspects_for("symbol-interposition"):
-        group = found.group
-        culprit, victim = files.describe(group.new), files.describe(group.referrer)
-        leads: list[Lead] = [BindInward(group.referrer)]
+def detect(evidence: Evidence) -> Iterator[Hypothesis]:
+    for suspect in suspects_of(evidence, Kind.ORDINARY):
+        group = suspect.group
+        culprit = group.new
+        to_try = changes.deep_bind(evidence, group.referrer)
         if group.old != group.referrer:
-            leads.append(LoadFirst(group.old, globally=True))
-        blamed = group.new
-        if (line := case.global_scope.get(group.new)) is not None:
-            arrival = (
-                f"{case.quote(line)} loads {culprit} so that every later library sees its symbols "
-                "(RTLD_GLOBAL)."
+            to_try += changes.load_first(evidence, group.old, globally=True)
+        if group.new in evidence.run.global_scope:
+            to_try += changes.keep_local(evidence, group.new)
+            to_try += changes.restore(evidence, State.DLOPEN_FLAGS)
+            if not evidence.files.party(group.new):
+                culprit = group.referrer  # a system library cannot be asked to hide its interface
+        is_own_variable = suspect.has(*VARIABLE_SIGNS) and not cxx.is_standard(suspect.best.name)
+        is_harmful = is_own_variable or suspect.has(*SIZE_SIGNS)
+        yield _Interposed(evidence, suspect, culprit).hypothesis(MECHANISM, to_try, is_harmful)
+
+
+class _Interposed(MovedSymbols):
+    def describe(self, proof: Proof) -> Description:
+        victim = self.evidence.files.describe(self.suspect.group.referrer)
+        return Description(
+            f"{self._arrival()} Then {victim} picks up `{self.symbol}`{self.others} from there, "
+            f"in place of {self.in_place_of}. {self.why_it_breaks}",
+            self.chain,
+            lasting_fix=self._lasting_fix(),
+            headline=f"{self.parties} define the same symbols",
+        )
+
+    def _arrival(self) -> str:
+        evidence, provider = self.evidence, self.suspect.group.new
+        if (line := evidence.run.global_scope.get(provider)) is not None:
+            return (
+                f"{quote(evidence, line)} loads {evidence.files.describe(provider)} so that every "
+                "later library sees its symbols (RTLD_GLOBAL)."
             )
-            leads += [KeepLocal(group.new), Undo(DLOPEN_FLAGS)]
-            fix = (
-                f"Load {files.short(case.route(group.new)[0])} without RTLD_GLOBAL, or hide the "
+        return (
+            f"{loader_of(evidence, provider)} loads {evidence.files.describe(provider)}, which "
+            "comes earlier in the loader's search for symbols."
+        )
+
+    def _lasting_fix(self) -> str:
+        evidence, provider = self.evidence, self.suspect.group.new
+        short = evidence.files.short
+        if self.culprit != provider:
+            return (
+                f"Hide the bundled symbols of {short(self.culprit)} (a version script, or "
+                "-Bsymbolic), so that no other library can replace them."
+            )
+        if provider in evidence.run.global_scope:
+            return (
+                f"Load {short(evidence.route(provider)[0])} without RTLD_GLOBAL, or hide the "
                 "symbols that are not its interface."
             )
-            if not files.party(group.new):  # a system library cannot be asked to hide its interface
-                blamed = group.referrer
-                fix = (
-                    f"Hide the bundled symbols of {files.short(blamed)} (a version script, or "
-                    "-Bsymbolic), so that no other library can replace them."
-                )
-        else:
-            arrival = (
-                f"{case.loader_of(group.new)} loads {culprit}, which comes earlier in the "
-                "loader's search for symbols."
-            )
-            fix = f"Hide the symbols of {files.short(group.new)} that are not its interface."
-        cause = (
-            f"{arrival} Then {victim} picks up {bindings.symbol_of(found)}{bindings.others(found)} "
-            f"from there, in place of {bindings.in_place_of(case, found)}. "
-            f"{bindings.why_it_breaks(case, found)}"
-        )
-        is_risk = found.sign == "size" or (found.sign == "writable" and not found.is_standard)
-        yield bindings.hypothesis_of(
-            case, found, "symbol-interposition", cause, tuple(leads), blamed, fix, is_risk
-        )
+        return f"Hide the symbols of {short(provider)} that are not its interface."

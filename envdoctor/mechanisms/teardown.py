@@ -1,42 +1,82 @@
-"""An exception in `__del__` or an exit handler, after the program's work was done."""
+"""An exception in clean-up code, which does not affect the program's results."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
-from envdoctor.diagnose.case import Case
-from envdoctor.diagnose.hypothesis import FAINT, LIKELY, Advice, Hypothesis
+from envdoctor.evidence.evidence import Evidence
+from envdoctor.model.hypothesis import Advice, Description, Hypothesis, Mechanism, Proof
+from envdoctor.model.trial import Raised
+
+MECHANISM = Mechanism("teardown", is_native=False)
+LONGEST_MESSAGE = 200
 
 
-def suspect(case: Case) -> Iterator[Hypothesis]:
-    if not case.at_shutdown:
-        return
-    raised = case.at_shutdown[0]
-    functions = [frame.function for frame in raised.frames]
-    party = next(filter(None, (case.files.party(frame.file) for frame in raised.frames)), None)
-    is_closing = any("close" in function for function in functions)
-    is_gone = raised.type in ("KeyError", "ValueError") or "closed" in raised.message
-    is_window = any("window" in frame.file.lower() for frame in raised.frames)
-    detail = ""
-    if is_closing:
-        thing = "a window" if is_window else "something"
-        detail = f" It came from closing {thing}{' twice: it was already gone' * is_gone}."
-    cause = (
-        f"The program had finished its work. Afterwards, while Python shut down, clean-up code"
-        f"{f' in {party}' if party else ''} raised {str(raised)[:200].rstrip('.')}.{detail} "
-        "This is not a native conflict, and it does not affect the results."
-    )
-    if case.kept_working:
-        cause = (
-            f"Clean-up code raised {str(raised)[:200].rstrip('.')}.{detail} Python ignored it, and "
-            "the program went on. This is not a native conflict."
+def detect(evidence: Evidence) -> Iterator[Hypothesis]:
+    """Never the cause of a failure, so it is not ranked with the others."""
+    for raised in evidence.at_shutdown[:1]:
+        parties = (evidence.files.party(frame.file) for frame in raised.frames)
+        party = next(filter(None, parties), None)
+        facts = _Ignored(raised, party, evidence.kept_working)
+        yield Hypothesis(MECHANISM, facts, parties=(raised.type, party or ""), blame=party)
+
+
+def failing_close(raised: Raised, is_second_call: bool) -> Hypothesis:
+    """For a Gym environment whose close() raises."""
+    facts = _FailingClose(raised, "twice" if is_second_call else "once")
+    return Hypothesis(MECHANISM, facts, parties=("close",))
+
+
+@dataclass(frozen=True)
+class _Ignored:
+    raised: Raised
+    party: str | None
+    kept_working: bool
+
+    def describe(self, proof: Proof) -> Description:
+        error = f"raised {str(self.raised)[:LONGEST_MESSAGE].rstrip('.')}.{self._origin()}"
+        if self.kept_working:
+            when = "in clean-up code"
+            cause = (
+                f"Clean-up code {error} Python ignored it, and the program went on. This is not a "
+                "native conflict."
+            )
+        else:
+            when = "at shutdown, after the work had finished"
+            code = f"clean-up code in {self.party}" if self.party else "clean-up code"
+            cause = (
+                f"The program had finished its work. Afterwards, while Python shut down, {code} "
+                f"{error} This is not a native conflict, and it does not affect the results."
+            )
+        return Description(
+            cause,
+            advice=(Advice("Close each object once, yourself, before the program ends"),),
+            lasting_fix="Make close() safe to call twice, and while the interpreter exits.",
+            headline=f"{self.raised.type} {when}",
         )
-    advice = "Close each object once, yourself, before the program ends"
-    yield Hypothesis(
-        "teardown",
-        LIKELY if case.trial.passed else FAINT,
-        cause,
-        parties=(raised.type, party or ""),
-        leads=(Advice(advice),),
-        blame=party,
-        lasting_fix="Make close() safe to call twice, and while the interpreter exits.",
-        risk=cause,
-    )
+
+    def _origin(self) -> str:
+        raised = self.raised
+        if not any("close" in frame.function for frame in raised.frames):
+            return ""
+        if raised.type in ("KeyError", "ValueError") or "closed" in raised.message:
+            return " It came from closing something twice: it was already gone."
+        return " It came from closing something."
+
+
+@dataclass(frozen=True)
+class _FailingClose:
+    raised: Raised
+    how_often: str
+
+    def describe(self, proof: Proof) -> Description:
+        advice = (
+            "Make close() do nothing the second time, for instance by setting the closed resource "
+            "to None"
+        )
+        return Description(
+            f"close() raises {self.raised} when it is called {self.how_often}. Wrappers and "
+            "vectorised environments often close again from __del__, so training that has finished "
+            "would end with this traceback.",
+            advice=(Advice(advice),),
+            headline=f"close() fails when called {self.how_often}",
+        )

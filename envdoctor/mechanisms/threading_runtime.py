@@ -2,62 +2,93 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 
-from envdoctor.diagnose.case import Case
-from envdoctor.diagnose.hypothesis import CERTAIN, LIKELY, Hypothesis, Lead, LoadFirst, SetVariable
 from envdoctor.elf.names import stem
+from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.messages import first_match
+from envdoctor.mechanisms import changes
+from envdoctor.mechanisms.phrases import branch, loader_of
+from envdoctor.model.change import Change, SetVariable
+from envdoctor.model.hypothesis import (
+    LIBRARY_SAID_SO,
+    LIKELY,
+    Description,
+    Hypothesis,
+    Mechanism,
+    Proof,
+    Sign,
+)
+
+MECHANISM = Mechanism("threading-runtime", is_clash=True)
+INSIDE_ONE_OF_TWO = Sign("two runtimes are loaded, and the failure is inside one", LIKELY + 1)
+TOP_FRAMES = 4
 
 _ENTRY_POINTS = ("GOMP_parallel", "GOMP_parallel_start", "__kmpc_fork_call")
 
 
-def suspect(case: Case) -> Iterator[Hypothesis]:
-    if case.trial.passed:
+def detect(evidence: Evidence) -> Iterator[Hypothesis]:
+    if evidence.run.passed:
         return
-    files = case.files
-    twice = first_match(case.text, "OMP: Error #15", r"Initializing (\S+), but found (\S+)")
-    layer = first_match(case.text, "MKL_THREADING_LAYER", r"LAYER=(\w+) is incompatible with (\S+)")
-    runtimes = [path for path in case.libraries if _is_runtime(case, path)]
-    if not runtimes and (said := twice or layer):
-        runtimes = [name for name in said.groups() if ".so" in name]
-    loaded = " and ".join(
-        f"{case.loader_of(path)} loads {files.describe(path)}" for path in runtimes[:2]
-    )
-    arrival = f"{loaded}, for running code on several threads (OpenMP). " if runtimes else ""
-    leads: list[Lead] = []
-    if layer:
-        score = CERTAIN
-        why = (
-            f"Intel's MKL is set to use another such runtime (MKL_THREADING_LAYER={layer[1]}). It "
-            "finds this one already there, and ends the process rather than mix the two."
-        )
-    elif twice:
-        score, why = (
-            CERTAIN,
-            "A process can hold only one such runtime, so the second refuses to start.",
-        )
-    elif len(runtimes) > 1 and any(frame.file in runtimes for frame in case.frames[:4]):
-        score = LIKELY + 1
-        why = "Each has its own threads and locks, and the failure is inside one of them."
-        leads += [LoadFirst(runtimes[-1], globally=True)]
+    files, text = evidence.files, evidence.text
+    twice = first_match(text, "OMP: Error #15", r"Initializing (\S+), but found (\S+)")
+    layer = first_match(text, "MKL_THREADING_LAYER", r"LAYER=(\w+) is incompatible with (\S+)")
+    runtimes = [path for path in evidence.libraries if is_runtime(evidence, path)]
+    to_try: list[Change] = []
+    if said := layer or twice:
+        sign = LIBRARY_SAID_SO
+        runtimes = runtimes or [name for name in said.groups() if ".so" in name]
+    elif len(runtimes) > 1 and any(f.file in runtimes for f in evidence.frames[:TOP_FRAMES]):
+        sign = INSIDE_ONE_OF_TWO
+        to_try += changes.load_first(evidence, runtimes[-1], globally=True)
     else:
         return
-    if layer or any("mkl" in stem(path) for path in case.libraries):
-        leads.append(SetVariable("MKL_THREADING_LAYER", "GNU"))
+    if layer or any("mkl" in stem(path) for path in evidence.libraries):
+        to_try.append(SetVariable("MKL_THREADING_LAYER", "GNU"))
     yield Hypothesis(
-        "threading-runtime",
-        score,
-        arrival + why,
+        MECHANISM,
+        _Runtimes(evidence, tuple(runtimes), layer and layer[1], refused=bool(twice)),
+        (sign,),
+        tuple(to_try),
         parties=tuple(files.who(path) for path in runtimes[:2]),
-        libraries=(*runtimes, *filter(None, [case.last_constructor])),
-        chain=tuple(case.branch(path, "is an OpenMP runtime") for path in runtimes[:3]),
-        leads=tuple(leads),
-        blame=files.party(case.last_constructor or ""),
-        lasting_fix="Use the OpenMP runtime that the process already has, in place of another.",
+        libraries=(*runtimes, *filter(None, [evidence.last_constructor])),
+        blame=files.party(evidence.last_constructor or ""),
     )
 
 
-def _is_runtime(case: Case, path: str) -> bool:
+def is_runtime(evidence: Evidence, path: str) -> bool:
     if re.fullmatch(r"lib(gomp|i?omp\d*)", stem(path)):
         return True
-    return any(name in case.files.symbols(path).defined for name in _ENTRY_POINTS)
+    return any(name in evidence.files.symbols(path).defined for name in _ENTRY_POINTS)
+
+
+@dataclass(frozen=True)
+class _Runtimes:
+    evidence: Evidence
+    runtimes: tuple[str, ...]
+    mkl_layer: str | None
+    refused: bool
+
+    def describe(self, proof: Proof) -> Description:
+        evidence, runtimes = self.evidence, self.runtimes
+        loads = [f"{loader_of(evidence, p)} loads {evidence.files.describe(p)}" for p in runtimes]
+        cause = self._why_it_breaks()
+        if loads:
+            arrival = " and ".join(loads[:2])
+            cause = f"{arrival}, for running code on several threads (OpenMP). {cause}"
+        return Description(
+            cause,
+            tuple(branch(evidence, path, "is an OpenMP runtime") for path in runtimes[:3]),
+            lasting_fix="Use the OpenMP runtime that the process already has, in place of another.",
+        )
+
+    def _why_it_breaks(self) -> str:
+        if self.mkl_layer:
+            return (
+                "Intel's MKL is set to use another such runtime "
+                f"(MKL_THREADING_LAYER={self.mkl_layer}). It finds this one already there, and "
+                "ends the process rather than mix the two."
+            )
+        if self.refused:
+            return "A process can hold only one such runtime, so the second refuses to start."
+        return "Each has its own threads and locks, and the failure is inside one of them."

@@ -2,32 +2,37 @@
 
 from collections.abc import Iterator
 
-from envdoctor.diagnose.case import Case
-from envdoctor.diagnose.hypothesis import Hypothesis
 from envdoctor.elf.records import WRITABLE
-from envdoctor.mechanisms import bindings
+from envdoctor.evidence import cxx
+from envdoctor.evidence.evidence import Evidence
+from envdoctor.evidence.suspects import SIZE_SIGNS
+from envdoctor.mechanisms.bindings import Kind, MovedSymbols, suspects_of
+from envdoctor.mechanisms.phrases import loader_of
+from envdoctor.model.hypothesis import Description, Hypothesis, Mechanism, Proof
 
+MECHANISM = Mechanism("unique-symbol", is_clash=True)
 MANY = 5  # one or two shared statics are what any header-only library leaves
 
 
-def suspect(case: Case) -> Iterator[Hypothesis]:
-    files = case.files
-    for found in case.suspects_for("unique-symbol"):
-        group = found.group
-        cause = (
+def detect(evidence: Evidence) -> Iterator[Hypothesis]:
+    for suspect in suspects_of(evidence, Kind.UNIQUE):
+        variables = sum(move.old.place == WRITABLE for move in suspect.ranked)
+        shares_much = variables >= MANY and not cxx.is_standard(suspect.best.name)
+        is_harmful = shares_much or suspect.has(*SIZE_SIGNS)
+        # No flag of the loader keeps such symbols apart, so there is no change to try.
+        yield _Shared(evidence, suspect, suspect.group.new).hypothesis(MECHANISM, (), is_harmful)
+
+
+class _Shared(MovedSymbols):
+    def describe(self, proof: Proof) -> Description:
+        files, group = self.evidence.files, self.suspect.group
+        return Description(
             f"{files.describe(group.new)} and {files.describe(group.old)} each hold a copy of "
-            f"{bindings.symbol_of(found)}{bindings.others(found)}, marked as unique in the "
-            "process. "
-            f"The loader keeps the first, from {case.loader_of(group.new)}, and hands it to the "
-            f"other library too, whatever the flags that they were loaded with. "
-            f"{bindings.why_it_breaks(case, found)}"
-        )
-        fix = (
-            f"Build {files.short(group.new)} with -fno-gnu-unique, or hide the bundled C++ "
-            "symbols with a version script."
-        )
-        shared = sum(move.old.place == WRITABLE for move in found.ranked)
-        is_risk = found.sign == "size" or (shared >= MANY and not found.is_standard)
-        yield bindings.hypothesis_of(
-            case, found, "unique-symbol", cause, (), group.new, fix, is_risk
+            f"`{self.symbol}`{self.others}, marked as unique in the process. The loader keeps the "
+            f"first, from {loader_of(self.evidence, group.new)}, and hands it to the other library "
+            f"too, whatever the flags that they were loaded with. {self.why_it_breaks}",
+            self.chain,
+            lasting_fix=f"Build {files.short(group.new)} with -fno-gnu-unique, or hide the bundled "
+            "C++ symbols with a version script.",
+            headline=f"{self.parties} share C++ variables",
         )

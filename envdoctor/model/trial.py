@@ -1,32 +1,19 @@
-"""What is asked of a probe, and what comes back."""
+"""What was seen of one process, and the trial that ties it to its experiment."""
 
+import functools
 import re
 import signal
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from envdoctor.model.experiment import Experiment
+
 Outcome = Literal["ok", "exception", "signal", "exit", "hang"]
 
 STARTUP = -1  # the line number of whatever happens before the first line
 EXIT = ""  # stands for interpreter exit where a line is expected
 _SYMBOL = re.compile(rb"([^']+)'(?: \[([^\]]+)\])?")
-
-
-@dataclass(frozen=True)
-class Job:
-    python: str
-    lines: tuple[str, ...]
-    environment: Mapping[str, str]
-    timeout: float
-    patience: Mapping[str, float] = field(default_factory=dict)  # less time, for a line or EXIT
-    bare: bool = False  # plain `python -c`, no driver: `timeout` then bounds the whole run
-    traced: bool = False
-    lazy: bool = False  # bind functions at their first call, so that the trace shows the calls
-    stacks: bool = False
-    confined: frozenset[str] = frozenset()  # lines that run in a temporary folder
-    folder: str | None = None
-    memory: int | None = None
 
 
 @dataclass(frozen=True)
@@ -58,7 +45,9 @@ class Raised:
             link = link.cause
 
     def __str__(self) -> str:
-        return f"{self.type}: {self.message}" if self.message else self.type
+        if not self.message:
+            return self.type
+        return f"{self.type}: {self.message}"
 
 
 @dataclass(frozen=True)
@@ -120,8 +109,9 @@ class Bindings:
     @staticmethod
     def parse(row: bytes) -> tuple[str, str]:
         """A row's symbol and version."""
-        match = _SYMBOL.match(row)
-        name, version = match.groups(b"") if match else (row, b"")
+        name, version = row, b""
+        if match := _SYMBOL.match(row):
+            name, version = match.groups(b"")
         return name.decode(errors="replace"), version.decode(errors="replace")
 
 
@@ -135,7 +125,20 @@ class Trace:
 
 
 @dataclass(frozen=True)
-class Trial:
+class Signature:
+    """Two failures are one only if their signatures agree.
+
+    The signal is no part of it, because one fault can end in SIGABRT once and in SIGSEGV next.
+    """
+
+    place: str  # the step, the innermost frame in a package, or EXIT
+    exception: str | None
+
+
+@dataclass(frozen=True)
+class Run:
+    """How one process ended and what it did, whether from a trial, a watched program or a log."""
+
     lines: tuple[str, ...]
     outcome: Outcome
     at: int = 0  # the line that failed; len(lines) for interpreter exit, and for a pass
@@ -144,6 +147,7 @@ class Trial:
     exception: Raised | None = None
     out_of_memory: bool = False
     survives_sigterm: bool = False  # as it was when it hung
+    died_in_pause: bool = False  # after the last line, while new threads were given time to run
     output: str = ""
     seconds: float = 0.0
     peak_memory: int = 0
@@ -151,7 +155,7 @@ class Trial:
     effects: tuple[Effects, ...] = ()
     trace: Trace | None = None
     crashes: tuple[Crash, ...] = ()
-    stack_problem: str | None = None
+    ptrace_denied: bool = False
 
     @property
     def passed(self) -> bool:
@@ -162,11 +166,40 @@ class Trial:
         return (*self.lines, EXIT)[self.at]
 
     @property
-    def libraries(self) -> dict[str, int]:
+    def signature(self) -> Signature | None:
+        if self.passed:
+            return None
+        if self.exception:
+            return Signature(self.failing_line, self.exception.type)
+        return Signature(self.failing_line, None)
+
+    @property
+    def is_costly(self) -> bool:
+        """Whether it hung or took all the memory, and so should not be repeated lightly."""
+        return self.outcome == "hang" or self.signal == "SIGALRM" or self.out_of_memory
+
+    @property
+    def loads(self) -> tuple[Load, ...]:
+        return (self.trace or Trace()).loads
+
+    @property
+    def bindings(self) -> tuple[Bindings, ...]:
+        return (self.trace or Trace()).bindings
+
+    @property
+    def global_scope(self) -> Mapping[str, int]:
+        return (self.trace or Trace()).global_scope
+
+    @property
+    def modules(self) -> set[str]:
+        return {name for effects in self.effects for name in effects.modules}
+
+    @functools.cached_property
+    def libraries(self) -> Mapping[str, int]:
         """Each library that was loaded, with the line that loaded it, in order."""
         lines = dict.fromkeys(self.startup, STARTUP)
         # The maps lose a library whose dlopen failed, and are not read after a crash.
-        for load in self.trace.loads if self.trace else ():
+        for load in self.loads:
             if load.path and load.line != STARTUP:
                 lines.setdefault(load.path, load.line)
         for line, effects in enumerate(self.effects):
@@ -175,5 +208,14 @@ class Trial:
         return lines
 
 
+@dataclass(frozen=True, kw_only=True)
+class Trial(Run):
+    """The run of one experiment. Only the runner makes these."""
+
+    experiment: Experiment
+
+
 def signal_name(number: int) -> str:
-    return signal.Signals(number).name if number in set(signal.Signals) else f"signal {number}"
+    if number in set(signal.Signals):
+        return signal.Signals(number).name
+    return f"signal {number}"

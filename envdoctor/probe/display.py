@@ -9,7 +9,7 @@ import select
 import shutil
 import signal
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from envdoctor.probe.system import die_with_parent
 
@@ -44,8 +44,8 @@ def private_display() -> Iterator[str | None]:
                 server.kill()
 
 
-def use_display(environment: dict[str, str], display: str) -> dict[str, str]:
-    moved = {name: value for name, value in environment.items() if name != "WAYLAND_DISPLAY"}
+def use_display(variables: Mapping[str, str], display: str) -> dict[str, str]:
+    moved = {name: value for name, value in variables.items() if name != "WAYLAND_DISPLAY"}
     if "wayland" in moved.get("QT_QPA_PLATFORM", moved.get("XDG_SESSION_TYPE", "")):
         moved["QT_QPA_PLATFORM"] = "xcb"
     return moved | {"DISPLAY": display}

@@ -18,6 +18,10 @@ PID = posix.getpid()
 # Packages patch builtins and `posix`, and these must keep working.
 _open, _write, _read, _close = posix.open, posix.write, posix.read, posix.close
 
+THREAD_SECONDS = 0.5  # how long a new thread gets to run before the process exits
+CLOCK_BOOTTIME = 7  # what /proc counts a thread's start from
+FUTEX_CALL = {"x86_64": b"202", "aarch64": b"98", "ppc64le": b"221", "s390x": b"238"}
+
 
 def send(channel: str, *event: "Any") -> None:
     if posix.getpid() != PID:  # a package forked, and the child fell through to here
@@ -30,8 +34,8 @@ def send(channel: str, *event: "Any") -> None:
     _close(descriptor)
 
 
-def memory_map() -> bytes:
-    descriptor = _open("/proc/self/maps", posix.O_RDONLY)
+def read(path: str) -> bytes:
+    descriptor = _open(path, posix.O_RDONLY)
     data = b"".join(iter(lambda: _read(descriptor, 1 << 16), b""))
     _close(descriptor)
     return data
@@ -102,8 +106,58 @@ def confine(scratch: str) -> None:
         vars(sys.modules["tempfile"])["tempdir"] = scratch
 
 
+def is_new_and_busy(thread: str, now: float) -> bool:
+    """A thread that waits on a futex with no timeout, as an idle pool's do, has nothing to do."""
+    try:
+        ticks = int(read("/proc/self/task/%s/stat" % thread).rpartition(b")")[2].split()[19])
+        if now - ticks / posix.sysconf("SC_CLK_TCK") > THREAD_SECONDS:
+            return False
+        call = read("/proc/self/task/%s/syscall" % thread).split()
+    except OSError:  # it has ended, or the kernel does not say what it is doing
+        return posix.access("/proc/self/task/%s" % thread, posix.F_OK)
+    return call[0] != FUTEX_CALL.get(posix.uname().machine) or call[4] != b"0x0"
+
+
+def pause_for_threads(channel: str) -> None:
+    """A thread that an import has just started may need a moment to reach the code that fails."""
+    import time  # built in
+
+    send(channel, "pause", True)
+    deadline = time.monotonic() + THREAD_SECONDS
+    while time.monotonic() < deadline:
+        threads = set(posix.listdir("/proc/self/task")) - {str(posix.getpid())}
+        now = time.clock_gettime(CLOCK_BOOTTIME)
+        if not any(is_new_and_busy(thread, now) for thread in threads):
+            break
+        time.sleep(0.01)
+    send(channel, "pause", False)
+
+
+def claim(channel: str) -> bool:
+    """False in a child that a package has started with its parent's command line."""
+    owner = channel + ".owner"
+    try:
+        posix.symlink(str(PID), owner)
+    except FileExistsError:
+        return posix.readlink(owner) == str(PID)  # the same process, after an exec
+    except OSError:  # the disk is full
+        pass
+    return True
+
+
+def run(line: str) -> None:
+    exec(compile(line, "<string>", "exec", dont_inherit=True), vars(sys.modules["__main__"]))
+
+
 def main(job: "dict[str, Any]") -> None:
     channel = job["channel"]
+    if not claim(channel):
+        for line, confined in job["lines"]:
+            if confined:
+                confine(job["scratch"])
+            run(line)
+        send(channel, "finished in a child")
+        return
     trace = job["trace"] and "%s.%d" % (job["trace"], PID)
     if trace:
         posix.closerange(3, job["padding"])
@@ -111,7 +165,6 @@ def main(job: "dict[str, Any]") -> None:
         set_variable("LD_DEBUG_OUTPUT", None)
     if job["lazy"]:
         sys.setdlopenflags(sys.getdlopenflags() & ~posix.RTLD_NOW | posix.RTLD_LAZY)
-    namespace = vars(sys.modules["__main__"])
     seen: set[str] = set()
 
     def report(kind: str) -> None:
@@ -120,7 +173,7 @@ def main(job: "dict[str, Any]") -> None:
         except OSError:  # this loader writes no trace
             offset = 0
         state = (variables(), sys.getdlopenflags(), float_mode())
-        send(channel, kind, PID, offset, memory_map(), new_modules(seen), state)
+        send(channel, kind, PID, offset, read("/proc/self/maps"), new_modules(seen), state)
 
     report("start")
     for line, confined in job["lines"]:
@@ -128,7 +181,7 @@ def main(job: "dict[str, Any]") -> None:
             confine(job["scratch"])
             send(channel, "variables", variables())
         try:
-            exec(compile(line, "<string>", "exec", dont_inherit=True), namespace)
+            run(line)
         except SystemExit:
             raise
         except BaseException as error:
@@ -136,6 +189,7 @@ def main(job: "dict[str, Any]") -> None:
             report("line")
             raise
         report("line")
+    pause_for_threads(channel)
 
 
 if __name__ == "envdoctor_driver":

@@ -4,7 +4,8 @@ import marshal
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from envdoctor.model.trial import Effects, Frame, Raised
@@ -27,13 +28,18 @@ def take_events(buffer: bytearray) -> Iterator[tuple[Any, ...]]:
 
 
 class Events:
-    def __init__(self) -> None:
+    def __init__(self, originals: Mapping[str, str]) -> None:
+        """A library that is a copy goes by the path of its original."""
+        self._originals = originals
         self.pid = 0  # the interpreter's own, which is not our child's if a wrapper started it
         self.startup: tuple[str, ...] = ()
         self.effects: list[Effects] = []
         self.offsets: list[int] = []  # the size of the loader's trace as each line began
         self.exception: Raised | None = None
         self.raised_at = 0
+        self.was_restarted = False  # a package started Python again, from the first line
+        self.finished_in_child = False
+        self.is_pausing = False
         self._buffer = bytearray()
         self._libraries: set[str] = set()
         self._state: tuple[dict[bytes, bytes], int, str] = ({}, 0, "")
@@ -46,6 +52,10 @@ class Events:
                 self.exception, self.raised_at = _raised(*fields[0]), len(self.effects)
             elif kind == "variables":  # the driver's own change, which no line is to blame for
                 self._state = (fields[0], *self._state[1:])
+            elif kind == "pause":
+                self.is_pausing = fields[0]
+            elif kind == "finished in a child":
+                self.finished_in_child = True
             else:
                 self._advance(kind, *fields)
 
@@ -58,7 +68,11 @@ class Events:
         modules: dict[str, str | None],
         state: tuple[dict[bytes, bytes], int, str],
     ) -> None:
-        libraries = tuple(path for path in mapped_libraries(maps) if path not in self._libraries)
+        if kind == "start" and self.pid:
+            self.was_restarted = True
+            self.effects, self.offsets, self._libraries = [], [], set()
+        mapped = (self._originals.get(path, path) for path in mapped_libraries(maps))
+        libraries = tuple(path for path in mapped if path not in self._libraries)
         self._libraries.update(libraries)
         self.offsets.append(offset)
         (old, old_flags, old_mode), self._state = self._state, state
@@ -67,21 +81,19 @@ class Events:
             self.pid, self.startup = pid, libraries
             return
         new, flags, mode = state
-        changed = {
-            os.fsdecode(name): os.fsdecode(new[name]) if name in new else None
-            for name in sorted(old.keys() | new.keys())
-            if old.get(name) != new.get(name)
-        }
-        self.effects.append(
-            Effects(
-                self._clock - began,
-                libraries,
-                modules,
-                changed,
-                flags if flags != old_flags else None,
-                mode if mode != old_mode else None,
-            )
-        )
+        effects = Effects(self._clock - began, libraries, modules, _changed_variables(old, new))
+        if flags != old_flags:
+            effects = replace(effects, dlopen_flags=flags)
+        if mode != old_mode:
+            effects = replace(effects, float_mode=mode)
+        self.effects.append(effects)
+
+
+def _changed_variables(old: dict[bytes, bytes], new: dict[bytes, bytes]) -> dict[str, str | None]:
+    changed: dict[str, str | None] = dict.fromkeys(map(os.fsdecode, old.keys() - new.keys()))
+    for name, value in new.items() - old.items():
+        changed[os.fsdecode(name)] = os.fsdecode(value)
+    return dict(sorted(changed.items()))
 
 
 def _raised(
@@ -94,6 +106,4 @@ def _raised(
     is_context: bool,
 ) -> Raised:
     stack = tuple(Frame(*frame) for frame in frames if not frame[1].startswith("<frozen "))
-    return Raised(
-        kind, message, stack, module, path, _raised(*cause) if cause else None, is_context
-    )
+    return Raised(kind, message, stack, module, path, cause and _raised(*cause), is_context)

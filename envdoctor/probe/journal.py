@@ -20,6 +20,9 @@ class Interpreted:
     script_folder: str = ""
     imports: dict[str, None] = field(default_factory=dict)
     variables: dict[str, str] = field(default_factory=dict)
+    last_import: str | None = None
+    unfinished_imports: dict[str, None] = field(default_factory=dict)  # outermost first
+    is_exiting: bool = False
 
 
 @dataclass
@@ -28,6 +31,12 @@ class Printed:
 
     running: str = ""
     ended: str = ""  # after its main module was done: the uncaught exception, and any at shutdown
+
+    def add(self, text: str, is_running: bool) -> None:
+        if is_running:
+            self.running = (self.running + text)[-MOST_TEXT:]
+        else:
+            self.ended = (self.ended + text)[-MOST_TEXT:]
 
 
 class Journal:
@@ -43,16 +52,17 @@ class Journal:
             if kind == "start":
                 self.pythons[origin] = Interpreted(fields[0])
             elif kind == "import" and len(python.imports) < MOST_NAMES:
-                python.imports[fields[0]] = None
+                python.imports[fields[0]] = python.unfinished_imports[fields[0]] = None
+                python.last_import = fields[0]
                 python.script_folder = python.script_folder or fields[1]
+            elif kind == "imported":
+                python.unfinished_imports.pop(fields[0], None)
+            elif kind == "exit" and pid == origin:
+                python.is_exiting = True
             elif kind == "variable" and len(python.variables) < MOST_NAMES:
                 python.variables[fields[0]] = fields[1]
             elif kind == "stderr":
-                printed, stage = (
-                    _entry(self.printed, pid, Printed()),
-                    "running" if fields[1] else "ended",
-                )
-                setattr(printed, stage, (getattr(printed, stage) + fields[0])[-MOST_TEXT:])
+                _entry(self.printed, pid, Printed()).add(*fields)
 
 
 def _entry(table: dict[int, V], pid: int, fresh: V) -> V:

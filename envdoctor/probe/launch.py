@@ -8,8 +8,9 @@ import signal
 from pathlib import Path
 from typing import NoReturn
 
-from envdoctor.model.trial import Job
+from envdoctor.model.experiment import Observe
 from envdoctor.probe import trace
+from envdoctor.probe.job import Job
 from envdoctor.probe.script import source
 from envdoctor.probe.system import die_with_parent
 
@@ -23,36 +24,48 @@ _BOOT = (
     f"exec(compile((lambda file: (file.read(), file.close())[0])(open({_DRIVER!r}, 'rb')),"
     " '<envdoctor>', 'exec'), {'__name__': 'envdoctor_driver'})"
 )
+# What the driver's confine() does, for a plain script.
+_CONFINE = (
+    "import os, sys; sys.path[:] = map(os.path.abspath, sys.path); os.chdir(os.environ['TMPDIR'])"
+)
 
 
 def launch(job: Job, scratch: Path, output: int, gate: int) -> int:
     """Return the pid. The process waits for a byte on `gate`, so that a tracer can attach."""
-    padding = min(PADDING, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2)
-    environment = dict(job.environment)
-    if job.traced:
-        environment |= {"LD_DEBUG": trace.CATEGORIES, "LD_DEBUG_OUTPUT": str(scratch / TRACE)}
-    if job.bare:
-        argv = [job.python, "-c", source(job.lines)]
-        if job.confined:
-            environment["TMPDIR"] = str(scratch / FILES)
-    else:
-        request = {
-            "channel": str(scratch / CHANNEL),
-            "scratch": str(scratch / FILES),
-            "trace": str(scratch / TRACE) if job.traced else None,
-            "padding": padding,
-            "lazy": job.lazy,
-            "lines": [(line, line in job.confined) for line in job.lines],
-        }
-        argv = [job.python, "-c", _BOOT, marshal.dumps(request, 2).hex()]
+    variables, padding = dict(job.variables), 0
+    if job.is_traced:
+        variables |= {"LD_DEBUG": trace.CATEGORIES, "LD_DEBUG_OUTPUT": str(scratch / TRACE)}
+        padding = min(PADDING, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2)
+    if job.is_plain and job.confined:
+        variables["TMPDIR"] = str(scratch / FILES)
+    argv = [job.program, *_arguments(job, scratch, padding)]
     pid = os.fork()
     if pid == 0:
-        _become(job, argv, environment, output, gate, padding if job.traced else 0)
+        _become(job, argv, variables, output, gate, padding)
     return pid
 
 
+def _arguments(job: Job, scratch: Path, padding: int) -> tuple[str, ...]:
+    if job.arguments is not None:
+        return job.arguments
+    if job.is_plain:
+        lines = list(job.lines)
+        if job.confined:
+            lines.insert(min(map(lines.index, job.confined)), _CONFINE)
+        return "-c", source(lines)
+    request = {
+        "channel": str(scratch / CHANNEL),
+        "scratch": str(scratch / FILES),
+        "trace": job.is_traced and str(scratch / TRACE),
+        "padding": padding,
+        "lazy": Observe.CALLS in job.observe,
+        "lines": [(line, line in job.confined) for line in job.lines],
+    }
+    return "-c", _BOOT, marshal.dumps(request, 2).hex()
+
+
 def _become(
-    job: Job, argv: list[str], environment: dict[str, str], output: int, gate: int, padding: int
+    job: Job, argv: list[str], variables: dict[str, str], output: int, gate: int, padding: int
 ) -> NoReturn:
     try:
         die_with_parent()
@@ -69,8 +82,8 @@ def _become(
             os.dup2(0, descriptor)
         if job.folder:
             os.chdir(job.folder)
-        os.execve(job.python, argv, environment)
+        os.execve(job.program, argv, variables)
     except (OSError, ValueError) as error:
-        os.write(2, f"cannot start {job.python}: {error}".encode(errors="replace"))
+        os.write(2, f"cannot start {job.program}: {error}".encode(errors="replace"))
     finally:
         os._exit(127)

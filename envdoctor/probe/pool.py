@@ -12,8 +12,9 @@ from dataclasses import replace
 from multiprocessing.connection import Connection
 
 from envdoctor.errors import Stopped
-from envdoctor.model.trial import Job, Trial
+from envdoctor.model.trial import Run
 from envdoctor.probe import limits
+from envdoctor.probe.job import Job
 from envdoctor.probe.supervisor import MOST_STRETCH
 
 SPARE_SECONDS = 120  # for a warden to read stacks and parse a trace
@@ -41,14 +42,14 @@ class _Warden:
             )
         self._line = Connection(os.dup(self._socket.fileno()))
 
-    def run(self, job: Job) -> Trial:
+    def run(self, job: Job) -> Run:
         longest = job.timeout * MOST_STRETCH * (len(job.lines) + 2) + SPARE_SECONDS
-        try:
+        answer = None
+        with contextlib.suppress(EOFError, OSError):
             self._line.send(job)
-            answer = self._line.recv() if self._line.poll(min(longest, 1e6)) else None
-        except (EOFError, OSError):
-            answer = None
-        if isinstance(answer, Trial):
+            if self._line.poll(min(longest, 1e6)):
+                answer = self._line.recv()
+        if isinstance(answer, Run):
             return answer
         if answer is None:
             raise Stopped("the process that watches the trials was lost")
@@ -82,9 +83,8 @@ class Pool:
         self._memory = int(limits.free_memory() * MEMORY_SHARE)
         self._peak = 0
 
-    def submit(self, job: Job, exclusive: bool = False) -> Future[Trial]:
-        """An exclusive job runs with no other beside it."""
-        return self._executor.submit(self._run, job, exclusive)
+    def submit(self, job: Job) -> Future[Run]:
+        return self._executor.submit(self._run, job)
 
     def close(self) -> None:
         """End every trial that is still running."""
@@ -97,18 +97,20 @@ class Pool:
         for warden in self._wardens:
             warden.close()
 
-    def _run(self, job: Job, exclusive: bool) -> Trial:
-        with self._admission(exclusive) as warden:
-            trial = warden.run(replace(job, memory=job.memory or self._memory))
-            self._peak = max(self._peak, trial.peak_memory)
+    def _run(self, job: Job) -> Run:
+        with self._admission(job.exclusive) as warden:
+            run = warden.run(replace(job, memory=job.memory or self._memory))
+            self._peak = max(self._peak, run.peak_memory)
             self._idle.append(warden)
-            return trial
+            return run
 
     @contextlib.contextmanager
     def _admission(self, exclusive: bool) -> Iterator[_Warden]:
         def has_room() -> bool:
+            if self._closed or not self._running:
+                return True
             fits = (self._running + 1) * self._peak <= self._memory
-            return self._closed or not self._running or (fits and not exclusive + self._exclusive)
+            return fits and not exclusive and not self._exclusive
 
         with self._room:
             self._room.wait_for(has_room)

@@ -1,29 +1,44 @@
-"""Lines of Python as a command that needs nothing of ours."""
+"""Lines of Python as the source of a plain script, which needs nothing of ours."""
 
 import ast
-import shlex
-import warnings
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Sequence
 
+from envdoctor.model.trial import Run
+from envdoctor.workload.lines import parse
+
+LONGEST_ONE_LINER = 72
+PAUSE = "import time; time.sleep(1)"  # longer than the driver waits for a new thread
 _SIMPLE = (ast.Import, ast.ImportFrom, ast.Expr, ast.Assign, ast.AugAssign, ast.Assert, ast.Delete)
 
 
 def source(lines: Sequence[str]) -> str:
     """One line where that means the same and stays short, as it is easier to copy."""
     joined = "; ".join(lines)
-    return joined if len(joined) <= 72 and all(map(_is_simple, lines)) else "\n".join(lines)
+    if len(joined) <= LONGEST_ONE_LINER and all(map(_is_simple, lines)):
+        return joined
+    return "\n".join(lines)
 
 
-def command(
-    python: str, lines: Sequence[str], variables: Mapping[str, str], timeout: int | None = None
-) -> str:
-    words = [f"{name}={shlex.quote(value)}" for name, value in sorted(variables.items())]
-    words += ["timeout", str(timeout)] if timeout else []
-    code = source(lines).replace("'", "'\\''")
-    return " ".join([*words, shlex.quote(python), "-c", f"'{code}'"])
+def reproducing_lines(lines: Sequence[str], failed: Run, timeout: float) -> tuple[str, ...]:
+    """The lines, with what a plain script needs in order to fail as they did under the driver."""
+    if failed.died_in_pause:
+        lines = (*lines, PAUSE)
+    if failed.survives_sigterm:  # so that `timeout` could not end it
+        return (f"import signal; signal.alarm({hang_seconds(failed, timeout)})", *lines)
+    if failed.outcome == "exit" and failed.status == 0:
+        return _fail_on_early_exit(lines)
+    return tuple(lines)
 
 
-def fail_on_early_exit(lines: Sequence[str]) -> tuple[str, ...]:
+def hang_seconds(failed: Run, timeout: float) -> int | None:
+    """How long a plain script must be given before it counts as hung. None if it did not hang."""
+    if failed.outcome != "hang":
+        return None
+    return math.ceil(timeout + sum(effects.seconds for effects in failed.effects))
+
+
+def _fail_on_early_exit(lines: Sequence[str]) -> tuple[str, ...]:
     """An exit with status 0 looks like a pass, so a parent checks that the end was reached."""
     return (
         "import os; _reader, _writer = os.pipe()",
@@ -34,16 +49,10 @@ def fail_on_early_exit(lines: Sequence[str]) -> tuple[str, ...]:
     )
 
 
-def with_alarm(lines: Sequence[str], seconds: int) -> tuple[str, ...]:
-    """For a hang that `timeout` cannot end, because the process handles or ignores SIGTERM."""
-    return (f"import signal; signal.alarm({seconds})", *lines)
-
-
 def _is_simple(line: str) -> bool:
     if "\n" in line or "#" in line or line.endswith(";"):
         return False
     try:
-        with warnings.catch_warnings(action="ignore"):
-            return all(isinstance(node, _SIMPLE) for node in ast.parse(line).body)
+        return all(isinstance(node, _SIMPLE) for node in parse(line).body)
     except SyntaxError:
         return False

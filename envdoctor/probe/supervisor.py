@@ -11,13 +11,17 @@ from pathlib import Path
 
 import psutil
 
-from envdoctor.model.trial import EXIT, Job, Outcome, Trace, Trial, signal_name
+from envdoctor.model.experiment import Observe
+from envdoctor.model.trial import EXIT, Outcome, Run, Trace, signal_name
 from envdoctor.probe import limits
+from envdoctor.probe.driver import THREAD_SECONDS
 from envdoctor.probe.events import Events
+from envdoctor.probe.job import Job
 from envdoctor.probe.launch import CHANNEL, FILES, TRACE, launch
 from envdoctor.probe.system import has_signal, proc_status, read_proc
 from envdoctor.probe.trace import parse_trace
-from envdoctor.probe.tracer import DENIED, WAIT_ALL, Tracer
+from envdoctor.probe.tracer import WAIT_ALL, Tracer
+from envdoctor.workload.lines import names_in
 
 OUTPUT_BYTES = 32 * 1024  # the end of the output is kept
 TRACE_BYTES = 1024**3
@@ -35,15 +39,16 @@ class Supervisor:
         """`lifeline` becomes readable when envdoctor ends, and `wakeup` on SIGCHLD."""
         self._job, self._scratch = job, scratch
         self._lifeline, self._wakeup = lifeline, wakeup
-        self._events = Events()
+        self._events = Events(job.originals)
         self._output = b""
         self._pid = 0
         self._tracer: Tracer | None = None
         self._status: int | None = None
         self._peak = 0
         self._out_of_memory = False
+        self._survives_sigterm = False
 
-    def run(self) -> Trial:
+    def run(self) -> Run:
         (self._scratch / FILES).mkdir()
         os.mkfifo(self._scratch / CHANNEL)
         kills, began = limits.memory_kills(), time.monotonic()
@@ -54,19 +59,24 @@ class Supervisor:
                 cleanup.callback(os.close, descriptor)
             cleanup.callback(kill_descendants)
             self._pid = launch(self._job, self._scratch, output_end, gate)
-            self._tracer = Tracer(self._pid) if self._job.stacks else None
+            if Observe.STACKS in self._job.observe:
+                self._tracer = Tracer(self._pid)
             os.write(gate_end, b".")
             self._watch(channel, output)
-            state = proc_status(self._events.pid or self._pid) if self._status is None else {}
-            if self._status is None and self._tracer and self._tracer.attached:
-                self._tracer.record_hang(self._events.pid or self._pid)
+            if self._status is None:
+                self._note_hang(self._events.pid or self._pid)
             kill_descendants()
             while self._read(select.select([channel, output], [], [], 0)[0], channel, output):
                 pass
         if self._status == -signal.SIGKILL and limits.memory_kills() > kills:
             self._out_of_memory = True
-        survives = has_signal(state, signal.SIGTERM, "SigCgt", "SigIgn", "SigBlk")
-        return replace(self._trial(time.monotonic() - began), survives_sigterm=survives)
+        return self._record(time.monotonic() - began)
+
+    def _note_hang(self, pid: int) -> None:
+        masks = ("SigCgt", "SigIgn", "SigBlk")
+        self._survives_sigterm = has_signal(proc_status(pid), signal.SIGTERM, *masks)
+        if self._tracer and self._tracer.attached:
+            self._tracer.record_hang(pid)
 
     def _watch(self, channel: int, output: int) -> None:
         """Return when the process has ended, or has spent too long in one line."""
@@ -80,7 +90,8 @@ class Supervisor:
             self._read(ready, channel, output)
             self._reap()
             now = time.monotonic()
-            if progress != len(self._events.offsets):
+            # Not a mere difference: a package may start Python again and again.
+            if len(self._events.offsets) > progress:
                 progress, began, delay = len(self._events.offsets), now, self._cpu_delay()
             if self._status is None and now - checked >= TICK:
                 checked = now
@@ -93,9 +104,15 @@ class Supervisor:
 
     def _limit(self) -> float:
         job, events = self._job, self._events
-        if not events.pid and not job.bare:
+        if job.is_plain:
+            return job.timeout
+        if not events.pid:
             return max(job.timeout, START_SECONDS)
-        line = EXIT if events.exception else (*job.lines, EXIT)[len(events.effects)]
+        if events.exception:
+            return job.patience.get(EXIT, job.timeout)
+        line = (*job.lines, EXIT)[len(events.effects)]
+        if events.is_pausing:
+            return job.timeout + THREAD_SECONDS
         return job.patience.get(line, job.timeout)
 
     def _read(self, ready: list[int], channel: int, output: int) -> bool:
@@ -121,7 +138,9 @@ class Supervisor:
 
     def _cpu_delay(self) -> float:
         fields = read_proc(self._events.pid or self._pid, "schedstat").split()
-        return int(fields[1]) / 1e9 if fields else 0.0
+        if not fields:
+            return 0.0
+        return int(fields[1]) / 1e9
 
     def _enforce_limits(self) -> None:
         pid = self._events.pid or self._pid
@@ -130,47 +149,75 @@ class Supervisor:
             self._out_of_memory = True
             os.killpg(self._pid, signal.SIGKILL)
         trace = self._scratch / f"{TRACE}.{pid}"
-        if self._job.traced and trace.exists() and trace.stat().st_size > TRACE_BYTES:
+        if self._job.is_traced and trace.exists() and trace.stat().st_size > TRACE_BYTES:
             os.truncate(trace, TRACE_BYTES)
 
-    def _trial(self, seconds: float) -> Trial:
-        job, events, status = self._job, self._events, self._status
-        reached = len(job.lines) if job.bare else len(events.effects)
-        outcome: Outcome
-        if events.exception:
-            outcome, reached = "exception", events.raised_at
-        elif status is None:
-            outcome = "hang"
-        elif status < 0:
-            outcome = "signal"
-        else:
-            outcome = "ok" if status == 0 and reached == len(job.lines) else "exit"
-        return Trial(
-            lines=job.lines,
+    def _record(self, seconds: float) -> Run:
+        events, status = self._events, self._status
+        outcome, at = self._ending()
+        run = Run(
+            lines=self._job.lines,
             outcome=outcome,
-            at=reached,
-            status=status if status is not None and status >= 0 else None,
-            signal=signal_name(-status) if status is not None and status < 0 else None,
+            at=at,
             exception=events.exception,
             out_of_memory=self._out_of_memory,
+            survives_sigterm=self._survives_sigterm,
+            died_in_pause=events.is_pausing,
             output=self._output.decode(errors="replace"),
             seconds=seconds,
             peak_memory=self._peak,
             startup=events.startup,
             effects=tuple(events.effects),
             trace=self._trace(),
-            crashes=tuple(self._tracer.crashes) if self._tracer else (),
-            stack_problem=DENIED if self._tracer and not self._tracer.attached else None,
         )
+        if status is not None and status < 0:
+            run = replace(run, signal=signal_name(-status))
+        else:
+            run = replace(run, status=status)
+        if tracer := self._tracer:
+            run = replace(run, crashes=tuple(tracer.crashes), ptrace_denied=not tracer.attached)
+        return _without_inner_modules(run)
+
+    def _ending(self) -> tuple[Outcome, int]:
+        """The outcome, and the line that was reached."""
+        job, events, status = self._job, self._events, self._status
+        if events.exception:
+            return "exception", events.raised_at
+        reached = len(events.effects)
+        if job.is_plain or events.finished_in_child:
+            reached = len(job.lines)
+        if status is None:
+            return "hang", reached
+        if status < 0:
+            return "signal", reached
+        if status == 0 and reached == len(job.lines):
+            return "ok", reached
+        return "exit", reached
 
     def _trace(self) -> Trace | None:
-        file = self._scratch / f"{TRACE}.{self._events.pid}"
-        # On a full disk the trace has holes, which would look like bindings that moved.
-        if not file.exists() or not shutil.disk_usage(self._scratch).free:
+        events = self._events
+        file = self._scratch / f"{TRACE}.{events.pid}"
+        # The second start of Python is not traced. On a full disk the trace has holes, which would
+        # look like bindings that moved.
+        if events.was_restarted or not file.exists() or not shutil.disk_usage(self._scratch).free:
             return None
         with file.open("rb") as rows:
-            trace = parse_trace(rows, self._events.pid, self._events.offsets)
-        return trace if trace.constructors else None
+            trace = parse_trace(rows, events.pid, events.offsets, self._job.originals)
+        if not trace.constructors:
+            return None
+        return trace
+
+
+def _without_inner_modules(run: Run) -> Run:
+    """Ten thousand module names for each of hundreds of passing orders are too many to hold."""
+    if len(run.lines) == 1 or not run.passed:
+        return run
+    named = {name for line in run.lines for name in names_in(line).imports}
+    effects = []
+    for each in run.effects:
+        kept = {name: None for name in each.modules if name in named or "." not in name}
+        effects.append(replace(each, modules=kept))
+    return replace(run, effects=tuple(effects))
 
 
 def kill_descendants() -> None:

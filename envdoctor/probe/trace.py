@@ -4,7 +4,7 @@ import functools
 import os
 import re
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from envdoctor.model.trial import STARTUP, Bindings, Load, Trace
 
@@ -18,9 +18,17 @@ _RULE = re.compile(r"\t\t\((RPATH|RUNPATH|LD_LIBRARY_PATH|system search path)")
 _GLOBAL = re.compile(r"add (.+) \[\d+\] to global scope")
 
 
-def parse_trace(rows: Iterable[bytes], pid: int, offsets: Sequence[int]) -> Trace:
-    """`offsets` holds the position in the stream at which each line of the order began."""
-    reader = _Reader()
+def parse_trace(
+    rows: Iterable[bytes],
+    pid: int,
+    offsets: Sequence[int],
+    originals: Mapping[str, str] | None = None,
+) -> Trace:
+    """`offsets` holds the position in the stream at which each line of the order began.
+
+    A library that is a copy goes by the path that `originals` gives for it.
+    """
+    reader = _Reader(originals or {})
     own = b"%d:" % pid  # a forked child writes to the same file
     boundaries = iter(offsets)
     position, boundary = 0, next(boundaries, None)
@@ -51,11 +59,12 @@ def parse_trace(rows: Iterable[bytes], pid: int, offsets: Sequence[int]) -> Trac
 
 
 class _Reader:
-    def __init__(self) -> None:
+    def __init__(self, originals: Mapping[str, str]) -> None:
+        self._originals = originals
         self.line = STARTUP
         self.groups: dict[bytes, bytearray | None] = {}  # where the rows that start so now go
         self._started: set[str] = set()
-        self._real = functools.cache(lambda path: os.path.realpath(path.replace("\0", "")))
+        self._real = functools.cache(self._resolve)
         self._loads: list[Load] = []
         self._global: dict[str, int] = {}
         self._groups: dict[tuple[int, str, str, bool], bytearray] = {}
@@ -63,6 +72,10 @@ class _Reader:
         self._request: tuple[str, str, bool, int] | None = None
         self._rule = ""
         self._tried: list[str] = []
+
+    def _resolve(self, path: str) -> str:
+        real = os.path.realpath(path.replace("\0", ""))
+        return self._originals.get(real, real)
 
     def group(self, head: bytes) -> bytearray | None:
         match = _BINDING.match(head)

@@ -28,7 +28,6 @@ FAULTS = {signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGILL, signal.S
 WAIT_ALL = 0x40000000  # __WALL: threads as well as processes
 MOST_CRASHES = 8
 HANDLER_SECONDS = 2.0
-DENIED = "ptrace is not allowed here, so there is no native stack"
 
 _CONT, _DETACH, _SEIZE, _INTERRUPT, _LISTEN = 7, 17, 0x4206, 0x4207, 0x4208
 _FORK, _VFORK, _CLONE, _EXEC, _EXIT, _STOP = 1, 2, 3, 4, 6, 128

@@ -33,7 +33,9 @@ def serve(descriptor: int) -> None:
     signal.set_wakeup_fd(wakeup_end, warn_on_full_buffer=False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
-        signal.signal(number, lambda *_: None)  # a package may signal its parent
+        # A package may signal its parent. What was ignored stays so, for the trials to inherit.
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
     with Connection(descriptor) as line, contextlib.suppress(Abandoned, EOFError, ConnectionError):
         while True:
             job, scratch = line.recv(), None

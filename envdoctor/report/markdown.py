@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from envdoctor.english import arrows, listed
 from envdoctor.report import words
 from envdoctor.report.record import Finding, Library, Remedy, Report
 from envdoctor.report.redact import Identity, redact
@@ -25,7 +26,7 @@ def render(report: Report, verbose: bool = False, identity: Identity | None = No
         least = min(reversed(parts[1:]), key=lambda part: part[0])
         parts.remove(least)
         cut.append(least[1])
-    note = _CUT.format(words.listed(list(dict.fromkeys(cut)), 8)) if cut else "\n"
+    note = _CUT.format(listed(list(dict.fromkeys(cut)), 8)) if cut else "\n"
     return words.inert("\n\n".join(text for _, _, text in parts) + note)
 
 
@@ -46,14 +47,10 @@ def _parts(report: Report, verbose: bool) -> Iterator[Part]:
         yield 50, "notices", "\n".join(f"- {_prose(notice)}" for notice in report.notices)
     if report.coverage.summary:
         marks = {True: "pass", False: "**fail**", None: ""}
-        rows = [
-            (_code(words.arrows(o.steps)), marks[o.passed], _prose(o.detail)) for o in report.orders
-        ]
+        rows = [(_code(arrows(o.steps)), marks[o.passed], _prose(o.detail)) for o in report.orders]
         body = [_prose(report.coverage.summary), _table(("Order", "Result", "Detail"), rows)]
         body += [_fence("\n".join(report.steps), "python")] if not rows else []
-        body += (
-            [f"Safe order: {_code(words.arrows(report.safe_order))}"] if report.safe_order else []
-        )
+        body += [f"Safe order: {_code(arrows(report.safe_order))}"] if report.safe_order else []
         body += [
             f"Not exercised: {_plain(name)} ({_prose(why)})"
             for name, why in report.not_exercised.items()

@@ -40,6 +40,7 @@ class Remedy(msgspec.Struct, frozen=True, kw_only=True):
     shell: tuple[str, ...] = ()
     python: tuple[str, ...] = ()
     caveat: str | None = None
+    verified_on: Literal["steps", "command"] | None = None
 
 
 class Finding(msgspec.Struct, frozen=True, kw_only=True):
@@ -77,6 +78,8 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     tracker: str | None = None
     lasting_fix: str | None = None
     ignored: str | None = None
+    proven_symbols: tuple[str, ...] = ()
+    aliases: tuple[str, ...] = ()
 
 
 class Coverage(msgspec.Struct, frozen=True, kw_only=True):

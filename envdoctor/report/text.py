@@ -6,6 +6,7 @@ import textwrap
 
 from rich.style import Style
 
+from envdoctor.english import arrows, plural, short
 from envdoctor.report import words
 from envdoctor.report.record import Finding, Remedy, Report
 
@@ -51,7 +52,7 @@ class _Page:
         if self._verbose:
             self._details(report)
         notes = sum(finding.severity == "note" for finding in report.findings)
-        hidden = [f"{words.plural(notes, 'note')} not shown; -v shows all."] if notes else []
+        hidden = [f"{plural(notes, 'note')} not shown; -v shows all."] if notes else []
         notices = [*report.notices, *(() if self._verbose else hidden)]
         for notice in notices:
             self._prose(notice, "", "dim")
@@ -66,19 +67,19 @@ class _Page:
             failed = [row for row in rows if row.passed is False][: ORDERS_LISTED - 1]
             rows = failed + [row for row in rows if row.passed][:1] if failed else []
         if not rows:
-            self._prose(", ".join(map(words.short, report.steps)), "", "", "Steps: ")
-        column = max((len(words.arrows(row.steps)) for row in rows), default=0)
+            self._prose(", ".join(map(short, report.steps)), "", "", "Steps: ")
+        column = max((len(arrows(row.steps)) for row in rows), default=0)
         for row in rows:
             mark = {True: ("pass", "green"), False: ("FAIL", "red"), None: ("  - ", "dim")}[
                 row.passed
             ]
-            order = words.arrows(row.steps)
+            order = arrows(row.steps)
             fits = 8 + column + len(row.detail) <= self._width
             text = f"{order:{column}}  {row.detail}" if fits else f"{order}  ({row.detail})"
             self._prose(text if row.detail else order, "", "", mark[0] + "  ", mark[1], hang=True)
         self._prose(report.coverage.summary, "")
         if report.safe_order and report.verdict != "clean":
-            self._prose(words.arrows(report.safe_order), "", "", "Safe order: ")
+            self._prose(arrows(report.safe_order), "", "", "Safe order: ")
         self._line()
 
     def _finding(self, finding: Finding) -> None:
@@ -126,7 +127,7 @@ class _Page:
             sections["Libraries:"] = [
                 f"{each.path} ({words.owner_of(each)})" for each in finding.libraries
             ]
-            sections["It also fails as:"] = [words.arrows(lines) for lines in finding.also]
+            sections["It also fails as:"] = [arrows(lines) for lines in finding.also]
             sections["Confirmed by:"] = [finding.experiment] if finding.experiment else []
         for heading, rows in sections.items():
             if rows:
@@ -174,14 +175,14 @@ class _Page:
     def _details(self, report: Report) -> None:
         libraries = {library.path: library for library in report.libraries}
         for step, paths in report.loaded.items():
-            self._prose(f"{words.short(step)} loads {len(paths)} shared objects", "", "bold")
+            self._prose(f"{short(step)} loads {len(paths)} shared objects", "", "bold")
             for library in (libraries[path] for path in paths if path in libraries):
                 name = library.soname or library.path.rpartition("/")[2]
                 self._line(f"  {name}  ({words.owner_of(library)})")
             self._line()
         skipped = [f"{name}: {why}" for name, why in report.not_exercised.items()]
         for heading, rows in (
-            ("Exercises", map(words.short, report.exercises)),
+            ("Exercises", map(short, report.exercises)),
             ("Not exercised", skipped),
         ):
             if shown := list(rows):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 import msgspec
 
+from envdoctor.english import plural
 from envdoctor.report.record import Finding, Library, Remedy, Report
 
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)?)")
@@ -12,7 +13,6 @@ _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\
 _UNPRINTABLE = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
-_IMPORT = re.compile(r"(?:from ([\w.]+) )?import ([\w.]+)")
 
 
 def printable(text: str) -> str:
@@ -44,28 +44,6 @@ def map_text(report: Report, change: Callable[[str, str], str]) -> Report:
 
 def cleaned(report: Report) -> Report:
     return map_text(report, lambda _, text: printable(text))
-
-
-def short(line: str, width: int = 36) -> str:
-    """`torch` for `import torch`, and the start of any other line."""
-    if match := _IMPORT.fullmatch(line):
-        return ".".join(filter(None, match.groups()))
-    flat = "; ".join(line.splitlines())
-    return flat if len(flat) <= width else flat[: width - 1] + "…"
-
-
-def arrows(lines: Sequence[str]) -> str:
-    return " → ".join(map(short, lines))
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def listed(names: Sequence[str], most: int = 4) -> str:
-    if len(names) > most:
-        return f"{', '.join(names[: most - 1])} and {len(names) - most + 1} more"
-    return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
 
 
 def verdict_line(report: Report) -> str:

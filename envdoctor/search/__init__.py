@@ -1,1 +1,1 @@
-"""Which orders to run. Nothing here starts a process: a Lab does that."""
+"""Which orders to run, and how to shrink what fails. Nothing here starts a process."""

@@ -5,12 +5,23 @@ bit mask. Every order ends in one more, `end`, so that a pair (a, b) is the trip
 """
 
 import copy
+import itertools
 import random
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
-from envdoctor.search.model import Order, contains
+from envdoctor.model.workload import Order
+from envdoctor.search.model import contains
 
 SAFE_ORDER_TRIES = 40
+
+
+class Reach(NamedTuple):
+    """How much of a plan has been seen to pass."""
+
+    firsts: int  # steps that led an order of all
+    triples: int
+    possible_triples: int
 
 
 class _Triples:
@@ -18,12 +29,12 @@ class _Triples:
 
     def __init__(self, size: int, pairs_only: bool) -> None:
         self.end = size
-        steps = 0 if pairs_only else (1 << size) - 1
-        span = range(size)
-        self.last = [
-            [(a != b) * (steps & ~(1 << a | 1 << b) | 1 << size) for b in span] for a in span
-        ]
-        self.first = [[(b != c) * (steps & ~(1 << b | 1 << c)) for c in span] for b in span]
+        self.first = [[0] * size for _ in range(size)]  # [b][c]: every a
+        self.last = [[0] * size for _ in range(size)]  # [a][b]: every c
+        for one, other in itertools.permutations(range(size), 2):
+            if not pairs_only:
+                self.first[one][other] = (1 << size) - 1 & ~(1 << one | 1 << other)
+            self.last[one][other] = self.first[one][other] | 1 << self.end
 
     def remove_within(self, row: Sequence[int]) -> None:
         before, after = 0, _mask(row) | 1 << self.end
@@ -77,19 +88,18 @@ class Covering:
                 if other != index and index not in self._closure([other]):  # else a cycle
                     self._before[index].append(other)
         self._wanted = _Triples(len(steps), pairs_only)
-        self._firsts = [] if pairs_only else list(range(len(steps)))
+        self._firsts = list(range(len(steps)))
+        if pairs_only:
+            self._firsts = []
         for index in range(len(steps)):
             for other in self._closure([index])[:-1]:
                 self._wanted.remove_with(index, other)
-        self.possible = self._wanted.count()
+        self._possible = self._wanted.count()
 
     @property
-    def covered(self) -> int:
-        return self.possible - self._wanted.count()
-
-    @property
-    def firsts(self) -> int:
-        return len(self._steps) - len(self._firsts)
+    def reach(self) -> Reach:
+        firsts = len(self._steps) - len(self._firsts)
+        return Reach(firsts, self._possible - self._wanted.count(), self._possible)
 
     def record(self, asked: Order, happened: Order, whole: bool = True) -> None:
         """Count an order that passed. A step has been first only if it led all that can follow."""

@@ -1,94 +1,82 @@
-"""The failures known so far. A failed order is put down to one of them, or shrunk to a new one."""
+"""From an order that failed to the shortest sequence that fails, confirmed as a plain script."""
 
 from collections.abc import Iterable
+from dataclasses import replace
+from typing import NamedTuple
 
-from envdoctor.search.model import Failure, Lab, Order, Problem, Result, contains, unfold
+from envdoctor.model.workload import Order
+from envdoctor.search.knowledge import Knowledge
+from envdoctor.search.model import Failure, OrderRunner, Result, Tally, contains
 from envdoctor.search.shrink import shrink
 
 
-class Failures:
-    def __init__(self, problem: Problem, lab: Lab) -> None:
-        self._problem, self._lab = problem, lab
-        self.found: list[Failure] = []
-        self.needs = dict(problem.needs)  # and then the helpers of "works only after another"
-        self.brings: dict[str, Order] = {}
-        self.unsettled: Order | None = None  # seen to fail, and not yet confirmed
+class _Sequence(NamedTuple):
+    lines: Order
+    at_exit: bool
 
-    def unfold(self, order: Order) -> Order:
-        return unfold(order, (self.brings.get(line, ()) for line in order))
 
-    def patterns(self) -> list[Order]:
-        return [failure.pattern for failure in self.found if not failure.helpers]
+def isolate(order: Order, result: Result, known: Knowledge, runner: OrderRunner) -> Failure | None:
+    """None if no part of the order fails as a plain script."""
+    seen = _Sequence(order[: result.at + 1], result.at == len(order))
+    found = _shrink(seen, known, runner, tries=0)
+    if old := next((each for each in known.failures if each.lines == found.lines), None):
+        return replace(old, pattern=found.lines)  # it takes less than we thought
+    tally = runner.confirm(found.lines)
+    if not tally.failed and found != seen:  # trials that ran side by side misled the shrinking
+        found = _shrink(seen, known, runner, tries=1)
+        tally = runner.confirm(found.lines)
+    if not tally.failed and found != seen:  # a shorter sequence fails only under the probe
+        found, tally = seen, runner.confirm(seen.lines)
+    if not tally.failed:
+        return None
+    found, tally = _without_bystanders(found, tally, known, runner)
+    alone = set(found.lines) == set(known.problem.alone(found.lines[-1]))
+    pattern = _pattern(found.lines, seen.lines, known)
+    return Failure(found.lines, tally, alone, found.at_exit, pattern)
 
-    def is_runnable(self, order: Order, needs: dict[str, Order] | None = None) -> bool:
-        needs = self.needs if needs is None else needs
-        return all(set(needs.get(line, ())) <= set(order[:n]) for n, line in enumerate(order))
 
-    def settle(self, order: Order, result: Result) -> tuple[Result, Failure | None]:
-        """The order's true result: a failure that does not hold up by itself is run again."""
-        failure = None
-        while not result.passed and not failure:
-            self.unsettled = order
-            failure = self._known(order, result) or self._learn(order, result)
-            if not failure:  # a collision in an early line may have hidden a real failure after it
-                result = self._lab.dismiss(order)
-        self.unsettled = None
-        if failure and order not in failure.orders:
-            failure.orders.append(order)
-        return result, failure
+def _shrink(start: _Sequence, known: Knowledge, runner: OrderRunner, tries: int) -> _Sequence:
+    """Any failure that is not already known counts, since one fault can show in several ways.
 
-    def _known(self, order: Order, result: Result) -> Failure | None:
-        before, through = self.unfold(order[: result.at]), self.unfold(order[: result.at + 1])
-        at_exit = result.at == len(order)
-        for failure in self.found:
-            helped = failure.helpers and set(failure.helpers) <= set(before)
-            if helped or failure.at_exit != at_exit or not contains(through, failure.pattern):
-                continue
-            if at_exit or not contains(before, failure.pattern):
-                return failure
+    With `tries`, each candidate is run afresh up to that often.
+    """
+    at_exit = start.at_exit
+
+    def first_failing(candidates: Iterable[Order]) -> Order | None:
+        nonlocal at_exit
+        for candidate, first in runner.run(filter(known.is_runnable, candidates)):
+            result = runner.first_failure(candidate, tries) if tries else first
+            if result and not result.passed and not known.failure_behind(candidate, result):
+                at_exit = result.at == len(candidate)
+                return candidate[: result.at + 1]
         return None
 
-    def _learn(self, order: Order, result: Result) -> Failure | None:
-        seen = order[: result.at + 1]
-        lines, at_exit = self._shrink(seen, result.at == len(order), tries=0)
-        if old := next((failure for failure in self.found if failure.lines == lines), None):
-            old.pattern = lines  # it takes less than we thought
-            return old
-        tally = self._lab.confirm(lines)
-        if not tally.failed and lines != seen:  # trials that ran side by side misled the shrinking
-            lines, at_exit = self._shrink(seen, result.at == len(order), tries=1)
-            tally = self._lab.confirm(lines)
-        if not tally.failed:
-            return None
-        last = self._problem.alone(lines[-1])
-        # A package that trips over its own files from an earlier run passed alone only once.
-        if tally.failed < tally.runs or (last != lines and self._fails_afresh(last, 1)):
-            shorter, at_exit = self._shrink(lines, at_exit, tally.repeats)
-            if shorter != lines and (again := self._lab.confirm(shorter)).failed:
-                lines, tally = shorter, again
-        # What an exercise imports matters too: it may pass where its own step came earlier.
-        steps = tuple(line for line in lines if line in self._problem.steps)
-        incidental = set(self.unfold(steps)) - set(steps)
-        pattern = tuple(line for line in self.unfold(lines) if line not in incidental)
-        if not contains(self.unfold(seen), pattern):
-            pattern = lines
-        alone = set(lines) == set(self._problem.alone(lines[-1]))
-        self.found.append(Failure(lines, tally, alone, at_exit, pattern))
-        return self.found[-1]
+    lines = shrink(start.lines, first_failing, not start.at_exit, known.brings)
+    return _Sequence(lines, at_exit)
 
-    def _shrink(self, order: Order, at_exit: bool, tries: int) -> tuple[Order, bool]:
-        """Any failure that is not already known counts: one fault can show in several ways."""
 
-        def first_failing(candidates: Iterable[Order]) -> Order | None:
-            nonlocal at_exit
-            for candidate, first in self._lab.run(filter(self.is_runnable, candidates)):
-                result = self._fails_afresh(candidate, tries) if tries else first
-                if result and not result.passed and not self._known(candidate, result):
-                    at_exit = result.at == len(candidate)
-                    return candidate[: result.at + 1]
-            return None
+def _without_bystanders(
+    found: _Sequence, tally: Tally, known: Knowledge, runner: OrderRunner
+) -> tuple[_Sequence, Tally]:
+    """Shrink again where one passing run of a shorter sequence shows too little.
 
-        return shrink(order, first_failing, not at_exit, self.brings), at_exit
+    That is so where the failure comes and goes, and where a package trips over its own files from
+    an earlier run, and so passes alone only the first time.
+    """
+    last = known.problem.alone(found.lines[-1])
+    if not tally.is_intermittent and (last == found.lines or not runner.first_failure(last, 1)):
+        return found, tally
+    shorter = _shrink(found, known, runner, tally.repeats)
+    if shorter != found and (again := runner.confirm(shorter.lines)).failed:
+        return shorter, again
+    return found, tally
 
-    def _fails_afresh(self, order: Order, tries: int) -> Result | None:
-        return next((r for _ in range(tries) if not (r := self._lab.retry(order)).passed), None)
+
+def _pattern(lines: Order, seen: Order, known: Knowledge) -> Order:
+    """What an exercise imports matters too, as it may pass where its own step came earlier."""
+    steps = tuple(line for line in lines if line in known.problem.steps)
+    incidental = set(known.unfold(steps)) - set(steps)
+    pattern = tuple(line for line in known.unfold(lines) if line not in incidental)
+    if contains(known.unfold(seen), pattern):
+        return pattern
+    return lines

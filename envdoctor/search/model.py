@@ -5,10 +5,16 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-Order = tuple[str, ...]
+from envdoctor.model.workload import Order, Role, Script
 
 MOST_REPEATS = 30
 LUCK = 0.01  # the chance allowed that an intermittent failure stays away from every repeat
+RAREST_RATE = 0.3  # of a failure that must not slip through where there is reason to expect one
+
+
+def repeats_to_see(rate: float) -> int:
+    """How many runs show a failure that comes at this rate, in all but a share LUCK of tries."""
+    return min(math.ceil(math.log(LUCK) / math.log(1 - rate)), MOST_REPEATS)
 
 
 @dataclass(frozen=True)
@@ -18,6 +24,15 @@ class Problem:
     exercises: Mapping[str, str] = field(default_factory=dict)  # built in: the step each is for
     needs: Mapping[str, Order] = field(default_factory=dict)  # lines that define a line's names
 
+    @classmethod
+    def of(cls, script: Script) -> "Problem":
+        return cls(
+            steps=script.lines_with(Role.STEP),
+            checks=script.lines_with(Role.CHECK),
+            exercises={step.code: step.owner for step in script.steps if step.owner},
+            needs={step.code: step.needs for step in script.steps},
+        )
+
     @property
     def lines(self) -> Order:
         return (*self.steps, *self.checks, *self.exercises)
@@ -25,10 +40,10 @@ class Problem:
     def alone(self, line: str) -> Order:
         return (*self.needs.get(line, ()), line)
 
-    def with_exercises(self, steps: Sequence[str]) -> Order:
+    def exercises_after(self, steps: Sequence[str]) -> Order:
         """Built-in exercises follow the order of their steps, as they may load the real code."""
         own = [line for step in steps for line, owner in self.exercises.items() if owner == step]
-        return (*steps, *self.checks, *own)
+        return (*self.checks, *own)
 
 
 @dataclass(frozen=True)
@@ -36,7 +51,7 @@ class Result:
     passed: bool
     at: int  # the line that failed; past the last one for interpreter exit
     brought: tuple[Order, ...] = ()  # for each line that ran, the other steps that it imported
-    costly: bool = False  # a hang, or all the memory: not to be repeated lightly
+    is_costly: bool = False  # a hang, or all the memory: not to be repeated lightly
 
 
 class Tally(NamedTuple):
@@ -44,23 +59,42 @@ class Tally(NamedTuple):
     runs: int
 
     @property
+    def is_intermittent(self) -> bool:
+        return self.failed < self.runs
+
+    @property
     def repeats(self) -> int:
         """How many passes in a row show that the failure is absent."""
-        if self.failed == self.runs:
+        if not self.is_intermittent:
             return 1
-        rate = max(self.failed, 1) / self.runs / 2  # a few runs measure it only roughly
-        return min(math.ceil(math.log(LUCK) / math.log(1 - rate)), MOST_REPEATS)
+        # A few runs measure the rate only roughly, so allow for half of it.
+        return repeats_to_see(max(self.failed, 1) / self.runs / 2)
 
 
-class Lab(Protocol):
+@dataclass(frozen=True)
+class Failure:
+    lines: Order  # the shortest sequence that fails
+    tally: Tally
+    alone: bool
+    at_exit: bool
+    pattern: Order  # an order that holds these, in this order, is expected to fail
+    helpers: Order = ()  # it fails alone, but works after these
+
+
+class OrderRunner(Protocol):
+    """What the search needs of the outside world."""
+
     def run(self, orders: Iterable[Order], traced: int = 0) -> Iterator[tuple[Order, Result]]:
         """Results in the order asked, each run once. The first `traced` also gather evidence."""
 
     def start_early(self, order: Order) -> None:
-        """It will probably be asked for, traced, and there is room to run it now."""
+        """It will probably be asked for, traced, and there may be room to run it now."""
 
-    def retry(self, order: Order) -> Result:
-        """Run it afresh, with nothing else running."""
+    def first_failure(self, order: Order, tries: int) -> Result | None:
+        """Run it afresh until it fails, at most this often, with nothing else running."""
+
+    def repeat(self, order: Order, times: int) -> Result:
+        """Run it until it fails, at most this often. The last result replaces any earlier one."""
 
     def confirm(self, order: Order) -> Tally:
         """Run it several times as a plain script, with nothing else running."""
@@ -70,17 +104,6 @@ class Lab(Protocol):
 
     def expect(self, trials: int, lines: Order) -> None:
         """About this many more trials are planned, with up to these lines each."""
-
-
-@dataclass
-class Failure:
-    lines: Order  # the shortest sequence that fails
-    tally: Tally
-    alone: bool
-    at_exit: bool
-    pattern: Order  # an order that holds these, in this order, is expected to fail
-    helpers: Order = ()  # it fails alone, but works after these
-    orders: list[Order] = field(default_factory=list)
 
 
 def contains(order: Iterable[object], pattern: Iterable[object]) -> bool:
@@ -93,3 +116,7 @@ def unfold(order: Sequence[str], brought: Iterable[Order]) -> Order:
     """The order in which lines really take effect, given what each imports of the others."""
     pairs = zip(order, brought, strict=False)
     return tuple(dict.fromkeys(step for line, others in pairs for step in (*others, line)))
+
+
+def is_runnable(order: Order, needs: Mapping[str, Order]) -> bool:
+    return all(set(needs.get(line, ())) <= set(order[:index]) for index, line in enumerate(order))

@@ -1,43 +1,87 @@
-"""Cut a sequence down for as long as it keeps some property."""
+"""Cut a sequence of any kind of item down, for as long as it keeps some property."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import bisect
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import TypeVar
 
-from envdoctor.search.model import Order
+T = TypeVar("T", bound=Hashable)
 
 PAIRS_BELOW = 7  # in a sequence this short, trying each pair is no dearer than halving
+GROWTH = 8  # of the prefixes tried; a good ranking makes the first or second enough
 
 
 def shrink(
-    order: Order,
-    first_that_holds: Callable[[Iterable[Order]], Order | None],
+    items: tuple[T, ...],
+    first_that_holds: Callable[[Iterable[tuple[T, ...]]], tuple[T, ...] | None],
     keep_last: bool = True,
-    simpler: Mapping[str, Order] | None = None,
-) -> Order:
-    """Return a sequence from which no line can be dropped, nor swapped for a `simpler` one."""
-    tried = {order}
-
-    def untried(current: Order) -> Iterator[Order]:
-        for candidate in _candidates(current, keep_last, simpler or {}):
-            if candidate and candidate not in tried:
-                yield candidate
-
-    while (found := first_that_holds(untried(order))) is not None:
-        order = found
-        tried.add(order)
-    return order
+    simpler: Mapping[T, tuple[T, ...]] | None = None,
+) -> tuple[T, ...]:
+    """Return a sequence from which no item can be dropped, nor swapped for a `simpler` one."""
+    accepted = {items}
+    while True:
+        candidates = _candidates(items, keep_last, simpler or {})
+        found = first_that_holds(each for each in candidates if each and each not in accepted)
+        if found is None:
+            return items
+        items = found
+        accepted.add(items)
 
 
-def _candidates(order: Order, keep_last: bool, simpler: Mapping[str, Order]) -> Iterator[Order]:
-    free, kept = (order[:-1], order[-1:]) if keep_last else (order, ())
-    if len(order) < PAIRS_BELOW:
+def sufficient_prefix(
+    ranked: Sequence[T], holds: Callable[[tuple[T, ...]], bool]
+) -> tuple[T, ...] | None:
+    """A short prefix that has the property. None if not even the whole has it."""
+    length = 1
+    while not holds(prefix := tuple(ranked[:length])):
+        if length >= len(ranked):
+            return None
+        length *= GROWTH
+    return prefix
+
+
+def narrow(
+    ranked: tuple[T, ...], holds: Callable[[tuple[T, ...]], bool]
+) -> Iterator[tuple[T, ...]]:
+    """Yield ever smaller subsets with a property that `ranked` has, favouring its first items.
+
+    Each round bisects for one item that is needed. No item can be dropped from the last subset,
+    provided that adding items never takes the property away.
+    """
+    needed: tuple[T, ...] = ()
+    rest = ranked
+    while rest:
+        if needed and holds(needed):
+            yield needed
+            return
+        last = _last_needed(rest, needed, holds)
+        rest, needed = rest[:last], (rest[last], *needed)
+        yield (*rest, *needed)
+
+
+def _last_needed(
+    rest: tuple[T, ...], needed: tuple[T, ...], holds: Callable[[tuple[T, ...]], bool]
+) -> int:
+    """The index at which the shortest prefix of `rest` ends that is enough beside `needed`."""
+    ends = range(len(rest) - 1)
+    return bisect.bisect_left(ends, True, key=lambda end: holds((*rest[: end + 1], *needed)))
+
+
+def _candidates(
+    items: tuple[T, ...], keep_last: bool, simpler: Mapping[T, tuple[T, ...]]
+) -> Iterator[tuple[T, ...]]:
+    split = len(items)
+    if keep_last:
+        split -= 1
+    free, kept = items[:split], items[split:]
+    if len(items) < PAIRS_BELOW:
         # A third line can mask a conflict, so dropping lines one at a time can miss a pair.
-        yield from (short for short in (kept, *((line, *kept) for line in free)) if short != order)
+        yield from (short for short in (kept, *((item, *kept) for item in free)) if short != items)
     size = len(free)
     while size > 1:
         size = (size + 1) // 2
         for start in reversed(range(0, len(free), size)):
             yield (*free[:start], *free[start + size :], *kept)
-    for index, line in enumerate(order):
-        for other in reversed(simpler.get(line, ())):
-            if other not in order:
-                yield (*order[:index], other, *order[index + 1 :])
+    for index, item in enumerate(items):
+        for other in reversed(simpler.get(item, ())):
+            if other not in items:
+                yield (*items[:index], other, *items[index + 1 :])

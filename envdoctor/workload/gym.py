@@ -3,14 +3,17 @@
 import re
 from dataclasses import dataclass
 
-from envdoctor.environment.interpreter import Interpreter
+from envdoctor.environment.interpreter import locate
 from envdoctor.errors import UsageError
+from envdoctor.model.environment import Interpreter
 from envdoctor.workload.catalogue import catalogue
 from envdoctor.workload.steps import is_module_name
 
 FRAMEWORKS = ("torch", "tensorflow", "jax")
 
-DISTINCT = """\
+SAME_OBJECT, OBSERVATION, THREADS, CLOSE = "same-object", "observation", "threads", "close"
+
+_DISTINCT = """\
 def core(env):
     for _ in range(100):
         inner = getattr(env, "unwrapped", env)
@@ -19,7 +22,7 @@ def core(env):
 assert core(make()) is not core(make()), "Two calls of the factory gave the same environment"
 """
 
-OBSERVATIONS = """\
+_OBSERVATIONS = """\
 import numpy, time
 def check(space, value, where):
     parts = getattr(space, "spaces", None)
@@ -46,7 +49,7 @@ for _ in range(2000):
         break
 """
 
-THREADS = """\
+_THREADS = """\
 import concurrent.futures
 def play(env):
     env.reset()
@@ -57,42 +60,43 @@ with concurrent.futures.ThreadPoolExecutor(3) as pool:
     list(pool.map(play, [make() for _ in range(3)]))
 """
 
-CLOSE = """\
+_CLOSE = """\
 env = make()
 env.reset()
 env.close()
 env.close()
 """
+CLOSING_LINES = (3, 4)  # of that check
 
-
-CHECKS = {"same-object": DISTINCT, "observation": OBSERVATIONS, "threads": THREADS, "close": CLOSE}
+CHECKS = {SAME_OBJECT: _DISTINCT, OBSERVATION: _OBSERVATIONS, THREADS: _THREADS, CLOSE: _CLOSE}
 
 
 @dataclass(frozen=True)
-class Environment:
+class Factory:
+    """How to make the environment."""
+
     imports: str
     call: str
-    is_factory: bool
 
     @property
     def create(self) -> str:
         return f"{self.imports}; env = {self.call}; env.reset()"
 
-    def check(self, code: str) -> tuple[str, str]:
-        return f"{self.imports}; make = lambda: {self.call}", code.strip()
+    def check(self, name: str) -> tuple[str, str]:
+        return f"{self.imports}; make = lambda: {self.call}", CHECKS[name].strip()
 
 
-def find_environment(spec: str, python: Interpreter) -> Environment:
+def find_factory(spec: str, python: Interpreter) -> Factory:
     module, colon, factory = spec.strip().rpartition(":")
     if colon and is_module_name(module) and is_module_name(factory):
-        return Environment(f"import {module}", f"{module}.{factory}()", is_factory=True)
+        return Factory(f"import {module}", f"{module}.{factory}()")
     if not re.fullmatch(r"[\w./-]+", factory) or (colon and not is_module_name(module)):
         raise UsageError(f"{spec!r} is neither an environment id nor MODULE:FACTORY")
     registers = [
         m for e in catalogue() for prefix, m in e.registers.items() if factory.startswith(prefix)
     ]
-    places = python.locate(["gymnasium", "gym", *registers])
+    places = locate(python, ["gymnasium", "gym", *registers])
     if not (library := next((name for name in ("gymnasium", "gym") if places[name]), None)):
         raise UsageError(f"neither gymnasium nor gym is installed in {python.path}")
     imports = ", ".join([library, *(name for name in registers if places[name])])
-    return Environment(f"import {imports}", f'{library}.make("{spec.strip()}")', is_factory=False)
+    return Factory(f"import {imports}", f'{library}.make("{spec.strip()}")')

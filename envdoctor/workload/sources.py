@@ -8,6 +8,7 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 
 from envdoctor.environment.distributions import Installed
+from envdoctor.environment.interpreter import locate
 from envdoctor.environment.metadata import Distribution
 from envdoctor.errors import UsageError
 from envdoctor.workload.config import config_in, read_text, read_toml
@@ -59,7 +60,7 @@ class Sources:
             (each, [f"{each.module}.{name}" for name in each.names]) for each in found.imports
         ]
         names = {name for each, inner in wanted for name in (each.module.partition(".")[0], *inner)}
-        places = self.installed.python.locate(names)
+        places = locate(self.installed.python, names)
         lines: dict[str, str] = {}
         absent = []
         for each, inner in wanted:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from packaging.utils import canonicalize_name
 
 from envdoctor.environment.distributions import Installed
+from envdoctor.environment.interpreter import locate
 from envdoctor.environment.metadata import Distribution
 from envdoctor.errors import UsageError
 from envdoctor.workload.lines import names_in
@@ -25,7 +26,7 @@ def resolve_steps(words: Sequence[str], installed: Installed) -> list[str | Dist
     words = tidy(words)
     names = {word: match[1] for word in words if (match := _NAME.fullmatch(word))}
     modules = [name for name in names.values() if is_module_name(name)]
-    found = installed.python.locate({*modules, *(name.partition(".")[0] for name in modules)})
+    found = locate(installed.python, {*modules, *(name.partition(".")[0] for name in modules)})
     steps: list[str | Distribution] = []
     for word in words:
         name = names.get(word, "")

@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
+from envdoctor.commands import explain
 from envdoctor.errors import UsageError
-from envdoctor.pipeline import explain
 from envdoctor.report import markdown, text
 from envdoctor.workload.config import Config
 from tests.commands.logs import SAMPLES

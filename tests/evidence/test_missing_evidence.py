@@ -5,12 +5,13 @@ import os
 
 import pytest
 
-from envdoctor.diagnose.case import Case
-from envdoctor.diagnose.ranking import hypotheses
 from envdoctor.environment.distributions import Installed
 from envdoctor.environment.interpreter import find_interpreter
+from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.files import LocalFiles
-from envdoctor.model.trial import Job
+from envdoctor.mechanisms.ranking import rank
+from envdoctor.model.experiment import TRACED, Observe
+from envdoctor.probe.job import Job
 from envdoctor.probe.pool import Pool
 
 
@@ -38,12 +39,13 @@ def test_what_remains_still_names_the_mechanism(site, name, without):
     pool = Pool()
     orders = (lines, *((line,) for line in lines))
     jobs = [
-        Job(site.python, order, dict(os.environ), 30, traced=True, stacks=True) for order in orders
+        Job(site.python, order, dict(os.environ), 30, TRACED | Observe.STACKS) for order in orders
     ]
     trial, *twins = (without(pool.submit(job).result()) for job in jobs)
     pool.close()
 
     files = LocalFiles(Installed(find_interpreter(site.python)))
-    case = Case(trial, files, dict(zip(lines, twins, strict=True)), next(iter(trial.crashes), None))
+    solos, crash = dict(zip(lines, twins, strict=True)), next(iter(trial.crashes), None)
+    evidence = Evidence(trial, files, solos=solos, crash=crash)
 
-    assert hypotheses(case)[0].mechanism == settings["expect"]["mechanism"]
+    assert rank(evidence)[0].mechanism.name == settings["expect"]["mechanism"]

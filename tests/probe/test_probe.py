@@ -4,9 +4,11 @@ import subprocess
 
 import pytest
 
-from envdoctor.model.trial import Job
-from envdoctor.probe import limits, script
+from envdoctor.fixes import shell
+from envdoctor.model.experiment import TRACED, Observe
+from envdoctor.probe import limits
 from envdoctor.probe.events import mapped_libraries
+from envdoctor.probe.job import Job
 from envdoctor.probe.pool import Pool
 
 SNAPSHOT = (
@@ -26,12 +28,12 @@ def run(site):
     pool.close()
 
 
-@pytest.mark.parametrize("traced", [False, True])
-def test_the_probe_adds_nothing_to_the_process(site, run, traced):
+@pytest.mark.parametrize("observe", [Observe.LINES, TRACED])
+def test_the_probe_adds_nothing_to_the_process(site, run, observe):
     def plain(code):
         return subprocess.run([site.python, "-c", code], capture_output=True, check=True).stdout
 
-    trial = run(SNAPSHOT, traced=traced)
+    trial = run(SNAPSHOT, observe=observe)
 
     maps = plain("import sys; sys.stdout.write(open('/proc/self/maps').read())")
     assert sorted(trial.startup) == sorted(mapped_libraries(maps))
@@ -54,7 +56,9 @@ def test_a_process_that_takes_too_much_memory_is_killed(run):
 
 
 def test_a_hang_has_a_stack(run):
-    trial = run("import time\ndef stuck(): time.sleep(600)\nstuck()", timeout=0.5, stacks=True)
+    trial = run(
+        "import time\ndef stuck(): time.sleep(600)\nstuck()", timeout=0.5, observe=Observe.STACKS
+    )
 
     assert (trial.outcome, trial.crashes[0].python[0].function) == ("hang", "stuck")
 
@@ -62,7 +66,7 @@ def test_a_hang_has_a_stack(run):
 def test_the_trace_tells_who_asked_and_by_which_rule(site, run):
     site.fixture("interposed-function")
 
-    trace = run("import modern", "import legacy", traced=True).trace
+    trace = run("import modern", "import legacy", observe=TRACED).trace
 
     (load,) = (load for load in trace.loads if load.name == "libcodec.so.1")
     assert (load.rule, load.requester) == ("RUNPATH", str(site.packages / "modern/_native.so"))
@@ -79,8 +83,8 @@ def test_the_trace_tells_who_asked_and_by_which_rule(site, run):
     ],
 )
 def test_a_command_runs_its_lines_unchanged(site, lines):
-    assert site.shell(script.command(site.python, lines, {"A": "b 'c'"})) == 0
-    assert site.shell(script.command(site.python, (*lines, "assert not a"), {})) == 1
+    assert site.shell(shell.command(site.python, lines, {"A": "b 'c'"})) == 0
+    assert site.shell(shell.command(site.python, (*lines, "assert not a"), {})) == 1
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from envdoctor.probe.script import command
+from envdoctor.fixes.shell import command
 from envdoctor.report import github, markdown
 from envdoctor.report.record import Library, from_json
 from envdoctor.report.redact import Identity, redact

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from envdoctor.search.explorer import Explorer
 from envdoctor.search.model import Problem, Result, Tally, contains, unfold
-from envdoctor.search.shrink import shrink
+from envdoctor.search.shrink import narrow, shrink, sufficient_prefix
 
 
 class World:
@@ -16,7 +16,7 @@ class World:
     def __init__(self, faults=(), brings=None):
         self.faults, self.brings, self.ran = faults, brings or {}, {}
 
-    def retry(self, order):
+    def result(self, order):
         brought, seen = [], set()
         for index, line in enumerate(order):
             brought.append(tuple(step for step in self.brings.get(line, ()) if step not in seen))
@@ -26,10 +26,13 @@ class World:
         return Result(True, len(order), tuple(brought))
 
     def run(self, orders, traced=0):
-        return ((order, self.ran.setdefault(order, self.retry(order))) for order in orders)
+        return ((order, self.ran.setdefault(order, self.result(order))) for order in orders)
+
+    def first_failure(self, order, tries):
+        return None if self.result(order).passed else self.result(order)
 
     def confirm(self, order):
-        return Tally(not self.retry(order).passed, 1)
+        return Tally(not self.result(order).passed, 1)
 
     def start_early(self, order):
         pass
@@ -47,7 +50,7 @@ def explore(steps, world, every_order):
     explorer.try_alone(lambda line: False)
     explorer.try_every_order() if every_order else explorer.try_plan([])
     explorer.find_safe_order()
-    return explorer
+    return explorer.known
 
 
 @st.composite
@@ -64,31 +67,31 @@ def worlds(draw, fewest, most):
 def test_every_order_is_decided_as_brute_force_would(world):
     steps, faults = world
 
-    explorer = explore(steps, World(faults), every_order=True)
+    known = explore(steps, World(faults), every_order=True)
 
-    truth = {order: World(faults).retry(order).passed for order in itertools.permutations(steps)}
-    assert {order: explorer.result_of(order)[1].passed for order in truth} == truth
-    assert explorer.count_decided(True) == len(truth)
-    assert bool(explorer.passing_order(steps)) == any(truth.values())
-    assert {failure.lines for failure in explorer.failures.found} <= set(faults)
+    truth = {order: World(faults).result(order).passed for order in itertools.permutations(steps)}
+    assert {order: known.result_of(order)[1].passed for order in truth} == truth
+    assert known.count_decided(True) == len(truth)
+    assert bool(known.passing_order(steps)) == any(truth.values())
+    assert {failure.lines for failure in known.failures} <= set(faults)
 
 
 @settings(max_examples=60)
 @given(worlds(5, 10))
 def test_the_plan_finds_every_fault_and_claims_only_what_passed(world):
     steps, faults = world
-    lab = World(faults)
+    simulated = World(faults)
 
-    explorer = explore(steps, lab, every_order=False)
+    known = explore(steps, simulated, every_order=False)
 
-    passed = [order for order, result in explorer.results.items() if result.passed]
+    passed = [order for order, result in known.results.items() if result.passed]
     seen = {triple for order in passed for triple in itertools.combinations(order, 3)}
-    assert {failure.lines for failure in explorer.failures.found} == set(faults)
-    assert explorer.covering.covered == len(seen)
-    assert seen == {t for t in itertools.permutations(steps, 3) if lab.retry(t).passed}
+    assert {failure.lines for failure in known.failures} == set(faults)
+    assert known.reach.triples == len(seen)
+    assert seen == {t for t in itertools.permutations(steps, 3) if simulated.result(t).passed}
     if len(steps) <= 6:
-        decided = [order for order in itertools.permutations(steps) if explorer.result_of(order)]
-        assert explorer.count_decided(False) == len(decided)
+        decided = [order for order in itertools.permutations(steps) if known.result_of(order)]
+        assert known.count_decided(False) == len(decided)
 
 
 @settings(max_examples=40)
@@ -96,22 +99,22 @@ def test_the_plan_finds_every_fault_and_claims_only_what_passed(world):
 def test_a_step_that_imports_another_counts_as_it_really_happened(count, data):
     steps = steps_of(count)
     first, second, user = data.draw(st.permutations(steps))[:3]
-    lab = World(brings={user: (first, second)})
+    simulated = World(brings={user: (first, second)})
 
-    explorer = explore(steps, lab, every_order=False)
+    known = explore(steps, simulated, every_order=False)
 
-    real = [unfold(order, result.brought) for order, result in explorer.results.items()]
+    real = [unfold(order, result.brought) for order, result in known.results.items()]
     seen = {triple for order in real for triple in itertools.combinations(order, 3)}
-    assert explorer.covering.covered == explorer.covering.possible == len(seen)
-    assert {order[0] for order in explorer.results if len(order) == count} == set(steps)
+    assert known.reach.triples == known.reach.possible_triples == len(seen)
+    assert {order[0] for order in known.results if len(order) == count} == set(steps)
 
 
 def test_a_step_that_dies_decides_its_prefix_without_running_it():
-    lab = World([("s0", "s1")])
+    simulated = World([("s0", "s1")])
 
-    explore(steps_of(4), lab, every_order=True)
+    explore(steps_of(4), simulated, every_order=True)
 
-    assert ("s0", "s1", "s3", "s2") not in lab.ran
+    assert ("s0", "s1", "s3", "s2") not in simulated.ran
 
 
 def test_ten_times_the_steps_take_under_ten_times_the_trials():
@@ -132,3 +135,30 @@ def test_shrinking_leaves_just_what_is_needed(count, data):
         return next((each for each in candidates if needed <= set(each)), None)
 
     assert set(shrink(order, first, keep_last=False)) == needed
+
+
+@given(st.integers(1, 600), st.data())
+def test_narrowing_finds_what_is_needed_in_a_logarithmic_number_of_tries(count, data):
+    ranked = tuple(range(count))
+    needed = data.draw(st.sets(st.sampled_from(ranked), min_size=1, max_size=4))
+    tries = []
+
+    def holds(subset):
+        tries.append(subset)
+        return needed <= set(subset)
+
+    subsets = list(narrow(sufficient_prefix(ranked, holds), holds))
+
+    assert all(needed <= set(subset) for subset in subsets)
+    assert subsets[-1] == tuple(sorted(needed))
+    assert len(tries) <= 5 + len(needed) * (count.bit_length() + 1)
+
+
+def test_of_two_items_that_would_each_do_narrowing_keeps_the_likelier():
+    *_, last = narrow(tuple("abcdef"), lambda subset: bool({"b", "e"} & set(subset)))
+
+    assert last == ("b",)
+
+
+def test_no_prefix_is_offered_where_the_whole_is_not_enough():
+    assert sufficient_prefix(range(100), lambda subset: False) is None

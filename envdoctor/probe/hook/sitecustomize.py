@@ -4,6 +4,8 @@ It is found through PYTHONPATH, so it also runs in the program's Python children
 it uses built-in modules only, in Python 3.6 syntax. Whatever goes wrong, the program carries on.
 """
 
+import _weakref
+import atexit
 import marshal
 import posix
 import sys
@@ -61,6 +63,13 @@ def install(channel: str) -> None:
             frame = frame.f_back
         return False
 
+    locks, ref = sys.modules["_frozen_importlib"]._module_locks, _weakref.ref
+    watched = {}
+
+    def watch_end(name: str) -> None:
+        """A module's lock lives just as long as its import (Lib/importlib/_bootstrap.py)."""
+        watched[name] = ref(locks[name](), lambda _: send("imported", name))
+
     class ImportWatcher:
         @staticmethod
         def find_spec(name: str, path: "Any" = None, target: "Any" = None) -> None:
@@ -70,6 +79,7 @@ def install(channel: str) -> None:
                     frame, name
                 ):
                     send("import", name, search_path[0])
+                    watch_end(name)
             except failure:
                 pass
 
@@ -109,6 +119,7 @@ def install(channel: str) -> None:
     sys.meta_path.insert(0, ImportWatcher)
     type(os.environ).__setitem__ = watch_variable
     send("start", sys.executable)
+    atexit.register(send, "exit")
     if sys.stderr:
         watch_stream(sys.stderr)
 

@@ -1,0 +1,1 @@
+"""One module for each command, which composes the stages. None imports another."""

@@ -1,0 +1,43 @@
+"""`envdoctor gym`."""
+
+import contextlib
+import tempfile
+
+from envdoctor.environment.distributions import Installed
+from envdoctor.environment.interpreter import find_interpreter, locate
+from envdoctor.environment.variables import probe_environment
+from envdoctor.evidence.files import LocalFiles
+from envdoctor.fixes.jobs import start_runner
+from envdoctor.investigate.examine import examine
+from envdoctor.investigate.gym import run_checks
+from envdoctor.investigate.target import make_target, with_display_for
+from envdoctor.model.environment import Environment
+from envdoctor.probe.progress import Progress
+from envdoctor.report.gym import gym_report
+from envdoctor.report.record import Report
+from envdoctor.workload import gym
+from envdoctor.workload.request import Request
+from envdoctor.workload.selection import Selection
+
+
+def check_environment(spec: str, request: Request, progress: Progress) -> Report:
+    python = find_interpreter(request.python)
+    factory = gym.find_factory(spec, python)
+    frameworks = [name for name, place in locate(python, gym.FRAMEWORKS).items() if place]
+    imports = tuple(f"import {name}" for name in frameworks)
+    orders = ((factory.create, *imports), (*imports, factory.create))
+    selection = Selection(orders[0], orders=orders, names={factory.create: spec})
+    with contextlib.ExitStack() as cleanup:
+        folder = None
+        if (
+            ":" not in spec
+        ):  # nothing of the user's is needed, and engines write their settings here
+            folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="envdoctor-"))
+        runner = cleanup.enter_context(start_runner(request, progress))
+        installed, environment = Installed(python), Environment(python, probe_environment(), folder)
+        display = with_display_for(imports, environment, installed, request)
+        target = make_target(
+            selection, cleanup.enter_context(display), LocalFiles(installed), request
+        )
+        checks = run_checks(factory, spec, target, runner)
+        return gym_report(spec, frameworks, checks, examine(target, runner))

@@ -1,1 +1,0 @@
-"""Evidence in, ranked hypotheses out. Nothing here starts a process."""

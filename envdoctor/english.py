@@ -1,0 +1,42 @@
+"""Small pieces of English that every layer's messages share."""
+
+import re
+from collections.abc import Sequence
+
+_IMPORT = re.compile(r"(?:from ([\w.]+) )?import ([\w.]+)")
+
+
+def plural(count: int, noun: str) -> str:
+    if count == 1:
+        return f"1 {noun}"
+    return f"{count:,} {noun}s"
+
+
+def listed(names: Sequence[str], most: int = 4) -> str:
+    """As in "a, b and c", or "a, b, c and 5 more"."""
+    if len(names) > most:
+        return f"{', '.join(names[: most - 1])} and {len(names) - most + 1} more"
+    return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
+
+
+def short(line: str, width: int = 36) -> str:
+    """`torch` for `import torch`, and the start of any other line."""
+    if match := _IMPORT.fullmatch(line):
+        return ".".join(filter(None, match.groups()))
+    flat = "; ".join(line.splitlines())
+    if len(flat) <= width:
+        return flat
+    return flat[: width - 1] + "…"
+
+
+def arrows(lines: Sequence[str]) -> str:
+    return " → ".join(map(short, lines))
+
+
+def upper_first(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def as_sentences(text: str) -> str:
+    """Capitalise "the" and "your" at the start of a sentence. A package keeps its own case."""
+    return re.sub(r"(^|\. )(the|your) ", lambda match: f"{match[1]}{match[2].capitalize()} ", text)

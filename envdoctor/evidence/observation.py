@@ -1,0 +1,157 @@
+"""One run beside its twin: each of its lines, run alone."""
+
+import functools
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from envdoctor.evidence.files import Files, is_glibc
+from envdoctor.model.trial import Crash, Frame, Load, Raised, Run
+from envdoctor.model.workload import Script
+from envdoctor.workload.lines import names_in
+
+_CALL_MACHINERY = re.compile(r"libffi|_ctypes\.|_cffi_backend")
+_WARNING = re.compile(r"Warning: |WARNING|dlerror: |(?:^|: )[WI] \S+:\d+\]|^[WI]\d{4} ")
+_NO_SCRIPT = Script(())
+
+
+@dataclass(frozen=True, eq=False)
+class Observation:
+    run: Run
+    files: Files
+    script: Script = _NO_SCRIPT  # every step under examination, whether it is in this run or not
+    solos: Mapping[str, Run] = field(default_factory=dict)  # of each line that passes alone
+    variables: Mapping[str, str] = field(default_factory=dict)  # as the process started
+    crash: Crash | None = None
+    lazy: Run | None = None  # the same failure, with functions bound at their first call
+    alone: bool = False  # it fails by itself, so there is no twin
+    helpers: tuple[Run, ...] = ()  # of the steps after which it works
+    at_shutdown: tuple[Raised, ...] = ()  # exceptions that Python printed and went past
+    kept_working: bool = False  # after those, so that it was not shutting down
+
+    @functools.cached_property
+    def twins(self) -> dict[str, Run]:
+        if self.alone:
+            return {}
+        return {line: self.solos[line] for line in self.run.lines if line in self.solos}
+
+    def twins_that_ran(self) -> Iterator[tuple[int, Run]]:
+        for index, line in enumerate(self.run.lines[: self.run.at + 1]):
+            if line in self.twins:
+                yield index, self.twins[line]
+
+    @property
+    def raised(self) -> list[Raised]:
+        """The exception, and then those behind it."""
+        if not self.run.exception:
+            return []
+        return list(self.run.exception.chain())
+
+    @functools.cached_property
+    def text(self) -> str:
+        """All that the failure said."""
+        # Healthy runs print loader errors too, for the optional parts that they do without.
+        usual = {row for twin in self.twins.values() for row in twin.output.splitlines()}
+        rows = (row for row in self.run.output.splitlines() if row not in usual)
+        return "\n".join([*map(str, self.raised), *(r for r in rows if not _WARNING.search(r))])
+
+    @functools.cached_property
+    def libraries(self) -> dict[str, int]:
+        """Each library that was loaded, with the line that loaded it."""
+        found = dict(self.run.libraries)
+        if self.crash:
+            found |= {path: self.run.at for path in self.crash.libraries if path not in found}
+        return found
+
+    @functools.cached_property
+    def frames(self) -> tuple[Frame, ...]:
+        """The native stack, without the interpreter, the C library and the means of calling."""
+        if not self.crash:
+            return ()
+        return tuple(
+            frame
+            for frame in self.crash.native
+            if not (self.files.is_python(frame.file) or is_glibc(frame.file))
+            and not _CALL_MACHINERY.search(frame.file)
+            and (frame.file.startswith("/") or frame.function.strip("?"))
+        )
+
+    @property
+    def python_frames(self) -> tuple[Frame, ...]:
+        """Innermost first."""
+        if self.crash:
+            return self.crash.python
+        if self.run.exception:
+            return self.run.exception.frames
+        return ()
+
+    @property
+    def package_frame(self) -> Frame | None:
+        """The innermost Python frame in an installed package."""
+        return next((frame for frame in self.python_frames if self.files.party(frame.file)), None)
+
+    @property
+    def telling_frame(self) -> Frame | None:
+        """The innermost native frame in a package, else in any library."""
+        in_libraries = [frame for frame in self.frames if ".so" in frame.file]
+        owned = [frame for frame in in_libraries if self.files.party(frame.file)]
+        return next(iter(owned or in_libraries), None)
+
+    @property
+    def last_constructor(self) -> str | None:
+        """The last library to start during the failing line."""
+        if not self.run.trace:
+            return None
+        return self.run.trace.constructors.get(self.run.at)
+
+    def load_of(self, path: str) -> Load | None:
+        return next((load for load in self.run.loads if load.path == path), None)
+
+    def line(self, index: int) -> str | None:
+        """None for start-up and exit."""
+        if 0 <= index < len(self.run.lines):
+            return self.run.lines[index]
+        return None
+
+    def route(self, path: str) -> list[str]:
+        """From the file that was given to dlopen(), down to this one."""
+        route = [path]
+        while (load := self.load_of(route[0])) and not load.dlopened:
+            if load.requester in route:
+                break
+            route.insert(0, load.requester)
+        return route
+
+    def is_hidden(self, path: str) -> bool:
+        """Whether the file's package is one that no line names."""
+        party, installed = self.files.party(path), self.files.installed
+        if not party or not installed:
+            return False
+        packages = [party]
+        if owner := installed.named(party):
+            packages = owner.packages
+        imports = (name for line in self.run.lines for name in names_in(line).imports)
+        named = {name.partition(".")[0] for name in imports}
+        return not any(package.partition(".")[0] in named for package in packages)
+
+    def dependencies(self, path: str) -> set[str]:
+        """The file and all that it was linked to in this run."""
+        by_name = {self.files.name(other): other for other in self.libraries}
+        found, queue = set(), [path]
+        while queue:
+            found.add(current := queue.pop())
+            linked = (by_name.get(name) for name in self.files.needed(current))
+            queue += [other for other in linked if other and other not in found]
+        return found
+
+
+def bindings_of(run: Run) -> dict[str, dict[str, list[bytes]]]:
+    """The trace's rows, by referrer and then by provider."""
+    index: dict[str, dict[str, list[bytes]]] = {}
+    for group in run.bindings:
+        index.setdefault(group.referrer, {}).setdefault(group.provider, []).append(group.rows)
+    return index
+
+
+def rows_in(blobs: Iterable[bytes]) -> set[bytes]:
+    return {row for blob in blobs for row in blob.splitlines()}

@@ -1,0 +1,52 @@
+"""Whether a replay of a program's imports has failed as the program itself did."""
+
+import os
+
+from envdoctor.evidence.evidence import Evidence
+from envdoctor.model.trial import EXIT, Signature
+from envdoctor.probe.journal import Interpreted
+from envdoctor.workload.lines import names_in
+
+
+def is_same_failure(program: Evidence, python: Interpreted | None, replay: Evidence) -> bool:
+    """A replay that fails elsewhere explains nothing, though it may be a fault of its own."""
+    if program.run.outcome != replay.run.outcome or _raised(program) != _raised(replay):
+        return False
+    theirs, ours = _by_frame(program), _by_frame(replay)
+    if theirs and ours:
+        return theirs == ours
+    if theirs or (
+        ours and program.python_frames
+    ):  # both have a stack, and only one is in a package
+        return False
+    return _is_same_step(program, python, replay)
+
+
+def _raised(evidence: Evidence) -> str | None:
+    return next((raised.type for raised in evidence.raised), None)
+
+
+def _by_frame(evidence: Evidence) -> Signature | None:
+    if not (frame := evidence.package_frame):
+        return None
+    return Signature(f"{os.path.realpath(frame.file)}:{frame.line}", _raised(evidence))
+
+
+def _is_same_step(program: Evidence, python: Interpreted | None, replay: Evidence) -> bool:
+    """With no frame to go by, what the program was importing must be the step that fails."""
+    if replay.run.failing_line == EXIT:
+        has_reached_the_end = not python or python.is_exiting or replay.run.died_in_pause
+        return has_reached_the_end and not program.python_frames
+    if not python:  # the hook did not load, so only the native stack can tell
+        theirs, ours = program.telling_frame, replay.telling_frame
+        return bool(theirs and ours and theirs.file == ours.file)
+    importing = set(python.unfinished_imports)
+    if program.run.outcome != "signal" and python.last_import:  # an exception has ended its import
+        importing.add(python.last_import)
+    tops = {name.partition(".")[0] for name in names_in(replay.run.failing_line).imports}
+    is_there = any(name.partition(".")[0] in tops for name in importing)
+    return is_there and _message(program) == _message(replay)
+
+
+def _message(evidence: Evidence) -> str:
+    return str(evidence.run.exception).partition("\n")[0]

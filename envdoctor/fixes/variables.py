@@ -1,0 +1,42 @@
+"""Changes as environment variables."""
+
+import os
+from collections.abc import Mapping, Sequence
+
+from envdoctor.fixes.script import HARMLESS_LIBRARY
+from envdoctor.model.change import Change, Control, LoadFirst, Means, Pin, SetVariable
+
+HARMLESS_VARIABLE = "ENVDOCTOR_CONTROL"  # what a control sets; nothing reads it
+
+
+def changed_variables(
+    changes: Sequence[Change], variables: Mapping[str, str]
+) -> dict[str, str | None]:
+    """Only those that the changes set, with None for one that they remove."""
+    changed: dict[str, str | None] = {}
+
+    def put_first(name: str, entries: str) -> None:
+        rest = changed.get(name, variables.get(name)) or ""
+        changed[name] = ":".join(dict.fromkeys(filter(None, f"{entries}:{rest}".split(":"))))
+
+    for change in changes:
+        match change:
+            case SetVariable("GLIBC_TUNABLES", str(settings)):
+                put_first("GLIBC_TUNABLES", settings)
+            case SetVariable(name, value):
+                changed[name] = value
+            case LoadFirst(name=name, means=Means.LD_PRELOAD):
+                put_first("LD_PRELOAD", name)
+            case LoadFirst(path=path, means=Means.LD_LIBRARY_PATH):
+                put_first("LD_LIBRARY_PATH", os.path.dirname(path))
+            case Pin(overlay=overlay):
+                put_first("PYTHONPATH", overlay)
+            case Control(LoadFirst(means=Means.LD_PRELOAD)):
+                put_first("LD_PRELOAD", HARMLESS_LIBRARY)
+            case Control(SetVariable(value=value)):
+                changed[HARMLESS_VARIABLE] = value or ""
+    return changed
+
+
+def with_changes(variables: Mapping[str, str], changed: Mapping[str, str | None]) -> dict[str, str]:
+    return {name: value for name, value in {**variables, **changed}.items() if value is not None}

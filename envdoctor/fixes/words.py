@@ -1,0 +1,96 @@
+"""What a change does, and what it costs the user."""
+
+from typing import NamedTuple, assert_never
+
+from envdoctor.english import listed
+from envdoctor.evidence.files import Files
+from envdoctor.model.change import (
+    Change,
+    Control,
+    DeepBind,
+    ImportFirst,
+    Isolate,
+    KeepLocal,
+    LoadFirst,
+    Means,
+    Pin,
+    Rebind,
+    Reorder,
+    Restore,
+    Rule,
+    SetVariable,
+    State,
+)
+from envdoctor.workload.lines import label
+
+_AT_THE_TOP = "These lines must come before the other imports, in every entry point."
+_IN_THE_SHELL = "It must be set wherever the program is started, and child processes inherit it."
+_STATES = {State.FLOAT_MODE: "the floating-point mode", State.DLOPEN_FLAGS: "the dlopen flags"}
+
+
+class Wording(NamedTuple):
+    summary: str  # an instruction, in lower case
+    cost: str = ""
+
+
+def word(change: Change, files: Files) -> Wording:
+    match change:
+        case Reorder(rule=rule):
+            summary = word_rule(rule) if rule else "import in this order"
+            return Wording(summary, "None, but a tool that sorts imports can undo it.")
+        case ImportFirst(module):
+            return Wording(f"import {module} first", _AT_THE_TOP)
+        case LoadFirst(path=path, means=means):
+            return _word_loading(files.describe(path), means)
+        case DeepBind(path=path):
+            return Wording(
+                f"load {files.who(path)} with RTLD_DEEPBIND, so that it prefers its own symbols",
+                "RTLD_DEEPBIND does not mix with sanitizers or a preloaded malloc.",
+            )
+        case KeepLocal(root=root):
+            return Wording(
+                f"keep {files.describe(root)} out of the global scope",
+                "It patches Python during one import, and a plugin that needs those symbols may "
+                "fail.",
+            )
+        case Restore(what):
+            name = _STATES[what] if isinstance(what, State) else what
+            return Wording(
+                f"put {name} back after the import that changes it",
+                "The package that wanted the change goes without it.",
+            )
+        case SetVariable(name, value):
+            summary = f"unset {name}" if value is None else f"set {name}={value}"
+            return Wording(summary, _IN_THE_SHELL)
+        case Pin(releases):
+            return Wording(
+                f"install {' and '.join(releases)}", "It changes which release you depend on."
+            )
+        case Isolate():
+            return Wording(
+                "run the packages that collide in separate processes",
+                "The parts cannot share objects; pass files or plain data between them.",
+            )
+        case Rebind(patches):
+            copies = listed([files.describe(patch.path) for patch in patches])
+            return Wording(f"patch a copy of {copies}")
+        case Control(treatment):
+            return Wording(f"{word(treatment, files).summary}, but aimed at nothing")
+        case _:
+            assert_never(change)
+
+
+def word_rule(rule: Rule) -> str:
+    first, second = label(rule.first), label(rule.second)
+    if first != rule.first and second != rule.second:
+        return f"import {first} before {second}"
+    return f"run `{rule.first}` before `{rule.second}`"
+
+
+def _word_loading(library: str, means: Means) -> Wording:
+    if means is Means.CTYPES:
+        return Wording(f"load {library} first", _AT_THE_TOP)
+    if means is Means.LD_PRELOAD:
+        return Wording(f"preload {library} with LD_PRELOAD", _IN_THE_SHELL)
+    cost = f"{_IN_THE_SHELL} Every library in that folder takes priority."
+    return Wording(f"put the folder of {library} on LD_LIBRARY_PATH", cost)

@@ -1,0 +1,1 @@
+"""Decides which experiment runs next: orders, then causes, then fixes. Start at `examine`."""

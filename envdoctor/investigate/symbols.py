@@ -1,0 +1,90 @@
+"""Prove which moved symbols are guilty, by giving them back in patched copies of the libraries."""
+
+import logging
+from dataclasses import dataclass, field, replace
+
+from envdoctor.evidence.rebinding import Rebinder
+from envdoctor.investigate.baseline import Baseline
+from envdoctor.investigate.proof import check_control, run_to_believe
+from envdoctor.model.change import Rebind
+from envdoctor.model.experiment import TRACED
+from envdoctor.model.hypothesis import Proof
+from envdoctor.model.trial import Trial
+from envdoctor.probe.runner import Runner
+from envdoctor.search.shrink import narrow, sufficient_prefix
+
+# Narrowing ends after about this long, but a slow failure still gets enough trials for two symbols.
+NARROWING_SECONDS = 40
+FEWEST_TRIALS = 20
+MOST_TRIALS = 200
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Rebinding:
+    proof: Proof = field(default_factory=Proof)
+    guilty: frozenset[str] = frozenset()  # giving these back removes the failure
+    with_all_given_back: Trial | None = None  # where that is harmless, and yet it still fails
+
+
+def rebind_symbols(baseline: Baseline, runner: Runner) -> Rebinding:
+    try:
+        return _SymbolSearch(baseline, runner).run()
+    except OSError as error:
+        log.debug("no library could be patched: %s", error)
+        return Rebinding()
+
+
+class _SymbolSearch:
+    def __init__(self, baseline: Baseline, runner: Runner) -> None:
+        self._baseline, self._runner = baseline, runner
+        self._rebinder = Rebinder(baseline.evidence, baseline.search.target.files)
+        self._trials = 0
+
+    def run(self) -> Rebinding:
+        ranked = self._rebinder.ranked_symbols()
+        log.debug("%d moved symbols can be given back", len(ranked))
+        if not ranked:
+            return Rebinding()
+        enough = sufficient_prefix(ranked, self._cures)
+        if not enough:
+            return Rebinding(with_all_given_back=self._still_failing(self._rebinder.rebind(ranked)))
+        symbols, is_smallest = self._narrowed(enough)
+        experiment = self._baseline.experiment([self._rebinder.rebind(symbols)])
+        why = "see that giving back the guilty symbols works again"
+        treated = run_to_believe(experiment, self._baseline, self._runner, why)
+        proof = treated.passed and check_control(treated, self._baseline, self._runner)
+        if not proof:
+            return Rebinding()
+        if is_smallest:
+            proof = replace(proof, symbols=symbols)
+        return Rebinding(proof, frozenset(symbols))
+
+    def _cures(self, symbols: tuple[str, ...]) -> bool:
+        baseline = self._baseline
+        self._trials += baseline.failure.tally.repeats
+        experiment = baseline.experiment([self._rebinder.rebind(symbols)])
+        why = f"give back {len(symbols)} of the moved symbols"
+        return run_to_believe(experiment, baseline, self._runner, why, least=1).passed
+
+    def _narrowed(self, enough: tuple[str, ...]) -> tuple[tuple[str, ...], bool]:
+        """Fewer symbols that still cure it, and whether none of them can be left out."""
+        affordable = NARROWING_SECONDS / self._baseline.trial.seconds
+        limit = self._trials + min(max(affordable, FEWEST_TRIALS), MOST_TRIALS)
+        for fewer in narrow(enough, self._cures):
+            enough = fewer
+            if self._trials > limit and len(enough) > 1:
+                return enough, False
+        return enough, True
+
+    def _still_failing(self, rebind: Rebind) -> Trial | None:
+        """None if the patches break the last line by themselves, and so show nothing."""
+        search, runner = self._baseline.search, self._runner
+        last = search.known.problem.alone(self._baseline.failure.lines[-1])
+        why = "see that the patches alone do no harm"
+        if not runner.run(search.target.experiment(last, [rebind]), why).passed:
+            return None
+        why = "see that the symbols really went back"
+        traced = self._baseline.experiment([rebind], TRACED)
+        return run_to_believe(traced, self._baseline, runner, why, least=1)

@@ -1,0 +1,31 @@
+"""The id by which a finding is known, and can be ignored."""
+
+import re
+import zlib
+from collections.abc import Sequence
+
+from envdoctor.model.hypothesis import Hypothesis
+from envdoctor.workload.lines import names_in
+
+MOST_PARTIES = 4
+LONGEST_NAME = 40
+
+
+def finding_id(hypothesis: Hypothesis, lines: Sequence[str] = ()) -> str:
+    """From who is involved, never from paths or versions, so that it is the same everywhere."""
+    return ":".join(filter(None, (hypothesis.mechanism.name, parties_id(hypothesis, lines))))
+
+
+def parties_id(hypothesis: Hypothesis, lines: Sequence[str] = ()) -> str:
+    names = [name for name in hypothesis.parties if name] or map(_name_of_line, lines)
+    return "+".join(sorted(set(map(_as_word, names)))[:MOST_PARTIES])
+
+
+def _as_word(name: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", name.lower().replace("++", "xx")).strip("-")[:LONGEST_NAME]
+
+
+def _name_of_line(line: str) -> str:
+    if imports := names_in(line).imports:
+        return imports[0].partition(".")[0]
+    return f"{zlib.crc32(ascii(line).encode()):08x}"

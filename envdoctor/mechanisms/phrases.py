@@ -1,0 +1,49 @@
+"""Parts of sentences that several mechanisms use."""
+
+from envdoctor.evidence.evidence import Evidence
+from envdoctor.model.trial import STARTUP
+from envdoctor.workload.lines import names_in
+
+LONGEST_QUOTE = 48
+
+
+def quote(evidence: Evidence, index: int) -> str:
+    """The line with this number, as a sentence can hold it."""
+    if index == STARTUP:
+        return "Python's start-up"
+    if (line := evidence.line(index)) is None:
+        return "the program"
+    if name := evidence.script.step(line).name:
+        return name
+    if len(line) <= LONGEST_QUOTE and "\n" not in line and "`" not in line:
+        return f"`{line}`"
+    if imports := names_in(line).imports:
+        return f"the line that uses {imports[0].partition('.')[0]}"
+    return "the next line"
+
+
+def loader_of(evidence: Evidence, path: str) -> str:
+    """The line that loaded a file."""
+    return quote(evidence, evidence.libraries.get(path, evidence.run.at))
+
+
+def branch(evidence: Evidence, path: str, *leaves: str, line: int | None = None) -> tuple[str, ...]:
+    """A line, the libraries through which it reached a file, and what happened there."""
+    loaded_at = evidence.libraries.get(path, evidence.run.at)
+    if line is None:
+        line = loaded_at
+    route = [path]
+    if path not in evidence.libraries or loaded_at == line:
+        route = list(dict.fromkeys((evidence.route(path)[0], path)))
+    if code := evidence.line(line):
+        root = evidence.script.step(code).name or code
+    else:
+        root = quote(evidence, line)
+    return (root, *map(evidence.files.describe, route), *leaves)
+
+
+def one_branch(evidence: Evidence, path: str | None, leaf: str) -> tuple[tuple[str, ...], ...]:
+    """A whole chain, which is empty where there is no file or no line to start from."""
+    if not path or not evidence.run.lines:
+        return ()
+    return (branch(evidence, path, leaf),)

@@ -1,0 +1,99 @@
+"""What was seen, for when no cause is supported."""
+
+import os
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+from envdoctor.elf.names import brief, demangle
+from envdoctor.evidence.evidence import Evidence
+from envdoctor.evidence.messages import first_match
+from envdoctor.evidence.suspects import Suspect
+from envdoctor.model.hypothesis import (
+    Altered,
+    Description,
+    Difference,
+    Hypothesis,
+    Mechanism,
+    Proof,
+)
+
+MECHANISM = Mechanism("unknown", is_native=False)
+MOST_OF_A_KIND = 2
+
+_HEAP = r"(free|malloc|realloc|munmap_chunk)\(\): "
+
+
+def hypothesis(evidence: Evidence, refuted: Collection[Difference] = ()) -> Hypothesis:
+    """A difference that experiments have cleared is not mentioned."""
+    facts = _Seen(evidence, refuted)
+    libraries = [frame.file for frame in evidence.frames if frame.file.startswith("/")]
+    for suspect in facts.suspects:
+        libraries += [suspect.group.new, suspect.group.referrer]
+    return Hypothesis(MECHANISM, facts, libraries=tuple(libraries))
+
+
+@dataclass(frozen=True)
+class _Seen:
+    evidence: Evidence
+    refuted: Collection[Difference]
+
+    @property
+    def suspects(self) -> list[Suspect]:
+        standing = (s for s in self.evidence.suspects if s.group.difference not in self.refuted)
+        return list(standing)[:MOST_OF_A_KIND]
+
+    def describe(self, proof: Proof) -> Description:
+        if self.evidence.run.out_of_memory:
+            return Description(
+                "The process used up the memory that is free here, and was killed. That is seldom "
+                "a conflict between libraries: give it more memory, or see what it allocates."
+            )
+        sentences = ["The cause is unknown."]
+        if seen := [*self._where_it_stopped(), *self._differences()]:
+            sentences.append(f"What was seen, any of which may be innocent: {'; '.join(seen)}.")
+        if self.refuted:
+            sentences.append(
+                "What differs from the runs of each line alone was put right, and it still failed."
+            )
+        elif not seen:
+            sentences.append(self._why_nothing_was_seen())
+        return Description(" ".join(sentences))
+
+    def _where_it_stopped(self) -> Iterator[str]:
+        evidence, files = self.evidence, self.evidence.files
+        text = evidence.text
+        if first_match(text, "(): ", _HEAP) or "double free or corruption" in text:
+            yield "the C library found its heap damaged, which native code did some time before"
+        if frame := evidence.telling_frame:
+            place = f"it stopped in {files.describe(frame.file)}"
+            if frame.function[:1] not in "?+":
+                place += f", in `{brief(frame.function)}`"
+            yield place
+        elif (last := evidence.last_constructor) and not files.is_python(last):
+            yield f"the last library to start was {files.describe(last)}"
+        if evidence.crash and (frame := evidence.package_frame):
+            doing = f"running `{frame.function}` of"
+            if frame.function == "<module>":
+                doing = "importing"
+            place = f"at line {frame.line} of {os.path.basename(frame.file)}"
+            yield f"Python was {doing} {files.party(frame.file)}, {place}"
+
+    def _differences(self) -> Iterator[str]:
+        evidence, describe = self.evidence, self.evidence.files.describe
+        shadows = [s for s in evidence.shadows if s.difference not in self.refuted]
+        for shadow in shadows[:MOST_OF_A_KIND]:
+            yield f"{describe(shadow.winner)} took the place of {describe(shadow.displaced)}"
+        for suspect in self.suspects:
+            group, symbol = suspect.group, brief(demangle(suspect.best.name))
+            yield f"{describe(group.referrer)} took `{symbol}` from {describe(group.new)}"
+        earlier = evidence.run.effects[: evidence.run.at]
+        names = (name for effects in earlier for name in effects.variables)
+        if changed := [name for name in names if Altered(name) not in self.refuted]:
+            yield f"earlier lines changed {', '.join(changed[:4])}"
+
+    def _why_nothing_was_seen(self) -> str:
+        if self.evidence.twins:
+            return "No library, symbol or variable differs from the runs of each line alone."
+        if self.evidence.run.outcome == "exit":
+            return "It chose to exit, with no exception or crash, so any reason is in its output."
+        return "There is no loader error, and no native stack that points anywhere."

@@ -1,0 +1,152 @@
+"""What an experiment does differently. `fixes` writes each as script lines, variables or files."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from envdoctor.model.workload import Order, Step
+
+
+class Means(Enum):
+    """How a library is loaded early."""
+
+    CTYPES = auto()
+    LD_PRELOAD = auto()
+    LD_LIBRARY_PATH = auto()
+
+
+class Opener(Enum):
+    """What called dlopen() on a library."""
+
+    IMPORT = auto()
+    CTYPES = auto()
+    NATIVE_CODE = auto()
+
+
+class State(Enum):
+    """What the whole process shares, apart from its environment variables."""
+
+    FLOAT_MODE = "float mode"
+    DLOPEN_FLAGS = "dlopen flags"
+
+
+@dataclass(frozen=True)
+class Rule:
+    """One step must come before another."""
+
+    first: str
+    second: str
+
+
+@dataclass(frozen=True)
+class Reorder:
+    order: Order
+    rule: Rule | None = None  # the part of the order that matters, where one pair decides
+
+
+@dataclass(frozen=True)
+class ImportFirst:
+    module: str
+
+
+@dataclass(frozen=True)
+class LoadFirst:
+    path: str
+    name: str  # the path again, or for a system library its name, which holds on any machine
+    means: Means
+    globally: bool = False
+
+
+@dataclass(frozen=True)
+class DeepBind:
+    """Have a library prefer its own symbols, and its dependencies', to the global scope."""
+
+    path: str
+    root: str  # the file given to dlopen(), which is or needs `path`
+    opener: Opener
+    during: frozenset[Step]  # the steps that load it; the change goes around the first to run
+
+
+@dataclass(frozen=True)
+class KeepLocal:
+    """Keep a library out of the global scope."""
+
+    root: str
+    opener: Opener
+    during: frozenset[Step]
+
+
+@dataclass(frozen=True)
+class Restore:
+    """Put something back after the first of the steps that change it."""
+
+    what: State | str  # a string names an environment variable
+    during: frozenset[Step]
+
+
+@dataclass(frozen=True)
+class SetVariable:
+    name: str
+    value: str | None  # None removes it
+
+
+@dataclass(frozen=True)
+class Pin:
+    releases: tuple[str, ...]  # each as name==version
+    overlay: str  # the folder in which they are installed
+    installer: tuple[str, ...]  # the command that did it, without its target and the releases
+
+
+@dataclass(frozen=True)
+class Isolate:
+    """Run each part of a script in a process of its own."""
+
+    parts: tuple[frozenset[Step], ...]
+
+
+@dataclass(frozen=True)
+class Patch:
+    """The symbols that a copy of one library stops sharing under their own names."""
+
+    path: str
+    hidden: frozenset[str] = frozenset()
+    renamed: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class Rebind:
+    """Give some symbols back to the library that served them alone, through patched copies.
+
+    It proves a cause, and is never offered as a fix.
+    """
+
+    patches: tuple[Patch, ...]
+    packages: frozenset[str]  # the top-level files and folders that must come from the overlay
+
+
+@dataclass(frozen=True)
+class Control:
+    """Another change with all its side effects, but aimed at something harmless."""
+
+    of: "Change"
+
+
+Change = (
+    Reorder
+    | ImportFirst
+    | LoadFirst
+    | DeepBind
+    | KeepLocal
+    | Restore
+    | SetVariable
+    | Pin
+    | Isolate
+    | Rebind
+    | Control
+)
+
+
+def is_specific(change: Change) -> bool:
+    """Whether it alters one thing. Another order or release alters many, and so proves no cause."""
+    if isinstance(change, LoadFirst):
+        return change.means is not Means.LD_LIBRARY_PATH
+    return isinstance(change, DeepBind | KeepLocal | Restore | SetVariable | Rebind)

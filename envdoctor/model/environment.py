@@ -1,0 +1,34 @@
+"""Where a workload runs."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    path: str  # as given, made absolute: resolving a venv's symlink would leave the venv
+    version: str
+    libc: str
+    prefix: str
+    executable: str
+    stdlib: str
+    search_path: tuple[str, ...]
+    suffixes: tuple[str, ...]
+
+    def is_own(self, path: str) -> bool:
+        """Whether a file is part of Python itself."""
+        if path.startswith(self.stdlib + "/"):
+            return "-packages/" not in path[len(self.stdlib) :]
+        return path == self.executable or os.path.basename(path).startswith("libpython3")
+
+
+@dataclass(frozen=True)
+class Environment:
+    interpreter: Interpreter
+    variables: Mapping[str, str] = field(hash=False)
+    folder: str | None = None  # None for the user's working folder
+    has_private_display: bool = False
+
+    def with_variables(self, variables: Mapping[str, str]) -> "Environment":
+        return replace(self, variables={**self.variables, **variables})

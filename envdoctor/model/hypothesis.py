@@ -1,0 +1,132 @@
+"""A possible cause, the signs that speak for it, and what experiments made of it."""
+
+from dataclasses import dataclass
+from enum import Enum, IntEnum, auto
+from typing import Protocol
+
+from envdoctor.model.change import Change, State
+from envdoctor.model.trial import Trial
+
+# The scale of the signs' weights. A hypothesis scores their sum, which decides what is tried first.
+FAINT = 2.0  # below this it is not worth an experiment
+LIKELY = 7.0  # below this it is reported only if an experiment supports it
+STRONG = 12.0
+CERTAIN = 30.0  # no experiment can refute it
+
+
+@dataclass(frozen=True)
+class Mechanism:
+    name: str
+    is_native: bool = True
+    is_clash: bool = False  # it takes two libraries in one process
+
+
+@dataclass(frozen=True)
+class Sign:
+    name: str
+    weight: float
+
+
+LOADER_SAID_SO = Sign("the loader said so", CERTAIN)
+LIBRARY_SAID_SO = Sign("the library itself said so", CERTAIN)
+
+
+class Concern(IntEnum):
+    """How much a hypothesis matters in a run that passed."""
+
+    NONE = 0
+    ROUTINE = 1  # healthy processes are full of these
+    SUBSTITUTED = 2  # another build stands in for a library, and lacks nothing
+    DISPLACED = 3  # a library's own code or data is replaced by another's
+    HARMFUL = 4  # known to break programs
+
+
+@dataclass(frozen=True)
+class Moved:
+    """References of `referrer` that `old` serves when it runs alone, and `new` here."""
+
+    referrer: str
+    old: str
+    new: str
+
+
+@dataclass(frozen=True)
+class Shadowed:
+    displaced: str
+    winner: str
+
+
+@dataclass(frozen=True)
+class Altered:
+    """A variable or other state of the process that an earlier line left changed."""
+
+    what: State | str
+
+
+Difference = Moved | Shadowed | Altered
+
+
+class Standing(Enum):
+    SUPPORTED = auto()  # the baseline and the control fail, and the treated run passes
+    REFUTED = auto()  # the change took effect, and the failure stayed
+    UNTESTED = auto()
+
+
+@dataclass(frozen=True)
+class Proof:
+    standing: Standing = Standing.UNTESTED
+    baseline: Trial | None = None
+    control: Trial | None = None
+    treated: Trial | None = None
+    symbols: tuple[str, ...] = ()  # a smallest set whose rebinding alone removes the failure
+
+    @property
+    def is_supported(self) -> bool:
+        return self.standing is Standing.SUPPORTED
+
+    @property
+    def is_refuted(self) -> bool:
+        return self.standing is Standing.REFUTED
+
+
+@dataclass(frozen=True)
+class Advice:
+    """A remedy that would change the user's environment or code, and so is never tried."""
+
+    summary: str
+    shell: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Description:
+    """A hypothesis in words. Only the report reads it."""
+
+    cause: str
+    chain: tuple[tuple[str, ...], ...] = ()  # each branch leads from a step down to a symbol
+    advice: tuple[Advice, ...] = ()
+    lasting_fix: str | None = None
+    headline: str | None = None  # its own title, for where no order of steps gives one
+
+
+class Facts(Protocol):
+    """What a mechanism found. Each mechanism has its own kind, and words it once it is tested."""
+
+    def describe(self, proof: Proof) -> Description: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Hypothesis:
+    mechanism: Mechanism
+    facts: Facts
+    signs: tuple[Sign, ...] = ()
+    changes: tuple[Change, ...] = ()  # each should remove the cause
+    parties: tuple[str, ...] = ()  # who is involved; with the mechanism, the finding's id
+    libraries: tuple[str, ...] = ()  # most involved first
+    symbols: tuple[str, ...] = ()
+    blame: str | None = None  # the package whose tracker should get the report
+    difference: Difference | None = None  # what it rests on, between the run and its twin
+    concern: Concern = Concern.NONE
+
+    @property
+    def score(self) -> float:
+        return sum(sign.weight for sign in self.signs)

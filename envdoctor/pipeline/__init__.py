@@ -1,1 +1,0 @@
-"""One module a command, joining the stages. Only this package decides what runs next."""

@@ -1,0 +1,30 @@
+"""An experiment made ready to start: every change is by now a line, a variable or a file."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from envdoctor.model.experiment import Observe
+
+
+@dataclass(frozen=True)
+class Job:
+    program: str
+    lines: tuple[str, ...]  # of Python, for `program` to run
+    variables: Mapping[str, str]
+    timeout: float = 60  # for each line and for the exit, or for the whole if nothing is observed
+    observe: Observe = Observe.LINES
+    arguments: tuple[str, ...] | None = None  # for a command, in place of `lines`
+    patience: Mapping[str, float] = field(default_factory=dict)  # less time, for a line or EXIT
+    confined: frozenset[str] = frozenset()  # lines that run in a temporary folder
+    originals: Mapping[str, str] = field(default_factory=dict)  # a copy: the file it stands for
+    exclusive: bool = False  # nothing may run beside it
+    folder: str | None = None
+    memory: int | None = None
+
+    @property
+    def is_plain(self) -> bool:
+        return self.observe == Observe.NOTHING
+
+    @property
+    def is_traced(self) -> bool:
+        return Observe.TRACE in self.observe

@@ -1,0 +1,15 @@
+"""The way back to the user while trials run."""
+
+
+class Progress:
+    """This one shows nothing."""
+
+    signal: int | None = None  # set, from a signal handler, to end the work early
+
+    def stage(self, name: str) -> None: ...
+
+    def planned(self, trials: int) -> None: ...
+
+    def finished_trial(self) -> None: ...
+
+    def announce(self, message: str) -> None: ...

@@ -1,0 +1,232 @@
+"""The one place where experiments become trials. It keeps the budget and the log."""
+
+import dataclasses
+import logging
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import replace
+
+from envdoctor.english import arrows
+from envdoctor.errors import Interrupted, Stopped
+from envdoctor.model.experiment import Experiment
+from envdoctor.model.trial import Run, Trial
+from envdoctor.model.workload import Order, Script
+from envdoctor.probe.job import Job
+from envdoctor.probe.pool import Pool
+from envdoctor.probe.progress import Progress
+
+POLL_SECONDS = 0.1
+# Once a line has hung, later trials give it this many seconds, plus a multiple of its time alone.
+LEAST_PATIENCE = 4
+PATIENCE_FACTOR = 5
+
+log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Started:
+    experiment: Experiment
+    why: str
+    job: Job
+
+
+class Runner:
+    """Every method that runs something raises Stopped once the budget is spent, or on Ctrl-C.
+
+    An experiment is run once, and its trial is reused, unless `rerun` or `repeat` asks for more.
+    Each call says `why`, for the debug log.
+    """
+
+    def __init__(
+        self,
+        prepare: Callable[[Experiment], Job],
+        budget: float,
+        jobs: int | None,
+        progress: Progress,
+    ) -> None:
+        self.progress = progress
+        self._prepare, self._budget = prepare, budget
+        self._began = time.monotonic()
+        self._reserve = 0.0
+        self._stopped: Stopped | None = None
+        self._pool = Pool(jobs)
+        self._jobs = self._pool.jobs
+        self._running: dict[Future[Run], _Started] = {}
+        self._ended: dict[Future[Run], Trial] = {}
+        self._runs: dict[Experiment, list[Future[Run]]] = defaultdict(list)
+        self._seconds_alone: dict[str, float] = {}
+        self._patience: dict[str, float] = {}
+
+    def __enter__(self) -> "Runner":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._pool.close()
+
+    def run(self, experiment: Experiment, why: str) -> Trial:
+        return self.run_all([experiment], why)[0]
+
+    def run_all(self, experiments: Iterable[Experiment], why: str) -> list[Trial]:
+        return list(self.stream(experiments, why))
+
+    def stream(
+        self,
+        experiments: Iterable[Experiment],
+        why: str,
+        while_idle: Callable[[], bool] | None = None,
+    ) -> Iterator[Trial]:
+        """Trials in the order asked. An experiment is drawn only once there is room to run it.
+
+        `while_idle` gets any CPU that has no trial, and returns whether it found work.
+        """
+        return self._in_order((self._nth(0, each, why) for each in experiments), while_idle)
+
+    def rerun(self, experiment: Experiment, why: str) -> Trial:
+        """Afresh, and with no other trial beside it that might hold a file, a port or the GPU."""
+        while self._running:
+            self._wait()
+        return next(self._in_order(iter([self._start(experiment, why)])))
+
+    def repeat(self, experiment: Experiment, times: int, why: str) -> Iterator[Trial]:
+        """This many trials of it, counting those that there are. The caller may stop early."""
+        return self._in_order(self._nth(number, experiment, why) for number in range(times))
+
+    def start_early(self, experiment: Experiment, why: str) -> None:
+        """Use a free CPU for a trial that will probably be asked for."""
+        self._nth(0, experiment, why)
+
+    def run_one_at_a_time(self) -> None:
+        self._jobs = 1
+
+    def disregard(self, experiment: Experiment) -> None:
+        """Its trials so far are not to be trusted, nor is any hang to shorten a timeout."""
+        self._runs.pop(experiment, None)
+        self._patience.clear()
+
+    def reserve(self, share: float) -> None:
+        """Stop when this share of the budget is left, until another share is set."""
+        self._reserve = share
+
+    @property
+    def jobs(self) -> int:
+        return self._jobs
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._running)
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._began
+
+    @property
+    def stopped(self) -> Stopped | None:
+        """Why some work was left undone, if any was."""
+        return self._stopped
+
+    @property
+    def trials(self) -> Sequence[Trial]:
+        """Every trial so far, in the order in which they ended."""
+        return tuple(self._ended.values())
+
+    @property
+    def unfinished(self) -> tuple[Order, ...]:
+        """The lines of the trials that are still running."""
+        return tuple(each.job.lines for run, each in self._running.items() if not run.done())
+
+    def _in_order(
+        self, runs: Iterator[Future[Run]], while_idle: Callable[[], bool] | None = None
+    ) -> Iterator[Trial]:
+        queue: deque[Future[Run]] = deque()
+        has_more = True
+        while has_more or queue:
+            if queue and queue[0].done():
+                yield self._trial(queue.popleft())
+                continue
+            try:
+                if has_more and self._has_room():
+                    run = next(runs, None)
+                    has_more = run is not None
+                    queue.extend(filter(None, [run]))
+                elif not (self._has_room() and while_idle and while_idle()):
+                    self._wait()
+            except Stopped:  # a trial that is stuck must not cost us those that have ended
+                yield from (self._trial(run) for run in queue if run.done())
+                raise
+
+    def _has_room(self) -> bool:
+        is_exclusive = any(started.job.exclusive for started in self._running.values())
+        return len(self._running) < self._jobs and not is_exclusive
+
+    def _nth(self, number: int, experiment: Experiment, why: str) -> Future[Run]:
+        if number < len(self._runs[experiment]):
+            return self._runs[experiment][number]
+        return self._start(experiment, why)
+
+    def _start(self, experiment: Experiment, why: str) -> Future[Run]:
+        self._check()
+        job = self._prepare(experiment)
+        if not job.is_plain:
+            job = replace(job, patience=dict(self._patience))
+        run = self._pool.submit(job)
+        self._running[run] = _Started(experiment, why, job)
+        self._runs[experiment].append(run)
+        return run
+
+    def _wait(self) -> None:
+        self._check()
+        for run in wait(self._running, POLL_SECONDS, FIRST_COMPLETED).done:
+            self._trial(run)
+
+    def _check(self) -> None:
+        if self.progress.signal:
+            self._stopped = Interrupted(self.progress.signal)
+            raise self._stopped
+        if self.seconds > (1 - self._reserve) * self._budget:
+            self._stopped = Stopped(f"the budget of {self._budget:g} s ran out")
+            raise self._stopped
+
+    def _trial(self, run: Future[Run]) -> Trial:
+        """The trial of a run that has ended. The first call for each records it."""
+        if run in self._ended:
+            return self._ended[run]
+        try:
+            seen = run.result()
+        except Stopped as error:
+            self._running.pop(run, None)
+            self._stopped = error
+            raise
+        started = self._running.pop(run)
+        fields = {field.name: getattr(seen, field.name) for field in dataclasses.fields(seen)}
+        trial = self._ended[run] = Trial(**fields, experiment=started.experiment)
+        self._learn_patience(trial, started.job)
+        self.progress.finished_trial()
+        _log_trial(len(self._ended), trial, started)
+        return trial
+
+    def _learn_patience(self, trial: Trial, job: Job) -> None:
+        """A hang is waited out in full once, and again when it is confirmed, but not every time."""
+        if job.is_plain or not trial.lines:
+            return
+        if trial.passed and len(trial.lines) == 1:
+            self._seconds_alone[trial.lines[0]] = trial.seconds
+        alone = self._seconds_alone.get(trial.failing_line or trial.lines[-1])
+        if trial.outcome == "hang" and alone is not None:
+            patience = LEAST_PATIENCE + PATIENCE_FACTOR * alone
+            self._patience[trial.failing_line] = min(patience, job.timeout)
+
+
+def _log_trial(number: int, trial: Trial, started: _Started) -> None:
+    experiment = started.experiment
+    if isinstance(experiment.workload, Script):
+        what = arrows(experiment.workload.lines)
+    else:
+        what = " ".join(experiment.workload.argv)
+    for change in experiment.changes:
+        what += f" + {type(change).__name__}"
+    ending = trial.signal or trial.outcome
+    observed = str(experiment.observe.name).lower()
+    message = "trial %d, to %s: %s [%s]: %s in %.2f s"
+    log.debug(message, number, started.why, what, observed, ending, trial.seconds)

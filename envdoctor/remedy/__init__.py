@@ -1,1 +1,0 @@
-"""A hypothesis in, changes to try out. The pipeline runs them."""

@@ -1,0 +1,122 @@
+"""What a search covered. It claims what was run, and nothing more."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from envdoctor.english import listed, plural
+from envdoctor.investigate.orders import EVERY_ORDER_UP_TO, Search
+from envdoctor.model.workload import Order
+from envdoctor.report.record import Coverage, OrderRow
+from envdoctor.report.titles import name_of, symptom
+from envdoctor.search.knowledge import Knowledge
+from envdoctor.search.model import is_runnable
+
+COUNTABLE_STEPS = 18  # 19! is more than a JSON reader's numbers hold exactly
+LARGEST_COUNT = 2**53
+
+
+def coverage_of(search: Search) -> Coverage:
+    known = search.known
+    orders = None
+    if len(known.steps) <= COUNTABLE_STEPS:
+        orders = math.factorial(len(known.steps))
+    decided = min(known.count_decided(search.ran_every_order), LARGEST_COUNT)
+    if search.ran_every_order and len(known.steps) > 1:
+        summary = _of_every_order(known)
+    else:
+        summary = _of_a_sample(known)
+    coverage = Coverage(
+        orders=orders, decided=decided, exhaustive=decided == orders, summary=summary
+    )
+    if not known.reach:
+        return coverage
+    firsts, triples, possible = known.reach
+    return replace(coverage, firsts=firsts, triples=triples, triples_possible=possible)
+
+
+def order_rows(search: Search) -> tuple[OrderRow, ...]:
+    return tuple(_order_row(order, search) for order in _orders_to_list(search))
+
+
+def _passed(steps: Order, known: Knowledge) -> bool | None:
+    """None if there is no result. An order that is known to fail now and then has not passed."""
+    if not (found := known.result_of(steps)):
+        return None
+    order, result = found
+    return result.passed and not known.intermittent_failure_in(order)
+
+
+def _of_every_order(known: Knowledge) -> str:
+    def state(steps: Order) -> str:
+        passed = _passed(steps, known)
+        if passed is not None:
+            return "passed" if passed else "failed"
+        if known.is_decided(steps):
+            return "would use a name before it is defined"
+        return "gave no result"
+
+    counts = Counter(map(state, itertools.permutations(known.steps)))
+    if counts["passed"] == counts.total() == 2:
+        return "Both orders pass."
+    if counts["passed"] == counts.total():
+        return f"All {counts.total():,} orders pass."
+    states = ("passed", "failed", "would use a name before it is defined", "gave no result")
+    parts = [f"{counts[each]:,} {each}" for each in states if counts[each]]
+    return f"Of {counts.total():,} orders, {listed(parts)}."
+
+
+def _of_a_sample(known: Knowledge) -> str:
+    steps = known.steps
+    if not steps:
+        return ""
+    alone = plural(sum(known.problem.alone(step) in known.results for step in steps), "step")
+    together = sum(len(set(order) & set(steps)) > 1 for order in known.results)
+    if reach := known.reach:
+        return (
+            f"Not every order was run: {alone} ran alone, and {reach.firsts} passed in first "
+            f"place. In {plural(together, 'order')}, {reach.triples:,} of the "
+            f"{reach.possible_triples:,} possible sequences of three steps were seen to pass."
+        )
+    if together:
+        return f"{alone} ran alone, and together in {plural(together, 'order')}."
+    return f"{alone} ran alone."
+
+
+def _orders_to_list(search: Search) -> Sequence[Order]:
+    steps = search.known.steps
+    if chosen := search.target.selection.orders:
+        kept = (tuple(step for step in order if step in steps) for order in chosen)
+        return [order for order in dict.fromkeys(kept) if 0 < len(order) <= EVERY_ORDER_UP_TO]
+    if 0 < len(steps) <= EVERY_ORDER_UP_TO:
+        return list(itertools.permutations(steps))
+    return []
+
+
+def _order_row(steps: Order, search: Search) -> OrderRow:
+    names = tuple(search.target.selection.names.get(step, step) for step in steps)
+    return OrderRow(steps=names, passed=_passed(steps, search.known), detail=_detail(steps, search))
+
+
+def _detail(steps: Order, search: Search) -> str:
+    known, script = search.known, search.target.script
+    if not (found := known.result_of(steps)):
+        return "no result" if is_runnable(steps, known.problem.needs) else "uses a name too early"
+    order, result = found
+    if not result.passed:
+        trial = search.trials[order]
+        seen = symptom(trial)
+        if trial.died_in_pause:
+            return f"{seen.detail or seen.verb} in a background thread"
+        if not trial.failing_line:
+            return f"{seen.detail or seen.verb} at exit"
+        return f"{seen.detail or seen.verb} in {name_of(trial.failing_line, script)}"
+    if known.intermittent_failure_in(order):
+        return "passed once, but holds lines that sometimes fail"
+    broken = known.unusable - known.excused - set(steps)
+    if left_out := [name_of(line, script) for line in known.problem.lines if line in broken]:
+        return f"without {listed(left_out, 2)}"
+    return ""

@@ -1,0 +1,163 @@
+"""The one builder of findings: a hypothesis, its evidence and its proof, put into words."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from envdoctor.elf.names import brief, demangle
+from envdoctor.english import as_sentences, listed, upper_first
+from envdoctor.environment.variables import scrub
+from envdoctor.evidence.evidence import Evidence
+from envdoctor.evidence.files import Files
+from envdoctor.fixes.words import word
+from envdoctor.mechanisms.ids import finding_id
+from envdoctor.model.change import Rebind
+from envdoctor.model.hypothesis import Hypothesis, Proof
+from envdoctor.model.trial import Frame
+from envdoctor.report.record import Finding, Library, Remedy, Severity
+from envdoctor.workload.config import Ignore
+
+MOST_LIBRARIES = 10
+MOST_NATIVE_FRAMES = 30
+MOST_PYTHON_FRAMES = 20
+OUTPUT_LINES = 30
+LONGEST_ROW = 600
+LONGEST_FUNCTION = 300
+
+_UNTESTED = Proof()
+_SEVERITIES = ("error", "warning", "note")
+_DRIVER_FRAMES = re.compile(
+    r'(  File "<string>", line 1, in <module>\n(    .*\n)*)?(  File "<envdoctor>".*\n)+'
+)
+
+
+def build_finding(
+    hypothesis: Hypothesis,
+    evidence: Evidence,
+    severity: Severity,
+    title: str | None = None,
+    proof: Proof = _UNTESTED,
+) -> Finding:
+    """With no `title`, it takes the mechanism's own."""
+    run, files, description = evidence.run, evidence.files, hypothesis.facts.describe(proof)
+
+    def safe(text: str) -> str:
+        return scrub(text, evidence.variables)
+
+    proven = _proven_symbols(proof, evidence)
+    paths = list(dict.fromkeys(hypothesis.libraries))[:MOST_LIBRARIES]
+    native_rows = dict.fromkeys(_native_row(frame, files) for frame in evidence.frames)
+    python_frames = [frame for frame in evidence.python_frames if frame.file != "<string>"]
+    finding = Finding(
+        id=finding_id(hypothesis, run.lines),
+        severity=severity,
+        mechanism=hypothesis.mechanism.name,
+        confidence="confirmed" if proof.is_supported else "suspected",
+        title=safe(title or description.headline or hypothesis.mechanism.name),
+        steps=run.lines,
+        cause=safe(as_sentences(description.cause)),
+        chain=tuple(tuple(map(safe, branch)) for branch in description.chain),
+        libraries=tuple(_loaded_library(path, evidence) for path in paths),
+        symbols=tuple(dict.fromkeys((*proven, *hypothesis.symbols))),
+        proven_symbols=proven,
+        experiment=_experiment(proof, proven, files),
+        reproducer=None,
+        remedies=tuple(
+            Remedy(summary=advice.summary, verified=False, command=None, shell=advice.shell)
+            for advice in description.advice
+        ),
+        native_stack=tuple(native_rows)[:MOST_NATIVE_FRAMES],
+        python_stack=tuple(map(_python_row, python_frames[:MOST_PYTHON_FRAMES])),
+        report_to=hypothesis.blame,
+        tracker=_tracker(hypothesis.blame, files),
+        lasting_fix=description.lasting_fix,
+    )
+    if run.passed:
+        return finding
+    rows = safe(_DRIVER_FRAMES.sub("", run.output)).rstrip().splitlines()[-OUTPUT_LINES:]
+    return replace(
+        finding,
+        outcome=run.outcome,
+        exception=run.exception and safe(str(run.exception))[:LONGEST_ROW],
+        signal=run.signal,
+        out_of_memory=run.out_of_memory,
+        output="\n".join(row[:LONGEST_ROW] for row in rows),
+    )
+
+
+def describe_library(path: str, files: Files) -> Library:
+    record = Library(path=path, distribution=None)
+    if not files.installed:
+        record = replace(record, distribution=files.party(path))
+    elif owner := files.installed.owner(path):
+        record = replace(record, distribution=owner.name, version=owner.version)
+    if not (elf := files.library(path)):
+        return record
+    return replace(
+        record,
+        soname=elf.soname,
+        build_id=elf.build_id,
+        compiler=next((compiler.rstrip() for compiler in reversed(elf.compilers)), None),
+        versions_needed=elf.versions_needed,
+        versions_provided=elf.versions_provided,
+    )
+
+
+def in_report_order(findings: Iterable[Finding], ignores: Sequence[Ignore]) -> tuple[Finding, ...]:
+    """Most severe first, conflicts before what fails alone, and one finding for each id."""
+
+    def precedence(finding: Finding) -> tuple[int, bool]:
+        return _SEVERITIES.index(finding.severity), finding.kind in ("alone", "only-after-another")
+
+    reasons = {ignore.id.strip().lower(): ignore.reason for ignore in ignores}
+    unique: dict[str, Finding] = {}
+    for finding in sorted(findings, key=precedence):
+        reason = next(filter(None, map(reasons.get, (finding.id, *finding.aliases))), None)
+        unique.setdefault(finding.id, replace(finding, ignored=reason))
+    return tuple(unique.values())
+
+
+def _proven_symbols(proof: Proof, evidence: Evidence) -> tuple[str, ...]:
+    if not proof.symbols:
+        return ()
+    moves = (move for group in evidence.moves for move in group.only(proof.symbols).moves)
+    shown = {move.name: move.display_name for move in moves}
+    return tuple(dict.fromkeys(shown.get(name, demangle(name)) for name in proof.symbols))
+
+
+def _experiment(proof: Proof, proven: Sequence[str], files: Files) -> str | None:
+    if not proof.is_supported or not proof.treated:
+        return None
+    changes = proof.treated.experiment.changes
+    treatment = upper_first("; ".join(word(change, files).summary for change in changes))
+    if not any(isinstance(change, Rebind) for change in changes):
+        return f"{treatment}, and it passes; with that change aimed at nothing, it still fails"
+    symbols = listed([f"`{brief(symbol)}`" for symbol in proven]) or "these symbols"
+    return f"{treatment} to stop sharing {symbols}, and it passes; with an exact copy, it fails"
+
+
+def _tracker(blame: str | None, files: Files) -> str | None:
+    if blame and files.installed and (owner := files.installed.named(blame)):
+        return owner.tracker
+    return None
+
+
+def _loaded_library(path: str, evidence: Evidence) -> Library:
+    record = describe_library(path, evidence.files)
+    if load := evidence.load_of(path):
+        return replace(record, loaded_by=load.requester, found_by=load.rule)
+    return record
+
+
+def _native_row(frame: Frame, files: Files) -> str:
+    function = frame.function[:LONGEST_FUNCTION]
+    if not function.strip("?"):
+        function = "(no symbol)"
+    if "/" not in frame.file:
+        return function
+    return f"{function} in {files.describe(frame.file)}"
+
+
+def _python_row(frame: Frame) -> str:
+    return f"{frame.function} at {frame.file}:{frame.line}"

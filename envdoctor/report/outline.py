@@ -1,0 +1,72 @@
+"""The parts of a report that every command fills in alike."""
+
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from envdoctor import __version__
+from envdoctor.environment.machine import system_name
+from envdoctor.environment.variables import scrub, shown
+from envdoctor.evidence.files import LocalFiles
+from envdoctor.mechanisms.ranking import CLASHES
+from envdoctor.model.environment import Environment
+from envdoctor.model.trial import Trial
+from envdoctor.report import record
+from envdoctor.report.record import Finding, Report, TrialRow, Verdict
+from envdoctor.workload.lines import names_in
+
+
+def new_report(command: str, verdict: Verdict, summary: str = "") -> Report:
+    return Report(
+        schema=record.SCHEMA,
+        version=__version__,
+        command=command,
+        verdict=verdict,
+        summary=summary,
+        steps=(),
+        coverage=record.NO_COVERAGE,
+        trials=(),
+        safe_order=None,
+        findings=(),
+    )
+
+
+def verdict_of(findings: Sequence[Finding]) -> Verdict:
+    errors = [finding for finding in findings if finding.severity == "error"]
+    if any(map(_is_conflict, errors)):
+        return "conflict"
+    return "broken" if errors else "clean"
+
+
+def trial_row(trial: Trial) -> TrialRow:
+    row = TrialRow(steps=trial.lines, outcome=trial.outcome, seconds=round(trial.seconds, 3))
+    return row if trial.passed else replace(row, failed_at=trial.at)
+
+
+def describe_environment(
+    environment: Environment,
+    files: LocalFiles,
+    steps: Iterable[str] = (),
+    libraries: Iterable[str] = (),
+) -> record.Environment:
+    """Its packages are those that these steps import, or that own these libraries."""
+    installed, python, variables = files.installed, environment.interpreter, environment.variables
+    modules = (module for step in steps for module in names_in(step).imports)
+    owners = [owner for module in modules for owner in installed.providing(module)]
+    owners += filter(None, map(installed.owner, libraries))
+    packages = sorted({(each.name, each.version, each.installer) for each in owners})
+    return record.Environment(
+        python=python.path,
+        python_version=python.version,
+        system=system_name(),
+        libc=python.libc,
+        variables={name: scrub(value, variables) for name, value in shown(variables).items()},
+        packages=tuple(record.Package(name=n, version=v, installer=i) for n, v, i in packages),
+    )
+
+
+def _is_conflict(finding: Finding) -> bool:
+    """Where orders were run they decide. Otherwise the mechanism does."""
+    if finding.kind:
+        return finding.kind in ("after-another", "every-order")
+    return finding.mechanism in CLASHES

@@ -1,0 +1,185 @@
+"""An examination as a report: its findings, its verdict and the line that sums it up."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from envdoctor.english import listed, plural
+from envdoctor.investigate.examine import Examination
+from envdoctor.investigate.order_runner import Reason
+from envdoctor.investigate.orders import Search
+from envdoctor.model.change import Reorder
+from envdoctor.model.trial import Trial
+from envdoctor.model.workload import Order
+from envdoctor.report.coverage import coverage_of, order_rows
+from envdoctor.report.faults import fault_finding
+from envdoctor.report.findings import describe_library, in_report_order
+from envdoctor.report.outline import describe_environment, new_report, trial_row, verdict_of
+from envdoctor.report.record import Finding, Report, Verdict
+from envdoctor.report.risks import lesser_findings
+from envdoctor.report.titles import name_of
+
+MOST_UNFINISHED = 4
+
+
+def scan_report(examination: Examination) -> Report:
+    search = examination.search
+    target, known = search.target, search.known
+    errors = [fault_finding(fault, examination) for fault in examination.faults]
+    findings = in_report_order(
+        [*errors, *lesser_findings(examination)], target.request.config.ignore
+    )
+    loaded = _loaded_by_each_step(search)
+    paths = dict.fromkeys(itertools.chain(*loaded.values()))
+    libraries = tuple(describe_library(path, target.files) for path in paths)
+    involved = [*paths, *(each.path for finding in findings for each in finding.libraries)]
+    exercises = (*known.problem.checks, *known.problem.exercises)
+    report = replace(
+        new_report("scan", _verdict(findings, examination)),
+        steps=known.steps,
+        exercises=tuple(line for line in exercises if line not in known.excused),
+        not_exercised=_not_exercised(search),
+        coverage=coverage_of(search),
+        orders=order_rows(search),
+        trials=tuple(map(trial_row, search.trials.values())),
+        safe_order=_safe_order(search),
+        findings=findings,
+        notices=tuple(_notices(examination, findings)),
+        stopped=_stopped(examination),
+        seconds=round(examination.seconds, 2),
+        environment=describe_environment(target.environment, target.files, known.steps, involved),
+        loaded=loaded,
+        libraries=libraries,
+    )
+    return replace(report, summary="; ".join(_summary(report, examination)) + ".")
+
+
+def _stopped(examination: Examination) -> str | None:
+    if examination.stopped:
+        return str(examination.stopped)
+    if examination.search.known.gave_up:
+        return "there were too many failures"
+    return None
+
+
+def _verdict(findings: Sequence[Finding], examination: Examination) -> Verdict:
+    search, verdict = examination.search, verdict_of(findings)
+    is_unsure = any(each.reason is Reason.RARE for each in search.dismissed)
+    if verdict == "clean" and (_stopped(examination) or is_unsure or not search.known.steps):
+        return "inconclusive"
+    return verdict
+
+
+def _safe_order(search: Search) -> Order | None:
+    """An order that passed without one of the exercises is not known to be safe."""
+    known = search.known
+    if known.steps and known.unusable - known.excused <= set(known.steps):
+        return known.passing_order(known.steps)
+    return None
+
+
+def _loaded_by_each_step(search: Search) -> dict[str, tuple[str, ...]]:
+    solos = {
+        step: search.trials.get(search.known.problem.alone(step)) for step in search.known.steps
+    }
+    return {
+        step: tuple(path for path, line in trial.libraries.items() if line >= 0)
+        for step, trial in solos.items()
+        if trial
+    }
+
+
+def _not_exercised(search: Search) -> dict[str, str]:
+    def how(trial: Trial) -> str:
+        if trial.exception:
+            return f"raises {trial.exception.type}"
+        return "hangs" if trial.outcome == "hang" else "exits"
+
+    entries = search.target.entries
+    failing = {
+        entries[line].name: f"{how(trial)} by itself"
+        for line, trial in search.left_out.items()
+        if line in entries
+    }
+    return {**search.target.not_exercised, **failing}
+
+
+def _summary(report: Report, examination: Examination) -> Iterator[str]:
+    errors = [finding for finding in report.findings if finding.severity == "error"]
+    if errors:
+        yield from _summary_of_errors(errors, report, examination)
+    else:
+        yield _summary_without_errors(report, examination.search)
+    if report.stopped:
+        yield f"the scan is incomplete, as {report.stopped}"
+    if warnings := sum(f.severity == "warning" and not f.ignored for f in report.findings):
+        yield plural(warnings, "warning")
+    if ignored := sum(bool(finding.ignored) for finding in report.findings):
+        yield f"{ignored} ignored"
+    if report.not_exercised:
+        yield f"not exercised: {listed(list(report.not_exercised))}"
+
+
+def _summary_of_errors(
+    errors: Sequence[Finding], report: Report, examination: Examination
+) -> Iterator[str]:
+    only = errors[0] if len(errors) == 1 else None
+    yield only.title if only else plural(len(errors), "problem")
+    fix = next(iter(examination.fixes.verified), None)
+    if fix and only and only.rule and all(isinstance(each, Reorder) for each in fix.changes):
+        yield only.rule
+        return
+    title_says_so = only and only.kind == "every-order"
+    if report.verdict == "conflict" and not report.safe_order and not title_says_so:
+        yield "no order is safe" if report.coverage.exhaustive else "no safe order was found"
+    if fix:
+        yield "a fix was verified"
+
+
+def _summary_without_errors(report: Report, search: Search) -> str:
+    known = search.known
+    if report.verdict == "clean" and len(known.usable_steps) == 1:
+        return f"{name_of(known.usable_steps[0], search.target.script)} passes by itself"
+    if report.verdict == "clean" and report.coverage.exhaustive:
+        return f"{len(known.usable_steps)} steps pass in every order"
+    if report.verdict == "clean":
+        return f"{len(known.usable_steps)} steps pass in every order tried"
+    if report.stopped:
+        return "no failure was confirmed"
+    if known.steps:
+        return "a trial failed once, and never again"
+    if known.problem.steps:
+        return "nothing was tested: no step could be imported"
+    return "nothing was tested: no package with native code was found, or all were skipped"
+
+
+def _notices(examination: Examination, findings: Sequence[Finding]) -> Iterator[str]:
+    search = examination.search
+    selection, script = search.target.selection, search.target.script
+    yield from selection.notices
+    reasons = (each.none_because for each in examination.fixes.releases.values())
+    for reason in dict.fromkeys(filter(None, reasons)):
+        yield f"No other release was tried: {reason}"
+    if examination.stopped:
+        for lines in examination.unfinished[:MOST_UNFINISHED]:
+            names = " → ".join(name_of(line, script) for line in lines)
+            yield f"Still running when the scan ended: {names}."
+    if selection.script and selection.steps:
+        yield f"The order of the imports in {selection.script} {_own_order(search)}."
+    is_shown = any(finding.severity != "note" for finding in findings)
+    if selection.discovered and not selection.orders and is_shown:
+        yield (
+            "This scan combined every native package installed, perhaps some that you never use "
+            "together. Narrow it with --from SCRIPT, or leave one out with --skip NAME."
+        )
+
+
+def _own_order(search: Search) -> str:
+    known = search.known
+    if found := known.result_of(known.steps):
+        order, result = found
+        return "is safe" if result.passed and not known.intermittent_failure_in(order) else "fails"
+    if known.unusable & set(search.target.selection.steps):
+        return "fails"
+    return "was not reached"
