@@ -20,6 +20,19 @@ ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-P", "-m", "envdoctor"]
 SCHEMA = json.loads((ROOT / "docs/report.schema.json").read_text())
 SEGFAULT = "import os; os.kill(os.getpid(), 11)"
+LOCALLY = "from . import _native\n"
+GLOBALLY = (
+    "import os, sys; usual = sys.getdlopenflags(); sys.setdlopenflags(usual | os.RTLD_GLOBAL)\n"
+    f"{LOCALLY}sys.setdlopenflags(usual)\n"
+)
+PRELUDE = """\
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <unistd.h>
+#include "extension.h"
+#define REQUIRE(condition) if (!(condition)) raise(SIGSEGV)
+"""
 
 
 class Site:
@@ -48,10 +61,28 @@ class Site:
         (self.packages / name / "__init__.py").write_text(text)
         build.add_distribution(self.packages, name, **metadata)
 
+    def library(self, file, code, *flags, suffix=".c"):
+        """Compile C into site-packages. It may use ON_IMPORT, and what `PRELUDE` defines."""
+        source = self.root / f"source{suffix}"
+        source.write_text(PRELUDE + textwrap.dedent(code))
+        build.compile_library(self.packages, file, source, flags)
+        return str(self.packages / file)
+
+    def compiled(self, name, code, *flags, on_import="", python=LOCALLY, **metadata):
+        """A distribution with one extension module, which `python` imports."""
+        self.library(f"{name}/_native.so", f"{code}\nON_IMPORT({on_import})", *flags)
+        (self.packages / name / "__init__.py").write_text(python)
+        build.add_distribution(self.packages, name, **metadata)
+
     def write(self, name, text):
         (self.work / name).parent.mkdir(parents=True, exist_ok=True)
         (self.work / name).write_bytes(textwrap.dedent(text).encode())
         return str(self.work / name)
+
+    def restricted(self, mode):
+        """A prefix for a command, which takes away its ptrace, disk or privileges."""
+        build.compile_library(self.root, "restrict", build.HERE / "restrict.c")
+        return (self.root / "restrict", mode)
 
     def options(self, env=None):
         return {"cwd": self.work, "env": os.environ | self.variables | (env or {}), "text": True}

@@ -88,7 +88,8 @@ def test_decord_and_duckdb_conflict_in_a_scan_and_in_a_run(tmp_path):
     (scanned,) = findings(site.scan("decord", "duckdb"))
     _, report = site.run("import decord\ndef query():\n    import duckdb\nquery()")
 
-    assert "random_device" in scanned["symbols"][0]
+    (proven,) = scanned["proven_symbols"]
+    assert proven.startswith("std::random_device::_M_init")
     assert scanned["rule"] == "import duckdb before decord"
     assert site.shell(scanned["reproducer"]) != 0
     assert site.shell(verified(scanned)[0]["command"]) == 0

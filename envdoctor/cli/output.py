@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from envdoctor.errors import UsageError
+from envdoctor.printable import printable
 from envdoctor.report import github, junit, markdown, text, words
 from envdoctor.report.record import FailOn, Report, exit_status, to_json
 from envdoctor.storage import write_atomically
@@ -33,7 +34,9 @@ class Destination:
         self.files: dict[Path, str] = {}
         for given in options["outputs"]:
             name = _EXTENSIONS.get(given.suffix.lower(), options["format_name"])
-            path = Path(os.path.realpath(given)) if _is_regular(given) else given
+            path = given
+            if _is_regular(given):
+                path = Path(os.path.realpath(given))
             _check_writable(given, path)
             if not name:
                 raise UsageError(
@@ -49,7 +52,10 @@ class Destination:
         for path, name in self.files.items():
             data = self._render(report, name).encode()
             try:
-                write_atomically(path, data) if _is_regular(path) else path.write_bytes(data)
+                if _is_regular(path):
+                    write_atomically(path, data)
+                else:
+                    path.write_bytes(data)
             except OSError as error:
                 problems.append(f"cannot write {path}: {error.strerror}")
         if os.environ.get("GITHUB_ACTIONS") == "true":
@@ -63,7 +69,9 @@ class Destination:
             problems.append(f"cannot write the report: {error.strerror}")
         for problem in problems:
             say(f"envdoctor: {problem}")
-        return (status or 3) if problems else status
+        if problems and not status:
+            return 3
+        return status
 
     def _render(self, report: Report, name: str, stream: int | None = None) -> str:
         if name == "json":
@@ -92,7 +100,7 @@ class Destination:
 
 def say(message: str) -> None:
     with contextlib.suppress(OSError):
-        _write(STDERR, words.inert(words.printable(message)) + "\n")
+        _write(STDERR, words.inert(printable(message)) + "\n")
 
 
 def log_to_stderr() -> None:

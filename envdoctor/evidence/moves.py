@@ -87,7 +87,7 @@ def _observed(
         before = own.get(referrer, {})
         home: dict[bytes, str] | None = None
         for new, blobs in bound.get(referrer, {}).items():
-            if blobs == before.get(new) or observation.libraries.get(new) == STARTUP:
+            if blobs == before.get(new) or twin.libraries.get(new) == STARTUP:
                 continue
             if rows := rows_in(blobs) - rows_in(before.get(new, ())):
                 home = home or {row: old for old in before for row in rows_in(before[old])}

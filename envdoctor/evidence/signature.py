@@ -35,17 +35,28 @@ def _by_frame(evidence: Evidence) -> Signature | None:
 def _is_same_step(program: Evidence, python: Interpreted | None, replay: Evidence) -> bool:
     """With no frame to go by, what the program was importing must be the step that fails."""
     if replay.run.failing_line == EXIT:
-        has_reached_the_end = not python or python.is_exiting or replay.run.died_in_pause
-        return has_reached_the_end and not program.python_frames
+        if _has_stack(program) and _has_stack(replay):
+            return not program.python_frames and _library(program) == _library(replay)
+        return python is not None and python.is_exiting
     if not python:  # the hook did not load, so only the native stack can tell
-        theirs, ours = program.telling_frame, replay.telling_frame
-        return bool(theirs and ours and theirs.file == ours.file)
+        return _library(program) is not None and _library(program) == _library(replay)
     importing = set(python.unfinished_imports)
     if program.run.outcome != "signal" and python.last_import:  # an exception has ended its import
         importing.add(python.last_import)
     tops = {name.partition(".")[0] for name in names_in(replay.run.failing_line).imports}
     is_there = any(name.partition(".")[0] in tops for name in importing)
     return is_there and _message(program) == _message(replay)
+
+
+def _has_stack(evidence: Evidence) -> bool:
+    """More than the one frame that the registers give."""
+    return evidence.crash is not None and len(evidence.crash.native) > 1
+
+
+def _library(evidence: Evidence) -> str | None:
+    if frame := evidence.telling_frame:
+        return frame.file
+    return None
 
 
 def _message(evidence: Evidence) -> str:

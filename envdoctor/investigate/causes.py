@@ -2,13 +2,14 @@
 
 import contextlib
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from envdoctor.environment.variables import unshown
 from envdoctor.errors import Stopped
 from envdoctor.evidence.evidence import Evidence
-from envdoctor.investigate.baseline import Baseline
+from envdoctor.investigate.baseline import Baseline, gather
+from envdoctor.investigate.orders import Search
 from envdoctor.investigate.proof import check_control, refutes, run_to_believe, try_changes
 from envdoctor.investigate.symbols import Rebinding, rebind_symbols
 from envdoctor.mechanisms.ranking import likeliest, rank
@@ -41,9 +42,17 @@ class Diagnosis:
         return self.baseline.evidence
 
 
-def diagnose(baseline: Baseline, runner: Runner) -> Diagnosis:
+def find_causes(search: Search, runner: Runner) -> list[Diagnosis]:
+    diagnoses: list[Diagnosis] = []
+    for failure in search.known.failures:
+        proven = [each.hypothesis for each in diagnoses if each.proof.is_supported]
+        diagnoses.append(_diagnose(gather(failure, search, runner), proven, runner))
+    return diagnoses
+
+
+def _diagnose(baseline: Baseline, proven: Sequence[Hypothesis], runner: Runner) -> Diagnosis:
     """With no time left, it returns the likeliest cause that has not been refuted."""
-    tester = _Tester(baseline, runner)
+    tester = _Tester(baseline, proven, runner)
     found = None
     secret: tuple[str, ...] = ()
     with contextlib.suppress(Stopped):
@@ -55,8 +64,9 @@ def diagnose(baseline: Baseline, runner: Runner) -> Diagnosis:
 
 
 class _Tester:
-    def __init__(self, baseline: Baseline, runner: Runner) -> None:
-        self._baseline, self._runner = baseline, runner
+    def __init__(self, baseline: Baseline, proven: Sequence[Hypothesis], runner: Runner) -> None:
+        """`proven` holds the causes of the scan's earlier failures."""
+        self._baseline, self._proven, self._runner = baseline, proven, runner
         self._ranked = rank(baseline.evidence)
         self._refuted: dict[Hypothesis, Proof] = {}
         self._rebinding: Rebinding | None = None
@@ -110,7 +120,10 @@ class _Tester:
         baseline = self._baseline
         if self._rebinding:
             return None
-        rebinding = self._rebinding = rebind_symbols(baseline, self._runner)
+        # A finding shows the symbols of one failure, and each search for them is slow.
+        guess = self.first_guess
+        is_new = not guess or all(set(each.parties) != set(guess.parties) for each in self._proven)
+        rebinding = self._rebinding = rebind_symbols(baseline, self._runner, wants_smallest=is_new)
         if rebinding.guilty:
             narrowed = replace(baseline.evidence, guilty=rebinding.guilty)
             moved = (each for each in rank(narrowed) if isinstance(each.difference, Moved))

@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 
 from envdoctor.errors import Stopped
-from envdoctor.investigate.baseline import gather
-from envdoctor.investigate.causes import diagnose
+from envdoctor.investigate.causes import find_causes
 from envdoctor.investigate.faults import Fault, merge
 from envdoctor.investigate.fixes import Fixes, find_fixes
 from envdoctor.investigate.orders import Search, search_orders
@@ -28,8 +27,7 @@ def examine(target: Target, runner: Runner) -> Examination:
     search = search_orders(target, runner)
 
     runner.progress.stage("Looking for the cause")
-    baselines = (gather(failure, search, runner) for failure in search.known.failures)
-    faults = merge([diagnose(baseline, runner) for baseline in baselines])
+    faults = merge(find_causes(search, runner))
 
     runner.progress.stage("Trying fixes")
     fixes = find_fixes(faults, search, runner)

@@ -74,9 +74,14 @@ def _passing_orders(fault: Fault, known: Knowledge) -> list[Order]:
     return [order for order in sound if involved <= set(order)]
 
 
-def _precedence(diagnosis: Diagnosis) -> tuple[bool, bool, int]:
-    failure = diagnosis.failure
-    return not diagnosis.proof.is_supported, failure.tally.is_intermittent, len(failure.lines)
+def _precedence(diagnosis: Diagnosis) -> tuple[bool, bool, bool, int]:
+    failure, proof = diagnosis.failure, diagnosis.proof
+    return (
+        not proof.is_supported,
+        not proof.symbols,
+        failure.tally.is_intermittent,
+        len(failure.lines),
+    )
 
 
 def _is_same(one: Diagnosis, other: Diagnosis) -> bool:

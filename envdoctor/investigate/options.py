@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from envdoctor.fixes.invasiveness import invasiveness
+from envdoctor.investigate.causes import Diagnosis
 from envdoctor.investigate.faults import Fault, find_rule
 from envdoctor.investigate.proof import run_to_believe
 from envdoctor.investigate.risks import aftermath
@@ -46,26 +47,37 @@ class Options:
 
 
 def find_options(fault: Fault, runner: Runner) -> Options:
-    """Each change is tried on the fault's own lines, with no bystander in front of them."""
-    baseline, why = fault.first.baseline, "see whether a change cures the failure"
-    changes = list(dict.fromkeys(_candidates(fault)))
-    cures, useless = [], []
-    for first in runner.stream((baseline.experiment([c], TRACED) for c in changes), why):
-        (change,) = first.experiment.changes
-        trial = run_to_believe(first.experiment, baseline, runner, why, least=1)
-        if trial.passed:
-            cures.append(_option(change, baseline.failure.lines, trial, fault))
-        else:
-            useless.append(change)
-    cures += _reorder(fault, runner)
+    """Each change is tried on one failure's own lines, with no bystander in front of them."""
+    tried: dict[Change, Option | None] = {}
+    for diagnosis in fault.diagnoses:
+        changes = [change for change in _candidates(diagnosis) if change not in tried]
+        tried.update(_try(changes, diagnosis, runner))
+        if any(option and not option.moves_the_clash for option in tried.values()):
+            break
+    cures = [*filter(None, tried.values()), *_reorder(fault, runner)]
+    useless = (change for change, option in tried.items() if not option)
     return Options(tuple(sorted(cures, key=lambda option: option.rank)), tuple(useless))
 
 
-def _candidates(fault: Fault) -> Iterator[Change]:
-    evidence, hypothesis = fault.first.evidence, fault.first.hypothesis
+def _candidates(diagnosis: Diagnosis) -> list[Change]:
+    evidence, hypothesis = diagnosis.evidence, diagnosis.hypothesis
+    changes = list(hypothesis.changes)
     if not evidence.alone:
-        yield from import_first(evidence, hypothesis.libraries[:MOST_INVOLVED_LIBRARIES])
-    yield from sorted(hypothesis.changes, key=invasiveness)
+        changes += import_first(evidence, hypothesis.libraries[:MOST_INVOLVED_LIBRARIES])
+    return sorted(dict.fromkeys(changes), key=invasiveness)
+
+
+def _try(
+    changes: list[Change], diagnosis: Diagnosis, runner: Runner
+) -> Iterator[tuple[Change, Option | None]]:
+    baseline, why = diagnosis.baseline, "see whether a change cures the failure"
+    for first in runner.stream((baseline.experiment([each], TRACED) for each in changes), why):
+        (change,) = first.experiment.changes
+        trial = run_to_believe(first.experiment, baseline, runner, why, least=1)
+        if trial.passed:
+            yield change, _option(change, baseline.failure.lines, trial, diagnosis)
+        else:
+            yield change, None
 
 
 def _reorder(fault: Fault, runner: Runner) -> list[Option]:
@@ -84,11 +96,10 @@ def _reorder(fault: Fault, runner: Runner) -> list[Option]:
         experiment = search.target.experiment(lines, observe=TRACED)
         trial = runner.run(experiment, "see whether another order works with no bystander")
         if trial.passed:
-            return [_option(change, lines, trial, fault)]
+            return [_option(change, lines, trial, fault.first)]
     return []
 
 
-def _option(change: Change, lines: Order, trial: Trial, fault: Fault) -> Option:
-    diagnosis = fault.first
+def _option(change: Change, lines: Order, trial: Trial, diagnosis: Diagnosis) -> Option:
     evidence = diagnosis.baseline.search.evidence(trial)
     return Option(change, lines, aftermath(evidence, diagnosis.hypothesis, [change]))

@@ -13,9 +13,10 @@ from envdoctor.model.trial import Trial
 from envdoctor.probe.runner import Runner
 from envdoctor.search.shrink import narrow, sufficient_prefix
 
-# Narrowing ends after about this long, but a slow failure still gets enough trials for two symbols.
-NARROWING_SECONDS = 40
-FEWEST_TRIALS = 20
+# Two whole copies of a large library may need hundreds of symbols given back, so narrowing stops
+# after about this long. A slow failure still gets enough trials to isolate a few.
+NARROWING_SECONDS = 20
+FEWEST_TRIALS = 12
 MOST_TRIALS = 200
 
 log = logging.getLogger(__name__)
@@ -28,9 +29,9 @@ class Rebinding:
     with_all_given_back: Trial | None = None  # where that is harmless, and yet it still fails
 
 
-def rebind_symbols(baseline: Baseline, runner: Runner) -> Rebinding:
+def rebind_symbols(baseline: Baseline, runner: Runner, wants_smallest: bool) -> Rebinding:
     try:
-        return _SymbolSearch(baseline, runner).run()
+        return _SymbolSearch(baseline, runner).run(wants_smallest)
     except OSError as error:
         log.debug("no library could be patched: %s", error)
         return Rebinding()
@@ -42,7 +43,7 @@ class _SymbolSearch:
         self._rebinder = Rebinder(baseline.evidence, baseline.search.target.files)
         self._trials = 0
 
-    def run(self) -> Rebinding:
+    def run(self, wants_smallest: bool) -> Rebinding:
         ranked = self._rebinder.ranked_symbols()
         log.debug("%d moved symbols can be given back", len(ranked))
         if not ranked:
@@ -50,7 +51,9 @@ class _SymbolSearch:
         enough = sufficient_prefix(ranked, self._cures)
         if not enough:
             return Rebinding(with_all_given_back=self._still_failing(self._rebinder.rebind(ranked)))
-        symbols, is_smallest = self._narrowed(enough)
+        symbols, is_smallest = enough, len(enough) == 1
+        if wants_smallest:
+            symbols, is_smallest = self._narrowed(enough)
         experiment = self._baseline.experiment([self._rebinder.rebind(symbols)])
         why = "see that giving back the guilty symbols works again"
         treated = run_to_believe(experiment, self._baseline, self._runner, why)
@@ -72,11 +75,11 @@ class _SymbolSearch:
         """Fewer symbols that still cure it, and whether none of them can be left out."""
         affordable = NARROWING_SECONDS / self._baseline.trial.seconds
         limit = self._trials + min(max(affordable, FEWEST_TRIALS), MOST_TRIALS)
-        for fewer in narrow(enough, self._cures):
-            enough = fewer
-            if self._trials > limit and len(enough) > 1:
-                return enough, False
-        return enough, True
+        for fewer, is_smallest in narrow(enough, self._cures):
+            log.debug("%d symbols are enough", len(fewer))
+            if is_smallest or self._trials >= limit:
+                break
+        return fewer, is_smallest
 
     def _still_failing(self, rebind: Rebind) -> Trial | None:
         """None if the patches break the last line by themselves, and so show nothing."""

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from envdoctor.elf.names import brief, demangle
-from envdoctor.english import as_sentences, listed, upper_first
+from envdoctor.english import as_sentences, listed, plural, upper_first
 from envdoctor.environment.variables import scrub
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.files import Files
@@ -131,9 +131,10 @@ def _experiment(proof: Proof, proven: Sequence[str], files: Files) -> str | None
         return None
     changes = proof.treated.experiment.changes
     treatment = upper_first("; ".join(word(change, files).summary for change in changes))
-    if not any(isinstance(change, Rebind) for change in changes):
+    if not (patches := [p for each in changes if isinstance(each, Rebind) for p in each.patches]):
         return f"{treatment}, and it passes; with that change aimed at nothing, it still fails"
-    symbols = listed([f"`{brief(symbol)}`" for symbol in proven]) or "these symbols"
+    count = len({name for patch in patches for name in (*patch.hidden, *patch.renamed)})
+    symbols = listed([f"`{brief(symbol)}`" for symbol in proven]) or plural(count, "symbol")
     return f"{treatment} to stop sharing {symbols}, and it passes; with an exact copy, it fails"
 
 

@@ -53,5 +53,6 @@ def describe(finding: Finding) -> str:
     for remedy in finding.remedies[:1]:
         heading = f"Fix ({words.remedy_label(remedy)}): {remedy.summary}."
         parts.append("\n".join((heading, *remedy.shell, *remedy.python)))
-    parts += [f"Reproduce it:\n{finding.reproducer}"] if finding.reproducer else []
+    if finding.reproducer:
+        parts.append(f"Reproduce it:\n{finding.reproducer}")
     return "\n\n".join(parts)

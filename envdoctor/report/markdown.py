@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from envdoctor.english import arrows, listed
 from envdoctor.report import words
-from envdoctor.report.record import Finding, Library, Remedy, Report
+from envdoctor.report.record import Environment, Finding, Library, Remedy, Report
 from envdoctor.report.redact import Identity, redact
 
 LIMIT = 65_536  # GitHub's, for an issue or a comment
@@ -13,6 +13,8 @@ _CUT = "\n\n_Left out to fit the size limit: {}. The JSON report has all of it._
 
 Part = tuple[int, str, str]  # how useful it is, what to call it if it is cut, and its text
 _ESSENTIAL = 100
+_FURTHER_WORTH = {"error": 60, "warning": 40, "note": 40}
+_LIBRARY_COLUMNS = ("File", "Package", "Build id", "Found by", "Compiler")
 
 
 def render(report: Report, verbose: bool = False, identity: Identity | None = None) -> str:
@@ -26,60 +28,60 @@ def render(report: Report, verbose: bool = False, identity: Identity | None = No
         least = min(reversed(parts[1:]), key=lambda part: part[0])
         parts.remove(least)
         cut.append(least[1])
-    note = _CUT.format(listed(list(dict.fromkeys(cut)), 8)) if cut else "\n"
-    return words.inert("\n\n".join(text for _, _, text in parts) + note)
+    page = "\n\n".join(text for _, _, text in parts)
+    if not cut:
+        return words.inert(page + "\n")
+    return words.inert(page + _CUT.format(listed(list(dict.fromkeys(cut)), 8)))
 
 
 def _parts(report: Report, verbose: bool) -> Iterator[Part]:
-    yield (
-        _ESSENTIAL,
-        "",
-        f"## envdoctor {_plain(report.command)}: "
-        f"{report.verdict}\n\n{_prose(report.summary[:2000])}",
-    )
+    heading = f"## envdoctor {_plain(report.command)}: {report.verdict}"
+    yield _ESSENTIAL, "", f"{heading}\n\n{_prose(report.summary[:2000])}"
     shown = [finding for finding in report.findings if finding.severity != "note" or verbose]
-    for index, finding in enumerate(shown):
-        worth = 90 if not index else 60 if finding.severity == "error" else 40
-        name = f"further {finding.severity}s" if index else "the finding"
+    for finding in shown:
+        worth, name = _FURTHER_WORTH[finding.severity], f"further {finding.severity}s"
+        if finding is shown[0]:
+            worth, name = 90, "the finding"
         yield worth, name, "\n\n".join(_finding(finding))
         yield from _evidence(finding, worth - 35)
     if report.notices:
         yield 50, "notices", "\n".join(f"- {_prose(notice)}" for notice in report.notices)
     if report.coverage.summary:
-        marks = {True: "pass", False: "**fail**", None: ""}
-        rows = [(_code(arrows(o.steps)), marks[o.passed], _prose(o.detail)) for o in report.orders]
-        body = [_prose(report.coverage.summary), _table(("Order", "Result", "Detail"), rows)]
-        body += [_fence("\n".join(report.steps), "python")] if not rows else []
-        body += [f"Safe order: {_code(arrows(report.safe_order))}"] if report.safe_order else []
-        body += [
-            f"Not exercised: {_plain(name)} ({_prose(why)})"
-            for name, why in report.not_exercised.items()
-        ]
-        yield 30, "the orders", _folded("Orders", body)
-    if where := report.environment:
-        facts = [("Python", f"{where.python_version} at {where.python}"), ("System", where.system)]
-        facts += [
-            ("C library", where.libc),
-            ("envdoctor", report.version),
-            *where.variables.items(),
-        ]
-        packages = [tuple(map(_plain, (p.name, p.version, p.installer))) for p in where.packages]
-        body = [
-            _table(("Setting", "Value"), [(_plain(name), _code(value)) for name, value in facts])
-        ]
-        yield (
-            70,
-            "the environment",
-            _folded(
-                "Environment", [*body, _table(("Package", "Version", "Installed by"), packages)]
-            ),
-        )
+        yield 30, "the orders", _folded("Orders", list(_orders(report)))
+    if report.environment:
+        tables = _environment(report.environment, report.version)
+        yield 70, "the environment", _folded("Environment", tables)
     if report.libraries:
-        yield (
-            1,
-            "the list of loaded libraries",
-            _folded("All loaded libraries", [_libraries(report.libraries, False)]),
-        )
+        table = _libraries(report.libraries, _LIBRARY_COLUMNS[:3])
+        yield 1, "the list of loaded libraries", _folded("All loaded libraries", [table])
+
+
+def _orders(report: Report) -> Iterator[str]:
+    marks = {True: "pass", False: "**fail**", None: ""}
+    rows = [(_code(arrows(o.steps)), marks[o.passed], _prose(o.detail)) for o in report.orders]
+    yield _prose(report.coverage.summary)
+    yield _table(("Order", "Result", "Detail"), rows) or _fence("\n".join(report.steps), "python")
+    if report.safe_order:
+        yield f"Safe order: {_code(arrows(report.safe_order))}"
+    for name, why in report.not_exercised.items():
+        yield f"Not exercised: {_plain(name)} ({_prose(why)})"
+
+
+def _environment(where: Environment, version: str) -> list[str]:
+    facts = {
+        "Python": f"{where.python_version} at {where.python}",
+        "System": where.system,
+        "C library": where.libc,
+        "envdoctor": version,
+        **where.variables,
+    }
+    packages = [tuple(map(_plain, (p.name, p.version, p.installer))) for p in where.packages]
+    return [
+        _table(
+            ("Setting", "Value"), [(_plain(name), _code(value)) for name, value in facts.items()]
+        ),
+        _table(("Package", "Version", "Installed by"), packages),
+    ]
 
 
 def _finding(finding: Finding) -> Iterator[str]:
@@ -97,8 +99,10 @@ def _finding(finding: Finding) -> Iterator[str]:
     for remedy in finding.remedies[:1]:
         yield from _remedy(remedy)
     rest = [f"- Or ({words.remedy_label(r)}): {_prose(r.summary)}." for r in finding.remedies[1:]]
-    rest += [f"- Tried, and failed: {_prose('; '.join(finding.tried))}."] if finding.tried else []
-    rest += [f"- Confirmed by: {_prose(finding.experiment)}."] if finding.experiment else []
+    if finding.tried:
+        rest.append(f"- Tried, and failed: {_prose('; '.join(finding.tried))}.")
+    if finding.experiment:
+        rest.append(f"- Confirmed by: {_prose(finding.experiment)}.")
     rest += [f"- {_prose(remark)}" for remark in finding.remarks]
     yield "\n".join([*rest, f"- Finding id: {_code(finding.id)}"])
     if finding.next_command:
@@ -119,8 +123,9 @@ def _remedy(remedy: Remedy) -> Iterator[str]:
 
 def _evidence(finding: Finding, worth: int) -> Iterator[Part]:
     if finding.libraries:
-        symbols = [_fence("\n".join(finding.symbols[:10]), "text")] if finding.symbols else []
-        body = [_libraries(finding.libraries, True), *symbols]
+        body = [_libraries(finding.libraries, _LIBRARY_COLUMNS)]
+        if finding.symbols:
+            body.append(_fence("\n".join(words.marked_symbols(finding)), "text"))
         yield worth, "libraries and symbols", _folded("Libraries and symbols", body)
     stacks = [
         _fence("\n".join(s), "text") for s in (finding.native_stack, finding.python_stack) if s
@@ -131,23 +136,24 @@ def _evidence(finding: Finding, worth: int) -> Iterator[Part]:
         yield worth - 2, "captured output", _folded("Output", [_fence(finding.output, "text")])
 
 
-def _libraries(libraries: Sequence[Library], in_full: bool) -> str:
+def _libraries(libraries: Sequence[Library], columns: Sequence[str]) -> str:
     rows = [
         (
             _code(each.path.rpartition("-packages/")[2]),
             _plain(words.owner_of(each)),
             _code(each.build_id or ""),
-            *((_plain(each.found_by or ""), _plain(each.compiler or "")) if in_full else ()),
+            _plain(each.found_by or ""),
+            _plain(each.compiler or ""),
         )
         for each in libraries
     ]
-    return _table(
-        ("File", "Package", "Build id", "Found by", "Compiler")[: 5 if in_full else 3], rows
-    )
+    return _table(columns, [row[: len(columns)] for row in rows])
 
 
 def _table(heads: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    lines = [heads, ["---"] * len(heads), *rows] if rows else []
+    if not rows:
+        return ""
+    lines = [heads, ["---"] * len(heads), *rows]
     return "\n".join(
         "| " + " | ".join(re.sub(r"(?<!\\)\|", r"\\|", cell) for cell in line) + " |"
         for line in lines
@@ -175,9 +181,12 @@ def _plain(text: str) -> str:
 
 def _code(text: str) -> str:
     flat = " ".join(text.split())
+    if not flat:
+        return ""
+    if "`" not in flat:
+        return f"`{flat}`"
     ticks = "`" * (_longest_ticks(flat) + 1)
-    pad = " " * ("`" in flat)
-    return f"{ticks}{pad}{flat}{pad}{ticks}" if flat else ""
+    return f"{ticks} {flat} {ticks}"
 
 
 def _fence(text: str, language: str) -> str:

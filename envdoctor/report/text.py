@@ -3,6 +3,7 @@
 import io
 import re
 import textwrap
+from collections.abc import Sequence
 
 from rich.style import Style
 
@@ -14,7 +15,9 @@ WIDEST = 100
 ORDERS_LISTED = 6
 OUTPUT_LINES = 3
 TRIED_LISTED = 4
+FRAMES_LISTED = 3
 _PACKAGES_FOLDER = re.compile(r"(?<![\w/.])/\S{1,300}-packages/")
+_MARKS = {True: ("pass  ", "green"), False: ("FAIL  ", "red"), None: ("  -   ", "dim")}
 _COLOURS = {
     "error": "bold red",
     "warning": "bold yellow",
@@ -30,6 +33,31 @@ def render(report: Report, verbose: bool = False, width: int = 80, colour: bool 
     page = _Page(min(max(width, 40), WIDEST), verbose, colour)
     page.report(words.cleaned(report))
     return words.inert(page.buffer.getvalue())
+
+
+def _brief_evidence(finding: Finding) -> dict[str, Sequence[str]]:
+    said = finding.output.splitlines()[-OUTPUT_LINES:]
+    if finding.exception:
+        said = _PACKAGES_FOLDER.sub("…/", finding.exception).splitlines()[:OUTPUT_LINES]
+    if not finding.process:  # the steps say where it happened
+        return {"It printed:": said}
+    return {
+        "It printed:": said,
+        "Native stack, innermost first:": finding.native_stack[:FRAMES_LISTED],
+        "Python stack, innermost first:": finding.python_stack[:FRAMES_LISTED],
+    }
+
+
+def _full_evidence(finding: Finding) -> dict[str, Sequence[str]]:
+    return {
+        "It printed:": finding.output.splitlines(),
+        "Native stack, innermost first:": finding.native_stack,
+        "Python stack, innermost first:": finding.python_stack[:12],
+        "Symbols:": words.marked_symbols(finding),
+        "Libraries:": [f"{each.path} ({words.owner_of(each)})" for each in finding.libraries],
+        "It also fails as:": [arrows(lines) for lines in finding.also],
+        "Confirmed by:": list(filter(None, [finding.experiment])),
+    }
 
 
 class _Page:
@@ -51,9 +79,10 @@ class _Page:
                 self._finding(finding)
         if self._verbose:
             self._details(report)
+        notices = list(report.notices)
         notes = sum(finding.severity == "note" for finding in report.findings)
-        hidden = [f"{plural(notes, 'note')} not shown; -v shows all."] if notes else []
-        notices = [*report.notices, *(() if self._verbose else hidden)]
+        if notes and not self._verbose:
+            notices.append(f"{plural(notes, 'note')} not shown; -v shows all.")
         for notice in notices:
             self._prose(notice, "", "dim")
         if notices:
@@ -64,19 +93,20 @@ class _Page:
     def _orders(self, report: Report) -> None:
         rows = list(report.orders)
         if len(rows) > ORDERS_LISTED and not self._verbose:
-            failed = [row for row in rows if row.passed is False][: ORDERS_LISTED - 1]
-            rows = failed + [row for row in rows if row.passed][:1] if failed else []
+            passed = [row for row in rows if row.passed]
+            rows = [row for row in rows if row.passed is False][: ORDERS_LISTED - 1]
+            if rows:
+                rows += passed[:1]
         if not rows:
             self._prose(", ".join(map(short, report.steps)), "", "", "Steps: ")
         column = max((len(arrows(row.steps)) for row in rows), default=0)
         for row in rows:
-            mark = {True: ("pass", "green"), False: ("FAIL", "red"), None: ("  - ", "dim")}[
-                row.passed
-            ]
-            order = arrows(row.steps)
-            fits = 8 + column + len(row.detail) <= self._width
-            text = f"{order:{column}}  {row.detail}" if fits else f"{order}  ({row.detail})"
-            self._prose(text if row.detail else order, "", "", mark[0] + "  ", mark[1], hang=True)
+            (mark, colour), text = _MARKS[row.passed], arrows(row.steps)
+            if row.detail and len(mark) + column + 2 + len(row.detail) <= self._width:
+                text = f"{text:{column}}  {row.detail}"
+            elif row.detail:
+                text += f"  ({row.detail})"
+            self._prose(text, "", "", mark, colour, hang=True)
         self._prose(report.coverage.summary, "")
         if report.safe_order and report.verdict != "clean":
             self._prose(arrows(report.safe_order), "", "", "Safe order: ")
@@ -111,24 +141,7 @@ class _Page:
             self._line()
 
     def _evidence(self, finding: Finding) -> None:
-        said = finding.output.splitlines()
-        if finding.exception and not self._verbose:
-            said = _PACKAGES_FOLDER.sub("…/", finding.exception).splitlines()[:OUTPUT_LINES]
-        frames = finding.native_stack[: 30 if self._verbose else 3 * bool(finding.process)]
-        sections = {
-            "It printed:": said if self._verbose else said[-OUTPUT_LINES:],
-            "Native stack, innermost first:": frames,
-            "Python stack, innermost first:": finding.python_stack[
-                : 12 if self._verbose else 3 * bool(finding.process)
-            ],
-        }
-        if self._verbose:
-            sections["Symbols:"] = finding.symbols[:10]
-            sections["Libraries:"] = [
-                f"{each.path} ({words.owner_of(each)})" for each in finding.libraries
-            ]
-            sections["It also fails as:"] = [arrows(lines) for lines in finding.also]
-            sections["Confirmed by:"] = [finding.experiment] if finding.experiment else []
+        sections = _full_evidence(finding) if self._verbose else _brief_evidence(finding)
         for heading, rows in sections.items():
             if rows:
                 self._prose(heading)
@@ -164,11 +177,16 @@ class _Page:
         self._prose(
             f"{remedy.summary}.", label=f"Fix ({words.remedy_label(remedy)}): ", label_style=style
         )
-        for remark in filter(None, (remedy.caveat, remedy.cost and f"Cost: {remedy.cost}")):
-            self._prose(remark)
+        if remedy.caveat:
+            self._prose(remedy.caveat)
+        if remedy.cost:
+            self._prose(f"Cost: {remedy.cost}")
         self._line()
-        self._command("In the shell:" if remedy.python else None, "\n".join(remedy.shell))
-        self._command("In Python:" if remedy.shell else None, "\n".join(remedy.python))
+        if remedy.shell and remedy.python:
+            self._command("In the shell:", "\n".join(remedy.shell))
+            self._command("In Python:", "\n".join(remedy.python))
+        else:
+            self._command(None, "\n".join(remedy.shell or remedy.python))
         if self._verbose:
             self._command("Check it:", remedy.command)
 
@@ -201,13 +219,15 @@ class _Page:
             inner = " " * (len(row) - len(row.lstrip(" └─")))
             lines = self._wrap(row, margin, margin + inner) or [margin.rstrip()]
             if not self._verbose:
-                lines = [
-                    line if len(line) <= self._width else line[: self._width - 1] + "…"
-                    for line in lines[:3]
-                ]
+                lines = [self._cut(line) for line in lines[:3]]
             self._line("\n".join(lines))
         if rows:
             self._line()
+
+    def _cut(self, line: str) -> str:
+        if len(line) <= self._width:
+            return line
+        return line[: self._width - 1] + "…"
 
     def _prose(
         self,
@@ -218,7 +238,10 @@ class _Page:
         label_style: str = "bold",
         hang: bool = False,
     ) -> None:
-        wrapped = self._wrap(text, margin + label, margin + " " * (len(label) * hang))
+        indent = margin
+        if hang:
+            indent += " " * len(label)
+        wrapped = self._wrap(text, margin + label, indent)
         body = "\n".join(wrapped)[len(margin + label) :]
         self._line(margin + self._paint(label, label_style) + self._paint(body, style))
 

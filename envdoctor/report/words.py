@@ -6,17 +6,10 @@ from collections.abc import Callable, Sequence
 import msgspec
 
 from envdoctor.english import plural
+from envdoctor.printable import printable
 from envdoctor.report.record import Finding, Library, Remedy, Report
 
-_ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)?)")
-# Controls, the marks that reorder text, and what is not Unicode or not allowed in XML.
-_UNPRINTABLE = re.compile(
-    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
-)
-
-
-def printable(text: str) -> str:
-    return _UNPRINTABLE.sub("\ufffd", _ESCAPES.sub("", text).replace("\r\n", "\n"))
+SYMBOLS_SHOWN = 10
 
 
 def inert(rendered: str) -> str:
@@ -35,7 +28,9 @@ def map_text(report: Report, change: Callable[[str, str], str]) -> Report:
             return type(value)(**{name: visit(name, inner) for name, inner in fields})
         if isinstance(value, dict):
             return {visit(field, key): visit(field, inner) for key, inner in value.items()}
-        return tuple(visit(field, inner) for inner in value) if isinstance(value, tuple) else value
+        if isinstance(value, tuple):
+            return tuple(visit(field, inner) for inner in value)
+        return value
 
     changed = visit("", report)
     assert isinstance(changed, Report)
@@ -47,30 +42,43 @@ def cleaned(report: Report) -> Report:
 
 
 def verdict_line(report: Report) -> str:
-    return f"{report.verdict.capitalize()}: {report.summary}" if report.summary else report.verdict
+    if not report.summary:
+        return report.verdict
+    return f"{report.verdict.capitalize()}: {report.summary}"
 
 
 def standing(finding: Finding) -> str:
     """How far the finding can be trusted."""
-    parts = [finding.mechanism]
-    if finding.mechanism != "unknown":
-        parts[0] += (
-            f", {'confirmed by experiment' if finding.confidence == 'confirmed' else 'suspected'}"
-        )
+    text = finding.mechanism
+    if finding.confidence == "confirmed":
+        text += ", confirmed by experiment"
+    elif finding.mechanism != "unknown":
+        text += ", suspected"
     if finding.runs:
-        parts.append(f"failed {finding.failed_runs} of {plural(finding.runs, 'run')}")
-    return " · ".join(parts)
+        text += f" · failed {finding.failed_runs} of {plural(finding.runs, 'run')}"
+    return text
 
 
 def remedy_label(remedy: Remedy) -> str:
-    return "verified" if remedy.verified else "not verified" if remedy.caveat else "untried"
+    if remedy.verified:
+        return "verified"
+    return "not verified" if remedy.caveat else "untried"
 
 
 def maintainer_line(finding: Finding) -> str | None:
-    where = f" ({finding.tracker})" if finding.tracker else ""
-    parts = [f"Report it to {finding.report_to}{where}." if finding.report_to else None]
-    parts.append(f"The lasting fix: {finding.lasting_fix}" if finding.lasting_fix else None)
-    return " ".join(filter(None, parts)) or None
+    sentences = []
+    if finding.report_to and finding.tracker:
+        sentences.append(f"Report it to {finding.report_to} ({finding.tracker}).")
+    elif finding.report_to:
+        sentences.append(f"Report it to {finding.report_to}.")
+    if finding.lasting_fix:
+        sentences.append(f"The lasting fix: {finding.lasting_fix}")
+    return " ".join(sentences) or None
+
+
+def marked_symbols(finding: Finding) -> list[str]:
+    others = [each for each in finding.symbols if each not in finding.proven_symbols]
+    return [*(f"{each}  (proven)" for each in finding.proven_symbols), *others][:SYMBOLS_SHOWN]
 
 
 def owner_of(library: Library) -> str:
@@ -78,8 +86,8 @@ def owner_of(library: Library) -> str:
 
 
 def tree(chain: Sequence[Sequence[str]]) -> list[str]:
-    return [
-        "   " * (depth - 1) + "└─ " + text if depth else "; ".join(text.splitlines())
-        for branch in chain
-        for depth, text in enumerate(branch)
-    ]
+    rows = []
+    for root, *rest in filter(None, chain):
+        rows.append("; ".join(root.splitlines()))
+        rows += [f"{'   ' * depth}└─ {text}" for depth, text in enumerate(rest)]
+    return rows

@@ -41,21 +41,20 @@ def sufficient_prefix(
 
 def narrow(
     ranked: tuple[T, ...], holds: Callable[[tuple[T, ...]], bool]
-) -> Iterator[tuple[T, ...]]:
+) -> Iterator[tuple[tuple[T, ...], bool]]:
     """Yield ever smaller subsets with a property that `ranked` has, favouring its first items.
 
-    Each round bisects for one item that is needed. No item can be dropped from the last subset,
-    provided that adding items never takes the property away.
+    Each round bisects for one item that is needed. The last subset comes with True: no item can
+    be dropped from it, provided that adding items never takes the property away.
     """
     needed: tuple[T, ...] = ()
     rest = ranked
     while rest:
-        if needed and holds(needed):
-            yield needed
-            return
         last = _last_needed(rest, needed, holds)
         rest, needed = rest[:last], (rest[last], *needed)
-        yield (*rest, *needed)
+        if rest and holds(needed):
+            rest = ()
+        yield (*rest, *needed), not rest
 
 
 def _last_needed(

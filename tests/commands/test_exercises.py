@@ -47,6 +47,8 @@ def test_an_exercise_catches_what_imports_miss_and_writes_nothing_here(site):
     report = site.scan("duckdb", "other")
 
     assert (report["verdict"], findings(report)[0]["stage"]) == ("conflict", "exercise")
+    assert findings(report)[0]["runs"] == 5  # and so it also ran as a plain script
+    assert not list(site.work.iterdir())
 
 
 def test_a_passing_exercise_runs_in_a_temporary_folder(site):

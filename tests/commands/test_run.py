@@ -4,7 +4,7 @@ import signal
 import pytest
 
 from envdoctor.probe import journal
-from tests.support import SEGFAULT, findings, require
+from tests.support import SEGFAULT, after, findings, require
 
 
 def test_a_healthy_program_passes_through_with_one_line_added(site):
@@ -215,3 +215,32 @@ def test_a_syntax_error_in_the_script(site):
     _, report = site.run("x =")
 
     assert "SyntaxError" in findings(report)[0]["cause"]
+
+
+@pytest.mark.parametrize("ptrace", ["allowed", "denied"])
+def test_a_replay_that_crashes_elsewhere_is_not_the_program_s_crash(site, ptrace):
+    site.fixture("interposed-function")
+    source = """
+        import legacy, os, sys
+        sys.setdlopenflags(os.RTLD_NOW | os.RTLD_DEEPBIND)
+        import modern
+        os.abort()
+        """
+
+    _, report = site.run(source, prefix=site.restricted("ptrace") if ptrace == "denied" else ())
+
+    own, replayed = findings(report)
+    assert (own["mechanism"], own["signal"], own["remedies"]) == ("unknown", "SIGABRT", [])
+    assert replayed["mechanism"] == "symbol-interposition"
+    assert "not how the program itself failed" in replayed["remarks"][0]
+    assert report["verdict"] == "broken" and "verified" not in report["summary"]
+
+
+def test_a_crash_at_exit_is_matched_with_its_replay(site):
+    site.module("a")
+    site.module("b", after("a", "import atexit, os; atexit.register(os.abort)"))
+
+    _, report = site.run("import a, b")
+
+    (finding,) = findings(report)
+    assert (finding["stage"], finding["rule"]) == ("exit", "import b before a")

@@ -1,11 +1,21 @@
-"""Every compiled fixture gets the finding that its fixture.toml expects."""
+"""Every compiled fixture gets the finding that its fixture.toml expects.
 
+Its whole report is pinned in reports/, so a change of wording shows up as a diff. After a
+deliberate change, rewrite those with `UPDATE_REPORTS=1 pytest -k test_fixture`, and read the diff.
+"""
+
+import json
+import os
 import random
+import re
 import string
 import tomllib
+from pathlib import Path
 
 import pytest
 
+from envdoctor.report import text
+from envdoctor.report.record import from_json
 from fixtures import build
 from tests.support import findings, verified
 
@@ -14,6 +24,7 @@ def settings_of(name):
     return tomllib.loads((build.HERE / name / "fixture.toml").read_text())
 
 
+REPORTS = Path(__file__).with_name("reports")
 SCANNED = [name for name in build.names() if "expect" in settings_of(name)]
 RENAMED = [name for name in SCANNED if name.startswith(("shadowed", "interposed", "unique"))]
 
@@ -30,6 +41,7 @@ def scan_and_check(site, settings):
     for wanted in expect.get("libraries", []):
         assert any(wanted in path for path in paths)
     assert expect.get("symbol", "") in " ".join(finding["symbols"][:10])
+    assert finding["proven_symbols"] == expect.get("proven", finding["proven_symbols"])
     for words in expect.get("mentions", []):
         assert words in finding["cause"]
     assert finding["rule"] == expect.get("rule")
@@ -42,9 +54,22 @@ def scan_and_check(site, settings):
     return report
 
 
+def as_on_any_machine(report, site):
+    written = json.dumps(report).replace(str(site.root), "/home/me")
+    written = written.replace(report["environment"]["python_version"], "3.x")
+    written = re.sub(r"python3\.\d+", "python3.x", written)
+    written = re.sub(r"It looked in /[^\"]*?\. ", "It looked in the system's folders. ", written)
+    return text.render(from_json(json.loads(written)))
+
+
 @pytest.mark.parametrize("name", SCANNED)
 def test_fixture(site, name):
-    scan_and_check(site, site.fixture(name))
+    report = scan_and_check(site, site.fixture(name))
+
+    shown, pinned = as_on_any_machine(report, site), REPORTS / f"{name}.txt"
+    if os.environ.get("UPDATE_REPORTS"):
+        pinned.write_text(shown)
+    assert shown == pinned.read_text()
 
 
 @pytest.mark.parametrize("name", RENAMED)

@@ -9,7 +9,6 @@ import sys
 
 import pytest
 
-from fixtures import build
 from tests.support import findings, wait_until
 
 SLOW = "import time; open('started', 'w').close(); time.sleep(600)"
@@ -28,11 +27,6 @@ def busy(processes, cpu=None):
         for burner in burners:
             burner.kill()
             burner.wait()
-
-
-def restricted(site, mode):
-    build.compile_library(site.root, "restrict", build.HERE / "restrict.c")
-    return (site.root / "restrict", mode)
 
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
@@ -74,7 +68,7 @@ def test_a_full_disk_costs_only_the_file(site):
     site.write("old.json", "kept")
 
     done = site.envdoctor(
-        "scan", "--python", site.python, "-o", "old.json", prefix=restricted(site, "disk")
+        "scan", "--python", site.python, "-o", "old.json", prefix=site.restricted("disk")
     )
 
     assert done.returncode == 1
@@ -89,9 +83,7 @@ def test_a_user_without_privileges_and_with_a_read_only_home(site):
     home.mkdir(0o555)
     variables = {"HOME": str(home), "XDG_CACHE_HOME": ""}
 
-    (finding,) = findings(
-        site.scan("--cache", env=variables, prefix=restricted(site, "privileges"))
-    )
+    (finding,) = findings(site.scan("--cache", env=variables, prefix=site.restricted("privileges")))
 
     assert finding["mechanism"] == "cxx-runtime-clash"
     assert not list(home.iterdir())
@@ -99,7 +91,7 @@ def test_a_user_without_privileges_and_with_a_read_only_home(site):
 
 def test_without_ptrace_only_the_stack_is_missing(site):
     site.fixture("libshm")
-    prefix = restricted(site, "ptrace")
+    prefix = site.restricted("ptrace")
 
     (scanned,) = findings(site.scan(prefix=prefix))
     done, report = site.run("import simulator, oldtorch", prefix=prefix)

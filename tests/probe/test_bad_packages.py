@@ -123,3 +123,30 @@ def test_a_collision_does_not_hide_a_later_failure(site):
 
     assert report["verdict"] == "conflict"
     assert report["safe_order"] == ["import a", "import b"]
+
+
+@pytest.mark.parametrize(
+    "restart",
+    [
+        "os.execv(sys.executable, sys.orig_argv)",
+        "sys.exit(os.spawnv(os.P_WAIT, sys.executable, sys.orig_argv))",
+    ],
+    ids=["exec", "child"],
+)
+def test_a_package_that_starts_python_again_does_not_end_the_scan(site, restart):
+    site.module(
+        "again", f"import os, sys\nif 'AGAIN' not in os.environ: os.putenv('AGAIN', '1'); {restart}"
+    )
+    site.module("a")
+    site.module("b", after("a"))
+
+    report = site.scan("a", "again", "b")
+
+    assert [finding["steps"] for finding in findings(report)] == [["import a", "import b"]]
+    assert report["safe_order"]
+
+
+def test_a_package_that_starts_python_again_for_ever_is_a_hang(site):
+    site.module("again", "import os, sys; os.execv(sys.executable, sys.orig_argv)")
+
+    assert findings(site.scan("again", "--timeout", "0.5"))[0]["outcome"] == "hang"

@@ -117,3 +117,9 @@ def test_a_container_s_limits_count(tmp_path, monkeypatch, membership, files):
     monkeypatch.setattr(limits, "MEMBERSHIP", tmp_path / "membership")
 
     assert (limits.cpus(), limits.free_memory()) == (1, 4000)
+
+
+def test_a_signal_that_was_ignored_stays_ignored_in_a_trial(site):
+    check = "import signal; assert signal.getsignal(signal.SIGHUP) == signal.SIG_IGN"
+
+    assert site.scan(check, prefix=["nohup"], stdin=subprocess.DEVNULL)["verdict"] == "clean"

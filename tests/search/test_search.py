@@ -149,15 +149,15 @@ def test_narrowing_finds_what_is_needed_in_a_logarithmic_number_of_tries(count, 
 
     subsets = list(narrow(sufficient_prefix(ranked, holds), holds))
 
-    assert all(needed <= set(subset) for subset in subsets)
-    assert subsets[-1] == tuple(sorted(needed))
+    assert all(needed <= set(subset) for subset, _ in subsets)
+    assert subsets[-1] == (tuple(sorted(needed)), True)
     assert len(tries) <= 5 + len(needed) * (count.bit_length() + 1)
 
 
 def test_of_two_items_that_would_each_do_narrowing_keeps_the_likelier():
     *_, last = narrow(tuple("abcdef"), lambda subset: bool({"b", "e"} & set(subset)))
 
-    assert last == ("b",)
+    assert last == (("b",), True)
 
 
 def test_no_prefix_is_offered_where_the_whole_is_not_enough():

@@ -2,7 +2,7 @@
 
 import re
 
-from envdoctor.report.words import printable
+from envdoctor.printable import printable
 
 LONGEST_ROW = 4000
 _PREFIX = re.compile(
