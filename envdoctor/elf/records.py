@@ -72,6 +72,11 @@ class Symbols(msgspec.Struct, frozen=True, dict=True):
     def unique(self) -> set[str]:
         return {name for name, row in self.defined.items() if self.infos[row] >> 4 == UNIQUE}
 
+    @property
+    def strong(self) -> list[str]:
+        """The exported names that are the library's own, and come from no header."""
+        return [name for name, row in self.defined.items() if self.infos[row] >> 4 == GLOBAL]
+
     @functools.cached_property
     def standard(self) -> list[str]:
         """The members of namespace std that it exports."""

@@ -19,6 +19,7 @@ T = TypeVar("T", Library, Symbols)
 FORMAT = 1
 TABLES_IN_MEMORY = 96
 PATCHED_IN_MEMORY = 32
+LONGEST_STRING = 200
 
 
 class ElfStore:
@@ -39,12 +40,15 @@ class ElfStore:
         except OSError:
             return False
 
-    def contains(self, path: str, text: str) -> bool:
+    def string_from(self, path: str, text: str) -> str | None:
+        """The rest of the first C string in the file that holds this text, from the text on."""
         try:
             with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
-                return data.find(text.encode(errors="replace")) >= 0
+                if (at := data.find(text.encode(errors="replace"))) < 0:
+                    return None
+                return data[at : at + LONGEST_STRING].partition(b"\0")[0].decode(errors="replace")
         except (OSError, ValueError):
-            return False
+            return None
 
 
 def _cached(path: str, kind: type[T], read: Callable[[str], T | None]) -> T | None:

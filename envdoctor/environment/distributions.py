@@ -14,6 +14,7 @@ from envdoctor.model.environment import Interpreter
 class Installed:
     def __init__(self, python: Interpreter) -> None:
         self.python = python
+        self._real_root = functools.cache(os.path.realpath)
         self.distributions: dict[str, Distribution] = {}
         for distribution in read_installed(python):
             self.distributions.setdefault(distribution.key, distribution)
@@ -52,8 +53,48 @@ class Installed:
             return None
         return path.removesuffix(relative) + relative.partition("/")[0]
 
+    def listing(self, path: str) -> Iterator[tuple[Distribution, str]]:
+        """Each package that says that it installed this file, with the hash that it gives."""
+        for each in self.everything:
+            file = path.removeprefix(self._real_root(each.root) + "/")
+            if file in each.files:
+                yield each, each.files[file]
+
+    def conda_package(self, name: str) -> Distribution | None:
+        """By conda's own name for it, or by the name of the distribution that it holds."""
+        records = [each for each in self.everything if each.is_conda_record]
+        if found := next((each for each in records if each.name == name), None):
+            return found
+        distribution = self.named(name)
+        if not distribution or distribution.installer != "conda":
+            return None
+        paths = (distribution.path(file) for file in distribution.files if file.endswith(".py"))
+        listed = (each for each, _ in self.listing(next(paths, "")) if each.is_conda_record)
+        return next(listed, None)
+
+    @property
+    def is_conda(self) -> bool:
+        return any(each.is_conda_record for each in self.everything)
+
+    def required_by(self, distribution: Distribution) -> list[Distribution]:
+        return [
+            other
+            for other in self.distributions.values()
+            if any(canonicalize_name(r.name) == distribution.key for r in self.requirements(other))
+        ]
+
     def files_named(self, name: str) -> list[str]:
         return [path for path in self._by_file_name.get(name, []) if os.path.exists(path)]
+
+    def listing_name(self, name: str) -> Distribution | None:
+        """The package that says that it installed a library of this name, wherever that is."""
+        return self.owner(os.path.realpath(next(iter(self._by_file_name.get(name, [])), "/")))
+
+    def other_version_of(self, name: str) -> str | None:
+        """A library whose name differs from this one only in its version."""
+        prefix = name.partition(".so")[0] + ".so."
+        others = sorted((each for each in self._by_file_name if each.startswith(prefix)), key=len)
+        return next((path for other in others for path in self.files_named(other)), None)
 
     def requirements(self, distribution: Distribution) -> Iterator[Requirement]:
         """Those that apply to this interpreter, without extras."""
@@ -91,17 +132,18 @@ class Installed:
         return index
 
     @functools.cached_property
-    def _all(self) -> list[Distribution]:
+    def everything(self) -> list[Distribution]:
+        """conda's packages, and then Python's."""
         return [*read_conda(self.python.prefix), *self.distributions.values()]
 
     @functools.cached_property
     def _native(self) -> dict[str, Distribution]:
-        return {each.path(file): each for each in self._all for file in each.native_files}
+        return {each.path(file): each for each in self.everything for file in each.native_files}
 
     @functools.cached_property
     def _by_file_name(self) -> dict[str, list[str]]:
         index: dict[str, list[str]] = {}
-        for each in self._all:
+        for each in self.everything:
             for file in each.native_files:
                 index.setdefault(os.path.basename(file), []).append(os.path.join(each.root, file))
         return index

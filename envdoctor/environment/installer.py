@@ -4,17 +4,17 @@ import importlib.util
 import itertools
 import os
 import re
-import shlex
 import shutil
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
+from envdoctor.environment.builds import as_version
 from envdoctor.environment.distributions import Installed
 from envdoctor.environment.metadata import Distribution, read_distribution
 
@@ -26,7 +26,7 @@ class Unavailable(Exception):
     """No release can be fetched. The message says why."""
 
 
-class Installer:
+class Downloader:
     """pip or uv, whichever the user has configured, so that their index settings hold."""
 
     def __init__(self, installed: Installed, run: Run) -> None:
@@ -61,7 +61,7 @@ class Installer:
             ]
         listing = self._run([*self._program, "index", "versions", *self._options, name]) or ""
         words = "".join(re.findall(r"(?m)^Available versions: (.*)$", listing)).split(", ")
-        return [version for word in words if (version := _version(word))]
+        return [version for word in words if (version := as_version(word))]
 
     def _walk(self, name: str, version: Version, sign: str) -> Iterator[Version]:
         """uv lists no versions, but will resolve to the nearest on one side."""
@@ -77,27 +77,19 @@ class Installer:
             ]
             answer = self._run([*command, *self._options, f"{name}{sign}{version.public}"]) or ""
             match = re.search(r"^ \+ \S+==(\S+)", answer, re.MULTILINE)
-            if not match or not (found := _version(match[1])):
+            if not match or not (found := as_version(match[1])):
                 return
             yield (version := found)
 
 
-def install_line(installed: Installed, requirements: Iterable[str]) -> str:
-    """The command with which the user would install these into the environment."""
-    python = installed.python.path
-    if installed.named("pip"):
-        return shlex.join([python, "-m", "pip", "install", *requirements])
-    return shlex.join(["uv", "pip", "install", "-p", python, *requirements])
-
-
 def neighbours(
-    distribution: Distribution, installed: Installed, installer: Installer, count: int
+    distribution: Distribution, installed: Installed, downloader: Downloader, count: int
 ) -> list[Version]:
     """Nearest first, newer before older, and only those that the other packages allow."""
-    if not (current := _version(distribution.version)):
+    if not (current := as_version(distribution.version)):
         return []
     allowed = _allowed(distribution.name, installed, {distribution.key})
-    versions = installer.versions(distribution.name, current, count)
+    versions = downloader.versions(distribution.name, current, count)
     usable = sorted(v for v in versions if v in allowed and v.public != current.public)
     sides = ([v for v in usable if v > current], [v for v in reversed(usable) if v < current])
     # The next patch on each side, then a release of each series: a cure is seldom far within one.
@@ -106,7 +98,7 @@ def neighbours(
 
 
 def build_overlay(
-    name: str, version: Version, folder: Path, installed: Installed, installer: Installer
+    name: str, version: Version, folder: Path, installed: Installed, downloader: Downloader
 ) -> tuple[str, ...] | None:
     """Install a release and what it lacks. Return the pins, or None if that cannot be done."""
     placed: dict[str, Distribution] = {}
@@ -121,7 +113,7 @@ def build_overlay(
         if key in placed or len(placed) > MOST_COMPANIONS:
             return None
         # pip will not merge into a folder that is there, and distributions can share one.
-        if not installer.install(f"{wanted.name}{specifier}", str(folder / "parts" / key)):
+        if not downloader.install(f"{wanted.name}{specifier}", str(folder / "parts" / key)):
             return None
         infos = (read_distribution(info) for info in (folder / "parts" / key).glob("*.dist-info"))
         if not (new := next(filter(None, infos), None)):
@@ -152,17 +144,10 @@ def _one_a_series(versions: list[Version], taken: list[Version]) -> list[Version
     return firsts + [version for version in versions if version not in firsts]
 
 
-def _version(text: str) -> Version | None:
-    try:
-        return Version(text)
-    except InvalidVersion:
-        return None
-
-
 def _find_pip(installed: Installed) -> list[str] | None:
     # The environment's own comes first, as it may have a pip.conf. An old one cannot list versions.
     own = installed.named("pip")
-    if own and (version := _version(own.version)) and version >= Version("21.2"):
+    if own and (version := as_version(own.version)) and version >= Version("21.2"):
         return [installed.python.path, "-m", "pip"]
     if importlib.util.find_spec("pip"):
         return [sys.executable, "-m", "pip"]

@@ -6,6 +6,9 @@ import platform
 import re
 from pathlib import Path
 
+_FAMILIES = {"apt": "debian|ubuntu", "dnf": "fedora|rhel|centos", "apk": "alpine", "zypper": "suse"}
+_LIBRARY_FOLDERS = ("/usr/lib64", "/lib64", "/usr/lib", "/usr/local/lib")
+
 
 @functools.cache
 def cpu_features() -> set[str]:
@@ -21,6 +24,18 @@ def gpu_driver() -> str:
 
 def has_gpu() -> bool:
     return any(glob.glob(pattern) for pattern in ("/dev/nvidia[0-9]*", "/dev/kfd", "/dev/dxg"))
+
+
+def system_family() -> str:
+    """Which package manager the system has: apt, dnf, apk or zypper. Empty for any other."""
+    names = " ".join(re.findall(r"(?m)^ID(?:_LIKE)?=(.*)", _read("/etc/os-release")))
+    return next((tool for tool, family in _FAMILIES.items() if re.search(family, names)), "")
+
+
+def system_libraries(pattern: str) -> list[str]:
+    """The files that match, in the folders where the system keeps its libraries."""
+    folders = (*glob.glob(f"/usr/lib/{platform.machine()}-linux-*"), *_LIBRARY_FOLDERS)
+    return [file for folder in folders for file in sorted(glob.glob(f"{folder}/{pattern}"))]
 
 
 def system_name() -> str:

@@ -1,5 +1,7 @@
 """Read distributions from their metadata on disk. The target needs no pip."""
 
+import base64
+import contextlib
 import csv
 import functools
 import itertools
@@ -7,9 +9,10 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from email.parser import HeaderParser
 from pathlib import Path
+from typing import Any
 
 from packaging.utils import canonicalize_name
 
@@ -18,6 +21,7 @@ from envdoctor.model.environment import Interpreter
 
 MOST_FILES = 50_000  # to look through in a package that has no list of its files
 _NATIVE = re.compile(r"\.so(\.[\w.]+)?$")
+_CODE = re.compile(r"\.(py|so(\.[\w.]+)?)$")
 _PLAIN_LIBRARY = re.compile(r"(^|/)lib[^./]*\.so$")
 _NOT_MODULES = {"__pycache__", "test", "tests", "docs", "doc", "examples", "benchmarks", "bin"}
 
@@ -31,6 +35,8 @@ class Distribution:
     files: Mapping[str, str] = field(default_factory=dict)  # path from `root`: its hash, if known
     requires: tuple[str, ...] = ()
     tracker: str | None = None
+    origin: str | None = None  # the folder, file or repository, if it came from no index
+    is_conda_record: bool = False  # from conda-meta, whose names can differ from Python's
 
     @property
     def key(self) -> str:
@@ -78,7 +84,23 @@ def read_conda(prefix: str) -> Iterator[Distribution]:
         record = _json(file) if file.suffix == ".json" else {}
         if isinstance(files := record.get("files"), list):
             name, version = str(record.get("name")), str(record.get("version"))
-            yield Distribution(name, version, "conda", prefix, dict.fromkeys(map(str, files), ""))
+            hashes = dict.fromkeys(map(str, files), "") | _conda_hashes(record)
+            yield Distribution(name, version, "conda", prefix, hashes, is_conda_record=True)
+
+
+def _conda_hashes(record: Mapping[str, Any]) -> dict[str, str]:
+    """Of its libraries and modules as they were installed, in RECORD's notation.
+
+    A link has the hash of the file that it leads to.
+    """
+    hashes = {}
+    with contextlib.suppress(KeyError, TypeError, ValueError):
+        for entry in record["paths_data"]["paths"]:
+            file, digest = entry["_path"], entry.get("sha256_in_prefix")
+            if digest and _CODE.search(file):
+                encoded = base64.urlsafe_b64encode(bytes.fromhex(digest)).decode().rstrip("=")
+                hashes[file] = f"sha256={encoded}"
+    return hashes
 
 
 def read_distribution(info: Path) -> Distribution | None:
@@ -91,15 +113,28 @@ def read_distribution(info: Path) -> Distribution | None:
     files = {row[0]: row[1] for row in rows if len(row) > 1 and not row[0].endswith(".pyc")}
     links = [str(link).partition(",") for link in headers.get_all("Project-URL", [])]
     trackers = [url.strip() for label, _, url in links if re.search("(?i)issue|bug|track", label)]
+    installer = _text(info / "INSTALLER").strip() or "unknown"
     return Distribution(
         name=str(headers["Name"]).strip(),
         version=str(headers["Version"]).strip(),
-        installer=_text(info / "INSTALLER").strip() or "unknown",
+        installer=installer,
         root=str(info.parent),
         files=files,
         requires=tuple(map(str, headers.get_all("Requires-Dist", []))),
         tracker=next(iter(trackers), None),
+        origin=_origin(_json(info / "direct_url.json"), installer),
     )
+
+
+def _origin(link: Mapping[str, Any], installer: str) -> str | None:
+    """As pip takes it, without any password. conda's is only the folder that it was built in."""
+    url, vcs = link.get("url"), link.get("vcs_info")
+    if not isinstance(url, str) or installer == "conda":
+        return None
+    url = re.sub(r"(?<=://)(?!git@)[^/]*@", "", url)
+    if isinstance(vcs, dict):
+        return f"{vcs.get('vcs')}+{url}@{vcs.get('commit_id')}"
+    return url
 
 
 def _read(info: Path, python: Interpreter) -> Distribution | None:
@@ -125,9 +160,7 @@ def _read(info: Path, python: Interpreter) -> Distribution | None:
     )
     files = {str(file.relative_to(root)): "" for file in itertools.islice(every, MOST_FILES)}
     installer = f"{found.installer} (editable)" if editable else found.installer
-    return Distribution(
-        found.name, found.version, installer, str(root), files, found.requires, found.tracker
-    )
+    return replace(found, installer=installer, root=str(root), files=files)
 
 
 def _listing(folder: Path) -> list[Path]:

@@ -13,7 +13,8 @@ _SHOWN = re.compile(
     | QT_(QPA_\w+|PLUGIN_PATH|API|XCB_GL_INTEGRATION) | SDL_(VIDEO|AUDIO)DRIVER | MPLBACKEND
     | CUDA_(VISIBLE_DEVICES|HOME|PATH|MODULE_LOADING) | TORCH_USE_RTLD_GLOBAL | KERAS_BACKEND
     | TF_(ENABLE_ONEDNN_OPTS|USE_LEGACY_KERAS) | PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION
-    | (GDAL|PROJ)_(DATA|LIB|DRIVER_PATH) | HDF5_PLUGIN_PATH | ARROW_DEFAULT_MEMORY_POOL""",
+    | (GDAL|PROJ)_(DATA|LIB|DRIVER_PATH) | (TCL|TK)_LIBRARY | ECCODES_\w+_PATH |
+    HDF5_PLUGIN_PATH | ARROW_DEFAULT_MEMORY_POOL""",
     re.VERBOSE,
 )
 _SECRET = re.compile(
@@ -34,6 +35,10 @@ def probe_environment() -> dict[str, str]:
 
 def is_shown(name: str) -> bool:
     return bool(_SHOWN.fullmatch(name)) and not _SECRET.search(name)
+
+
+def is_secret(name: str) -> bool:
+    return bool(_SECRET.search(name))
 
 
 def is_set_in_time(name: str) -> bool:

@@ -2,16 +2,21 @@
 
 import functools
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from envdoctor.environment.claims import Overwrite, overwrite_of, rival_claims
 from envdoctor.evidence import messages
+from envdoctor.evidence.exceptions import is_ordinary
+from envdoctor.evidence.known import Match, find_matches
 from envdoctor.evidence.moves import Group, find_moves
 from envdoctor.evidence.observation import Observation
+from envdoctor.evidence.owners import Owner, owner_of
 from envdoctor.evidence.shadows import Shadow, find_shadows
 from envdoctor.evidence.suspects import Suspect, rank_suspects
+from envdoctor.evidence.swallowed import swallowed_load
 from envdoctor.model.change import State
-from envdoctor.model.hypothesis import Altered, Difference, Moved, Shadowed
-from envdoctor.model.trial import STARTUP
+from envdoctor.model.hypothesis import Altered, Difference, Inherited, Moved, Shadowed
+from envdoctor.model.trial import STARTUP, FailedLoad
 
 MOST_SUSPECTS = 12
 
@@ -41,10 +46,78 @@ class Evidence(Observation):
         return self.all_suspects[:MOST_SUSPECTS]
 
     @functools.cached_property
-    def unresolved(self) -> messages.Unresolved | None:
+    def swallowed(self) -> FailedLoad | None:
+        return swallowed_load(self)
+
+    @functools.cached_property
+    def is_ordinary(self) -> bool:
+        """Whether it ended in an exception that shows no sign of a native cause."""
+        return not self.swallowed and is_ordinary(self)
+
+    @functools.cached_property
+    def said(self) -> str:
+        """What bears on the failure, of all that was printed and all that the loader kept quiet.
+
+        An exception that is ordinary, or is the loader's own, says it all. A warning counts if it
+        is about a package in which the failure came, or if a log shows no failure.
+        """
         if self.run.passed:
+            return "" if self.run.lines else self.run.output
+        is_about_import = any(raised.type == "ImportError" for raised in self.raised)
+        is_plain = self.is_ordinary and not is_about_import
+        if is_plain or messages.is_loader_error(self.exception_text):
+            return self.exception_text
+        folders = [f"/{package}/" for package in self.packages]
+        own = [row for row in self.warnings if any(folder in row for folder in folders)]
+        hidden = [self.swallowed.message] if self.swallowed else []
+        return "\n".join([*hidden, self.text, *own])
+
+    @functools.cached_property
+    def loader_said(self) -> str:
+        """The same, but only one loader error where there are several."""
+        if self.swallowed:
+            return self.swallowed.message
+        return self.said
+
+    @functools.cached_property
+    def unresolved(self) -> messages.Unresolved | None:
+        error = messages.unresolved(self.loader_said)
+        if (
+            error
+            and not self.swallowed
+            and any(e.type == "AttributeError" for e in self.raised[:1])
+        ):
+            # ctypes words it like the loader, but the file that it names is the one that was asked.
+            return replace(error, user="", provider=error.user)
+        return error
+
+    @functools.cached_property
+    def missing_file(self) -> str | None:
+        return messages.missing_file(self.loader_said)
+
+    @functools.cached_property
+    def owner(self) -> Owner | None:
+        """The library that should have defined the unresolved symbol."""
+        if not self.unresolved:
             return None
-        return messages.unresolved(self.text)
+        return owner_of(self.unresolved, self)
+
+    @functools.cached_property
+    def overwrite(self) -> Overwrite | None:
+        """The owner of the unresolved symbol, or its user, if that is not the file installed."""
+        installed, error = self.files.installed, self.unresolved
+        if not installed or not error:
+            return None
+        paths = [os.path.realpath(error.user)]
+        paths = [path for path in paths if rival_claims(path, installed)]
+        if self.owner:  # two packages may share only the link by which it is found
+            link = os.path.join(os.path.dirname(self.owner.path), self.files.name(self.owner.path))
+            paths[:0] = [link, self.owner.path]
+        return next(filter(None, (overwrite_of(path, installed) for path in paths)), None)
+
+    @functools.cached_property
+    def known(self) -> list[Match]:
+        return list(find_matches(self, self.said))
 
     @functools.cached_property
     def differences(self) -> set[Difference]:
@@ -52,6 +125,7 @@ class Evidence(Observation):
             *(group.difference for group in self.moves),
             *(shadow.difference for shadow in self.shadows),
             *map(Altered, self._altered()),
+            *map(Inherited, self.variables),
         }
 
     def lines_behind(self, difference: Moved | Shadowed) -> set[str]:

@@ -7,9 +7,11 @@ from envdoctor.elf.names import stem
 from envdoctor.elf.records import Entry, Library, Symbols
 from envdoctor.elf.store import ElfStore
 from envdoctor.environment.distributions import Installed
+from envdoctor.knowledge.packages import distribution_of
 
 _GLIBC = re.compile(r"(libc|libm|libdl|librt|libpthread|libutil|libmvec|libresolv|ld)([-.].*)?\.so")
-_IN_PACKAGE = re.compile(r"[/\\](?:site|dist)-packages[/\\]([\w-]+)")
+_IN_PACKAGE = re.compile(r"[/\\](?:site|dist)-packages[/\\](\w[\w-]{0,100})")
+_CONDA_LIB = re.compile(r"(conda|forge|mamba)[^/]*/(envs/[^/]+/)?lib/[^/]+$|/envs/[^/]+/lib/[^/]+$")
 
 
 def is_glibc(path: str) -> bool:
@@ -31,15 +33,29 @@ class Files:
     def symbols(self, path: str) -> Symbols:
         return Symbols()
 
+    def string_from(self, path: str, text: str) -> str | None:
+        return None
+
     def contains(self, path: str, text: str) -> bool:
-        return False
+        return self.string_from(path, text) is not None
 
     def identical(self, first: str, second: str) -> bool:
         return first == second
 
     def party(self, path: str) -> str | None:
         """The package that a file came with."""
-        return next(reversed(_IN_PACKAGE.findall(path)), None)
+        return next(reversed(_IN_PACKAGE.findall(os.path.normpath(path))), None)
+
+    def distribution(self, party: str) -> str:
+        """The name by which an installer knows it."""
+        return distribution_of(party)
+
+    def is_installed(self, module: str) -> bool:
+        return self.installed is not None and bool(self.installed.providing(module))
+
+    def release(self, party: str) -> str:
+        """As in "torch 2.5.1", where the version is known."""
+        return self.distribution(party)
 
     def is_python(self, path: str) -> bool:
         name = os.path.basename(path)
@@ -47,7 +63,7 @@ class Files:
 
     def is_shared(self, path: str) -> bool:
         """Whether it is in the environment's own lib folder, as conda's libraries are."""
-        return False
+        return bool(_CONDA_LIB.search(os.path.normpath(path)))
 
     def name(self, path: str) -> str:
         """The name by which other libraries ask for this one."""
@@ -74,7 +90,7 @@ class Files:
         """As in "torch's libshm.so"."""
         name = self.short(path)
         party = self.party(path)
-        if party and self.is_shared(path):
+        if self.is_shared(path) and not self.is_python(path):
             return f"the environment's {name}"
         if party:
             return f"{party}'s {name}"
@@ -105,8 +121,8 @@ class LocalFiles(Files):
     def entries(self, path: str) -> dict[str, list[Entry]]:
         return self._elf.entries(path)
 
-    def contains(self, path: str, text: str) -> bool:
-        return self._elf.contains(path, text)
+    def string_from(self, path: str, text: str) -> str | None:
+        return self._elf.string_from(path, text)
 
     def identical(self, first: str, second: str) -> bool:
         return self._elf.identical(first, second)
@@ -114,8 +130,19 @@ class LocalFiles(Files):
     def party(self, path: str) -> str | None:
         return self.installed.party(path)
 
+    def distribution(self, party: str) -> str:
+        if self.installed.named(party) or self.installed.conda_package(party):
+            return party
+        return next((each.name for each in self.installed.providing(party)), party)
+
+    def release(self, party: str) -> str:
+        if found := self.installed.named(party) or self.installed.conda_package(party):
+            return f"{found.name} {found.version}"
+        return party
+
     def is_python(self, path: str) -> bool:
         return self.installed.python.is_own(path)
 
     def is_shared(self, path: str) -> bool:
-        return os.path.dirname(path) == os.path.realpath(f"{self.installed.python.prefix}/lib")
+        is_in_lib = os.path.dirname(path) == os.path.realpath(f"{self.installed.python.prefix}/lib")
+        return is_in_lib and self.party(path) is not None

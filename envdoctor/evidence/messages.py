@@ -1,6 +1,5 @@
 """The dynamic loader's error messages, glibc's and musl's, wherever in a text they stand."""
 
-import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,27 +8,48 @@ from envdoctor.elf.names import demangle
 
 _LONGEST_ROW = 4000
 _MOST_ROWS = 50
-_FILE = r"(?:^|(?<=[\s(\"']))(/[^:\n\"']{1,1000}|[^\s:\"'(]{1,300})"
+_FILE = r"(?:^|(?<=[\s(\"'`\[]))(/[^:\n\"'`]{1,1000}|[^\s:\"'`(\[]{1,300})"
+# Markdown eats the quotes around a version, and a paste may lose the end of the message.
+_VERSION = (
+    r": version [`'\"]{0,2}([\w.]+)[`'\"]{0,2} not found"
+    r"(?: \(required by (.+?)\)(?:$|[\s\"'`.,;)\\]))?"
+)
+_SYMBOL = r": undefined symbol: ([\w.$]*\w)(?:, version ([\w.]*\w))?"
+_LINKED = r": symbol (\S+?),? version (\S+) not defined in file (\S+)"
+_OTHER_ERRORS = (
+    "static TLS",
+    "executable stack",
+    "invalid ELF header",
+    "file too short",
+    "wrong ELF class",
+)
 
 
 @dataclass(frozen=True)
 class Unresolved:
     """A symbol or a version that `user` needs and did not get."""
 
-    user: str
+    user: str  # empty if the text does not say
     symbol: str = ""
     version: str = ""
     provider: str = ""
 
     def __str__(self) -> str:
-        return demangle(self.symbol, self.version) if self.symbol else self.version
+        if not self.symbol:
+            return self.version
+        return demangle(self.symbol, self.version)
 
 
 def rows_with(text: str, marker: str) -> Iterator[str]:
     """Patterns are tried only on these, which keeps a large log cheap."""
-    if marker in text:
-        rows = (row[:_LONGEST_ROW] for row in text.splitlines() if marker in row)
-        yield from itertools.islice(rows, _MOST_ROWS)
+    end = 0
+    for _ in range(_MOST_ROWS):
+        if (at := text.find(marker, end)) < 0:
+            return
+        start = text.rfind("\n", 0, at) + 1
+        if (end := text.find("\n", at)) < 0:
+            end = len(text)
+        yield text[start : min(end, start + _LONGEST_ROW)]
 
 
 def first_match(text: str, marker: str, pattern: str) -> re.Match[str] | None:
@@ -38,19 +58,20 @@ def first_match(text: str, marker: str, pattern: str) -> re.Match[str] | None:
 
 def file_before(text: str, marker: str) -> str | None:
     """The file in a message of the form `FILE: marker`."""
-    match = first_match(text, marker, rf"{_FILE}: {re.escape(marker)}")
-    return match[1] if match else None
+    if match := first_match(text, marker, rf"{_FILE}: {re.escape(marker)}"):
+        return match[1]
+    return None
 
 
 def unresolved(text: str) -> Unresolved | None:
-    needed = r": version [`'](\S+)' not found \(required by (.+?)\)(?:$|[\s\"'.,])"
-    if match := first_match(text, "not found (required by", _FILE + needed):
-        return Unresolved(match[3], version=match[2], provider=match[1])
-    symbol = r": undefined symbol: ([\w.$]*\w)(?:, version ([\w.]*\w))?"
-    if match := first_match(text, "undefined symbol", _FILE + symbol):
-        return Unresolved(match[1], match[2], match[3] or "")
-    linked = r": symbol (\S+?),? version (\S+) not defined in file (\S+)"
-    if match := first_match(text, "with link time reference", _FILE + linked):
+    if match := first_match(text, " not found", _FILE + _VERSION):
+        return Unresolved(match[3] or "", version=match[2], provider=match[1])
+    if match := first_match(text, "undefined symbol", _FILE + _SYMBOL):
+        user = match[1] if ".so" in match[1] or "/" in match[1] else ""
+        return Unresolved(user, match[2], match[3] or "")
+    if match := first_match(text, "undefined symbol", r"undefined symbol: ([\w.$]*\w)"):
+        return Unresolved("", match[1])
+    if match := first_match(text, "not defined in file", _FILE + _LINKED):
         return Unresolved(match[1], match[2], match[3], match[4])
     if match := first_match(text, "symbol not found", r"Error relocating (.+?): (\S+): symbol"):
         return Unresolved(match[1], match[2])
@@ -58,5 +79,10 @@ def unresolved(text: str) -> Unresolved | None:
 
 
 def missing_file(text: str) -> str | None:
-    musl = first_match(text, "Error loading shared library", r"shared library (\S+): No such")
-    return musl[1] if musl else file_before(text, "cannot open shared object file")
+    if musl := first_match(text, "Error loading shared library", r"shared library (\S+): No such"):
+        return musl[1]
+    return file_before(text, "cannot open shared object file")
+
+
+def is_loader_error(text: str) -> bool:
+    return bool(unresolved(text) or missing_file(text)) or any(m in text for m in _OTHER_ERRORS)

@@ -11,7 +11,8 @@ from envdoctor.model.workload import Script
 from envdoctor.workload.lines import names_in
 
 _CALL_MACHINERY = re.compile(r"libffi|_ctypes\.|_cffi_backend")
-_WARNING = re.compile(r"Warning: |WARNING|dlerror: |(?:^|: )[WI] \S+:\d+\]|^[WI]\d{4} ")
+_WARNING = re.compile(r"Warning: |WARNING|dlerror: |(?:^|: )[WI] \S+:\d+\]|^[WI]\d{4} |\[W[: ]")
+_CYTHON_SOURCE = re.compile(r"(?!src/|python/)[A-Za-z]\w*/[\w/]+\.pyx")
 _NO_SCRIPT = Script(())
 
 
@@ -28,6 +29,8 @@ class Observation:
     helpers: tuple[Run, ...] = ()  # of the steps after which it works
     at_shutdown: tuple[Raised, ...] = ()  # exceptions that Python printed and went past
     kept_working: bool = False  # after those, so that it was not shutting down
+    imports: tuple[str, ...] = ()  # the packages that a log mentions, in its own order
+    system: str = "Linux"  # on which it happened
 
     @functools.cached_property
     def twins(self) -> dict[str, Run]:
@@ -47,13 +50,42 @@ class Observation:
             return []
         return list(self.run.exception.chain())
 
+    @property
+    def exception_text(self) -> str:
+        return "\n".join(map(str, self.raised))
+
     @functools.cached_property
     def text(self) -> str:
-        """All that the failure said."""
-        # Healthy runs print loader errors too, for the optional parts that they do without.
+        """All that the failure said, apart from warnings."""
+        return "\n".join([self.exception_text, *self._rows[False]])
+
+    @property
+    def warnings(self) -> list[str]:
+        """Healthy runs warn of loader errors too, for the optional parts that they do without."""
+        return self._rows[True]
+
+    @functools.cached_property
+    def _rows(self) -> dict[bool, list[str]]:
+        """The output that the twin lacks, by whether it is a warning."""
         usual = {row for twin in self.twins.values() for row in twin.output.splitlines()}
-        rows = (row for row in self.run.output.splitlines() if row not in usual)
-        return "\n".join([*map(str, self.raised), *(r for r in rows if not _WARNING.search(r))])
+        rows: dict[bool, list[str]] = {True: [], False: []}
+        for row in self.run.output.splitlines():
+            if row not in usual:
+                rows[bool(_WARNING.search(row))].append(row)
+        return rows
+
+    @functools.cached_property
+    def packages(self) -> list[str]:
+        """Those in which it failed, innermost first, and then the others that a log mentions."""
+        paths = [raised.path or "" for raised in reversed(self.raised)]
+        paths += [frame.file for raised in reversed(self.raised) for frame in raised.frames]
+        paths += [frame.file for frame in (*self.frames, *self.python_frames)]
+        parties = filter(None, map(self.files.party, paths))
+        # Cython gives its frames the paths that they had in the source tree.
+        compiled = (path.partition("/")[0] for path in paths if _CYTHON_SOURCE.fullmatch(path))
+        named = (name.partition(".")[0] for name in names_in(self.run.failing_line).imports)
+        installed = (name for name in named if self.files.is_installed(name))
+        return list(dict.fromkeys((*parties, *installed, *compiled, *reversed(self.imports))))
 
     @functools.cached_property
     def libraries(self) -> dict[str, int]:
@@ -106,6 +138,12 @@ class Observation:
 
     def load_of(self, path: str) -> Load | None:
         return next((load for load in self.run.loads if load.path == path), None)
+
+    def requester_of(self, name: str) -> str | None:
+        """The library, if it is not Python's own, that asked in vain for this name."""
+        misses = (load for load in reversed(self.run.loads) if not load.path and load.name == name)
+        requesters = (load.requester for load in misses)
+        return next((path for path in requesters if not self.files.is_python(path)), None)
 
     def line(self, index: int) -> str | None:
         """None for start-up and exit."""

@@ -1,11 +1,13 @@
 """Names that one file served in a line's own run, and another file in the order."""
 
+import glob
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from envdoctor.elf.names import demangle
 from envdoctor.elf.records import UNDEFINED, WEAK
+from envdoctor.environment.machine import system_libraries
 from envdoctor.evidence.files import Files, is_glibc
 from envdoctor.evidence.messages import Unresolved
 from envdoctor.evidence.observation import Observation
@@ -98,7 +100,8 @@ def passed_over(observation: Observation, error: Unresolved) -> Iterator[Shadow]
     ]
     for name in sorted(needs(files, user) & here.keys()):
         options = [os.path.join(folder, name) for folder in folders]
-        for path in map(os.path.realpath, [*options, *files.installed.files_named(name)]):
+        options += [*files.installed.files_named(name), *system_libraries(glob.escape(name))]
+        for path in map(os.path.realpath, options):
             shadow = Shadow(name, here[name], path, (user,), observation.run.at)
             if path != here[name] and (user, str(error)) in missing_from(files, shadow):
                 yield shadow

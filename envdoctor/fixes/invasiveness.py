@@ -14,8 +14,10 @@ from envdoctor.model.change import (
     SetVariable,
 )
 
+_CLEANING = "taking away a setting that the user has"
 _LEAST_FIRST = (
     Reorder,
+    _CLEANING,
     ImportFirst,
     Restore,
     Means.CTYPES,
@@ -32,4 +34,6 @@ _LEAST_FIRST = (
 def invasiveness(change: Change) -> int:
     if isinstance(change, LoadFirst):
         return _LEAST_FIRST.index(change.means)
+    if isinstance(change, SetVariable) and (not change.value or change.name == "LD_LIBRARY_PATH"):
+        return _LEAST_FIRST.index(_CLEANING)
     return _LEAST_FIRST.index(type(change))

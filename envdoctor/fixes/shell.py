@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from envdoctor.environment.variables import shown
 from envdoctor.fixes.script import apply_changes
 from envdoctor.fixes.variables import changed_variables
-from envdoctor.model.change import Change, Pin
+from envdoctor.model.change import Change, Pin, SetVariable
 from envdoctor.model.environment import Environment
 from envdoctor.model.workload import Script
 from envdoctor.probe.script import source
@@ -46,10 +46,7 @@ def command_with(changes: Sequence[Change], script: Script, environment: Environ
 
 def exports(changes: Sequence[Change], environment: Environment) -> list[str]:
     """What sets the changes' variables in the user's own shell."""
-    return [
-        f"unset {name}" if value is None else f"export {name}={shlex.quote(value)}"
-        for name, value in _settings(changes, environment).items()
-    ]
+    return [SetVariable(*setting).as_shell for setting in _settings(changes, environment).items()]
 
 
 def _settings(changes: Sequence[Change], environment: Environment) -> dict[str, str | None]:

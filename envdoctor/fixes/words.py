@@ -59,9 +59,10 @@ def word(change: Change, files: Files) -> Wording:
                 f"put {name} back after the import that changes it",
                 "The package that wanted the change goes without it.",
             )
+        case SetVariable(name, None):
+            return Wording(f"unset {name}", "Other programs that you start may still need it.")
         case SetVariable(name, value):
-            summary = f"unset {name}" if value is None else f"set {name}={value}"
-            return Wording(summary, _IN_THE_SHELL)
+            return Wording(f"set {name}={value}", _IN_THE_SHELL)
         case Pin(releases):
             return Wording(
                 f"install {' and '.join(releases)}", "It changes which release you depend on."

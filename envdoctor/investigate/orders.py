@@ -143,7 +143,7 @@ class _Searcher:
         return self._risks.inspect_first_of(traced or passed, self._solos())
 
     def _is_excused(self, line: str) -> bool:
-        """Whether a line that fails alone is of our own choosing, and fails in an ordinary way."""
+        """Whether a line that fails alone is of our own choosing, and its code is not at fault."""
         target, order = self._target, self._problem.alone(line)
         is_optional = line in target.selection.optional
         is_discovered = target.selection.discovered and line in self._problem.steps
@@ -151,8 +151,9 @@ class _Searcher:
             return False
         trial = self._orders.trials[order]
         is_caught = is_optional and trial.exception
-        is_native = best_guess(target.evidence(trial, {}, alone=True)).mechanism.is_native
-        if trial.outcome == "signal" or (is_native and not is_caught):
+        guess = best_guess(target.evidence(trial, {}, alone=True))
+        is_native = trial.outcome == "signal" or (guess.mechanism.is_native and not is_caught)
+        if is_native and not guess.lacks_device:
             return False
         may_have_collided = trial.outcome != "hang" and self._runner.jobs > 1
         if may_have_collided and not self._orders.first_failure(order, 1):

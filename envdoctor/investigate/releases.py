@@ -9,7 +9,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from envdoctor.english import listed
-from envdoctor.environment.installer import Installer, Unavailable, build_overlay, neighbours
+from envdoctor.environment.installer import Downloader, Unavailable, build_overlay, neighbours
 from envdoctor.environment.metadata import Distribution
 from envdoctor.investigate.faults import Fault
 from envdoctor.investigate.orders import Search
@@ -49,18 +49,18 @@ class ReleaseSearch:
     def find(self, fault: Fault, suits_the_whole: Callable[[Pin], bool]) -> Releases:
         self._runner.progress.stage("Other releases")
         try:
-            installer = Installer(self._installed, self._run_installer)
-            candidates = self._candidates(self._blamed(fault), installer)
+            downloader = Downloader(self._installed, self._run_installer)
+            candidates = self._candidates(self._blamed(fault), downloader)
         except Unavailable as error:
             return Releases(none_because=str(error))
         failed = []
         for name, version in candidates[:MOST_TRIES]:
             folder = Path(tempfile.mkdtemp(dir=self._folder.name))
-            releases = build_overlay(name, version, folder, self._installed, installer)
+            releases = build_overlay(name, version, folder, self._installed, downloader)
             if not releases:
                 failed.append(f"{name} {version} (would not install)")
                 continue
-            pin = Pin(releases, str(folder / "site"), installer.install_command)
+            pin = Pin(releases, str(folder / "site"), downloader.install_command)
             if self._cures(pin, fault) and suits_the_whole(pin):
                 return Releases(pin, tuple(failed))
             failed.append(f"{name} {version}")
@@ -74,11 +74,11 @@ class ReleaseSearch:
         raise Unavailable("no distribution is blamed.")
 
     def _candidates(
-        self, blamed: list[Distribution], installer: Installer
+        self, blamed: list[Distribution], downloader: Downloader
     ) -> list[tuple[str, Version]]:
         """The nearest release of each distribution, then the second nearest of each, and so on."""
         by_distribution = [
-            [(each.name, v) for v in neighbours(each, self._installed, installer, RELEASES_A_SIDE)]
+            [(each.name, v) for v in neighbours(each, self._installed, downloader, RELEASES_A_SIDE)]
             for each in blamed
         ]
         rows = itertools.zip_longest(*by_distribution)

@@ -10,10 +10,11 @@ from envdoctor.environment.machine import has_gpu
 from envdoctor.environment.metadata import Distribution
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.files import LocalFiles
+from envdoctor.fixes.variables import changed_variables, with_changes
 from envdoctor.model.change import Change
 from envdoctor.model.environment import Environment
 from envdoctor.model.experiment import Experiment, Observe
-from envdoctor.model.trial import Run
+from envdoctor.model.trial import Run, Trial
 from envdoctor.model.workload import Order, Role, Script, Step
 from envdoctor.probe.display import private_display, use_display
 from envdoctor.workload.catalogue import Entry, entries_for
@@ -42,6 +43,10 @@ class Target:
         crashes = [crash for crash in run.crashes if crash.signal != "SIGKILL"]
         crash = min(crashes, key=lambda crash: crash.child, default=None)
         variables = self.environment.variables
+        if isinstance(run, Trial):
+            variables = with_changes(
+                variables, changed_variables(run.experiment.changes, variables)
+            )
         return Evidence(run, self.files, self.script, solos, variables, crash, **more)
 
 

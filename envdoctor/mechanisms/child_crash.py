@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from envdoctor.elf.names import brief
+from envdoctor.english import upper_first
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.model.hypothesis import (
     STRONG,
@@ -70,7 +71,9 @@ class _Child:
 
     def describe(self, proof: Proof) -> Description:
         crash = self.crash
-        who = "A Python child process" if self.is_python else f"The separate program `{self.name}`"
+        who = f"The separate program `{self.name}`"
+        if self.is_python:
+            who = upper_first(crash.role) or "A Python child process"
         was_killed = crash.signal == "SIGKILL"
         verdict = "Its parent sees only a lost connection or a missing result."
         advice = []
@@ -82,17 +85,24 @@ class _Child:
                     "The fault is in that program itself, which Python sees only as a lost "
                     "connection. Nothing points to a conflict between libraries."
                 )
-        program = os.path.basename(crash.program) or "A program"
+        elif was_killed and (crash.out_of_memory or not crash.pid):
+            advice = ["Use less memory, as with fewer workers or smaller batches, or ask for more"]
+        elif not crash.pid:  # all that there is, is the parent's log
+            advice = ["Find where the child dies, with the command below or PYTHONFAULTHANDLER=1"]
+        program = upper_first(crash.role) or os.path.basename(crash.program) or "A program"
+        verb = "was killed" if was_killed else "crashed"
         return Description(
             f"{who} died of {crash.signal}{self._where()}. {verdict}",
             advice=tuple(map(Advice, advice)),
-            headline=f"{program}, a child process, crashed ({crash.signal})",
+            headline=f"{program}, a child process, {verb} ({crash.signal})",
         )
 
     def _where(self) -> str:
         crash = self.crash
         if crash.out_of_memory:
             return ", because memory ran out"
+        if crash.signal == "SIGKILL" and not crash.pid:
+            return ", which is most often the kernel's doing when it runs out of memory"
         if crash.signal == "SIGKILL":
             return ", sent from outside it"
         if self.named_frames:

@@ -3,16 +3,17 @@
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from envdoctor.evidence.evidence import Evidence
-from envdoctor.evidence.messages import first_match
+from envdoctor.evidence.known import Match
 from envdoctor.mechanisms import changes
+from envdoctor.mechanisms.known_failure import matches_of
 from envdoctor.mechanisms.phrases import branch, loader_of
 from envdoctor.model.change import Change
 from envdoctor.model.hypothesis import (
     CERTAIN,
     LIBRARY_SAID_SO,
+    Advice,
     Description,
     Hypothesis,
     Mechanism,
@@ -24,71 +25,21 @@ MECHANISM = Mechanism("duplicate-registration", is_clash=True)
 HOLDERS_UNKNOWN = Sign("no two libraries were found that hold the name", -CERTAIN / 2)
 
 
-class _Registry(NamedTuple):
-    marker: str
-    pattern: str  # gives the name
-    what: str
-    lasting_fix: str
-
-
-_REGISTRIES = (
-    _Registry(
-        "is already registered",
-        r'type "([^"]+)" is already',
-        "the C++ type {} with pybind11",
-        "Bind the type with py::module_local(), or move it to a namespace of the package's own.",
-    ),
-    _Registry(
-        "already exists in database",
-        r"in database: (\S+)",
-        "the file {} with protobuf",
-        "Let one library own the .proto file, or give each copy its own path.",
-    ),
-    _Registry(
-        "into descriptor pool",
-        r"duplicate (?:file name|symbol):? '?([^'\s]+)",
-        "{} with protobuf",
-        "Let one package own the .proto file, or give each copy its own path.",
-    ),
-    _Registry(
-        "registered more than once",
-        r"Option '([^']*)' registered",
-        "the LLVM option {}",
-        "Hide the bundled LLVM's symbols with a version script.",
-    ),
-    _Registry(
-        "was defined more than once",
-        r"[Ff]lag '([^']+)' was",
-        "the flag {}",
-        "Link the library that defines the flag only once, and hide its symbols.",
-    ),
-    _Registry(
-        "already registered",
-        r"['\"`]([^'\"`]+)['\"`][^'\"`]{0,40} already registered",
-        "{}",
-        "Register the name once, or keep the registry private to each library.",
-    ),
-)
-
-
 def detect(evidence: Evidence) -> Iterator[Hypothesis]:
-    if evidence.run.passed:
-        return
-    for registry in _REGISTRIES:
-        if match := first_match(evidence.text, registry.marker, registry.pattern):
-            yield _hypothesis(evidence, registry, match[1])
-            return
+    if not evidence.run.passed:
+        matches = [match for match in matches_of(evidence, MECHANISM) if "what" in match.row.facts]
+        yield from (_hypothesis(evidence, match) for match in matches[:1])
 
 
-def _hypothesis(evidence: Evidence, registry: _Registry, name: str) -> Hypothesis:
-    files = evidence.files
+def _hypothesis(evidence: Evidence, match: Match) -> Hypothesis:
+    files, name = evidence.files, match.values.get("name", "")
     holders = [
         path
         for path, line in evidence.libraries.items()
         if line >= 0 and not files.is_python(path) and files.contains(path, name)
     ]
     pair = _registrants(evidence, holders)
-    facts = _Registered(evidence, registry, name, pair)
+    facts = _Registered(evidence, match, name, pair)
     if not pair:
         signs = (LIBRARY_SAID_SO, HOLDERS_UNKNOWN)
         return Hypothesis(MECHANISM, facts, signs, parties=(name,), libraries=tuple(holders))
@@ -129,18 +80,21 @@ def _registrants(evidence: Evidence, holders: list[str]) -> tuple[str, str] | No
 @dataclass(frozen=True)
 class _Registered:
     evidence: Evidence
-    registry: _Registry
+    match: Match
     name: str
     pair: tuple[str, str] | None
 
     def describe(self, proof: Proof) -> Description:
         evidence, describe = self.evidence, self.evidence.files.describe
-        what = self.registry.what.format(f"`{self.name}`")
+        facts = self.match.row.facts
+        what = self.match.fill(facts["what"])
         if not self.pair:
             return Description(
                 f"Two parts of the program each register {what}. The registry is shared by the "
                 "whole process, and refuses the second.",
-                lasting_fix=self.registry.lasting_fix,
+                advice=(Advice("Use the two packages in separate processes"),),
+                headline=f"Two packages both register {self.name}",
+                lasting_fix=facts["lasting_fix"],
             )
         first, second = self.pair
         return Description(
@@ -151,5 +105,5 @@ class _Registered:
                 branch(evidence, first, f"registers {self.name}"),
                 branch(evidence, second, f"registers {self.name} again"),
             ),
-            lasting_fix=self.registry.lasting_fix,
+            lasting_fix=facts["lasting_fix"],
         )

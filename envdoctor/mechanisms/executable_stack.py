@@ -1,15 +1,14 @@
 """A library asks for an executable stack, which glibc 2.41 and hardened kernels refuse."""
 
-import os
+import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from envdoctor.evidence import messages
 from envdoctor.evidence.evidence import Evidence
-from envdoctor.mechanisms import changes
-from envdoctor.mechanisms.phrases import one_branch
+from envdoctor.mechanisms import advice, changes
+from envdoctor.mechanisms.phrases import loader_sign, one_branch
 from envdoctor.model.hypothesis import (
-    LOADER_SAID_SO,
     Advice,
     Description,
     Hypothesis,
@@ -21,13 +20,13 @@ MECHANISM = Mechanism("executable-stack")
 
 
 def detect(evidence: Evidence) -> Iterator[Hypothesis]:
-    if not (name := messages.file_before(evidence.text, "cannot enable executable stack")):
+    if not (name := messages.file_before(evidence.loader_said, "cannot enable executable stack")):
         return
     path = next((load.path for load in evidence.run.loads if load.name == name and load.path), name)
     yield Hypothesis(
         MECHANISM,
         _Marked(evidence, path),
-        (LOADER_SAID_SO,),
+        (loader_sign(evidence),),
         (
             *changes.set_tunable(evidence, "glibc.rtld.execstack=2"),
             *changes.load_first(evidence, path),
@@ -50,6 +49,17 @@ class _Marked:
             "oversight in its build. The loader cannot make the stack executable once the program "
             "has started: glibc refuses from 2.41, and so do some sandboxes.",
             one_branch(self.evidence, path, "asks for an executable stack"),
-            (Advice(f"Clear the mark: `patchelf --clear-execstack` on {os.path.basename(path)}"),),
+            tuple(self._advice()),
             lasting_fix=f"Link {files.name(path)} with -z noexecstack.",
+            headline=f"{files.short(path)} asks for an executable stack",
         )
+
+    def _advice(self) -> Iterator[Advice]:
+        files = self.evidence.files
+        for party in list(filter(None, (files.party(self.path), *self.evidence.packages)))[:1]:
+            why = " to a release that was linked without the mark"
+            yield replace(
+                advice.upgrade(self.evidence, files.distribution(party), why), leads=False
+            )
+        command = shlex.join(["patchelf", "--clear-execstack", self.path])
+        yield Advice("Clear the mark, with patchelf 0.18.1 or later", (command,))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from envdoctor.environment.machine import cpu_features
 from envdoctor.evidence.evidence import Evidence
+from envdoctor.mechanisms.advice import rebuild
 from envdoctor.mechanisms.phrases import one_branch
 from envdoctor.model.hypothesis import (
     FAINT,
@@ -27,7 +28,6 @@ _COMMONLY_ASSUMED = ("sse4_2", "avx", "avx2", "fma", "avx512f")
 def detect(evidence: Evidence) -> Iterator[Hypothesis]:
     if evidence.run.signal != "SIGILL":
         return
-    files = evidence.files
     path = next((frame.file for frame in evidence.frames), evidence.last_constructor)
     facts = _TooNew(evidence, path)
     yield Hypothesis(
@@ -37,7 +37,6 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
         parties=(facts.who,),
         libraries=tuple(filter(None, [path])),
         symbols=tuple(frame.function for frame in evidence.frames[:1] if frame.function.strip("?")),
-        blame=files.party(path or ""),
     )
 
 
@@ -50,12 +49,14 @@ class _TooNew:
     def who(self) -> str:
         if self.path:
             return self.evidence.files.who(self.path)
-        return "the package"
+        return next(iter(self.evidence.packages), "the package")
 
     def describe(self, proof: Proof) -> Description:
         files = self.evidence.files
-        library = files.describe(self.path) if self.path else "A library"
-        guess = "Most often it was compiled for a newer CPU"
+        library = next(iter(self.evidence.packages), "A library")
+        if self.path:
+            library = files.describe(self.path)
+        guess = "Most often it was compiled for a newer CPU, with AVX or AVX2"
         if files.installed and "sse2" in cpu_features():  # the failure was here, and on x86
             lacking = [name for name in _COMMONLY_ASSUMED if name not in cpu_features()]
             if lacking:
@@ -64,6 +65,16 @@ class _TooNew:
             f"{library} ran an instruction that the CPU does not have. {guess}. A deliberate trap "
             "in the library looks the same.",
             one_branch(self.evidence, self.path, "runs an illegal instruction"),
-            (Advice(f"Install a build of {self.who} for this CPU, or compile it on this machine"),),
-            lasting_fix="Build for the baseline CPU, and choose faster code at run time.",
+            tuple(self._advice()),
+            headline=f"{library} needs a newer CPU",
         )
+
+    def _advice(self) -> Iterator[Advice]:
+        if not self.evidence.files.installed:
+            summary = (
+                f"See whether the CPU has AVX. If not, install a build of {self.who} for older "
+                "CPUs, such as conda-forge's, or have the virtual machine pass AVX through"
+            )
+            yield Advice(summary, ("grep -o 'avx[^ ]*' /proc/cpuinfo | sort -u",))
+        if self.path or self.evidence.packages:
+            yield rebuild(self.evidence, self.evidence.files.distribution(self.who), "for this CPU")

@@ -1,17 +1,26 @@
 """A library is nowhere that the loader looks, or its user never declared that it needs it."""
 
+import functools
+import glob
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from envdoctor.evidence import messages
+from envdoctor.elf.names import stem
+from envdoctor.english import listed
+from envdoctor.environment.cuda import cuda_majors, toolkit_version
+from envdoctor.environment.machine import system_libraries
 from envdoctor.evidence.evidence import Evidence
-from envdoctor.mechanisms import changes
-from envdoctor.mechanisms.phrases import one_branch, quote
+from envdoctor.evidence.known import Match
+from envdoctor.mechanisms import advice, changes
+from envdoctor.mechanisms.known_failure import matches_of
+from envdoctor.mechanisms.phrases import hiding, loader_sign, one_branch, quote
+from envdoctor.model.change import Change
 from envdoctor.model.hypothesis import (
     CERTAIN,
     LIKELY,
-    LOADER_SAID_SO,
+    STRONG,
     Advice,
     Description,
     Hypothesis,
@@ -19,94 +28,206 @@ from envdoctor.model.hypothesis import (
     Proof,
     Sign,
 )
-from envdoctor.model.trial import Load
 
 MECHANISM = Mechanism("missing-library")
-MISSED_NEARBY = Sign("the loader missed a library, and the line failed", LIKELY)
-MISSED_QUIETLY = Sign("a plugin's dependency was missed in the failing line", LIKELY + 0.5)
+MISSED_BEFORE_DYING = Sign("the loader missed a library, and the process then ended", STRONG + 3)
+MISSED_NEARBY = Sign("the loader missed a library, in lines that pass alone", LIKELY)
+ONLY_WARNED_OF = Sign("a warning says that a library is missing", LIKELY - 0.5)
 HELPER_DEFINES_IT = Sign("it works after a step that loads the missing symbol", CERTAIN - 1)
 FOLDERS_SHOWN = 4
 
 _CPU_VARIANTS = {"glibc-hwcaps", "tls", "haswell", "x86_64", "avx512_1", "aarch64", "atomics"}
+_CUDA_IN_NAME = re.compile(r"(?:(?<=-cu)|(?<=-cuda))\d\d(?=x?$|-)")
+_BUNDLED = re.compile(r"-[0-9a-f]{8}[.-]")  # auditwheel puts a hash in the name of what it bundles
 
 
 def detect(evidence: Evidence) -> Iterator[Hypothesis]:
-    run, raised = evidence.run, evidence.run.exception
-    if run.passed:
-        return
-    misses = [load for load in run.loads if not load.path and load.line == run.at]
-    # Healthy packages print such errors too, for the optional libraries that they do without.
-    said = "\n".join(map(str, evidence.raised)) or evidence.text
-    if name := messages.missing_file(said):
-        load = next((load for load in misses if load.name == name), None)
-        if evidence.alone and (raised or run.outcome == "exit"):
-            yield _not_found(evidence, name, load, LOADER_SAID_SO)
-        elif raised or (load and not load.dlopened):
-            yield _not_found(evidence, name, load, MISSED_NEARBY)
-    elif evidence.alone and (not raised or raised.type in ("ImportError", "OSError")):
-        for load in [load for load in misses if not load.dlopened][-1:]:
-            yield _not_found(evidence, load.name, load, MISSED_QUIETLY)
+    if (name := evidence.missing_file) and (sign := _sign(evidence)):
+        yield _NotFound(evidence, name).hypothesis(sign)
     yield from _undeclared(evidence)
 
 
-def _not_found(evidence: Evidence, name: str, load: Load | None, sign: Sign) -> Hypothesis:
-    files = evidence.files
-    users = []
-    if load and not files.is_python(load.requester):
-        users = [load.requester]
-    copies = []
-    if files.installed:
-        copies = files.installed.files_named(name)
-    copies += [
-        path for run in evidence.helpers for path in run.libraries if files.name(path) == name
-    ]
-    facts = _NotFound(evidence, name, load, next(iter(users), None), next(iter(copies), None))
-    return Hypothesis(
-        MECHANISM,
-        facts,
-        (sign,),
-        tuple(
-            c for path in copies[:1] for c in changes.load_first(evidence, os.path.realpath(path))
-        ),
-        parties=tuple(map(files.who, [name, *users])),
-        libraries=(*users, *copies[:1]),
-        blame=facts.copy and files.party(facts.user or ""),
-    )
+def _sign(evidence: Evidence) -> Sign | None:
+    """Healthy packages print such errors too, for the optional libraries that they do without."""
+    run, name = evidence.run, evidence.missing_file or ""
+    is_raised = name in evidence.exception_text
+    if not evidence.alone:
+        return MISSED_NEARBY if is_raised or evidence.swallowed else None
+    if is_raised or evidence.swallowed:
+        return loader_sign(evidence)
+    if "/" in name and not evidence.files.installed:  # only the last of the folders that it tried
+        return None
+    if run.outcome in ("exit", "exception") or run.signal == "SIGABRT":
+        return MISSED_BEFORE_DYING
+    return ONLY_WARNED_OF if run.passed else None
 
 
 @dataclass(frozen=True)
 class _NotFound:
     evidence: Evidence
     name: str
-    load: Load | None
-    user: str | None
-    copy: str | None
+
+    def hypothesis(self, sign: Sign) -> Hypothesis:
+        evidence, files = self.evidence, self.evidence.files
+        users = list(filter(None, [self.user]))
+        to_try: list[Change] = []
+        if self.copy:
+            to_try = changes.load_first(evidence, os.path.realpath(self.copy))
+        is_own_fault = self.copy and files.party(self.copy) in self._declared_packages()
+        return Hypothesis(
+            MECHANISM,
+            self,
+            (sign,),
+            tuple(to_try),
+            parties=tuple(map(files.who, [self.name, *users])),
+            libraries=(*users, *filter(None, [self.copy])),
+            blame=self.package if is_own_fault else None,
+            lacks_device=self.known is not None and self.known.row.lacks_device,
+        )
+
+    @functools.cached_property
+    def user(self) -> str | None:
+        return self.evidence.requester_of(self.name)
+
+    @functools.cached_property
+    def package(self) -> str | None:
+        files = self.evidence.files
+        parties = filter(None, (files.party(self.user or ""), *self.evidence.packages))
+        return next(map(files.distribution, parties), None)
+
+    @functools.cached_property
+    def copy(self) -> str | None:
+        """A file of that name in the environment. A driver's stub, made for linking, is none."""
+        evidence, installed = self.evidence, self.evidence.files.installed
+        copies = installed.files_named(self.name) if installed else []
+        offered = (path for run in evidence.helpers for path in run.libraries)
+        copies += [path for path in offered if evidence.files.name(path) == self.name]
+        return next((path for path in copies if "/stubs/" not in path), None)
+
+    @functools.cached_property
+    def known(self) -> Match | None:
+        """The row that says what this library is part of."""
+        return next((each for each in matches_of(self.evidence, MECHANISM) if each.row.cause), None)
 
     def describe(self, proof: Proof) -> Description:
         evidence, name = self.evidence, self.name
-        asker = quote(evidence, evidence.run.at)
+        asker = self.package or quote(evidence, evidence.run.at)
         if self.user:
             asker = evidence.files.describe(self.user)
-        cause = f"{asker} needs the library {name}, and the loader cannot find it. {self._search()}"
-        chain = one_branch(evidence, self.user, f"needs {name}, which is not found")
-        if self.copy:
-            cause += f" There is a copy in {os.path.dirname(self.copy)}."
-            fix = f"Bundle {name}, or add its folder to the RUNPATH."
-            return Description(cause, chain, lasting_fix=fix)
-        advice = Advice(
-            f"Install the system package that provides {name} (`apt-file search {name}` or "
-            f"`dnf provides '*/{name}'` names it)"
+        why, remedies = self._explanation()
+        lasting_fix = None
+        if self.copy and self.evidence.files.party(self.copy) in self._declared_packages():
+            lasting_fix = (
+                f"Add the folder of {name} to the RUNPATH, or load it before it is needed."
+            )
+        return Description(
+            f"{asker} needs the library {name}, and the loader cannot find it. "
+            f"{why}{hiding(evidence)}",
+            one_branch(evidence, self.user, f"needs {name}, which is not found"),
+            tuple(remedies),
+            lasting_fix,
+            headline=f"{name} is missing",
         )
-        return Description(cause, chain, (advice,))
+
+    def _declared_packages(self) -> set[str]:
+        """The package, and those that it requires."""
+        installed = self.evidence.files.installed
+        if not installed or not (own := installed.named(self.package or "")):
+            return set()
+        required = (installed.named(each.name) for each in installed.requirements(own))
+        return {own.name, *(each.name for each in required if each)}
+
+    def _explanation(self) -> tuple[str, list[Advice]]:
+        if self.copy:
+            return f"{self._search()} There is a copy in {os.path.dirname(self.copy)}.", []
+        if found := self._from_the_environment():
+            return found
+        if self.known:
+            return self.known.fill(self.known.row.cause) + self._installed_cuda(), self._twin()
+        if (_BUNDLED.search(self.name) or "/" in self.name) and self.package:
+            command = advice.Commands(self.evidence).reinstall(self.package)
+            why = f"It should have come with {self.package}, so that install is incomplete."
+            return why, [Advice(f"Reinstall {self.package}", (command,), leads=True)]
+        return self._from_the_system()
+
+    def _from_the_environment(self) -> tuple[str, list[Advice]] | None:
+        evidence, installed = self.evidence, self.evidence.files.installed
+        if not installed:
+            return None
+        if lister := installed.listing_name(os.path.basename(self.name)):
+            why = (
+                f"{lister.name} {lister.version} installed it, but the file is gone, as after "
+                "the removal of another package that had the same file."
+            )
+            return why, [advice.reinstall(evidence, lister)]
+        if not (user := installed.named(self.package or "")):
+            return None
+        word = stem(self.name).removeprefix("lib").lower().partition("_")[0]
+        for requirement in installed.requirements(user):
+            if word in requirement.name.lower() and not installed.named(requirement.name):
+                wanted = f"{requirement.name}{requirement.specifier}"
+                command = advice.Commands(evidence).install(wanted)
+                why = f"{user.name} requires {wanted}, which is not installed."
+                return why, [Advice(f"Install {wanted}", (command,), leads=True)]
+        other = installed.other_version_of(self.name)
+        provider = other and installed.owner(os.path.realpath(other))
+        if other and provider and provider.key != user.key and not self.known:
+            pairing = advice.Pairing(user, provider, installed)
+            why = f"{provider.name} {provider.version} has {os.path.basename(other)} instead."
+            return f"{why} {pairing.explanation()}", list(pairing.advice(evidence))
+        return None
+
+    def _from_the_system(self) -> tuple[str, list[Advice]]:
+        evidence, name = self.evidence, os.path.basename(self.name)
+        packages = advice.system_packages(evidence, [name])
+        others = []
+        if evidence.files.installed and ".so." in name:
+            others = system_libraries(f"{glob.escape(name.partition('.so.')[0])}.so.*")
+        if others and self.package and not any(os.path.basename(each) == name for each in others):
+            why = (
+                f"This system has {os.path.basename(others[0])} instead, so {self.package} was "
+                "built for another system."
+            )
+            rebuild = advice.rebuild(evidence, self.package, "against this system's library")
+            return why, [advice.upgrade(evidence, self.package), rebuild, *packages]
+        return (
+            f"It is a system library, which no wheel here brings. {self._search()}".strip(),
+            packages,
+        )
+
+    @functools.cached_property
+    def _other_cudas(self) -> list[str]:
+        """Where it is part of one CUDA version, the others that this machine has."""
+        installed = self.evidence.files.installed
+        if not installed or not self.known or not (wanted := self.known.values.get("cuda")):
+            return []
+        toolkit = (toolkit_version(self.evidence.variables) or "").partition(".")[0]
+        return [each for each in cuda_majors(installed) or [toolkit] if each and each != wanted]
+
+    def _installed_cuda(self) -> str:
+        if not self._other_cudas:
+            return ""
+        return f" This machine has CUDA {listed(self._other_cudas)}."
+
+    def _twin(self) -> list[Advice]:
+        """A package such as cupy-cuda12x has a twin for each CUDA version."""
+        if not self.package or not self._other_cudas:
+            return []
+        twin = _CUDA_IN_NAME.sub(self._other_cudas[-1], self.package)
+        if twin == self.package:
+            return []
+        commands = advice.Commands(self.evidence)
+        swap = (commands.uninstall(self.package), commands.install(twin))
+        return [Advice(f"Install {twin} in place of {self.package}", swap, leads=True)]
 
     def _search(self) -> str:
-        if not self.load or not self.load.searched:
-            return "It is not installed, or is in a folder where the loader does not look."
-        searched = dict.fromkeys(map(os.path.normpath, self.load.searched))
-        folders = [each for each in searched if not set(each.split("/")[-2:]) & _CPU_VARIANTS]
+        misses = (load for load in self.evidence.run.loads if not load.path)
+        searched = next((load.searched for load in misses if load.name == self.name), ())
+        normal = dict.fromkeys(map(os.path.normpath, searched))
+        folders = [each for each in normal if not set(each.split("/")[-2:]) & _CPU_VARIANTS]
         if len(folders) > FOLDERS_SHOWN:
             return f"It looked in {', '.join(folders[:FOLDERS_SHOWN])} and others."
-        return f"It looked in {', '.join(folders)}."
+        return f"It looked in {', '.join(folders)}." if folders else ""
 
 
 def _undeclared(evidence: Evidence) -> Iterator[Hypothesis]:

@@ -1,13 +1,20 @@
-"""Two distributions install different files at the same paths, so the package is a mixture."""
+"""Two packages install different files at the same paths, so one has overwritten the other's."""
 
 import itertools
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from envdoctor.elf.names import brief
 from envdoctor.english import plural
+from envdoctor.environment.claims import Overwrite, overwrite_of
+from envdoctor.environment.distributions import Installed
 from envdoctor.environment.metadata import Distribution
 from envdoctor.evidence.evidence import Evidence
+from envdoctor.mechanisms import advice
+from envdoctor.mechanisms.phrases import hiding, one_branch
 from envdoctor.model.hypothesis import (
+    CERTAIN,
     FAINT,
     STRONG,
     Advice,
@@ -22,52 +29,115 @@ from envdoctor.model.hypothesis import (
 MECHANISM = Mechanism("overlapping-distributions")
 OVERLAP = Sign("two distributions wrote the same files", FAINT)
 INVOLVED = Sign("the failure is in their package", 3)
-FAILS_ALONE = Sign("that package fails by itself", STRONG - 4)
+PART_IS_MISSING = Sign("that package fails by itself, as if a part were missing", STRONG - 4)
+LACKS_THE_SYMBOL = Sign("the file that lacks the symbol has been overwritten", CERTAIN - 5)
+MOST_LIBRARIES = 4
+
+_SIGNS_OF_A_MIXTURE = ("ImportError", "ModuleNotFoundError", "AttributeError", "NameError")
 
 
 def detect(evidence: Evidence) -> Iterator[Hypothesis]:
-    if not (installed := evidence.files.installed):
+    if installed := evidence.files.installed:
+        yield from _behind_the_loader_error(evidence)
+        yield from _in_imported_packages(evidence, installed)
+
+
+def _behind_the_loader_error(evidence: Evidence) -> Iterator[Hypothesis]:
+    overwrite, error = evidence.overwrite, evidence.unresolved
+    if not overwrite or not error:
         return
+    user = error.user and os.path.realpath(error.user)
+    yield Hypothesis(
+        MECHANISM,
+        _Overwritten(evidence, overwrite, user),
+        (LACKS_THE_SYMBOL,),
+        parties=tuple(each.name for each in (overwrite.loser, overwrite.writer) if each),
+        libraries=tuple(filter(None, (overwrite.path, user))),
+        symbols=(str(error),),
+    )
+
+
+@dataclass(frozen=True)
+class _Overwritten:
+    evidence: Evidence
+    overwrite: Overwrite
+    user: str
+
+    def describe(self, proof: Proof) -> Description:
+        evidence, files = self.evidence, self.evidence.files
+        path, loser, writer = self.overwrite.path, self.overwrite.loser, self.overwrite.writer
+        symbol = brief(str(evidence.unresolved))
+        user = files.describe(self.user) if self.user else "Python code"
+        lack = f"That copy lacks `{symbol}`, which {user} needs."
+        if path == self.user:
+            lack = f"That copy needs `{symbol}`, which the libraries beside it lack."
+        change = f"{files.short(path)} is no longer the file that {_release(loser)} installed."
+        remedy = advice.reinstall(evidence, loser)
+        if writer:
+            change = (
+                f"{_release(writer)} has overwritten the {files.short(path)} of {_release(loser)}."
+            )
+            remedy = _keep_one(evidence, loser, writer)
+        return Description(
+            f"{change} {lack}{hiding(evidence)}",
+            one_branch(evidence, self.user, f"{symbol} is missing"),
+            (remedy,),
+        )
+
+
+def _in_imported_packages(evidence: Evidence, installed: Installed) -> Iterator[Hypothesis]:
     places = [frame.file for frame in evidence.frames]
     places += [frame.file for raised in evidence.raised for frame in raised.frames[:3]]
     places += [raised.path for raised in evidence.raised if raised.path]
-    tops = {name.partition(".")[0] for name in evidence.run.modules}
-    for top in sorted(tops | {part for place in places for part in place.split("/")}):
+    folders = filter(None, map(installed.top_level, (*places, *evidence.libraries)))
+    tops = {
+        name.partition(".")[0] for name in (*evidence.run.modules, *map(os.path.basename, folders))
+    }
+    for top in sorted(tops):
         for first, second in itertools.combinations(installed.providing(top), 2):
-            shared = _overwritten(first, second, top)
+            shared = _shared_files(first, second, top)
             # Old-style namespace packages all ship the same stub, each a little different.
             if all(file.endswith("/__init__.py") for file in shared):
                 continue
-            signs = [OVERLAP]
-            is_named = any(f"'{top}" in raised.message for raised in evidence.raised)
-            if is_named or any(f"/{top}/" in place for place in places):
-                signs.append(INVOLVED)
-                if evidence.alone:
-                    signs.append(FAILS_ALONE)
-            native = [first.path(file) for file in shared if file.endswith(".so")]
+            native = [first.path(file) for file in shared if file in first.native_files]
             yield Hypothesis(
                 MECHANISM,
-                _Overlap(first, second, top, tuple(shared)),
-                tuple(signs),
+                _Overlap(evidence, first, second, top, tuple(shared)),
+                tuple(_signs(evidence, top, places)),
                 parties=(first.name, second.name),
-                libraries=tuple(native[:4]),
+                libraries=tuple(native[:MOST_LIBRARIES]),
                 concern=Concern.HARMFUL if native else Concern.ROUTINE,
             )
 
 
-def _overwritten(first: Distribution, second: Distribution, top: str) -> list[str]:
+def _signs(evidence: Evidence, top: str, places: list[str]) -> Iterator[Sign]:
+    yield OVERLAP
+    is_named = any(f"'{top}" in raised.message for raised in evidence.raised)
+    if is_named or any(f"/{top}/" in place for place in places):
+        yield INVOLVED
+        is_missing_name = any(raised.type in _SIGNS_OF_A_MIXTURE for raised in evidence.raised)
+        if evidence.alone and (is_missing_name or not evidence.is_ordinary):
+            yield PART_IS_MISSING
+
+
+def _shared_files(first: Distribution, second: Distribution, top: str) -> list[str]:
+    """The modules and libraries in which they differ, libraries first."""
+    if first.root != second.root:
+        return []
+    common = first.files.keys() & second.files.keys()
+    code = [file for file in first.native_files if file in common]
+    code += sorted(file for file in common if file.endswith(".py"))
     return [
         file
-        for file in sorted(first.files.keys() & second.files.keys())
-        if first.root == second.root
-        and file.partition("/")[0].partition(".")[0] == top
+        for file in code
+        if file.partition("/")[0].partition(".")[0] == top
         and (first.files[file] != second.files[file] or not first.files[file])
-        and file.endswith((".py", ".so"))
     ]
 
 
 @dataclass(frozen=True)
 class _Overlap:
+    evidence: Evidence
     first: Distribution
     second: Distribution
     package: str
@@ -75,13 +145,40 @@ class _Overlap:
 
     def describe(self, proof: Proof) -> Description:
         first, second = self.first, self.second
-        advice = f"Uninstall both {first.name} and {second.name}, then install only one of them"
         return Description(
-            f"{first.name} {first.version} and {second.name} {second.version} both install the "
-            f"package `{self.package}`, with different contents in "
-            f"{plural(len(self.files), 'file')} such as {self.files[0]}. Whichever was installed "
-            "last overwrote those, so the package is a mixture of the two.",
-            advice=(Advice(advice),),
-            lasting_fix="Depend on one of the two only, or install them under different names.",
+            f"{_release(first)} and {_release(second)} both install the package `{self.package}`, "
+            f"with different contents in {plural(len(self.files), 'file')} such as "
+            f"{self.files[0]}. Whichever was installed last overwrote those, so the package is a "
+            "mixture of the two.",
+            advice=(_keep_one(self.evidence, *self._keep_and_drop()),),
             headline=f"{first.name} and {second.name} overwrite each other's files",
         )
+
+    def _keep_and_drop(self) -> list[Distribution]:
+        """Keep the one that more packages require, else the one that was installed last."""
+        installed = self.evidence.files.installed
+        assert installed
+        overwrite = overwrite_of(self.first.path(self.files[0]), installed)
+
+        def claim(each: Distribution) -> tuple[int, bool]:
+            return len(installed.required_by(each)), bool(overwrite and overwrite.writer is each)
+
+        return sorted((self.first, self.second), key=claim, reverse=True)
+
+
+def _keep_one(evidence: Evidence, keep: Distribution, drop: Distribution) -> Advice:
+    """Removing one takes the shared files along, so the other must be installed again."""
+    commands = advice.Commands(evidence)
+    removal = commands.uninstall(drop.name)
+    reinstall = commands.reinstall(f"{keep.name}=={keep.version}")
+    if keep.is_conda_record and commands.conda:  # under the same name, pip's copy would be taken
+        reinstall = commands.conda.reinstall(f"{keep.name}=={keep.version}")
+    if keep.is_conda_record and drop.is_conda_record:  # as after a package was split in two
+        summary = f"Upgrade {drop.name} and {keep.name} together, so that their files agree"
+        return Advice(summary, (commands.upgrade(drop.name, keep.name),), leads=True)
+    summary = f"Uninstall {_release(drop)}, and then reinstall {_release(keep)}"
+    return Advice(summary, (removal, reinstall), leads=True)
+
+
+def _release(distribution: Distribution) -> str:
+    return f"{distribution.name} {distribution.version}"

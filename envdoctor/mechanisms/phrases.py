@@ -1,6 +1,8 @@
 """Parts of sentences that several mechanisms use."""
 
+from envdoctor.elf.names import stem
 from envdoctor.evidence.evidence import Evidence
+from envdoctor.model.hypothesis import LOADER_SAID_QUIETLY, LOADER_SAID_SO, Sign
 from envdoctor.model.trial import STARTUP
 from envdoctor.workload.lines import names_in
 
@@ -25,6 +27,20 @@ def quote(evidence: Evidence, index: int) -> str:
 def loader_of(evidence: Evidence, path: str) -> str:
     """The line that loaded a file."""
     return quote(evidence, evidence.libraries.get(path, evidence.run.at))
+
+
+def hiding(evidence: Evidence) -> str:
+    """A further sentence, with its leading space, if the loader's error was swallowed."""
+    if not (load := evidence.swallowed):
+        return ""
+    who = evidence.files.party(load.root) or f"The library that asked for {stem(load.root)}"
+    if raised := evidence.run.exception:
+        return f" {who} hides that error, and the {raised.type} follows from it."
+    return f" {who} hides that error, and the failure follows from it."
+
+
+def loader_sign(evidence: Evidence) -> Sign:
+    return LOADER_SAID_QUIETLY if evidence.swallowed else LOADER_SAID_SO
 
 
 def branch(evidence: Evidence, path: str, *leaves: str, line: int | None = None) -> tuple[str, ...]:

@@ -14,7 +14,7 @@ LONGEST_MESSAGE = 300
 def hypothesis(evidence: Evidence, exception: Raised) -> Hypothesis:
     facts = _Ordinary(evidence, exception)
     if evidence.run.lines:
-        return Hypothesis(MECHANISM, facts, blame=facts.party)
+        return Hypothesis(MECHANISM, facts)
     return Hypothesis(MECHANISM, facts, parties=(exception.root.type, facts.party or ""))
 
 

@@ -9,7 +9,10 @@ from envdoctor.mechanisms import (
     cxx_runtime_clash,
     duplicate_registration,
     executable_stack,
+    foreign_data_files,
+    fork_after_threads,
     illegal_instruction,
+    known_failure,
     missing_library,
     overlapping_distributions,
     process_state,
@@ -24,10 +27,11 @@ from envdoctor.mechanisms import (
 from envdoctor.model.hypothesis import (
     FAINT,
     LIKELY,
-    Altered,
     Concern,
     Hypothesis,
     Mechanism,
+    Moved,
+    Shadowed,
 )
 
 DETECTORS: dict[Mechanism, Callable[[Evidence], Iterator[Hypothesis]]] = {
@@ -38,6 +42,8 @@ DETECTORS: dict[Mechanism, Callable[[Evidence], Iterator[Hypothesis]]] = {
         cxx_runtime_clash,
         duplicate_registration,
         executable_stack,
+        foreign_data_files,
+        fork_after_threads,
         illegal_instruction,
         missing_library,
         overlapping_distributions,
@@ -49,12 +55,14 @@ DETECTORS: dict[Mechanism, Callable[[Evidence], Iterator[Hypothesis]]] = {
         unique_symbol,
     )
 }
+MECHANISMS = {each.name: each for each in (*DETECTORS, python_error.MECHANISM, unknown.MECHANISM)}
 CLASHES = {mechanism.name for mechanism in DETECTORS if mechanism.is_clash}
 
 
 def rank(evidence: Evidence) -> list[Hypothesis]:
     """Every hypothesis that is worth an experiment or a warning, likeliest first."""
-    found = (hypothesis for detect in DETECTORS.values() for hypothesis in detect(evidence))
+    found = [hypothesis for detect in DETECTORS.values() for hypothesis in detect(evidence)]
+    found += known_failure.detect(evidence, MECHANISMS)
     kept = (each for each in found if _is_worth_keeping(each, evidence))
     return sorted(kept, key=lambda hypothesis: -hypothesis.score)
 
@@ -65,8 +73,9 @@ def likeliest(
     """What to report where no experiment supports any of the `standing` hypotheses."""
     if standing and standing[0].score >= LIKELY:
         return standing[0]
-    if evidence.run.exception and not any(map(_could_cause_an_exception, standing)):
-        return python_error.hypothesis(evidence, evidence.run.exception)
+    exception = evidence.run.exception
+    if exception and evidence.is_ordinary and not any(map(_could_cause_an_exception, standing)):
+        return python_error.hypothesis(evidence, exception)
     return unknown.hypothesis(evidence, [each.difference for each in refuted if each.difference])
 
 
@@ -82,5 +91,6 @@ def _is_worth_keeping(hypothesis: Hypothesis, evidence: Evidence) -> bool:
 
 def _could_cause_an_exception(hypothesis: Hypothesis) -> bool:
     """Native code differs in an unusual way, so the exception may be only a symptom."""
-    is_native_difference = hypothesis.difference and not isinstance(hypothesis.difference, Altered)
-    return bool(is_native_difference) and hypothesis.concern > Concern.ROUTINE
+    return (
+        isinstance(hypothesis.difference, Moved | Shadowed) and hypothesis.concern > Concern.ROUTINE
+    )

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -11,13 +12,16 @@ from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.files import is_glibc
 from envdoctor.evidence.messages import Unresolved
 from envdoctor.evidence.shadows import Shadow, missing_from, needs, passed_over
-from envdoctor.mechanisms import changes
-from envdoctor.mechanisms.phrases import branch, loader_of
+from envdoctor.knowledge.system_libraries import providers_of
+from envdoctor.mechanisms import advice, changes
+from envdoctor.mechanisms.phrases import branch, hiding, loader_of
 from envdoctor.model.change import Change, SetVariable
 from envdoctor.model.hypothesis import (
     CERTAIN,
     FAINT,
     LIKELY,
+    STRONG,
+    Advice,
     Concern,
     Description,
     Hypothesis,
@@ -29,6 +33,7 @@ from envdoctor.model.trial import Load
 
 MECHANISM = Mechanism("shadowed-library", is_clash=True)
 LOADER_MISSED_IT = Sign("the loader missed what only the displaced file has", CERTAIN)
+MISSED_QUIETLY = Sign("so it did in a load whose error was swallowed", STRONG + 4)
 CROSSED_COPIES = Sign("the two files are linked to different copies of a third", LIKELY + 2)
 LACKS_A_SYMBOL = Sign("the winner lacks something that its user needs", LIKELY + 1)
 OTHER_NEEDS = Sign("the two files are linked to different libraries", LIKELY - 1)
@@ -40,17 +45,18 @@ MOST_SYMBOLS = 20
 
 def detect(evidence: Evidence) -> Iterator[Hypothesis]:
     shadows, error = list(evidence.shadows), evidence.unresolved
-    if error and evidence.alone:
+    if error and evidence.alone and not evidence.overwrite:
         shadows += passed_over(evidence, error)
     for shadow in shadows:
         yield _ShadowedName(evidence, shadow).hypothesis()
-    if error and error.provider and not is_glibc(error.provider) and not evidence.files.installed:
+    is_log = not evidence.files.installed
+    if is_log and error and error.version and error.provider and not is_glibc(error.provider):
         yield Hypothesis(
             MECHANISM,
             _OlderFile(evidence, error),
             (VERSION_NOT_FOUND,),
             parties=(evidence.files.who(error.provider), evidence.files.who(error.user)),
-            libraries=(error.provider, error.user),
+            libraries=tuple(filter(None, (error.provider, error.user))),
             symbols=(str(error),),
         )
 
@@ -76,7 +82,7 @@ class _ShadowedName:
             parties=self.parties,
             libraries=tuple(libraries),
             symbols=tuple(symbol for _, symbol in self.missing[:MOST_SYMBOLS]),
-            blame=self.blame,
+            blame=None if self._is_the_user_s_setup else self.blame,
             difference=shadow.difference,
             concern=Concern.SUBSTITUTED if sign is OTHER_BUILD else Concern.HARMFUL,
         )
@@ -130,7 +136,7 @@ class _ShadowedName:
 
     def _main_sign(self) -> Sign:
         if self.missing and self.missing[0][1] == str(self.evidence.unresolved):
-            return LOADER_MISSED_IT
+            return MISSED_QUIETLY if self.evidence.swallowed else LOADER_MISSED_IT
         if self.missing:
             return LACKS_A_SYMBOL
         if self.crossed:
@@ -165,14 +171,29 @@ class _ShadowedName:
         parties = listed(list(dict.fromkeys(self.parties)))
         return Description(
             f"{arrival}. The loader keeps one library for each name, so {describe(self.user)} gets "
-            f"that file in place of {describe(shadow.displaced)}. {self._why_it_breaks()}",
+            f"that file in place of {describe(shadow.displaced)}. {self._why_it_breaks()}"
+            f"{hiding(evidence)}",
             (
                 branch(evidence, shadow.winner, f"takes the name {shadow.name}"),
                 branch(evidence, self.user, *leaves, line=shadow.line),
             ),
-            lasting_fix=self._lasting_fix(),
+            tuple(self._advice()),
+            self._lasting_fix(),
             headline=f"{parties} have different libraries under one name",
         )
+
+    @property
+    def _is_the_user_s_setup(self) -> bool:
+        """A variable, or an old library in the environment, is no package's fault."""
+        is_by_variable = self.load is not None and self.load.rule == "LD_LIBRARY_PATH"
+        return is_by_variable or self.evidence.files.is_shared(self.shadow.winner)
+
+    def _advice(self) -> Iterator[Advice]:
+        files, winner = self.evidence.files, self.shadow.winner
+        is_by_variable = self.load is not None and self.load.rule == "LD_LIBRARY_PATH"
+        if self.missing and files.is_shared(winner) and not is_by_variable:
+            why = f", whose {self.shadow.name} is too old"
+            yield advice.upgrade(self.evidence, files.who(winner), why)
 
     def _why_it_breaks(self) -> str:
         if self.missing:
@@ -189,8 +210,10 @@ class _ShadowedName:
             return f"The two are different builds: only one is linked to {min(only_one)}."
         return "The two files are different builds."
 
-    def _lasting_fix(self) -> str:
+    def _lasting_fix(self) -> str | None:
         files, name = self.evidence.files, self.shadow.name
+        if self._is_the_user_s_setup:
+            return None
         if self.crossed:
             return f"Make the hash in the name of {name} cover the libraries that it is linked to."
         if self.load and not files.party(self.shadow.winner):
@@ -209,10 +232,33 @@ class _OlderFile:
     error: Unresolved
 
     def describe(self, proof: Proof) -> Description:
-        describe, error = self.evidence.files.describe, self.error
+        files, error = self.evidence.files, self.error
+        provider = os.path.normpath(error.provider)
+        user = files.describe(error.user) if error.user else "A library"
+        need = f"{user} needs `{error}`, and the loader gave it {files.describe(provider)}"
+        if files.is_shared(provider):
+            why = "conda's copy comes before the system's, and is too old."
+        else:
+            why = (
+                "Usually a newer file of that name is there, and an earlier import or "
+                "LD_LIBRARY_PATH has put this one in front of it. If there is none, the package "
+                "was built for a newer system."
+            )
         return Description(
-            f"{describe(error.user)} needs `{error}`, and the loader gave it "
-            f"{describe(error.provider)}, which lacks that. Usually an earlier import has loaded "
-            "that older file, and so kept out a newer one of the same name. If there is no newer "
-            "one on the machine, the package was built for a newer system."
+            f"{need}, which lacks that. {why}",
+            advice=tuple(self._advice(provider)),
+            headline=f"{files.short(provider)} is too old",
         )
+
+    def _advice(self, provider: str) -> Iterator[Advice]:
+        files, name = self.evidence.files, os.path.basename(provider)
+        conda, package = advice.Commands(self.evidence).conda, providers_of(name).conda
+        if conda and package and files.is_shared(provider):
+            yield Advice(f"Upgrade conda's {package}", (conda.upgrade(package),))
+        elif conda and not files.party(provider):
+            preload = f'export LD_PRELOAD="$CONDA_PREFIX"/lib/{shlex.quote(name)}'
+            yield Advice(f"Load the environment's own {name} first", (preload,))
+        if party := files.party(self.error.user):
+            summary = f"Import {party} first, before the other packages"
+            yield Advice(summary, python=(f"import {party}",))
+        yield Advice("Unset LD_LIBRARY_PATH, if it is set", ("unset LD_LIBRARY_PATH",))

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from envdoctor.evidence import messages
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.mechanisms import changes
-from envdoctor.mechanisms.phrases import branch
+from envdoctor.mechanisms.phrases import branch, loader_sign
 from envdoctor.model.change import Change
-from envdoctor.model.hypothesis import LOADER_SAID_SO, Description, Hypothesis, Mechanism, Proof
+from envdoctor.model.hypothesis import Description, Hypothesis, Mechanism, Proof
 
 MECHANISM = Mechanism("static-tls", is_clash=True)
 SPARE_BYTES = 4096  # asked for beyond what the libraries in this run need
+UNKNOWN_NEED = 28 * 1024  # a log does not tell; each thread pays this once, so be generous
 
 _MARKERS = (
     "cannot allocate memory in static TLS block",
@@ -22,28 +23,32 @@ _MARKERS = (
 
 
 def detect(evidence: Evidence) -> Iterator[Hypothesis]:
-    if not (marker := next((marker for marker in _MARKERS if marker in evidence.text), None)):
+    if not (
+        marker := next((marker for marker in _MARKERS if marker in evidence.loader_said), None)
+    ):
         return
     files = evidence.files
-    victim = messages.file_before(evidence.text, marker) or ""
+    victim = messages.file_before(evidence.loader_said, marker) or ""
     if files.installed and "/" in victim:
         victim = os.path.realpath(victim)
+    elif victim:
+        victim = os.path.normpath(victim)
     sizes = _static_sizes(evidence)
     users = sorted(sizes.keys() - {victim}, key=lambda path: (-sizes[path], path))
     largest = max([victim, *users], key=lambda path: sizes.get(path, 0))
     to_try: list[Change] = []
     if ".so" in victim:
         to_try += changes.load_first(evidence, victim)
-    reserve = sum(sizes.values()) + SPARE_BYTES
+    reserve = (sum(sizes.values()) or UNKNOWN_NEED) + SPARE_BYTES
     to_try += changes.set_tunable(evidence, f"glibc.rtld.optional_static_tls={reserve}")
     yield Hypothesis(
         MECHANISM,
         _ReserveUsedUp(evidence, victim, tuple(users), sizes, largest),
-        (LOADER_SAID_SO,),
+        (loader_sign(evidence),),
         tuple(to_try),
         parties=tuple(files.who(path) for path in (victim, *users[:1])),
         libraries=tuple(filter(None, (victim, *users))),
-        blame=files.party(largest),
+        blame=files.party(largest) if sizes else None,
     )
 
 
@@ -77,12 +82,16 @@ class _ReserveUsedUp:
         if self.users:
             users = (f"{evidence.files.describe(p)} ({sizes[p]:,} bytes)" for p in self.users[:4])
             spent = f"It was used up by {', '.join(users)}."
+        lasting_fix = None
+        if sizes:
+            lasting_fix = f"Build {files.short(self.largest)} with -ftls-model=global-dynamic."
         return Description(
             f"{victim} needs {need} of the space that the loader sets aside for the thread-local "
             f"data of libraries loaded later, about 1,664 bytes in all, and too little is left. "
             f"{spent}",
             tuple(chain),
-            lasting_fix=f"Build {files.short(self.largest)} with -ftls-model=global-dynamic.",
+            lasting_fix=lasting_fix,
+            headline="The loader has no room left for thread-local data",
         )
 
     def _branch(self, path: str, verb: str) -> tuple[str, ...]:

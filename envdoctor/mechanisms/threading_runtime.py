@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from envdoctor.elf.names import stem
 from envdoctor.evidence.evidence import Evidence
-from envdoctor.evidence.messages import first_match
+from envdoctor.evidence.known import Match
 from envdoctor.mechanisms import changes
+from envdoctor.mechanisms.known_failure import matches_of
 from envdoctor.mechanisms.phrases import branch, loader_of
 from envdoctor.model.change import Change, SetVariable
 from envdoctor.model.hypothesis import (
@@ -30,24 +31,23 @@ _ENTRY_POINTS = ("GOMP_parallel", "GOMP_parallel_start", "__kmpc_fork_call")
 def detect(evidence: Evidence) -> Iterator[Hypothesis]:
     if evidence.run.passed:
         return
-    files, text = evidence.files, evidence.text
-    twice = first_match(text, "OMP: Error #15", r"Initializing (\S+), but found (\S+)")
-    layer = first_match(text, "MKL_THREADING_LAYER", r"LAYER=(\w+) is incompatible with (\S+)")
+    files = evidence.files
+    said = next((m for m in matches_of(evidence, MECHANISM) if "refusal" in m.row.facts), None)
     runtimes = [path for path in evidence.libraries if is_runtime(evidence, path)]
     to_try: list[Change] = []
-    if said := layer or twice:
+    if said:
         sign = LIBRARY_SAID_SO
-        runtimes = runtimes or [name for name in said.groups() if ".so" in name]
+        runtimes = runtimes or [name for name in said.values.values() if ".so" in name]
     elif len(runtimes) > 1 and any(f.file in runtimes for f in evidence.frames[:TOP_FRAMES]):
         sign = INSIDE_ONE_OF_TWO
         to_try += changes.load_first(evidence, runtimes[-1], globally=True)
     else:
         return
-    if layer or any("mkl" in stem(path) for path in evidence.libraries):
+    if (said and "layer" in said.values) or any("mkl" in stem(path) for path in evidence.libraries):
         to_try.append(SetVariable("MKL_THREADING_LAYER", "GNU"))
     yield Hypothesis(
         MECHANISM,
-        _Runtimes(evidence, tuple(runtimes), layer and layer[1], refused=bool(twice)),
+        _Runtimes(evidence, tuple(runtimes), said),
         (sign,),
         tuple(to_try),
         parties=tuple(files.who(path) for path in runtimes[:2]),
@@ -66,11 +66,15 @@ def is_runtime(evidence: Evidence, path: str) -> bool:
 class _Runtimes:
     evidence: Evidence
     runtimes: tuple[str, ...]
-    mkl_layer: str | None
-    refused: bool
+    said: Match | None
 
     def describe(self, proof: Proof) -> Description:
         evidence, runtimes = self.evidence, self.runtimes
+        if not evidence.run.lines:
+            return Description(
+                f"Two runtimes for threads (OpenMP) have met. {self._why_it_breaks()}",
+                headline="Two OpenMP runtimes have met",
+            )
         loads = [f"{loader_of(evidence, p)} loads {evidence.files.describe(p)}" for p in runtimes]
         cause = self._why_it_breaks()
         if loads:
@@ -83,12 +87,6 @@ class _Runtimes:
         )
 
     def _why_it_breaks(self) -> str:
-        if self.mkl_layer:
-            return (
-                "Intel's MKL is set to use another such runtime "
-                f"(MKL_THREADING_LAYER={self.mkl_layer}). It finds this one already there, and "
-                "ends the process rather than mix the two."
-            )
-        if self.refused:
-            return "A process can hold only one such runtime, so the second refuses to start."
+        if self.said:
+            return self.said.fill(self.said.row.facts["refusal"])
         return "Each has its own threads and locks, and the failure is inside one of them."

@@ -9,6 +9,7 @@ from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.messages import first_match
 from envdoctor.evidence.suspects import Suspect
 from envdoctor.model.hypothesis import (
+    Advice,
     Altered,
     Description,
     Difference,
@@ -49,15 +50,28 @@ class _Seen:
                 "a conflict between libraries: give it more memory, or see what it allocates."
             )
         sentences = ["The cause is unknown."]
+        if raised := self.evidence.run.exception:
+            sentences.append(
+                f"The {raised.root.type} may come from native code or from a library that did not "
+                "load, and nothing here shows which."
+            )
         if seen := [*self._where_it_stopped(), *self._differences()]:
             sentences.append(f"What was seen, any of which may be innocent: {'; '.join(seen)}.")
         if self.refuted:
             sentences.append(
                 "What differs from the runs of each line alone was put right, and it still failed."
             )
-        elif not seen:
+        elif not seen and not raised:
             sentences.append(self._why_nothing_was_seen())
-        return Description(" ".join(sentences))
+        return Description(" ".join(sentences), advice=tuple(self._advice()))
+
+    def _advice(self) -> Iterator[Advice]:
+        """With no order tried, the likeliest cause of a crash in an import is an earlier one."""
+        evidence, frame = self.evidence, self.evidence.package_frame
+        if evidence.crash and frame and frame.function == "<module>" and not evidence.run.lines:
+            package = evidence.files.party(frame.file)
+            summary = f"Import {package} first, before the other packages"
+            yield Advice(summary, python=(f"import {package}",))
 
     def _where_it_stopped(self) -> Iterator[str]:
         evidence, files = self.evidence, self.evidence.files

@@ -1,5 +1,6 @@
 """What an experiment does differently. `fixes` writes each as script lines, variables or files."""
 
+import shlex
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -87,6 +88,12 @@ class Restore:
 class SetVariable:
     name: str
     value: str | None  # None removes it
+
+    @property
+    def as_shell(self) -> str:
+        if self.value is None:
+            return f"unset {self.name}"
+        return f"export {self.name}={shlex.quote(self.value)}"
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,7 @@ class Sign:
 
 
 LOADER_SAID_SO = Sign("the loader said so", CERTAIN)
+LOADER_SAID_QUIETLY = Sign("the loader said so, and the package went on", STRONG)
 LIBRARY_SAID_SO = Sign("the library itself said so", CERTAIN)
 
 
@@ -63,7 +64,14 @@ class Altered:
     what: State | str
 
 
-Difference = Moved | Shadowed | Altered
+@dataclass(frozen=True)
+class Inherited:
+    """A variable that the process was started with."""
+
+    name: str
+
+
+Difference = Moved | Shadowed | Altered | Inherited
 
 
 class Standing(Enum):
@@ -95,6 +103,8 @@ class Advice:
 
     summary: str
     shell: tuple[str, ...] = ()
+    python: tuple[str, ...] = ()
+    leads: bool = False  # it mends the cause, so it comes before a verified way around that
 
 
 @dataclass(frozen=True)
@@ -123,9 +133,10 @@ class Hypothesis:
     parties: tuple[str, ...] = ()  # who is involved; with the mechanism, the finding's id
     libraries: tuple[str, ...] = ()  # most involved first
     symbols: tuple[str, ...] = ()
-    blame: str | None = None  # the package whose tracker should get the report
+    blame: str | None = None  # the package whose tracker should get the report, if it is at fault
     difference: Difference | None = None  # what it rests on, between the run and its twin
     concern: Concern = Concern.NONE
+    lacks_device: bool = False  # nothing is wrong, but that this machine has no GPU or display
 
     @property
     def score(self) -> float:

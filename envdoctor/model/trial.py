@@ -59,6 +59,8 @@ class Crash:
     pid: int = 0
     thread: str = ""
     child: bool = False
+    role: str = ""  # what a log calls the child, such as "rank 2"
+    is_fork: bool = False  # a child that runs on as a copy of its parent
     out_of_memory: bool = False
     native: tuple[Frame, ...] = ()  # innermost first
     python: tuple[Frame, ...] = ()
@@ -93,6 +95,17 @@ class Load:
 
 
 @dataclass(frozen=True)
+class FailedLoad:
+    """A dlopen() that failed, whether or not anybody was told."""
+
+    root: str  # the file that was asked for, or the name if none was found
+    message: str  # as dlerror() words it
+    line: int
+    exists: bool  # the root was found, and something that it needs was not
+    is_last: bool = True  # nothing was loaded after it
+
+
+@dataclass(frozen=True)
 class Bindings:
     """The references of one library that another served, during one line.
 
@@ -122,6 +135,7 @@ class Trace:
     bindings: tuple[Bindings, ...] = ()  # without those of a library to itself
     constructors: Mapping[int, str] = field(default_factory=dict)  # the last started in each line
     recent: tuple[bytes, ...] = ()  # the rows of the very last bindings
+    failed_loads: tuple[FailedLoad, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -181,6 +195,10 @@ class Run:
     @property
     def loads(self) -> tuple[Load, ...]:
         return (self.trace or Trace()).loads
+
+    @property
+    def failed_loads(self) -> tuple[FailedLoad, ...]:
+        return (self.trace or Trace()).failed_loads
 
     @property
     def bindings(self) -> tuple[Bindings, ...]:

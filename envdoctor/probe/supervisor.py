@@ -28,6 +28,7 @@ TRACE_BYTES = 1024**3
 MOST_STRETCH = 10  # how many timeouts a line may take while it only waits for a CPU
 START_SECONDS = 10  # for the interpreter to reach the first line
 TICK = 0.1
+MOST_FORKS = 2  # whose stacks are read when their parent hangs
 
 
 class Abandoned(Exception):
@@ -77,6 +78,8 @@ class Supervisor:
         self._survives_sigterm = has_signal(proc_status(pid), signal.SIGTERM, *masks)
         if self._tracer and self._tracer.attached:
             self._tracer.record_hang(pid)
+            for fork in _forks_of(pid)[:MOST_FORKS]:
+                self._tracer.record_hang(fork, is_fork=True)
 
     def _watch(self, channel: int, output: int) -> None:
         """Return when the process has ended, or has spent too long in one line."""
@@ -206,6 +209,16 @@ class Supervisor:
         if not trace.constructors:
             return None
         return trace
+
+
+def _forks_of(pid: int) -> list[int]:
+    """The children that have started no other program."""
+    try:
+        children = psutil.Process(pid).children()
+    except psutil.Error:
+        return []
+    command = read_proc(pid, "cmdline")
+    return [child.pid for child in children if read_proc(child.pid, "cmdline") == command]
 
 
 def _without_inner_modules(run: Run) -> Run:

@@ -5,16 +5,20 @@ import os
 import re
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
-from envdoctor.model.trial import STARTUP, Bindings, Load, Trace
+from envdoctor.model.trial import STARTUP, Bindings, FailedLoad, Load, Trace
 
 CATEGORIES = "files,libs,scopes,bindings"
 RECENT = 12
+MOST_FAILED_LOADS = 200
 
+_REUSED = "already loaded"
 _BINDING = re.compile(rb"binding file (.+) \[\d+\] to (.+) \[\d+\]: \w+")
 _REQUEST = re.compile(r"file=(.+) \[\d+\];  (needed|dynamically loaded) by (.+) \[\d+\]$")
 _MAPPED = re.compile(r"file=(.+) \[\d+\];  generating link map")
 _RULE = re.compile(r"\t\t\((RPATH|RUNPATH|LD_LIBRARY_PATH|system search path)")
+_ERROR = re.compile(r"(.+?): error: [a-z ]+ error: (.+) \(fatal\)$")
 _GLOBAL = re.compile(r"add (.+) \[\d+\] to global scope")
 
 
@@ -53,7 +57,9 @@ def parse_trace(
             group = groups[head] = reader.group(text)
         if group is not None:
             # The loader writes a binding in two pieces, so another thread's can start inside it.
-            group += symbol if b"\t" not in symbol else symbol.partition(b"'")[0] + b"'\n"
+            if b"\t" in symbol:
+                symbol = symbol.partition(b"'")[0] + b"'\n"
+            group += symbol
             recent.append(symbol)
     return reader.finish(tuple(row.rstrip(b"\n") for row in recent))
 
@@ -72,6 +78,8 @@ class _Reader:
         self._request: tuple[str, str, bool, int] | None = None
         self._rule = ""
         self._tried: list[str] = []
+        self._opening: str | None = None  # the root of the dlopen() that is under way
+        self._failed: deque[FailedLoad] = deque(maxlen=MOST_FAILED_LOADS)
 
     def _resolve(self, path: str) -> str:
         real = os.path.realpath(path.replace("\0", ""))
@@ -91,8 +99,11 @@ class _Reader:
         elif text.startswith(" search cache="):
             self._rule = "ld.so.cache"
         elif text.startswith(" search path="):
-            self._rule = match[1] if (match := _RULE.search(text)) else "search path"
+            self._rule = next(iter(_RULE.findall(text)), "search path")
         elif text.startswith("calling init: "):
+            self._settle(found=False)
+            self._opening = None
+            self._failed = deque(map(_superseded, self._failed), MOST_FAILED_LOADS)
             self._constructors[self.line] = self._real(text.partition(": ")[2])
             self._started.add(self._constructors[self.line])
             self.groups.clear()
@@ -103,20 +114,38 @@ class _Reader:
             self._settle(found=True)
         elif match := _GLOBAL.match(text):
             self._global.setdefault(self._real(match[1]), self.line)
+        elif self._opening and (match := _ERROR.match(text)):  # a failed dlsym() looks the same
+            self._fail(f"{match[1]}: {match[2]}", self.line)
+
+    def _fail(self, message: str, line: int) -> None:
+        if self._opening:
+            self._failed.append(FailedLoad(self._opening, message, line, exists=True))
+        self._opening = None
 
     def _settle(self, found: bool) -> None:
         if self._request:
             name, requester, dlopened, line = self._request
-            last = self._tried[-1] if self._tried else name
+            last = (name, *self._tried)[-1]
             if not found and any(load.path == self._real(last) for load in self._loads):
                 # The search ended at a file that was loaded before, under another name.
-                found, self._rule = True, "already loaded"
+                found, self._rule = True, _REUSED
             path = self._real(last) if found else ""
             folders = tuple(dict.fromkeys(os.path.dirname(file) for file in self._tried))
             rule = self._rule or "its full path"
             load = Load(name, path, self._real(requester), rule, line, dlopened, folders)
             self._loads.append(load)
+            self._follow_dlopen(load)
         self._request, self._rule, self._tried = None, "", []
+
+    def _follow_dlopen(self, load: Load) -> None:
+        message = f"{load.name}: cannot open shared object file: No such file or directory"
+        if load.dlopened and load.path:
+            self._opening = load.path if load.rule != _REUSED else None
+        elif load.dlopened:
+            self._opening = None
+            self._failed.append(FailedLoad(load.name, message, load.line, exists=False))
+        elif not load.path:
+            self._fail(message, load.line)
 
     def finish(self, recent: tuple[bytes, ...]) -> Trace:
         self._settle(found=False)
@@ -124,4 +153,9 @@ class _Reader:
         for key in list(self._groups):
             bindings.append(Bindings(*key, bytes(self._groups.pop(key))))
         loads = tuple(dict.fromkeys(self._loads))
-        return Trace(loads, self._global, tuple(bindings), self._constructors, recent)
+        failed = tuple(dict.fromkeys(self._failed))
+        return Trace(loads, self._global, tuple(bindings), self._constructors, recent, failed)
+
+
+def _superseded(load: FailedLoad) -> FailedLoad:
+    return replace(load, is_last=False) if load.is_last else load

@@ -58,9 +58,10 @@ class Tracer:
         """A traced thread stops once more on its way out, even after SIGKILL."""
         ptrace(_DETACH, thread)
 
-    def record_hang(self, pid: int) -> None:
+    def record_hang(self, pid: int, is_fork: bool = False) -> None:
         self._freeze(pid)
-        self.crashes.append(self._with_stacks(self._describe(pid, None, 0), pid))
+        stuck = replace(self._describe(pid, None, 0), is_fork=is_fork)
+        self.crashes.append(self._with_stacks(stuck, pid))
 
     def _step(self, thread: int, status: int) -> None:
         if not os.WIFSTOPPED(status):

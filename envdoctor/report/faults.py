@@ -1,11 +1,11 @@
 """Each fault of an examination as an error finding, with its reproducer and remedies."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
 from envdoctor.english import listed, upper_first
-from envdoctor.environment.installer import install_line
+from envdoctor.environment.package_commands import installer_of
 from envdoctor.environment.variables import shown
 from envdoctor.fixes import shell
 from envdoctor.fixes.script import apply_changes
@@ -19,12 +19,14 @@ from envdoctor.investigate.orders import Search
 from envdoctor.investigate.releases import Releases
 from envdoctor.investigate.target import Target
 from envdoctor.mechanisms.ids import finding_id
+from envdoctor.mechanisms.known_failure import advice_for
 from envdoctor.mechanisms.phrases import loader_of
 from envdoctor.model.change import Isolate, Pin, Reorder
+from envdoctor.model.hypothesis import Inherited
 from envdoctor.model.trial import Run
 from envdoctor.model.workload import Order
 from envdoctor.probe.script import hang_seconds, reproducing_lines
-from envdoctor.report.findings import build_finding
+from envdoctor.report.findings import as_remedy, build_finding
 from envdoctor.report.record import Finding, Kind, Remedy, Stage
 from envdoctor.report.titles import failure_title
 
@@ -44,8 +46,7 @@ def fault_finding(fault: Fault, examination: Examination) -> Finding:
         partial = (partial_fix(option, fault, search) for option in options.cures[:1])
         remedies = [replace(_remedy(fix, search.target), caveat=_PARTIAL) for fix in partial]
     is_fixed = any(not _is_isolating(fix) for fix in fixes.verified)
-    if not is_fixed:
-        remedies += finding.remedies
+    remedies = _with_advice(remedies, is_fixed, diagnosis, options, search.target)
     own_id = finding_id(hypothesis, failure.lines)
     return replace(
         finding,
@@ -53,7 +54,9 @@ def fault_finding(fault: Fault, examination: Examination) -> Finding:
         aliases=tuple(sorted(_ids(fault) - {own_id})),
         steps=failure.lines,
         symbols=tuple(dict.fromkeys((*finding.symbols, *_ranked_symbols(diagnosis)))),
-        reproducer=reproducer(failure.lines, search.failed[failure.lines], search.target),
+        reproducer=reproducer(
+            failure.lines, search.failed[failure.lines], search.target, _culprits(diagnosis)
+        ),
         remedies=tuple(remedies),
         kind=kind,
         stage=_stage(diagnosis, search),
@@ -67,14 +70,34 @@ def fault_finding(fault: Fault, examination: Examination) -> Finding:
     )
 
 
-def reproducer(lines: Order, failed: Run, target: Target) -> str:
+def reproducer(lines: Order, failed: Run, target: Target, culprits: Sequence[str] = ()) -> str:
+    """`culprits` are variables that it must carry, beside those that are always shown."""
     environment, timeout = target.environment, target.request.config.timeout
     return shell.command(
         environment.interpreter.path,
         reproducing_lines(lines, failed, timeout),
-        shown(environment.variables),
+        shown(environment.variables) | {name: environment.variables[name] for name in culprits},
         hang_seconds(failed, timeout),
     )
+
+
+def _culprits(diagnosis: Diagnosis) -> list[str]:
+    difference = diagnosis.hypothesis.difference
+    return [difference.name] if isinstance(difference, Inherited) else []
+
+
+def _with_advice(
+    tested: list[Remedy], is_fixed: bool, diagnosis: Diagnosis, options: Options, target: Target
+) -> list[Remedy]:
+    """The right release or package comes before a way around the wrong one."""
+    changes = [*options.useless, *(option.change for option in options.cures)]
+    tried = {tuple(shell.exports([change], target.environment)) for change in changes} - {()}
+    advice = advice_for(diagnosis.hypothesis, diagnosis.evidence, diagnosis.proof)
+    advice = [each for each in advice if each.shell not in tried]
+    has_release = is_fixed and target.request.try_versions
+    leading = [each for each in advice if each.leads and not has_release][:1]
+    rest = [each for each in advice if each not in leading and (each.leads or not is_fixed)]
+    return [*map(as_remedy, leading), *tested, *map(as_remedy, rest)]
 
 
 def _kind(fault: Fault, search: Search) -> Kind:
@@ -126,9 +149,9 @@ def _with_hidden_package(cause: str, diagnosis: Diagnosis) -> str:
 
 
 def _remarks(diagnosis: Diagnosis, target: Target, is_fixed: bool) -> Iterator[str]:
-    if diagnosis.secret_variables:
+    if secret := [name for name in diagnosis.secret_variables if name not in _culprits(diagnosis)]:
         yield (
-            f"The reproducer also needs {listed(diagnosis.secret_variables)} to be set as it was "
+            f"The reproducer also needs {listed(secret)} to be set as it was "
             "here; the value is not shown."
         )
     if gaps := list(_missing_evidence(diagnosis.evidence.run)):
@@ -184,7 +207,10 @@ def _remedy(fix: Fix, target: Target) -> Remedy:
     releases = [name for each in fix.changes if isinstance(each, Pin) for name in each.releases]
     commands = shell.exports(fix.changes, target.environment)
     if releases:
-        commands.insert(0, install_line(target.files.installed, releases))
+        commands.insert(
+            0,
+            installer_of(releases[0].partition("=")[0], target.files.installed).install(*releases),
+        )
     script = target.script.arranged(fix.printed)
     python = apply_changes(script, fix.changes, target.environment.variables).lines
     if python == fix.printed and not any(isinstance(each, Reorder) for each in fix.changes):

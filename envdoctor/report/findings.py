@@ -12,8 +12,9 @@ from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.files import Files
 from envdoctor.fixes.words import word
 from envdoctor.mechanisms.ids import finding_id
+from envdoctor.mechanisms.known_failure import advice_for
 from envdoctor.model.change import Rebind
-from envdoctor.model.hypothesis import Hypothesis, Proof
+from envdoctor.model.hypothesis import Advice, Hypothesis, Proof
 from envdoctor.model.trial import Frame
 from envdoctor.report.record import Finding, Library, Remedy, Severity
 from envdoctor.workload.config import Ignore
@@ -63,10 +64,7 @@ def build_finding(
         proven_symbols=proven,
         experiment=_experiment(proof, proven, files),
         reproducer=None,
-        remedies=tuple(
-            Remedy(summary=advice.summary, verified=False, command=None, shell=advice.shell)
-            for advice in description.advice
-        ),
+        remedies=tuple(map(as_remedy, advice_for(hypothesis, evidence, proof))),
         native_stack=tuple(native_rows)[:MOST_NATIVE_FRAMES],
         python_stack=tuple(map(_python_row, python_frames[:MOST_PYTHON_FRAMES])),
         report_to=hypothesis.blame,
@@ -83,6 +81,13 @@ def build_finding(
         signal=run.signal,
         out_of_memory=run.out_of_memory,
         output="\n".join(row[:LONGEST_ROW] for row in rows),
+    )
+
+
+def as_remedy(advice: Advice) -> Remedy:
+    summary = upper_first(advice.summary)
+    return Remedy(
+        summary=summary, verified=False, command=None, shell=advice.shell, python=advice.python
     )
 
 

@@ -35,7 +35,7 @@ def render(report: Report, verbose: bool = False, identity: Identity | None = No
 
 
 def _parts(report: Report, verbose: bool) -> Iterator[Part]:
-    heading = f"## envdoctor {_plain(report.command)}: {report.verdict}"
+    heading = f"## envdoctor {_plain(report.command)}: {_plain(words.headline(report))}"
     yield _ESSENTIAL, "", f"{heading}\n\n{_prose(report.summary[:2000])}"
     shown = [finding for finding in report.findings if finding.severity != "note" or verbose]
     for finding in shown:
@@ -75,6 +75,9 @@ def _environment(where: Environment, version: str) -> list[str]:
         "envdoctor": version,
         **where.variables,
     }
+    if where.cuda:
+        facts["CUDA"] = words.cuda_line(where.cuda)
+        facts |= where.cuda.packages
     packages = [tuple(map(_plain, (p.name, p.version, p.installer))) for p in where.packages]
     return [
         _table(
@@ -96,9 +99,11 @@ def _finding(finding: Finding) -> Iterator[str]:
     yield f"**Cause** ({_plain(words.standing(finding))}). {_prose(finding.cause)}"
     if finding.chain:
         yield _fence("\n".join(words.tree(finding.chain)), "text")
-    for remedy in finding.remedies[:1]:
+    first_verified = [remedy for remedy in finding.remedies if remedy.verified][:1]
+    in_full = list(dict.fromkeys([*finding.remedies[:1], *first_verified]))
+    for remedy in in_full:
         yield from _remedy(remedy)
-    rest = [f"- Or ({words.remedy_label(r)}): {_prose(r.summary)}." for r in finding.remedies[1:]]
+    rest = [_alternative(remedy) for remedy in finding.remedies if remedy not in in_full]
     if finding.tried:
         rest.append(f"- Tried, and failed: {_prose('; '.join(finding.tried))}.")
     if finding.experiment:
@@ -109,6 +114,11 @@ def _finding(finding: Finding) -> Iterator[str]:
         yield f"To check it:\n\n{_fence(finding.next_command, 'sh')}"
     if line := words.maintainer_line(finding):
         yield f"**For maintainers.** {_prose(line)}"
+
+
+def _alternative(remedy: Remedy) -> str:
+    commands = " ".join(map(_code, () if remedy.verified else (*remedy.shell, *remedy.python)))
+    return f"- Or ({words.remedy_label(remedy)}): {_prose(remedy.summary)}. {commands}".rstrip()
 
 
 def _remedy(remedy: Remedy) -> Iterator[str]:

@@ -5,12 +5,16 @@ import os
 from msgspec.structs import replace
 
 from envdoctor.evidence.evidence import Evidence
+from envdoctor.fixes.variables import changed_variables
+from envdoctor.fixes.words import word
 from envdoctor.mechanisms import teardown
-from envdoctor.mechanisms.ranking import best_guess
-from envdoctor.model.hypothesis import Proof
+from envdoctor.mechanisms.missing_library import ONLY_WARNED_OF
+from envdoctor.mechanisms.ranking import best_guess, rank
+from envdoctor.model.change import SetVariable, is_specific
+from envdoctor.model.hypothesis import Advice, Hypothesis, Proof
 from envdoctor.model.trial import Crash
-from envdoctor.report.findings import MOST_LIBRARIES, build_finding, describe_library
-from envdoctor.report.record import Finding
+from envdoctor.report.findings import MOST_LIBRARIES, as_remedy, build_finding, describe_library
+from envdoctor.report.record import Finding, Severity
 from envdoctor.report.titles import program_title
 
 MOST_PARTIES = 8
@@ -18,17 +22,31 @@ MOST_PARTIES = 8
 
 def observed_findings(evidence: Evidence, subject: str = "The program") -> list[Finding]:
     warnings = [build_finding(each, evidence, "warning") for each in teardown.detect(evidence)]
-    if evidence.run.passed:
-        return warnings
-    return [_error(evidence, subject), *warnings]
+    if not evidence.run.passed:
+        return [_error(evidence, subject), *warnings]
+    # Where nothing failed, a log may still warn of a library that did not load.
+    warned_of = [each for each in rank(evidence) if each.score >= ONLY_WARNED_OF.weight]
+    return [*warnings, *(_with_untried(each, evidence, "warning") for each in warned_of[:1])]
+
+
+def _with_untried(
+    cause: Hypothesis, evidence: Evidence, severity: Severity, title: str | None = None
+) -> Finding:
+    """With no experiment to try them in, the changes that need only the shell are advice too."""
+    finding = build_finding(cause, evidence, severity, title)
+    remedies = list(finding.remedies)
+    for change in cause.changes:
+        settings = changed_variables([change], {}).items()
+        shell = tuple(SetVariable(name, value).as_shell for name, value in settings)
+        if shell and is_specific(change) and all(shell != each.shell for each in remedies):
+            remedies.append(as_remedy(Advice(word(change, evidence.files).summary, shell)))
+    return replace(finding, remedies=tuple(remedies))
 
 
 def _error(evidence: Evidence, subject: str) -> Finding:
     cause, crash = best_guess(evidence), evidence.crash
-    title = program_title(cause, evidence, subject)
-    if crash and crash.child:
-        title = cause.facts.describe(Proof()).headline or title
-    finding = build_finding(cause, evidence, "error", title)
+    title = cause.facts.describe(Proof()).headline or program_title(cause, evidence, subject)
+    finding = _with_untried(cause, evidence, "error", title)
     on_stack = dict.fromkeys(frame.file for frame in evidence.frames if ".so" in frame.file)
     more = [describe_library(p, evidence.files) for p in on_stack if p not in cause.libraries]
     finding = replace(finding, libraries=(*finding.libraries, *more)[:MOST_LIBRARIES])

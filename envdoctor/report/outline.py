@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from envdoctor import __version__
+from envdoctor.environment import cuda
+from envdoctor.environment.distributions import Installed
 from envdoctor.environment.machine import system_name
 from envdoctor.environment.variables import scrub, shown
 from envdoctor.evidence.files import LocalFiles
@@ -62,6 +64,18 @@ def describe_environment(
         libc=python.libc,
         variables={name: scrub(value, variables) for name, value in shown(variables).items()},
         packages=tuple(record.Package(name=n, version=v, installer=i) for n, v, i in packages),
+        cuda=_describe_cuda(environment, installed),
+    )
+
+
+def _describe_cuda(environment: Environment, installed: Installed) -> record.Cuda | None:
+    if not (packages := cuda.cuda_packages(installed)):
+        return None
+    return record.Cuda(
+        majors=tuple(cuda.cuda_majors(installed)),
+        driver=cuda.driver_version(),
+        toolkit=cuda.toolkit_version(environment.variables),
+        packages={each.name: each.version for each in packages},
     )
 
 

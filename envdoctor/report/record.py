@@ -111,6 +111,13 @@ class Package(msgspec.Struct, frozen=True, kw_only=True):
     installer: str
 
 
+class Cuda(msgspec.Struct, frozen=True, kw_only=True):
+    majors: tuple[str, ...]
+    driver: str | None
+    toolkit: str | None
+    packages: dict[str, str]
+
+
 class Environment(msgspec.Struct, frozen=True, kw_only=True):
     python: str
     python_version: str
@@ -118,6 +125,7 @@ class Environment(msgspec.Struct, frozen=True, kw_only=True):
     libc: str
     variables: dict[str, str] = {}
     packages: tuple[Package, ...] = ()
+    cuda: Cuda | None = None
 
 
 class Report(msgspec.Struct, frozen=True, kw_only=True):
@@ -133,6 +141,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     summary: str = ""
     exercises: tuple[str, ...] = ()
     not_exercised: dict[str, str] = {}
+    not_imported: tuple[str, ...] = ()
     orders: tuple[OrderRow, ...] = ()
     notices: tuple[str, ...] = ()
     stopped: str | None = None

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from envdoctor.english import listed, plural
+from envdoctor.english import listed, plural, short
 from envdoctor.investigate.examine import Examination
 from envdoctor.investigate.order_runner import Reason
 from envdoctor.investigate.orders import Search
@@ -40,6 +40,7 @@ def scan_report(examination: Examination) -> Report:
         steps=known.steps,
         exercises=tuple(line for line in exercises if line not in known.excused),
         not_exercised=_not_exercised(search),
+        not_imported=tuple(short(line) for line in known.problem.steps if line in known.excused),
         coverage=coverage_of(search),
         orders=order_rows(search),
         trials=tuple(map(trial_row, search.trials.values())),

@@ -71,6 +71,8 @@ class _Page:
             self._line(f"Python {where.python_version} at {where.python}", "dim")
             if settings := [f"{name}={value}" for name, value in where.variables.items()]:
                 self._prose("with " + " ".join(settings), "", "dim")
+            if where.cuda:
+                self._prose(words.cuda_line(where.cuda), "", "dim")
             self._line()
         if report.coverage.summary:
             self._orders(report)
@@ -158,18 +160,22 @@ class _Page:
             self._remedy(finding.remedies[0])
         elif finding.severity == "error" and finding.tried:
             self._prose("No fix was found.", style="bold")
+        first_verified = next((remedy for remedy in finding.remedies if remedy.verified), None)
         for remedy in finding.remedies[1:]:
-            if self._verbose:
+            if self._verbose or remedy is first_verified:
                 self._remedy(remedy)
             else:
                 label = "Also works" if remedy.verified else f"Or ({words.remedy_label(remedy)})"
                 self._prose(f"{remedy.summary}.", label=f"{label}: ")
+                if not remedy.verified and (lines := (*remedy.shell, *remedy.python)):
+                    self._line("\n".join(lines), "cyan")
         if finding.tried:
             tried = list(finding.tried)
             if len(tried) > TRIED_LISTED and not self._verbose:
                 tried[TRIED_LISTED - 1 :] = [f"{len(tried) - TRIED_LISTED + 1} more"]
             self._prose("; ".join(tried) + ".", label="Tried, and failed: ")
-        if finding.tried or (finding.remedies[1:] and not self._verbose):
+        is_listed = any(remedy is not first_verified for remedy in finding.remedies[1:])
+        if finding.tried or (is_listed and not self._verbose):
             self._line()
 
     def _remedy(self, remedy: Remedy) -> None:

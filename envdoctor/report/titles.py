@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from envdoctor.english import as_sentences, listed, short
 from envdoctor.evidence.evidence import Evidence
+from envdoctor.mechanisms import python_error
 from envdoctor.model.hypothesis import Hypothesis
 from envdoctor.model.trial import Run
 from envdoctor.model.workload import Script
@@ -74,10 +75,10 @@ def program_title(hypothesis: Hypothesis, evidence: Evidence, subject: str = "Th
     run = evidence.run
     if run.out_of_memory:
         return f"{subject} was killed (out of memory)"
-    if run.exception and hypothesis.mechanism.is_native:
-        return f"{subject} raised {run.exception.root.type} ({hypothesis.mechanism.name})"
-    if run.exception:
+    if run.exception and hypothesis.mechanism == python_error.MECHANISM:
         return f"{subject} raised {run.exception.root.type}, which is not a native conflict"
+    if run.exception:
+        return f"{subject} raised {run.exception.root.type}"
     if run.outcome == "hang":
         return f"{subject} hangs"
     if run.signal and (frame := evidence.telling_frame):

@@ -5,11 +5,13 @@ from collections.abc import Callable, Sequence
 
 import msgspec
 
-from envdoctor.english import plural
+from envdoctor.english import listed, plural, upper_first
 from envdoctor.printable import printable
-from envdoctor.report.record import Finding, Library, Remedy, Report
+from envdoctor.report.record import Cuda, Finding, Library, Remedy, Report
 
 SYMBOLS_SHOWN = 10
+NO_DRIVER = "not found"
+_KEY_PARTS = re.compile(r"runtime|cudart|cudatoolkit|cudnn|nccl|nvjitlink")
 
 
 def inert(rendered: str) -> str:
@@ -44,7 +46,27 @@ def cleaned(report: Report) -> Report:
 def verdict_line(report: Report) -> str:
     if not report.summary:
         return report.verdict
-    return f"{report.verdict.capitalize()}: {report.summary}"
+    return f"{upper_first(headline(report))}: {report.summary}"
+
+
+def headline(report: Report) -> str:
+    """The verdict, which is never just "clean" where a package could not be imported."""
+    if report.verdict == "clean" and report.not_imported:
+        return f"clean, but {listed(report.not_imported)} could not be imported"
+    return report.verdict
+
+
+def cuda_line(cuda: Cuda) -> str:
+    """The versions that most often decide a mismatch."""
+    title = "CUDA"
+    if len(cuda.majors) > 1:
+        title = f"CUDA {listed(cuda.majors)}, mixed"
+    parts = [
+        f"{name} {version}" for name, version in cuda.packages.items() if _KEY_PARTS.search(name)
+    ]
+    if cuda.toolkit:
+        parts.append(f"system toolkit {cuda.toolkit}")
+    return f"{title}: {', '.join([*parts, f'driver {cuda.driver or NO_DRIVER}'])}"
 
 
 def standing(finding: Finding) -> str:

@@ -31,7 +31,9 @@ RENAMED = [name for name in SCANNED if name.startswith(("shadowed", "interposed"
 
 def scan_and_check(site, settings):
     expect = settings["expect"]
-    report = site.scan(*settings["steps"], *(f"--then={n}" for n in settings.get("then", [])))
+    options = [f"--then={line}" for line in settings.get("then", [])]
+    options.append(f"--timeout={settings.get('timeout', 60)}")
+    report = site.scan(*settings["steps"], *options, env=settings.get("variables"))
 
     assert (report["verdict"], report["status"]) == (expect["verdict"], 1)
     (finding,) = findings(report)
@@ -57,6 +59,7 @@ def scan_and_check(site, settings):
 def as_on_any_machine(report, site):
     written = json.dumps(report).replace(str(site.root), "/home/me")
     written = written.replace(report["environment"]["python_version"], "3.x")
+    written = re.sub(r"timeout \d+ ", "timeout N ", written)
     written = re.sub(r"python3\.\d+", "python3.x", written)
     written = re.sub(r"It looked in /[^\"]*?\. ", "It looked in the system's folders. ", written)
     return text.render(from_json(json.loads(written)))

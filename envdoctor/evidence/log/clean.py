@@ -1,10 +1,13 @@
 """Undo what terminals, CI systems, trackers and mail do to a log."""
 
 import re
+from collections.abc import Iterable
 
 from envdoctor.printable import printable
 
 LONGEST_ROW = 4000
+WRAPPED_WIDTHS = range(55, 101)
+_EXCEPTION = re.compile(r" {0,8}[\w.]{1,100}Error: ")
 _PREFIX = re.compile(
     r"""(?:\ {0,3}>(?!>>\ )\ ?                                        # a quotation
     | (?:[^\t]{1,80}\t){0,2}\ufeff?\d{4}-\d\d-\d\dT[\d:.]{8,18}Z\                # GitHub
@@ -21,7 +24,25 @@ _PREFIX = re.compile(
     re.VERBOSE,
 )
 _FENCE = re.compile(r"^\s{0,8}(?:`{3,}|~{3,})[\w-]{0,12}\s{0,8}$|`{3,}|</?(?:pre|code|br)\s?/?>")
+# The loader's messages are long, and a terminal or a mail program breaks them at any space.
+_WRAPPED = re.compile(
+    r"""(?::\s{1,20})?(?:
+      undefined\s{1,20}symbol:\s{1,20}\w
+    | cannot\s{1,20}open\s{1,20}shared\s{1,20}object\s{1,20}file
+    | cannot\s{1,20}allocate\s{1,20}memory\s{1,20}in\s{1,20}static\s{1,20}TLS\s{1,20}block
+    | version\s{1,20}\S{1,60}\s{1,20}not\s{1,20}found(?:\s{1,20}\(required\s{1,20}by\s{1,20}\S)?
+    )""",
+    re.VERBOSE,
+)
+# A traceback outside a code block loses its line breaks, and one inside JSON has them escaped.
+_RUN_TOGETHER = re.compile(
+    r"""\\n(?=\ *(?:File\ \\?"|[\w.]*Error\b|\ {4}))
+    | (?<=[^\s>|])\ +(?=File\ "[^"\n]{1,1000}",\ line\ \d)
+    | (?<=[^\s>|:\]])\ +(?=(?:Import|OS|Runtime|Attribute|Value|ModuleNotFound)Error:\ )""",
+    re.VERBOSE,
+)
 _LOOKALIKES = {
+    '\\"': '"',
     "\u201c": '"',
     "\u201d": '"',
     "\u2018": "`",
@@ -31,7 +52,7 @@ _LOOKALIKES = {
     "\u200b": "",
     "\0": "",
 }
-_ENTITIES = {"&lt;": "<", "&gt;": ">", "&quot;": '"', "&#39;": "'", "&amp;": "&"}
+_ENTITIES = {"&lt;": "<", "&gt;": ">", "&quot;": '"', "&#39;": "'", "&#96;": "`", "&amp;": "&"}
 
 
 def clean(text: str) -> list[str]:
@@ -39,8 +60,24 @@ def clean(text: str) -> list[str]:
         text = text.replace(written, meant)
     # A colour code that has been through a clipboard may have lost its escape.
     text = re.sub(r"(?:\^\[|␛|\ufffd|(?<!\x1b))\[\d{1,2}(?:;\d{1,3}){0,5}m", "", text)
-    rows = re.finditer(r".{3,}", printable(text.replace("\r", "\n")))  # a shorter one says nothing
-    return [cleaned for row in rows if (cleaned := _clean_row(row[0]))]
+    text = _WRAPPED.sub(lambda match: " ".join(match[0].split()), text.replace("\r", "\n"))
+    text = _RUN_TOGETHER.sub("\n", text)
+    rows = re.finditer(r".{3,}", printable(text))  # a shorter one says nothing
+    return _rejoined(cleaned for row in rows if (cleaned := _clean_row(row[0])))
+
+
+def _rejoined(rows: Iterable[str]) -> list[str]:
+    """Put an exception's message together again where it was broken in the middle of a sentence."""
+    joined: list[str] = []
+    is_open = False
+    for row in rows:
+        if is_open and row[0].islower() and len(joined[-1]) < LONGEST_ROW:
+            joined[-1] += f" {row}"
+        else:
+            joined.append(row)
+        is_broken = len(row) in WRAPPED_WIDTHS and (row[-1].isalpha() or row[-1] == ",")
+        is_open = is_broken and bool(_EXCEPTION.match(joined[-1]))
+    return joined
 
 
 def _clean_row(row: str) -> str:

@@ -9,6 +9,7 @@ from envdoctor.model.trial import Crash, Frame
 
 MOST_FRAMES = 80
 MOST_LIBRARIES = 2000
+SHELL_OFFSET = 128  # a shell adds this to the number of the signal that ended a program
 
 _NUMBERS = {4: "SIGILL", 6: "SIGABRT", 7: "SIGBUS", 8: "SIGFPE", 9: "SIGKILL", 11: "SIGSEGV"}
 _WORDS = {
@@ -16,18 +17,21 @@ _WORDS = {
     "illegal instruction": "SIGILL",
     "bus error": "SIGBUS",
     "floating point exception": "SIGFPE",
+    "floating-point exception": "SIGFPE",
     "aborted": "SIGABRT",
     "killed": "SIGKILL",
 }
 _NAMED = re.compile(
-    r"(?:signal(?: \d+)?:?|by|Signal \d+|\*\*\*) \(?(SIG(?:SEGV|ABRT|ILL|BUS|FPE))\b"
+    r"(?:signal(?: \d+)?:? ?|by |with |Signal \d+ |\*\*\* |Signals\.|\{)"
+    r"\(?(SIG(?:SEGV|ABRT|ILL|BUS|FPE|KILL))\b"
 )
 _NUMBERED = re.compile(
-    r"\(signal (\d{1,2})\)|(?:exit ?code|exit status|returncode)[ :=]{1,3}-(\d{1,2})\b"
+    r"(?i)(?:\(|caught |received |with )signal (\d{1,2})\b"
+    r"|(?:exit ?code|exit status|return ?code|with code)[ :=]{1,8}(?:-(\d{1,2})|(13[2-9]))\b"
 )
 _WORDED = re.compile(
-    rf"(?:^|Fatal Python error: |by signal: |\d )({'|'.join(_WORDS)})"
-    r"(?=$|\.| +\(core dumped\)| {2,})",
+    rf"(?:^|Fatal Python error: |parachute\) |by signal: |signal |\d )({'|'.join(_WORDS)})"
+    r"(?=$|\.|: \d| *\(core dumped\)| {2,}| +python)",
     re.IGNORECASE,
 )
 _HEAP = re.compile(
@@ -53,20 +57,18 @@ _SOURCES = (
     (re.compile(r"sysdeps/|nptl/|stdlib/|\b(malloc|abort|exit|dl-[\w-]+)\.c:"), "/libc.so"),
     (re.compile(r"\b(Python|Objects|Modules|Include|Programs)/"), "/libpython3.so"),
 )
-# What a parent says when a child is gone, and the child's program if that tells it.
+# What a parent says when a child is gone, the child's program, and what to call it.
 _LOST_CHILD = (
-    (
-        re.compile(
-            r"(?i)unexpected (\w+) instance crash|Controlled (\w+) instance exited unexpectedly"
-        ),
-        "",
-    ),
-    (
-        re.compile(
-            r"worker \(pid[^)]{0,40}\) is killed by signal|process pool was terminated abruptly"
-        ),
-        "python",
-    ),
+    (r"(?i)unexpected (\w+) instance crash", "{0}", ""),
+    (r"Controlled (\w+) instance exited unexpectedly", "{0}", ""),
+    (r"DataLoader worker \(pid[^)]{0,80}\) (?:is killed|exited)", "python", "a DataLoader worker"),
+    (r"\(exitcode: -\d+\) local_rank: (\d+)", "python", "the worker of rank {0}"),
+    (r"traceback +: Signal \d+ ", "python", "a worker"),
+    (r"process (\d+) terminated with signal", "python", "the worker of rank {0}"),
+    (r"process pool was terminated abruptly|executor was unexpectedly terminated", "python", ""),
+)
+_ANY_LOST_CHILD = re.compile(
+    "|".join(f"(?:{row[0].removeprefix('(?i)')})" for row in _LOST_CHILD), re.IGNORECASE
 )
 
 
@@ -75,13 +77,14 @@ def read_crash(rows: Sequence[str]) -> Crash | None:
     libraries = _libraries(rows)
     frames, under_handler = _gdb_frames(rows, libraries)
     frames = frames or _backtrace_frames(rows)
-    signal = next(filter(None, map(_signal, rows)), None)
+    # A launcher kills the other workers once one has crashed.
+    signal = min(filter(None, map(_signal, rows)), key=lambda name: name == "SIGKILL", default=None)
     signal = signal or next(("SIGABRT" for row in rows if _HEAP.search(row)), None)
-    lost = next(filter(None, map(_lost_child, rows)), None)
+    lost, role = next(filter(None, map(_lost_child, rows)), ("", ""))
     is_abort = any(frame.function.endswith(("abort", "free")) for frame in frames[:8])
     if not (signal or lost or under_handler or is_abort):
         return None
-    program = next((match[1] for row in rows if (match := _PROGRAM.search(row))), lost or "")
+    program = next((match[1] for row in rows if (match := _PROGRAM.search(row))), lost)
     # A program that is not Python and wrote its own report was started by the one that is.
     is_python = "python" in os.path.basename(program) or any(
         "python" in f.file or f.function.startswith("Py") for f in frames
@@ -91,6 +94,7 @@ def read_crash(rows: Sequence[str]) -> Crash | None:
         signal or ("SIGABRT" if is_abort else "a fatal signal"),
         program,
         child=bool(lost or (wrote_itself and not is_python)),
+        role=role,
         native=tuple(frames[:MOST_FRAMES]),
         python=_faulthandler_frames(rows),
         libraries=tuple(dict.fromkeys(path for *_, path in libraries)),
@@ -105,13 +109,19 @@ def _signal(row: str) -> str | None:
     if match := _NAMED.search(row):
         return match[1]
     if match := _NUMBERED.search(row):
-        return _NUMBERS.get(int(match[1] or match[2]))
-    return _WORDS.get(match[1].lower()) if (match := _WORDED.search(row)) else None
+        return _NUMBERS.get(int(match[1] or match[2] or match[3]) % SHELL_OFFSET)
+    if match := _WORDED.search(row):
+        return _WORDS.get(match[1].lower())
+    return None
 
 
-def _lost_child(row: str) -> str | None:
-    matches = ((pattern.search(row), program) for pattern, program in _LOST_CHILD)
-    return next((program or (m[1] or m[2]).lower() for m, program in matches if m), None)
+def _lost_child(row: str) -> tuple[str, str] | None:
+    if not _ANY_LOST_CHILD.search(row):
+        return None
+    for pattern, program, role in _LOST_CHILD:
+        if match := re.search(pattern, row):
+            return program.format(*match.groups()).lower(), role.format(*match.groups())
+    return None
 
 
 def _libraries(rows: Sequence[str]) -> list[tuple[int, int, str]]:

@@ -10,6 +10,7 @@ from envdoctor.model.trial import Frame, Raised
 MOST_FRAMES = 60
 MOST_LINKS = 12
 MOST_IGNORED = 8
+MORE_MESSAGE_ROWS = 3
 
 _FRAME = re.compile(r'File "([^"]{1,1000})", line (\d{1,9})(?:, in (.{1,200}))?')
 _NOTEBOOK_FRAME = re.compile(r"File (\S{1,1000}):(\d{1,9})(?:, in ([\w.<>]{1,200}))?")
@@ -57,10 +58,12 @@ class _Reader:
         self._is_ignored = self._next_is_ignored = False
         self._indent = 0
         self._just_raised = False
+        self._unfinished: tuple[Raised, int] | None = None  # and how many more rows may be its own
 
     def read(self, row: str) -> None:
         text = row.strip()
         just_raised, self._just_raised = self._just_raised, False
+        unfinished, self._unfinished = self._unfinished, None
         if frame := _FRAME.match(text) or _NOTEBOOK_FRAME.match(text):
             if just_raised:  # Ray goes straight on to the frames of the error that it wraps
                 self._relation = "inner"
@@ -82,6 +85,19 @@ class _Reader:
         elif raised := self._exception(row):
             self._add(raised)
             self._just_raised = True
+            if not raised.message or raised.message.endswith(":"):
+                self._unfinished = (raised, MORE_MESSAGE_ROWS)
+        elif unfinished:
+            self._continue_message(text, *unfinished)
+
+    def _continue_message(self, text: str, raised: Raised, rows_left: int) -> None:
+        """A wrapper's message often goes on in the next rows, with the error that it wraps."""
+        for index, link in enumerate(self._chain):
+            if link.frames is raised.frames and link.message == raised.message:
+                self._chain[index] = replace(link, message=f"{link.message}\n{text}".strip())
+                if rows_left > 1:
+                    self._unfinished = (self._chain[index], rows_left - 1)
+                return
 
     def _exception(self, row: str) -> Raised | None:
         if not (match := _EXCEPTION.match(row.strip())):
@@ -118,7 +134,7 @@ class _Reader:
         while self._chain:
             linked = replace(self._chain.pop(), cause=linked)
         if linked and self._is_ignored:
-            self._found.ignored += [linked] * (len(self._found.ignored) < MOST_IGNORED)
+            self._found.ignored = [*self._found.ignored, linked][:MOST_IGNORED]
         elif linked:
             self._found.fatal = linked
 

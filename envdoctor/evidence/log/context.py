@@ -1,0 +1,45 @@
+"""What a log tells about the program and the machine that wrote it."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from envdoctor.workload.script_imports import is_worth_scanning
+
+MOST_PACKAGES = 50
+
+_SYSTEMS = {
+    "Windows": re.compile(r"\b[A-Z]:\\\w|DLL load failed|\[WinError \d|\.dll\b|0xC000\w{4}"),
+    "macOS": re.compile(r"\.dylib\b|-darwin\.so|mach-o|/opt/homebrew/|(?<![\w:/])/Users/\w|dyld\["),
+}
+_PROMPT = r""">>> |In \[\d+\]: |-*> ?\d+ |.{0,200}python[\d.]* -c ['"]"""
+_IMPORT = re.compile(rf"(?:{_PROMPT})?\s*(?:from|import) ([A-Za-z]\w{{0,100}})")
+_PACKAGE_FOLDER = re.compile(r"-packages/([A-Za-z]\w{0,100})/")
+_SCRIPT = re.compile(r"(?:^|[$#%] )python[\d.]* (?:-u )?([\w./-]{1,200}\.py)\b")
+
+
+def system_of(text: str) -> str:
+    return next((name for name, marks in _SYSTEMS.items() if marks.search(text)), "Linux")
+
+
+def packages_in(rows: Sequence[str]) -> tuple[str, ...]:
+    """Those that it imports, loads or runs in, in the order of their first mention."""
+    found: dict[str, None] = {}
+    for row in rows:
+        found.update(dict.fromkeys(_packages_in_row(row.strip())))
+        if len(found) > MOST_PACKAGES:
+            break
+    return tuple(found)
+
+
+def script_in(rows: Sequence[str]) -> str | None:
+    """The script that the log's own command line starts."""
+    return next((match[1] for row in rows if ".py" in row and (match := _SCRIPT.search(row))), None)
+
+
+def _packages_in_row(row: str) -> Iterator[str]:
+    if row.startswith("Extension modules: "):  # faulthandler's list
+        yield from re.findall(r"[:,] ([A-Za-z]\w*)\.", row)
+    elif "-packages" in row:
+        yield from _PACKAGE_FOLDER.findall(row.replace("\\", "/"))
+    elif "import " in row and (match := _IMPORT.match(row)) and is_worth_scanning(match[1]):
+        yield match[1]

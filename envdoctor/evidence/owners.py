@@ -1,0 +1,81 @@
+"""The library that should have defined a missing symbol."""
+
+import bisect
+import itertools
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from envdoctor.elf.names import brief, demangle
+from envdoctor.evidence.files import is_glibc, is_libstdcxx
+from envdoctor.evidence.messages import Unresolved
+from envdoctor.evidence.observation import Observation
+from envdoctor.evidence.shadows import served
+
+# How much of a mangled name, or of a C name, must agree. `_ZN3c10` and `nccl` are enough.
+SHORTEST_CXX_PREFIX = 7
+SHORTEST_C_PREFIX = 4
+
+
+@dataclass(frozen=True)
+class Owner:
+    path: str
+    namesake: str | None = None  # its function of the same name, with other parameters
+
+    def differs_in_string_abi(self, symbol: str) -> bool:
+        """Whether it has this very function, but for the other layout of std::string."""
+        return self.namesake is not None and ("cxx11" in symbol) != ("cxx11" in self.namesake)
+
+
+def owner_of(error: Unresolved, observation: Observation) -> Owner | None:
+    """By the loader's word, else the version tag, else the library with the most similar names."""
+    files, user = observation.files, os.path.realpath(error.user)
+    here = served(observation.run, files)
+    if error.provider and files.installed:
+        return Owner(here.get(error.provider) or os.path.realpath(error.provider))
+    if error.provider or not (library := files.library(user)):
+        return Owner(error.provider) if error.provider else None
+    linked = [here[name] for name in library.needed if name in here]
+    tagged = [
+        name for name, versions in library.versions_needed.items() if error.version in versions
+    ]
+    by_tag = [here[name] for name in tagged if name in here]
+    others = [path for path in observation.libraries if path != user and files.party(path)]
+    for candidates in (by_tag, linked, others):
+        if owner := _most_alike(error.symbol, candidates, observation):
+            return owner
+    unusual = [path for path in linked if files.party(path) and not _is_runtime(path)]
+    if len(only := by_tag or unusual) == 1:
+        return Owner(only[0])
+    return None
+
+
+def _is_runtime(path: str) -> bool:
+    return is_glibc(path) or is_libstdcxx(path) or os.path.basename(path).startswith("libgcc_s")
+
+
+def _most_alike(symbol: str, candidates: list[str], observation: Observation) -> Owner | None:
+    shortest = SHORTEST_CXX_PREFIX if symbol.startswith("_Z") else SHORTEST_C_PREFIX
+    neighbours = [
+        (_common_length(symbol, name), path, name)
+        for path in candidates
+        if not is_glibc(path)
+        for name in _neighbours(symbol, path, observation)
+    ]
+    length, path, name = max(neighbours, key=lambda each: each[0], default=(0, "", ""))
+    if length < shortest:
+        return None
+    is_namesake = brief(demangle(name)) == brief(demangle(symbol))
+    return Owner(path, name if is_namesake else None)
+
+
+def _common_length(first: str, second: str) -> int:
+    pairs = zip(first, second, strict=False)
+    return sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
+
+
+def _neighbours(symbol: str, path: str, observation: Observation) -> Iterator[str]:
+    """The library's own symbols on either side of this one, in alphabetical order."""
+    names = sorted(observation.files.symbols(path).strong)
+    at = bisect.bisect(names, symbol)
+    return iter(names[max(at - 1, 0) : at + 1])

@@ -1,0 +1,136 @@
+"""A wheel for another CPU, another Python or another C library, or a file that is no library."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from envdoctor.environment.metadata import Distribution
+from envdoctor.evidence import messages
+from envdoctor.evidence.evidence import Evidence
+from envdoctor.mechanisms import advice
+from envdoctor.mechanisms.abi_mismatch.mechanism import MECHANISM, package_of
+from envdoctor.mechanisms.phrases import hiding
+from envdoctor.model.environment import Interpreter
+from envdoctor.model.hypothesis import CERTAIN, STRONG, Advice, Description, Hypothesis, Proof, Sign
+
+FOREIGN_FILE = Sign("the file that the loader refused is for another machine", CERTAIN + 1)
+FOREIGN_NAME = Sign("the package's extension is named for another Python or machine", STRONG + 2)
+
+_CPUS = {
+    "X86_64": "x86-64",
+    "AARCH64": "aarch64 (64-bit ARM)",
+    "386": "32-bit x86",
+    "ARM": "32-bit ARM",
+}
+_REFUSALS = {
+    "invalid ELF header": "is not a Linux library: it is for another system, or is damaged",
+    "file too short": "is cut short, as after an install that ran out of disk",
+    "wrong ELF class": "was built for another word size",
+    "ELF load command": "is damaged, or was built for another page size",
+    "ELF file OS ABI invalid": "was built for another system",
+    "Exec format error": "was built for another CPU",
+}
+_C_LIBRARIES = {
+    r"libc\.musl-|ld-musl-": "was built for musl, as on Alpine, and this system has glibc",
+    r"ld-linux-|libc\.so\.6": "was built for glibc, and this system has musl, as Alpine does",
+}
+_TAGGED = re.compile(
+    r"(?P<module>.+?)\.(?:cpython-|cp)(?P<major>\d)(?P<minor>\d+)(?P<flags>[a-z]*)"
+    r"-(?P<platform>[\w-]+)\.(?:so|pyd)"
+)
+
+
+def detect(evidence: Evidence) -> Iterator[Hypothesis]:
+    for path, problem in _refused_files(evidence):
+        yield _hypothesis(evidence, path, problem, FOREIGN_FILE)
+    for path, problem in _misnamed_extensions(evidence):
+        yield _hypothesis(evidence, path, problem, FOREIGN_NAME)
+
+
+def _hypothesis(evidence: Evidence, path: str, problem: str, sign: Sign) -> Hypothesis:
+    facts = _Foreign(evidence, path, problem, package_of(path, evidence))
+    party = evidence.files.who(path) if path else facts.package or ""
+    return Hypothesis(
+        MECHANISM, facts, (sign,), parties=(party,), libraries=(path,) if path else ()
+    )
+
+
+def _refused_files(evidence: Evidence) -> Iterator[tuple[str, str]]:
+    for marker, problem in _REFUSALS.items():
+        if path := messages.file_before(evidence.loader_said, marker):
+            yield path, problem
+    if not (name := evidence.missing_file):
+        return
+    for pattern, problem in _C_LIBRARIES.items():
+        if re.match(pattern, os.path.basename(name)):
+            yield evidence.requester_of(name) or "", problem
+    # The loader passes over a file for another CPU, and then says that there is none.
+    files, installed = evidence.files, evidence.files.installed
+    if installed and (python := files.library(installed.python.executable)):
+        for path in [name] if "/" in name else installed.files_named(name):
+            if (library := files.library(path)) and library.machine != python.machine:
+                theirs, ours = (_CPUS.get(each.machine, each.machine) for each in (library, python))
+                yield path, f"was built for {theirs}, and this machine is {ours}"
+
+
+def _misnamed_extensions(evidence: Evidence) -> Iterator[tuple[str, str]]:
+    """Python does not see an extension with another's tag, so it misses only a name."""
+    installed = evidence.files.installed
+    if not installed or not evidence.alone or not evidence.raised:
+        return
+    lost = {name for each in evidence.raised for name in re.findall(r"\w+", each.module or "")}
+    lost |= {name for each in evidence.raised for name in re.findall(r"'(\w+)'", each.message)}
+    owners = [*map(installed.named, evidence.packages)]
+    owners += [
+        owner for each in evidence.raised for owner in installed.providing(each.module or "")
+    ]
+    is_import_error = any("Import" in e.type or "Module" in e.type for e in evidence.raised)
+    for distribution in dict.fromkeys(filter(None, owners)):
+        foreign, has_usable = _foreign_extensions(distribution, installed.python)
+        for tag in foreign:
+            if os.path.basename(tag["module"]) in lost or (is_import_error and not has_usable):
+                yield distribution.path(tag[0]), _describe_tag(tag, installed.python)
+                return
+
+
+def _foreign_extensions(
+    distribution: Distribution, python: Interpreter
+) -> tuple[list[re.Match[str]], bool]:
+    """Those of its modules that have no file for this Python, and whether any other has one."""
+    files = distribution.files
+    tags = list(filter(None, map(_TAGGED.fullmatch, files)))
+    foreign = [t for t in tags if not any(t["module"] + end in files for end in python.suffixes)]
+    return foreign, len(foreign) < len(tags)
+
+
+def _describe_tag(tag: re.Match[str], python: Interpreter) -> str:
+    own = _TAGGED.fullmatch(f"module{python.suffixes[0]}")
+    version = f"{tag['major']}.{tag['minor']}"
+    if not python.version.startswith(f"{version}."):
+        return f"was built for Python {version}, and this is Python {python.version}"
+    if own and own["platform"] != tag["platform"]:
+        return f"was built for {tag['platform']}, and this Python is for {own['platform']}"
+    return f"was built for another kind of Python {version}, such as the free-threaded one"
+
+
+@dataclass(frozen=True)
+class _Foreign:
+    evidence: Evidence
+    path: str
+    problem: str
+    package: str | None
+
+    def describe(self, proof: Proof) -> Description:
+        evidence, package = self.evidence, self.package
+        file = evidence.files.describe(self.path) if self.path else package or "The package"
+        remedy = Advice("Install the package again on this machine, with the Python that runs it")
+        if package:
+            summary = f"Reinstall {package} on this machine, with the Python that runs it"
+            remedy = Advice(summary, (advice.Commands(evidence).reinstall(package),), leads=True)
+        return Description(
+            f"{file} {self.problem}. That happens when an environment is copied from elsewhere, or "
+            f"a wheel is unpacked by hand.{hiding(evidence)}",
+            advice=(remedy,),
+            headline=f"{package or 'A package'} was not built for this machine",
+        )

@@ -1,0 +1,149 @@
+"""A library needs a symbol, and the library that should define it is another release."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from envdoctor.elf.names import brief
+from envdoctor.evidence.evidence import Evidence
+from envdoctor.evidence.files import is_glibc
+from envdoctor.evidence.messages import Unresolved
+from envdoctor.mechanisms import advice
+from envdoctor.mechanisms.abi_mismatch.mechanism import MECHANISM, package_of, user_of_symbol
+from envdoctor.mechanisms.phrases import hiding, one_branch
+from envdoctor.model.hypothesis import LIKELY, STRONG, Advice, Description, Hypothesis, Proof, Sign
+
+SYMBOL_MISSING = Sign("a library that fails by itself lacks a symbol", LIKELY + 2)
+OWNER_FOUND = Sign("the library that should define it is known", STRONG - LIKELY - 2)
+
+
+def detect(evidence: Evidence) -> Iterator[Hypothesis]:
+    if not (error := evidence.unresolved):
+        return
+    files, user, owner = evidence.files, user_of_symbol(evidence), ""
+    if evidence.owner:
+        owner = evidence.owner.path
+    if not user and files.is_python(owner):  # ctypes looked in the whole process
+        return
+    facts = _MissingSymbol(evidence, error, user, owner, package_of(user, evidence))
+    libraries = tuple(filter(None, (user, owner)))
+    parties = [files.who(path) for path in libraries]
+    if not user and evidence.packages:
+        parties.append(evidence.packages[0])
+    yield Hypothesis(
+        MECHANISM,
+        facts,
+        (SYMBOL_MISSING, OWNER_FOUND) if owner else (SYMBOL_MISSING,),
+        parties=tuple(parties),
+        libraries=libraries,
+        symbols=(str(error),),
+        blame=facts.blame,
+    )
+
+
+@dataclass(frozen=True)
+class _MissingSymbol:
+    evidence: Evidence
+    error: Unresolved
+    user: str  # empty where Python code looked the symbol up, or the text does not say
+    owner: str  # empty if it is not known
+    package: str | None
+
+    @property
+    def pairing(self) -> advice.Pairing | None:
+        installed = self.evidence.files.installed
+        if not installed or not self.package:
+            return None
+        user, provider = installed.named(self.package), installed.owner(self.owner)
+        if not user or not provider or provider.key == user.key:
+            return None
+        return advice.Pairing(user, provider, installed)
+
+    @property
+    def blame(self) -> str | None:
+        """A package is at fault if it allows a release that it cannot work with."""
+        if self.pairing and self.pairing.built_for and not self.pairing.unmet:
+            return self.package
+        return None
+
+    def describe(self, proof: Proof) -> Description:
+        evidence, symbol = self.evidence, brief(str(self.error))
+        need = f"{self._with_release(self.user) or self.package or 'A library'} needs `{symbol}`"
+        why, remedies = self._explanation()
+        lasting_fix = None
+        if self.blame and self.pairing:
+            lasting_fix = (
+                f"Require the series of {self.pairing.provider.name} that it is built for."
+            )
+        return Description(
+            f"{need}{why}{hiding(evidence)}",
+            one_branch(evidence, self.user, f"{symbol} is missing"),
+            tuple(remedies),
+            lasting_fix,
+            headline=f"{self.package or 'A library'} was built for other libraries than it gets",
+        )
+
+    def _with_release(self, path: str) -> str:
+        """As in "libtorch_cpu.so, of torch 2.5.1,"."""
+        files = self.evidence.files
+        if not path:
+            return ""
+        if files.installed and (owner := files.installed.owner(path)):
+            return f"{files.short(path)} of {owner.name} {owner.version}"
+        return files.describe(os.path.normpath(path))
+
+    def _explanation(self) -> tuple[str, list[Advice]]:
+        evidence, files, package = self.evidence, self.evidence.files, self.package
+        lack = f", and {self._with_release(self.owner)} lacks it."
+        if is_glibc(self.owner):
+            why = "This system's C library (glibc) is older than the one that it was built for."
+            return f". {why} It cannot be upgraded by itself.", self._for_old_system()
+        if self.error.symbol.startswith(("Py", "_Py")):
+            why = "That is part of Python itself, so it was built for another version of Python."
+            return f". {why}", self._for_other_python()
+        if self.pairing:
+            return f"{lack} {self._pairing_explanation()}", list(self.pairing.advice(evidence))
+        if files.installed and (both := files.installed.owner(self.owner)) and both.name == package:
+            why = f"Both come with {package}, so files of two of its releases are mixed."
+            return f"{lack} {why}", [advice.reinstall(evidence, both)]
+        why = "It was most likely built against another release of that library."
+        if not self.owner:
+            lack = ", and none of the libraries that it is given has it."
+            why = "It was most likely built against another release of one of them."
+        return f"{lack} {why}", self._for_unknown_release()
+
+    def _pairing_explanation(self) -> str:
+        assert self.pairing
+        owner = self.evidence.owner
+        if owner and owner.differs_in_string_abi(self.error.symbol):
+            return (
+                "It has that function for the other layout of C++ strings, so the two were built "
+                "with different values of _GLIBCXX_USE_CXX11_ABI."
+            )
+        return self.pairing.explanation()
+
+    def _for_old_system(self) -> list[Advice]:
+        elsewhere = Advice("Run it on a newer system, or in a container with one")
+        if not self.package:
+            return [Advice("Install an older release, or build the package here"), elsewhere]
+        commands, installed = advice.Commands(self.evidence), self.evidence.files.installed
+        options = [advice.rebuild(self.evidence, self.package, "on this system"), elsewhere]
+        if installed and (current := installed.named(self.package)):
+            summary = f"Install an older {self.package}, whose wheel may fit this system"
+            command = commands.install(f"{self.package}<{current.version}")
+            options.insert(0, Advice(summary, (command,), leads=True))
+        return options
+
+    def _for_other_python(self) -> list[Advice]:
+        if not self.package:
+            return [Advice("Reinstall the package with the Python that runs it")]
+        command = advice.Commands(self.evidence).reinstall(self.package)
+        return [Advice(f"Reinstall {self.package} with the Python that runs it", (command,))]
+
+    def _for_unknown_release(self) -> list[Advice]:
+        if not self.package:
+            return [Advice("Upgrade the package, or build it against the libraries installed here")]
+        return [
+            advice.upgrade(self.evidence, self.package),
+            advice.rebuild(self.evidence, self.package, "against the libraries installed here"),
+        ]

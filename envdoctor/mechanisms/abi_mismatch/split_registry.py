@@ -1,0 +1,82 @@
+"""Two extensions that must share pybind11's registry of types each keep one of their own.
+
+pybind11 keeps it under a key that names its own version, the compiler and the C++ ABI, so
+extensions share it only if all of those agree (include/pybind11/detail/internals.h).
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from envdoctor.evidence.evidence import Evidence
+from envdoctor.mechanisms import advice
+from envdoctor.mechanisms.abi_mismatch.mechanism import MECHANISM
+from envdoctor.mechanisms.known_failure import matches_of
+from envdoctor.mechanisms.phrases import branch
+from envdoctor.model.hypothesis import LIBRARY_SAID_SO, Advice, Description, Hypothesis, Proof
+
+_KEY = "__pybind11_internals_v"
+
+
+def detect(evidence: Evidence) -> Iterator[Hypothesis]:
+    files = evidence.files
+    types = (match.values.get("foreign_type") for match in matches_of(evidence, MECHANISM))
+    if not (name := next(filter(None, types), None)):
+        return
+    mangled = "".join(f"{len(part)}{part}" for part in name.partition("<")[0].split("::"))
+    holders = [path for path in evidence.libraries if files.party(path)]
+    keys = {
+        p: key
+        for p in holders
+        if (key := files.string_from(p, _KEY)) and files.contains(p, mangled)
+    }
+    failing = [path for path in keys if files.party(path) in evidence.packages[:1]]
+    for user in failing[-1:] or list(keys)[-1:]:
+        for other in [path for path, key in keys.items() if key != keys[user]][:1]:
+            yield Hypothesis(
+                MECHANISM,
+                _SplitRegistry(evidence, name, user, other, keys[user], keys[other]),
+                (LIBRARY_SAID_SO,),
+                parties=(files.who(user), files.who(other)),
+                libraries=(user, other),
+                symbols=(name,),
+            )
+
+
+@dataclass(frozen=True)
+class _SplitRegistry:
+    evidence: Evidence
+    type_name: str
+    user: str
+    other: str
+    user_key: str
+    other_key: str
+
+    def describe(self, proof: Proof) -> Description:
+        evidence, files = self.evidence, self.evidence.files
+        user, other = files.who(self.user), files.who(self.other)
+        ours, theirs = (
+            key.removeprefix(_KEY).strip("_") for key in (self.user_key, self.other_key)
+        )
+        older, newer = other, user
+        if _numbers(ours) < _numbers(theirs):
+            older, newer = user, other
+        commands = advice.Commands(evidence)
+        return Description(
+            f"{files.release(user)} uses the C++ type `{self.type_name}`, which "
+            f"{files.release(other)} registers with pybind11. The two were built with different "
+            f"tools (v{ours} and v{theirs}), so pybind11 gives each a registry of its own, and "
+            f"{user} cannot see that type. The build of {older} is the older one.",
+            (
+                branch(evidence, self.other, f"registers {self.type_name} in v{theirs}"),
+                branch(evidence, self.user, f"looks for it in v{ours}"),
+            ),
+            (
+                advice.upgrade(evidence, older, f" to a release that was built like {newer}"),
+                Advice(f"Uninstall {other}, if you do not use it", (commands.uninstall(other),)),
+            ),
+        )
+
+
+def _numbers(key: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", key)]

@@ -1,0 +1,102 @@
+"""A variable points a library at the data files of another installation."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from envdoctor.environment.variables import is_secret
+from envdoctor.evidence.evidence import Evidence
+from envdoctor.model.change import SetVariable
+from envdoctor.model.hypothesis import (
+    FAINT,
+    LIKELY,
+    Description,
+    Hypothesis,
+    Inherited,
+    Mechanism,
+    Proof,
+    Sign,
+)
+
+MECHANISM = Mechanism("foreign-data-files")
+READ_BY_A_LIBRARY = Sign("a library of the failing package holds the variable's name", FAINT + 2)
+IN_THE_MESSAGE = Sign("the failure names the variable or its folder", FAINT + 2)
+BOTH = Sign("the two together leave little doubt", LIKELY - 3)
+MOST_CANDIDATES = 3
+
+# These say where programs, code and scratch files are, and not where a library's data is.
+_NOT_FOR_DATA = re.compile(
+    r"_|HOME|PATH|PWD|OLDPWD|SHELL|TE?MP(DIR)?|VIRTUAL_ENV|XAUTHORITY"
+    r"|(LD|XDG|CONDA|MAMBA|PYENV|PIP|UV)_\w+|PYTHON\w*"
+)
+
+
+def detect(evidence: Evidence) -> Iterator[Hypothesis]:
+    if evidence.run.passed or not evidence.alone or not evidence.files.installed:
+        return
+    candidates = (_candidate(evidence, name, value) for name, value in _folders(evidence))
+    ranked = sorted(filter(None, candidates), key=lambda hypothesis: -hypothesis.score)
+    yield from ranked[:MOST_CANDIDATES]
+
+
+def _folders(evidence: Evidence) -> Iterator[tuple[str, str]]:
+    for name, value in evidence.variables.items():
+        if value.startswith("/") and not _NOT_FOR_DATA.fullmatch(name) and not is_secret(name):
+            yield name, value
+
+
+def _candidate(evidence: Evidence, name: str, value: str) -> Hypothesis | None:
+    files, said = evidence.files, evidence.exception_text or evidence.said
+    is_mentioned = name in said or f"{value.rstrip('/')}/" in said
+    # A failure that names no package, as in a call from the user's own line, may be in any.
+    packages = evidence.packages or list(filter(None, map(files.party, evidence.libraries)))
+    own = (path for path in evidence.libraries if files.party(path) in packages)
+    reader = next((path for path in own if files.contains(path, f"{name}\0")), None)
+    signs = []
+    if reader:
+        signs.append(READ_BY_A_LIBRARY)
+    if is_mentioned:
+        signs.append(IN_THE_MESSAGE)
+    if reader and is_mentioned:
+        signs.append(BOTH)
+    if not signs:
+        return None
+    package = files.party(reader or "") or next(iter(packages), "")
+    return Hypothesis(
+        MECHANISM,
+        _ForeignData(evidence, name, value, package, reader),
+        tuple(signs),
+        (SetVariable(name, None),),
+        parties=(package, name),
+        libraries=tuple(filter(None, [reader])),
+        difference=Inherited(name),
+    )
+
+
+@dataclass(frozen=True)
+class _ForeignData:
+    evidence: Evidence
+    name: str
+    value: str
+    package: str
+    reader: str | None
+
+    def describe(self, proof: Proof) -> Description:
+        files = self.evidence.files
+        reader = files.describe(self.reader) if self.reader else self.package or "The package"
+        return Description(
+            f"The environment variable {self.name} is set to {self.value}{self._whose()}. {reader} "
+            "obeys it, and so reads those data files in place of its own. They are from another "
+            "version, and it cannot use them."
+        )
+
+    def _whose(self) -> str:
+        installed = self.evidence.files.installed
+        if not installed or not os.path.isdir(self.value):
+            return ""
+        paths = (os.path.realpath(entry.path) for entry in os.scandir(self.value))
+        owners = (owner for path in paths for owner, _ in installed.listing(path))
+        if owner := next(owners, None):
+            return f", which belongs to {owner.name} {owner.version}"
+        return ""
