@@ -1,6 +1,7 @@
 """Prove which moved symbols are guilty, by giving them back in patched copies of the libraries."""
 
 import logging
+import math
 from dataclasses import dataclass, field, replace
 
 from envdoctor.evidence.rebinding import Rebinder
@@ -13,7 +14,7 @@ from envdoctor.model.trial import Trial
 from envdoctor.probe.runner import Runner
 from envdoctor.search.shrink import narrow, sufficient_prefix
 
-# Two whole copies of a large library may need hundreds of symbols given back, so narrowing stops
+# Two whole copies of a large library may need thousands of symbols given back, so narrowing stops
 # after about this long. A slow failure still gets enough trials to isolate a few.
 NARROWING_SECONDS = 20
 FEWEST_TRIALS = 12
@@ -48,7 +49,9 @@ class _SymbolSearch:
         log.debug("%d moved symbols can be given back", len(ranked))
         if not ranked:
             return Rebinding()
-        enough = sufficient_prefix(ranked, self._cures)
+        enough: tuple[str, ...] | None = tuple(ranked)
+        if wants_smallest or not self._cures(tuple(ranked)):
+            enough = sufficient_prefix(ranked, self._cures)
         if not enough:
             return Rebinding(with_all_given_back=self._still_failing(self._rebinder.rebind(ranked)))
         symbols, is_smallest = enough, len(enough) == 1
@@ -74,7 +77,10 @@ class _SymbolSearch:
     def _narrowed(self, enough: tuple[str, ...]) -> tuple[tuple[str, ...], bool]:
         """Fewer symbols that still cure it, and whether none of them can be left out."""
         affordable = NARROWING_SECONDS / self._baseline.trial.seconds
-        limit = self._trials + min(max(affordable, FEWEST_TRIALS), MOST_TRIALS)
+        allowance = min(max(affordable, FEWEST_TRIALS), MOST_TRIALS)
+        if math.log2(len(enough)) >= allowance:  # too few trials to isolate even one symbol
+            return enough, False
+        limit = self._trials + allowance
         for fewer, is_smallest in narrow(enough, self._cures):
             log.debug("%d symbols are enough", len(fewer))
             if is_smallest or self._trials >= limit:

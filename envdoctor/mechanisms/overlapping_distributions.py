@@ -67,10 +67,12 @@ class _Overwritten:
         evidence, files = self.evidence, self.evidence.files
         path, loser, writer = self.overwrite.path, self.overwrite.loser, self.overwrite.writer
         symbol = brief(str(evidence.unresolved))
-        user = files.describe(self.user) if self.user else "Python code"
-        lack = f"That copy lacks `{symbol}`, which {user} needs."
         if path == self.user:
             lack = f"That copy needs `{symbol}`, which the libraries beside it lack."
+        elif self.user:
+            lack = f"That copy lacks `{symbol}`, which {files.describe(self.user)} needs."
+        else:
+            lack = f"That copy lacks `{symbol}`, which Python code looks up in it."
         change = f"{files.short(path)} is no longer the file that {_release(loser)} installed."
         remedy = advice.reinstall(evidence, loser)
         if writer:
@@ -80,7 +82,7 @@ class _Overwritten:
             remedy = _keep_one(evidence, loser, writer)
         return Description(
             f"{change} {lack}{hiding(evidence)}",
-            one_branch(evidence, self.user, f"{symbol} is missing"),
+            one_branch(evidence, self.user or path, f"{symbol} is missing"),
             (remedy,),
         )
 
