@@ -15,10 +15,13 @@ import psutil
 import pytest
 
 from fixtures import build
+from tests import preloaded
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-P", "-m", "envdoctor"]
 SCHEMA = json.loads((ROOT / "docs/report.schema.json").read_text())
+VALIDATOR = jsonschema.Draft202012Validator(SCHEMA)
+LONGEST_SECONDS = 240
 SEGFAULT = "import os; os.kill(os.getpid(), 11)"
 LOCALLY = "from . import _native\n"
 GLOBALLY = (
@@ -93,15 +96,18 @@ class Site:
             [*prefix, *COMMAND, *arguments], **self.options(env) | streams | options
         )
 
-    def envdoctor(self, *arguments, env=None, prefix=(), timeout=240, **options):
+    def envdoctor(self, *arguments, env=None, prefix=(), timeout=LONGEST_SECONDS, **options):
         streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         command = [*prefix, *COMMAND, *arguments]
         return subprocess.run(command, timeout=timeout, **self.options(env) | streams | options)
 
     def report(self, command, *arguments, **options):
-        done = self.envdoctor(
-            command, "--python", self.python, "--format", "json", *arguments, **options
-        )
+        arguments = (command, "--python", self.python, "--format", "json", *arguments)
+        if options.keys() <= {"env"}:
+            env = self.options(options.get("env"))["env"]
+            done = preloaded.run(arguments, self.work, env, LONGEST_SECONDS)
+        else:
+            done = self.envdoctor(*arguments, **options)
         assert done.stdout, done.stderr
         return checked(done.stdout) | {"status": done.returncode}
 
@@ -118,14 +124,20 @@ class Site:
         """As a user who pastes it into a fresh shell."""
         env = {"PATH": os.environ["PATH"], "TMPDIR": str(self.temporary)} | variables
         return subprocess.run(
-            command, shell=True, cwd=self.work, env=env, capture_output=True, timeout=240
+            command,
+            shell=True,
+            cwd=self.work,
+            env=env,
+            capture_output=True,
+            timeout=LONGEST_SECONDS,
         ).returncode
 
     def processes(self):
         found = []
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error):
-                if process.environ().get("TMPDIR") == str(self.temporary):
+                has_our_variables = process.environ().get("TMPDIR") == str(self.temporary)
+                if has_our_variables or process.cwd() == str(self.work):
                     found.append(process)
         return found
 
@@ -142,7 +154,7 @@ class Site:
 
 def checked(text):
     report = json.loads(text)
-    jsonschema.validate(report, SCHEMA)
+    VALIDATOR.validate(report)
     return report
 
 

@@ -3,43 +3,30 @@
 import contextlib
 import os
 import socket
-import subprocess
-import sys
 import threading
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from multiprocessing.connection import Connection
 
+import psutil
+
 from envdoctor.errors import Stopped
 from envdoctor.model.trial import Run
 from envdoctor.probe import limits
 from envdoctor.probe.job import Job
 from envdoctor.probe.supervisor import MOST_STRETCH
+from envdoctor.probe.warden import start_warden
 
 SPARE_SECONDS = 120  # for a warden to read stacks and parse a trace
-EARLY_WARDENS = 2
 MEMORY_SHARE = 0.9
 
 
 class _Warden:
     def __init__(self) -> None:
         self._socket, theirs = socket.socketpair()
-        # Isolated, so that no module in the user's folder or PYTHONPATH is taken for one of ours.
-        boot = (
-            f"import sys; sys.path += {[os.path.abspath(entry) for entry in sys.path]!a}; "
-            f"from envdoctor.probe.warden import serve; serve({theirs.fileno()})"
-        )
         with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-I", "-c", boot],
-                env={name: value for name, value in os.environ.items() if "LD_DEBUG" not in name},
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-            )
+            self._process = psutil.Process(start_warden(theirs.fileno()))
         self._line = Connection(os.dup(self._socket.fileno()))
 
     def run(self, job: Job) -> Run:
@@ -62,7 +49,7 @@ class _Warden:
     def close(self) -> None:
         try:
             self._process.wait(10)
-        except subprocess.TimeoutExpired:
+        except psutil.TimeoutExpired:
             self._process.kill()
             self._process.wait()
         self._line.close()
@@ -73,8 +60,8 @@ class Pool:
     def __init__(self, jobs: int | None = None) -> None:
         self.jobs = jobs or limits.cpus()
         self._executor = ThreadPoolExecutor(self.jobs)
-        # These start up while the caller is still reading the environment.
-        self._wardens = [_Warden() for _ in range(min(self.jobs, EARLY_WARDENS))]
+        # All are forked now, while this process is small and has no other thread.
+        self._wardens = [_Warden() for _ in range(self.jobs)]
         self._idle = list(self._wardens)
         self._room = threading.Condition()
         self._running = 0
@@ -101,7 +88,6 @@ class Pool:
         with self._admission(job.exclusive) as warden:
             run = warden.run(replace(job, memory=job.memory or self._memory))
             self._peak = max(self._peak, run.peak_memory)
-            self._idle.append(warden)
             return run
 
     @contextlib.contextmanager
@@ -116,14 +102,12 @@ class Pool:
             self._room.wait_for(has_room)
             if self._closed:
                 raise Stopped("the scan has ended")
-            if not self._idle:
-                self._wardens.append(_Warden())
-                self._idle.append(self._wardens[-1])
             warden = self._idle.pop()
             self._running, self._exclusive = self._running + 1, exclusive
         try:
             yield warden
         finally:
             with self._room:
+                self._idle.append(warden)
                 self._running, self._exclusive = self._running - 1, False
                 self._room.notify_all()

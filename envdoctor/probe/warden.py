@@ -6,6 +6,8 @@ long enough to clean up.
 """
 
 import contextlib
+import fcntl
+import gc
 import os
 import resource
 import shutil
@@ -17,6 +19,33 @@ from pathlib import Path
 from envdoctor.probe.supervisor import Abandoned, Supervisor
 from envdoctor.probe.system import adopt_orphans
 
+FIRST_FREE_DESCRIPTOR = 3  # after stdin, stdout and stderr
+
+
+def start_warden(descriptor: int) -> int:
+    """Return its pid. It takes jobs from this socket until the other end is closed."""
+    if pid := os.fork():
+        return pid
+    try:
+        os.setsid()  # out of reach of the terminal's Ctrl-C
+        gc.freeze()  # or the collector would copy every page that it shares with its parent
+        _serve(_keep_only(descriptor))
+    finally:
+        os._exit(0)
+
+
+def _keep_only(descriptor: int) -> int:
+    """Any other descriptor would hold open a pipe or socket whose end somebody waits for."""
+    kept = fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, FIRST_FREE_DESCRIPTOR)
+    nothing = os.open(os.devnull, os.O_RDWR)
+    for stream in range(FIRST_FREE_DESCRIPTOR):
+        os.dup2(nothing, stream)
+        os.set_inheritable(stream, True)
+    for other in map(int, os.listdir("/proc/self/fd")):
+        if other >= FIRST_FREE_DESCRIPTOR and other != kept:
+            os.closerange(other, other + 1)
+    return kept
+
 
 def _make_scratch() -> Path:
     try:
@@ -25,10 +54,9 @@ def _make_scratch() -> Path:
         return Path(tempfile.mkdtemp(prefix="envdoctor-", dir="/dev/shm"))
 
 
-def serve(descriptor: int) -> None:
+def _serve(descriptor: int) -> None:
     adopt_orphans()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    os.set_inheritable(descriptor, False)
     wakeup, wakeup_end = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(wakeup_end, warn_on_full_buffer=False)
     signal.signal(signal.SIGCHLD, lambda *_: None)

@@ -1,0 +1,46 @@
+"""Run envdoctor's `main` in a fresh process that has its modules imported already.
+
+Importing them takes longer than most of the scans in these tests.
+"""
+
+import multiprocessing
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from envdoctor.cli import main
+
+_SERVER = multiprocessing.get_context("forkserver")
+_SERVER.set_forkserver_preload(
+    [__name__, "envdoctor.commands.scan", "envdoctor.commands.gym", "pystack.engine"]
+)
+
+
+def run(arguments, cwd, env, timeout):
+    """As subprocess.run would, with both streams captured as text."""
+    arguments = ["envdoctor", *map(str, arguments)]
+    with tempfile.TemporaryDirectory() as folder:
+        streams = Path(folder, "stdout"), Path(folder, "stderr")
+        process = _SERVER.Process(target=_become, args=(arguments, cwd, env, streams))
+        process.start()
+        process.join(timeout)
+        if process.is_alive():
+            process.kill()
+            raise subprocess.TimeoutExpired(arguments, timeout)
+        return subprocess.CompletedProcess(
+            arguments, process.exitcode, *(stream.read_text() for stream in streams)
+        )
+
+
+def _become(arguments, cwd, env, streams):
+    for descriptor, stream in enumerate(streams, 1):
+        with stream.open("wb") as file:
+            os.dup2(file.fileno(), descriptor)
+    os.chdir(cwd)
+    os.environ.clear()
+    os.environ.update(env)
+    tempfile.tempdir = None
+    sys.argv = arguments
+    main()
