@@ -7,7 +7,7 @@ from typing import NoReturn
 import click
 
 from envdoctor import __version__
-from envdoctor.cli import explain, gym, run, scan
+from envdoctor.cli import explain, fix, gym, run, scan
 from envdoctor.cli.output import say
 from envdoctor.errors import UsageError
 
@@ -22,6 +22,7 @@ def cli() -> None:
       envdoctor scan                       every native package installed
       envdoctor scan torch mujoco          these two, in both orders
       envdoctor run -- python train.py     the program that crashes
+      envdoctor fix -- python train.py     a patch with which it works
       envdoctor explain crash.log          a log that somebody pasted
 
     \b
@@ -30,7 +31,7 @@ def cli() -> None:
     """
 
 
-for module in (scan, run, explain, gym):
+for module in (scan, run, fix, explain, gym):
     cli.add_command(module.command)
 
 

@@ -5,7 +5,6 @@ import click
 from envdoctor.cli import options as shared
 from envdoctor.cli.output import Destination
 from envdoctor.cli.progress import final_status, showing_progress
-from envdoctor.workload.request import Request
 
 
 @click.command("gym", short_help="Check a Gym or Gymnasium environment before training.")
@@ -30,6 +29,6 @@ def command(environment: str, **options: Any) -> int:
     config = shared.configured(options)
     destination = Destination(options, config.fail_on)
     with showing_progress() as progress:
-        request = Request(config, python=options["python"], jobs=options["jobs"])
+        request = shared.request_from(options, config)
         report = check_environment(environment, request, progress)
     return final_status(progress, destination.deliver(report))

@@ -1,5 +1,6 @@
 """The options that commands share."""
 
+import dataclasses
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -11,6 +12,7 @@ import msgspec
 from envdoctor.cli.output import log_to_stderr
 from envdoctor.errors import UsageError
 from envdoctor.workload.config import Config, find_config
+from envdoctor.workload.request import Request
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -22,6 +24,9 @@ class _Seconds(click.FloatRange):
         if (number := super().convert(value, param, ctx)) != number:
             self.fail("it is not a number.", param, ctx)
         return number
+
+
+SECONDS = _Seconds(0, 1e6, min_open=True)
 
 
 def _together(*decorators: Callable[[F], F]) -> Callable[[F], F]:
@@ -73,7 +78,6 @@ def report_options(function: F) -> F:
 
 
 def trial_options(function: F) -> F:
-    seconds = _Seconds(0, 1e6, min_open=True)
     return _together(
         click.option(
             "--no-exercise",
@@ -81,9 +85,9 @@ def trial_options(function: F) -> F:
             help="Leave out the built-in small call for each known package.",
         ),
         click.option(
-            "--timeout", type=seconds, help="For each line, and for the exit. [default: 60]"
+            "--timeout", type=SECONDS, help="For each line, and for the exit. [default: 60]"
         ),
-        click.option("--budget", type=seconds, help="For all the trials together. [default: 900]"),
+        click.option("--budget", type=SECONDS, help="For all the trials together. [default: 900]"),
         click.option(
             "--jobs",
             "-j",
@@ -104,6 +108,24 @@ def python_option(function: F) -> F:
     )(function)
 
 
+def then_option(function: F) -> F:
+    return click.option(
+        "--then",
+        multiple=True,
+        metavar="CODE",
+        help="Python to run after the imports, in every order. Repeatable.",
+    )(function)
+
+
+def try_versions_option(function: F) -> F:
+    return click.option(
+        "--try-versions",
+        is_flag=True,
+        help="Download up to 12 nearby releases for each finding, and try them outside the "
+        "environment.",
+    )(function)
+
+
 def configured(options: dict[str, Any]) -> Config:
     """[tool.envdoctor], with the options that were given laid over it."""
     config = find_config()
@@ -111,6 +133,11 @@ def configured(options: dict[str, Any]) -> Config:
     given["skip"] = (*config.skip, *options.get("skip", ()))
     given["builtin_exercises"] = config.builtin_exercises and not options.get("no_exercise")
     return msgspec.structs.replace(config, **given)
+
+
+def request_from(options: dict[str, Any], config: Config) -> Request:
+    names = {field.name for field in dataclasses.fields(Request)} & options.keys()
+    return Request(config, **{name: options[name] for name in names})
 
 
 def require_linux() -> None:

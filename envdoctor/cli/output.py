@@ -45,9 +45,12 @@ class Destination:
                 )
             self.files[path] = name
 
-    def deliver(self, report: Report, stream: int | None = STDOUT) -> int:
+    def deliver(
+        self, report: Report, stream: int | None = STDOUT, status: int | None = None
+    ) -> int:
         """Return the exit status. One destination that fails does not cost the others."""
-        status = exit_status(report, self._fail_on)
+        if status is None:
+            status = exit_status(report, self._fail_on)
         problems = []
         for path, name in self.files.items():
             data = self._render(report, name).encode()

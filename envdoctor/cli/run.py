@@ -9,7 +9,6 @@ from envdoctor.cli import options as shared
 from envdoctor.cli.output import STDERR, Destination, say
 from envdoctor.cli.progress import showing_progress
 from envdoctor.report.words import verdict_line
-from envdoctor.workload.request import Request
 
 
 @click.command(
@@ -18,6 +17,7 @@ from envdoctor.workload.request import Request
     context_settings={"allow_interspersed_args": False},
 )
 @click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
+@shared.then_option
 @shared.trial_options
 @shared.report_options
 def command(**options: Any) -> int:
@@ -25,7 +25,7 @@ def command(**options: Any) -> int:
 
     Its input, output, signals and exit status pass through. The report goes to stderr, or to
     --output. After a failure its imports are replayed in other processes; the program itself is
-    never run again.
+    never run again. To have it mended, use `envdoctor fix`.
 
     \b
     Examples:
@@ -34,13 +34,16 @@ def command(**options: Any) -> int:
     """
     shared.require_linux()
     from envdoctor.commands.run import diagnose_run
-    from envdoctor.probe.program import watch_program
+    from envdoctor.probe.foreground import watch_program
+    from envdoctor.workload.steps import tidy
 
     config = shared.configured(options)
     destination = Destination(options, config.fail_on)
+    request = shared.request_from(options, config)
+    tidy(request.then)  # a bad line is refused before the program runs
     program = watch_program(options["command"])
     with showing_progress() as progress:
-        report = diagnose_run(program, Request(config, jobs=options["jobs"]), progress)
+        report = diagnose_run(program, request, progress)
     is_brief = destination.format == "text" and not report.findings
     is_filed = bool(destination.files)
     destination.deliver(report, None if is_brief or is_filed else STDERR)

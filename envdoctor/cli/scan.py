@@ -16,9 +16,7 @@ from envdoctor.workload.request import Request
 @click.command("scan", short_help="Import packages in different orders, and explain what fails.")
 @click.argument("steps", nargs=-1, metavar="[STEP]...")
 @shared.python_option
-@click.option(
-    "--then", multiple=True, metavar="CODE", help="Python to run after every order. Repeatable."
-)
+@shared.then_option
 @click.option(
     "--from",
     "sources",
@@ -27,17 +25,17 @@ from envdoctor.workload.request import Request
     type=click.Path(path_type=Path),
     help="Take the steps from a script, notebook, requirements file or pyproject.toml. Repeatable.",
 )
+@click.option(
+    "--own-order",
+    is_flag=True,
+    help="Judge only the script's own order, or that of the steps. Others that fail are warnings.",
+)
 @click.option("--skip", multiple=True, metavar="NAME", help="Leave a package out. Repeatable.")
 @click.option(
     "--exhaustive", is_flag=True, help="Run every order of up to 7 steps, not only of up to 4."
 )
 @shared.trial_options
-@click.option(
-    "--try-versions",
-    is_flag=True,
-    help="Download up to 12 nearby releases for each finding, and try them outside the "
-    "environment.",
-)
+@shared.try_versions_option
 @click.option(
     "--cache", is_flag=True, help="Reuse the last result if nothing that it depends on has changed."
 )
@@ -61,9 +59,8 @@ def command(**options: Any) -> int:
     shared.require_linux()
     config = shared.configured(options)
     destination = Destination(options, config.fail_on)
-    names = ("steps", "python", "then", "sources", "exhaustive", "jobs", "try_versions", "cache")
     with showing_progress() as progress:
-        report = _cached_scan(Request(config, **{name: options[name] for name in names}), progress)
+        report = _cached_scan(shared.request_from(options, config), progress)
     return final_status(progress, destination.deliver(report))
 
 

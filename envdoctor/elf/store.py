@@ -5,7 +5,7 @@ import functools
 import mmap
 import os
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 import msgspec
@@ -49,6 +49,14 @@ class ElfStore:
                 return data[at : at + LONGEST_STRING].partition(b"\0")[0].decode(errors="replace")
         except (OSError, ValueError):
             return None
+
+
+def holds_any(path: str, pieces: Iterable[bytes]) -> bool:
+    try:
+        with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
+            return any(data.find(piece) >= 0 for piece in pieces)
+    except (OSError, ValueError):
+        return False
 
 
 def _cached(path: str, kind: type[T], read: Callable[[str], T | None]) -> T | None:

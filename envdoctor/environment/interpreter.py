@@ -22,11 +22,12 @@ if sys.version_info < (3, 6): sys.exit("envdoctor-too-old:%d.%d" % sys.version_i
 exec(open({_INSPECTOR!r}, "rb").read(), {{"__name__": "envdoctor_inspector"}})"""
 
 
-def find_interpreter(given: str | None) -> Interpreter:
+def find_interpreter(given: str | None, variables: Mapping[str, str] | None = None) -> Interpreter:
+    """`variables` are those that it runs with, where they are not envdoctor's own."""
     path = _resolve(given) if given is not None else next(_defaults(), None)
     if not path:
         raise UsageError("found no environment to examine; name one with --python")
-    answer = _ask(path)
+    answer = _ask(path, variables=variables)
     if answer["implementation"] != "cpython":
         raise UsageError(f"{path} is {answer['implementation']}; only CPython can be examined")
     return Interpreter(
@@ -37,9 +38,11 @@ def find_interpreter(given: str | None) -> Interpreter:
     )
 
 
-def locate(python: Interpreter, modules: Iterable[str]) -> Mapping[str, str | None]:
+def locate(
+    python: Interpreter, modules: Iterable[str], variables: Mapping[str, str] | None = None
+) -> Mapping[str, str | None]:
     """Each module's file or folder: "" if it is built in, None if it is not installed."""
-    return dict(_ask(python.path, modules=modules)["modules"])
+    return dict(_ask(python.path, modules=modules, variables=variables)["modules"])
 
 
 def check_syntax(python: Interpreter, lines: Sequence[str]) -> None:
@@ -90,12 +93,17 @@ def _is_private(environment: Path) -> bool:
     )
 
 
-def _ask(python: str, modules: Iterable[str] = (), lines: Iterable[str] = ()) -> dict[str, Any]:
+def _ask(
+    python: str,
+    modules: Iterable[str] = (),
+    lines: Iterable[str] = (),
+    variables: Mapping[str, str] | None = None,
+) -> dict[str, Any]:
     try:
         done = subprocess.run(
             [python, "-c", _BOOT],
             input=marshal.dumps((list(modules), list(lines)), 2),
-            env=probe_environment(),
+            env=variables or probe_environment(),
             capture_output=True,
             timeout=ANSWER_SECONDS,
             start_new_session=True,

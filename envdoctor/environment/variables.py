@@ -28,6 +28,16 @@ _SHORTEST_SECRET = 5  # "1" or "true" would take the meaning out of any text
 _OF_ANY_SHELL = re.compile(r"PATH|HOME|USER|LOGNAME|LANG|LC_\w+|TMPDIR|DISPLAY|XAUTHORITY|XDG_\w+")
 
 
+def given_environment() -> dict[str, str]:
+    """Without the LC_CTYPE that our own Python sets in the C locale (PEP 538)."""
+    variables = dict(os.environ)
+    if variables.pop("LC_CTYPE", None) is None:
+        return variables
+    with open("/proc/self/environ", "rb") as file:
+        rows = (os.fsdecode(row).partition("=") for row in file.read().split(b"\0"))
+        return variables | {name: value for name, _, value in rows if name == "LC_CTYPE"}
+
+
 def probe_environment() -> dict[str, str]:
     """The user's own LD_DEBUG would bury the output of every trial."""
     return {name: value for name, value in os.environ.items() if not name.startswith("LD_DEBUG")}

@@ -13,13 +13,20 @@ from envdoctor.evidence.log.clean import clean
 from envdoctor.evidence.log.crashes import read_crash
 from envdoctor.evidence.log.left_behind import crash_in_folder, with_logged_stack
 from envdoctor.evidence.log.tracebacks import read_tracebacks
-from envdoctor.model.trial import Crash, Raised, Run, signal_name
-from envdoctor.probe.journal import Printed
-from envdoctor.probe.program import Program
+from envdoctor.model.program import Interpreted, Program
+from envdoctor.model.stack import Crash, Raised
+from envdoctor.model.trial import Run, signal_name
 from envdoctor.probe.tracer import FAULTS
 
 # What a parent raises when all that it knows is that its child is gone.
-_LOST_CONNECTION = ("BrokenPipeError", "ConnectionResetError", "EOFError", "CalledProcessError")
+_LOST_CONNECTION = (
+    "BrokenPipeError",
+    "CalledProcessError",
+    "ChildFailedError",
+    "ConnectionResetError",
+    "DeadKernelError",
+    "EOFError",
+)
 _THREAD_DIED = re.compile(r"(?m)^Exception in thread ")
 
 
@@ -33,47 +40,77 @@ class Part(Enum):
 class Ending:
     part: Part
     evidence: Evidence
+    pid: int = 0  # of the process in which it came, where that is known
+    alike: int = 0  # how many other processes died at the same place
 
     def with_files(self, files: Files) -> "Ending":
         return replace(self, evidence=replace(self.evidence, files=files))
 
 
 def endings_of(program: Program) -> list[Ending]:
-    endings = [Ending(Part.PROGRAM, evidence) for evidence in _own_endings(program)]
+    """The first is the one to explain."""
+    endings = list(_own_endings(program))
     if not program.status:
         endings += _survived_endings(program)
     return endings
 
 
-def _own_endings(program: Program) -> Iterator[Evidence]:
-    """A crash, the program's own error, both, or only what it raised at shutdown."""
-    status, rows = program.status, clean(_last_words(program))
+def python_behind(ending: Ending, program: Program) -> Interpreted | None:
+    """The Python process in which it failed, else its parent, else the program's first."""
+    pythons, crash = program.pythons, ending.evidence.crash
+    pids = (ending.pid, crash.parent if crash else program.pid, *pythons)
+    return next((pythons[pid] for pid in pids if pid in pythons), None)
+
+
+def _own_endings(program: Program) -> Iterator[Ending]:
+    """Crashes, the program's own error, both, or only what it raised at shutdown."""
+    speaker, last_words = _last_words(program)
+    status, rows = program.status, clean(last_words)
     tracebacks = read_tracebacks(rows)
     raised = tracebacks.fatal if status else None
     told = read_crash(rows) if raised else None
-    if crash := _crash(program, told if told and told.child else None):
+    crashes = _crashes(program, told if told and told.child else None)
+    for crash, *alike in _by_place(crashes):
         run = Run((), "signal", signal=crash.signal, out_of_memory=program.out_of_memory)
-        yield _evidence(run, crash)
+        yield Ending(Part.PROGRAM, _evidence(run, crash), crash.pid, len(alike))
     is_interrupt = raised and raised.type == "KeyboardInterrupt"
     if is_interrupt or (status < 0 and -status not in (*FAULTS, signal.SIGKILL)):
         return
-    if raised and not (crash and (told or raised.type in _LOST_CONNECTION)):
-        yield _raising(raised, rows)
-    elif status and not crash:
-        yield _evidence(Run((), "exit", status=status))
+    if raised and not (crashes and (told or raised.type in _LOST_CONNECTION)):
+        yield Ending(Part.PROGRAM, _raising(raised, rows), speaker)
+    elif status and not crashes:
+        yield Ending(Part.PROGRAM, _evidence(Run((), "exit", status=status)), _busiest(program))
     elif not status and tracebacks.ignored:
-        yield replace(_evidence(Run((), "ok")), at_shutdown=tuple(tracebacks.ignored))
+        evidence = replace(_evidence(Run((), "ok")), at_shutdown=tuple(tracebacks.ignored))
+        yield Ending(Part.PROGRAM, evidence, speaker)
 
 
-def _last_words(program: Program) -> str:
+def _last_words(program: Program) -> tuple[int, str]:
     """Under a shell or a launcher, the Python that matters is not the process that we started."""
-    printed = program.journal.printed
-    others = (each for each in reversed(printed.values()) if each.ended and program.status)
-    return (printed.get(program.pid) or next(others, Printed())).ended
+    printed = {pid: each.ended for pid, each in program.printed.items() if each.ended}
+    own = printed.pop(program.pid, "")
+    if not program.status or not printed:
+        return program.pid, own
+    if not own:
+        return printed.popitem()
+    raised = read_tracebacks(clean(own)).fatal
+    failed = [pid for pid in printed if pid in program.failed_children]
+    if raised and failed and raised.type in _LOST_CONNECTION:
+        return failed[0], printed[failed[0]]
+    return program.pid, own
+
+
+def _busiest(program: Program) -> int:
+    """With no crash or traceback to go by: the Python in which the user's code did the most."""
+
+    def own_actions(pid: int) -> int:
+        return sum(bool(action.stack) for action in program.pythons[pid].actions)
+
+    return max(program.pythons, key=own_actions, default=0)
 
 
 def _survived_endings(program: Program) -> Iterator[Ending]:
-    for pid, printed in program.journal.printed.items():
+    for pid, printed in program.printed.items():
         if pid in program.failed_children:
             part, text = Part.CHILD, printed.ended or printed.running
         elif thread := _THREAD_DIED.search(printed.running):
@@ -81,7 +118,7 @@ def _survived_endings(program: Program) -> Iterator[Ending]:
         else:
             continue
         if raised := read_tracebacks(rows := clean(text)).fatal:
-            yield Ending(part, _raising(raised, rows))
+            yield Ending(part, _raising(raised, rows), pid)
 
 
 def _raising(raised: Raised, rows: list[str]) -> Evidence:
@@ -92,22 +129,30 @@ def _evidence(run: Run, crash: Crash | None = None) -> Evidence:
     return Evidence(run, Files(), variables=probe_environment(), crash=crash, alone=True)
 
 
-def _crash(program: Program, told: Crash | None) -> Crash | None:
+def _crashes(program: Program, told: Crash | None) -> list[Crash]:
     """`told` is a lost child that the program's own exception speaks of."""
-    main_python = next(iter(program.journal.pythons), None)
-
-    def counts(crash: Crash) -> bool:
-        """A parent may kill a child on purpose. That counts only if it says that it lost one."""
-        is_unasked = crash.signal != "SIGKILL" or crash.out_of_memory or crash.pid == main_python
-        return is_unasked or told is not None
-
-    seen = filter(counts, program.crashes)
-    if crashes := [replace(each, child=each.child and each.pid != main_python) for each in seen]:
-        first = min(crashes, key=lambda crash: (crash.child, crash.signal == "SIGKILL"))
-        return with_logged_stack(first, program.began)
+    main_python = next(iter(program.pythons), None)
+    seen = [replace(each, child=each.child and each.pid != main_python) for each in program.crashes]
+    # A parent may kill a child on purpose. That counts only if it says that it lost one.
+    unasked = [
+        each for each in seen if each.signal != "SIGKILL" or each.out_of_memory or not each.child
+    ]
+    if crashes := unasked or (told and seen[:1]):
+        crashes.sort(key=lambda crash: (crash.child, crash.signal == "SIGKILL"))
+        if not crashes[0].child:  # its children only followed it
+            del crashes[1:]
+        return [with_logged_stack(crash, program.began) for crash in crashes]
     if -program.status in (*FAULTS, signal.SIGKILL):
         name = signal_name(-program.status)
-        return Crash(name, program.command[0], program.pid, libraries=program.libraries)
-    if program.was_traced:
-        return told
-    return crash_in_folder(".", program.began) or told
+        return [Crash(name, program.command[0], program.pid, libraries=program.libraries)]
+    if not program.was_traced:
+        told = crash_in_folder(".", program.began) or told
+    return [told] if told else []
+
+
+def _by_place(crashes: list[Crash]) -> list[list[Crash]]:
+    """Workers that die at one place have one cause."""
+    groups: dict[object, list[Crash]] = {}
+    for crash in crashes:
+        groups.setdefault((crash.program, crash.python[:1]), []).append(crash)
+    return list(groups.values())

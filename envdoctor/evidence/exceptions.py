@@ -4,7 +4,7 @@ import re
 
 from envdoctor.evidence.observation import Observation
 from envdoctor.knowledge.packages import sounds_native
-from envdoctor.model.trial import Raised
+from envdoctor.model.stack import Raised
 
 # An extension module is by custom private, or named for what it is.
 _EXTENSION_NAME = re.compile(r"'(?:[\w.]+\.)?(_[A-Za-z]\w*|\w+_(?:cuda|ext|C)|lib\w+)'")

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from envdoctor.evidence.files import Files, is_glibc
-from envdoctor.model.trial import Crash, Frame, Load, Raised, Run
+from envdoctor.model.stack import Crash, Frame, Raised
+from envdoctor.model.trial import Load, Run
 from envdoctor.model.workload import Script
 from envdoctor.workload.lines import names_in
 

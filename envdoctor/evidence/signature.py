@@ -3,9 +3,11 @@
 import os
 
 from envdoctor.evidence.evidence import Evidence
+from envdoctor.model.program import Interpreted
 from envdoctor.model.trial import EXIT, Signature
-from envdoctor.probe.journal import Interpreted
 from envdoctor.workload.lines import names_in
+
+FRAMES_COMPARED = 3  # the innermost alone may be a library's one way to abort
 
 
 def is_same_failure(program: Evidence, python: Interpreted | None, replay: Evidence) -> bool:
@@ -15,11 +17,22 @@ def is_same_failure(program: Evidence, python: Interpreted | None, replay: Evide
     theirs, ours = _by_frame(program), _by_frame(replay)
     if theirs and ours:
         return theirs == ours
-    if theirs or (
-        ours and program.python_frames
-    ):  # both have a stack, and only one is in a package
+    if theirs or (ours and program.python_frames):  # only one of two stacks is in a package
         return False
-    return _is_same_step(program, python, replay)
+    return _is_same_step(program, python, replay) or _is_same_native_stack(program, replay)
+
+
+def is_same_ending(one: Evidence, other: Evidence) -> bool:
+    """For two runs of the user's command."""
+    if one.run.outcome != other.run.outcome or _raised(one) != _raised(other):
+        return False
+    return one.run.status == other.run.status and _places(one) == _places(other)
+
+
+def _places(evidence: Evidence) -> list[tuple[str, str]]:
+    """By name alone, as a trial may run a patched file, or a package's copy in an overlay."""
+    frames = evidence.python_frames[:1]
+    return [(os.path.basename(frame.file), frame.function) for frame in frames]
 
 
 def _raised(evidence: Evidence) -> str | None:
@@ -27,7 +40,9 @@ def _raised(evidence: Evidence) -> str | None:
 
 
 def _by_frame(evidence: Evidence) -> Signature | None:
-    if not (frame := evidence.package_frame):
+    """An editable install may be the program's own code, which no replay runs."""
+    frames = (each for each in evidence.python_frames if "-packages/" in each.file)
+    if not (frame := next(frames, None)):
         return None
     return Signature(f"{os.path.realpath(frame.file)}:{frame.line}", _raised(evidence))
 
@@ -41,11 +56,18 @@ def _is_same_step(program: Evidence, python: Interpreted | None, replay: Evidenc
     if not python:  # the hook did not load, so only the native stack can tell
         return _library(program) is not None and _library(program) == _library(replay)
     importing = set(python.unfinished_imports)
-    if program.run.outcome != "signal" and python.last_import:  # an exception has ended its import
-        importing.add(python.last_import)
+    if program.run.outcome != "signal":  # an exception has ended its import
+        importing |= python.failed_imports
     tops = {name.partition(".")[0] for name in names_in(replay.run.failing_line).imports}
     is_there = any(name.partition(".")[0] in tops for name in importing)
     return is_there and _message(program) == _message(replay)
+
+
+def _is_same_native_stack(program: Evidence, replay: Evidence) -> bool:
+    """For a call of the program's own that an exercise makes too."""
+    theirs, ours = (each.frames[:FRAMES_COMPARED] for each in (program, replay))
+    is_named = any(frame.function[:1] not in "?+0" for frame in theirs)
+    return is_named and theirs == ours
 
 
 def _has_stack(evidence: Evidence) -> bool:

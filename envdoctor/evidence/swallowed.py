@@ -10,7 +10,8 @@ import re
 from envdoctor.elf.names import stem
 from envdoctor.evidence import messages
 from envdoctor.evidence.observation import Observation
-from envdoctor.model.trial import FailedLoad, Raised
+from envdoctor.model.stack import Raised
+from envdoctor.model.trial import FailedLoad
 
 SHORTEST_TELLING_NAME = 3
 

@@ -1,22 +1,23 @@
 """An experiment as a job that the probe can start."""
 
 import contextlib
-import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from envdoctor.environment.overlay import Overlay
+from envdoctor.fixes.hook import startup_sources
 from envdoctor.fixes.script import apply_changes
 from envdoctor.fixes.variables import changed_variables, with_changes
-from envdoctor.model.change import Control, Patch, Rebind
+from envdoctor.model.change import Change, Control, Patch, Pin, Rebind
 from envdoctor.model.environment import Interpreter
 from envdoctor.model.experiment import Experiment
-from envdoctor.model.workload import Command, Role
+from envdoctor.model.workload import Command, Role, Script
 from envdoctor.probe.job import Job
 from envdoctor.probe.progress import Progress
 from envdoctor.probe.runner import Runner
+from envdoctor.workload.config import Config
 from envdoctor.workload.request import Request
 
 
@@ -24,59 +25,96 @@ from envdoctor.workload.request import Request
 def start_runner(request: Request, progress: Progress) -> Iterator[Runner]:
     """On the way out it ends every trial, and removes any patched library."""
     with contextlib.ExitStack() as cleanup:
-        writer = _JobWriter(request.config.timeout, cleanup)
+        writer = _JobWriter(request.config, cleanup)
         with Runner(writer.job, request.config.budget, request.jobs, progress) as runner:
             yield runner
 
 
 class _JobWriter:
-    def __init__(self, timeout: float, cleanup: contextlib.ExitStack) -> None:
-        self._timeout, self._cleanup = timeout, cleanup
+    def __init__(self, config: Config, cleanup: contextlib.ExitStack) -> None:
+        self._config, self._cleanup = config, cleanup
         self._overlays: dict[Interpreter, Overlay] = {}
 
     def job(self, experiment: Experiment) -> Job:
         """Raises OSError if there is no room for a patched library."""
-        job = self._without_patches(experiment)
-        for change in experiment.changes:
-            match change:
-                case Rebind():
-                    job = self._in_overlay(job, change, experiment.environment.interpreter)
-                case Control(Rebind(patches, packages)):
-                    copies = Rebind(tuple(Patch(each.path) for each in patches), packages)
-                    job = self._in_overlay(job, copies, experiment.environment.interpreter)
-        return job
-
-    def _without_patches(self, experiment: Experiment) -> Job:
-        environment, workload = experiment.environment, experiment.workload
-        changed = changed_variables(experiment.changes, environment.variables)
+        environment, workload, changes = (
+            experiment.environment,
+            experiment.workload,
+            experiment.changes,
+        )
         job = Job(
             environment.interpreter.path,
             lines=(),
-            variables=with_changes(environment.variables, changed),
-            timeout=experiment.timeout or self._timeout,
+            variables=environment.variables,
+            timeout=experiment.timeout or self._config.timeout,
             observe=experiment.observe,
             folder=environment.folder,
         )
+        path: list[str] = []
+        if rebind := _rebind_in(changes):
+            # One copy of each library serves every trial, so these run one at a time.
+            overlay = self._patched_overlay(rebind, environment.interpreter)
+            job, path = (
+                replace(job, originals=overlay.originals, exclusive=True),
+                overlay.python_path,
+            )
         if isinstance(workload, Command):
-            return replace(job, program=workload.argv[0], arguments=workload.argv[1:])
-        script = apply_changes(workload, experiment.changes, environment.variables)
+            return self._of_command(job, workload, experiment, path)
+        return self._of_script(job, workload, experiment, path)
+
+    def _of_script(
+        self, job: Job, workload: Script, experiment: Experiment, path: list[str]
+    ) -> Job:
+        variables = with_changes(
+            job.variables, changed_variables(experiment.changes, job.variables)
+        )
+        if path:
+            variables["PYTHONPATH"] = ":".join(filter(None, (*path, variables.get("PYTHONPATH"))))
+        script = apply_changes(workload, experiment.changes, job.variables)
         if job.is_plain and not experiment.timeout:  # it can only be timed as a whole
-            job = replace(job, timeout=self._timeout * (len(script.steps) + 1))
+            job = replace(job, timeout=job.timeout * (len(script.steps) + 1))
         return replace(
             job,
             lines=script.lines,
+            variables=variables,
             confined=frozenset(script.lines_with(Role.EXERCISE)),
-            exclusive=any(step.device == "gpu" for step in workload.steps),
+            exclusive=job.exclusive or any(step.device == "gpu" for step in workload.steps),
         )
 
-    def _in_overlay(self, job: Job, rebind: Rebind, python: Interpreter) -> Job:
-        """One copy of each library serves every trial, so these run one at a time."""
+    def _of_command(
+        self, job: Job, workload: Command, experiment: Experiment, path: list[str]
+    ) -> Job:
+        """Overlays go by the hook, since the command may set PYTHONPATH for itself."""
+        pins = [change for change in experiment.changes if isinstance(change, Pin)]
+        changes = [change for change in experiment.changes if change not in pins]
+        path = [*path, *(pin.overlay for pin in pins)]
+        return replace(
+            job,
+            program=workload.argv[0],
+            arguments=workload.argv[1:],
+            variables=with_changes(job.variables, changed_variables(changes, job.variables)),
+            timeout=experiment.timeout or self._config.budget,
+            startup=startup_sources(changes, path, experiment.environment.interpreter),
+            passes_after=workload.passes_after,
+            input_file=workload.input_file,
+            exclusive=True,
+        )
+
+    def _patched_overlay(self, rebind: Rebind, python: Interpreter) -> Overlay:
         if python not in self._overlays:
             folder = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="envdoctor-"))
             self._overlays[python] = Overlay(Path(folder).resolve() / "root", python.search_path)
         overlay = self._overlays[python]
         overlay.add(rebind.packages)
         overlay.patch(rebind.patches)
-        path = filter(None, (*overlay.python_path, job.variables.get("PYTHONPATH")))
-        variables = {**job.variables, "PYTHONPATH": os.pathsep.join(path)}
-        return replace(job, variables=variables, originals=overlay.originals, exclusive=True)
+        return overlay
+
+
+def _rebind_in(changes: Sequence[Change]) -> Rebind | None:
+    for change in changes:
+        match change:
+            case Rebind():
+                return change
+            case Control(Rebind(patches, packages)):
+                return Rebind(tuple(Patch(each.path) for each in patches), packages)
+    return None

@@ -1,6 +1,5 @@
 """Changes as lines of Python. A trial and a printed fix both get their lines from here."""
 
-import json
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -19,11 +18,14 @@ from envdoctor.model.change import (
     State,
 )
 from envdoctor.model.workload import Role, Script, Step
+from envdoctor.workload.lines import literal
 
 HARMLESS_LIBRARY = "libm.so.6"  # what a control loads; Python itself has loaded it already
 
 
-class _Wrap(NamedTuple):
+class Wrap(NamedTuple):
+    """The lines that go around a step."""
+
     before: tuple[str, ...]
     after: tuple[str, ...] = ()
 
@@ -43,7 +45,7 @@ def apply_changes(
     for target, wrap in dict.fromkeys(_wraps(steps, changes, variables)):
         at = steps.index(target)
         steps[at : at + 1] = [*_added(wrap.before), target, *_added(wrap.after)]
-    first_lines = dict.fromkeys(filter(None, map(_first_line, changes)))
+    first_lines = dict.fromkeys(filter(None, map(first_line, changes)))
     return Script((*_added(tuple(first_lines)), *steps))
 
 
@@ -56,13 +58,6 @@ def wrapped_step(change: Change, steps: Sequence[Step]) -> Step | None:
     return None
 
 
-def literal(text: str) -> str:
-    """In double quotes, which read better inside a shell's single ones."""
-    if text.isprintable():
-        return json.dumps(text, ensure_ascii=False)
-    return ascii(text)
-
-
 def _added(lines: Sequence[str]) -> list[Step]:
     return [Step(line, Role.ADDED) for line in lines]
 
@@ -72,7 +67,7 @@ def _reordered(steps: list[Step], change: Reorder) -> list[Step]:
     return sorted(steps, key=lambda step: place.get(step.code, len(place)))
 
 
-def _first_line(change: Change) -> str | None:
+def first_line(change: Change) -> str | None:
     match change:
         case ImportFirst(module):
             return f"import {module}"
@@ -87,15 +82,15 @@ def _first_line(change: Change) -> str | None:
 
 def _wraps(
     steps: Sequence[Step], changes: Sequence[Change], variables: Mapping[str, str]
-) -> list[tuple[Step, _Wrap]]:
+) -> list[tuple[Step, Wrap]]:
     targets = ((wrapped_step(change, steps), change) for change in changes)
-    return [(target, _wrap(change, variables)) for target, change in targets if target]
+    return [(target, wrap_of(change, variables)) for target, change in targets if target]
 
 
-def _wrap(change: Change, variables: Mapping[str, str]) -> _Wrap:
+def wrap_of(change: Change, variables: Mapping[str, str]) -> Wrap:
     match change:
         case DeepBind(opener=Opener.IMPORT):
-            return _Wrap(
+            return Wrap(
                 (
                     "import sys; _flags = sys.getdlopenflags()",
                     "import os; sys.setdlopenflags(_flags | os.RTLD_DEEPBIND)",
@@ -111,44 +106,44 @@ def _wrap(change: Change, variables: Mapping[str, str]) -> _Wrap:
         case Control(DeepBind(opener=Opener.CTYPES | Opener.NATIVE_CODE)):
             return _open_deeply(HARMLESS_LIBRARY)
         case Control(treatment):  # the same lines, around nothing
-            before, after = _wrap(treatment, variables)
-            return _Wrap((*before, *after))
+            before, after = wrap_of(treatment, variables)
+            return Wrap((*before, *after))
     raise TypeError(f"{change} goes around no step")
 
 
-def _open_deeply(library: str) -> _Wrap:
-    return _Wrap((f"import ctypes, os; ctypes.CDLL({literal(library)}, os.RTLD_DEEPBIND)",))
+def _open_deeply(library: str) -> Wrap:
+    return Wrap((f"import ctypes, os; ctypes.CDLL({literal(library)}, os.RTLD_DEEPBIND)",))
 
 
-def _keep_local(opener: Opener) -> _Wrap:
+def _keep_local(opener: Opener) -> Wrap:
     if opener is Opener.CTYPES:
         before = (
             "import ctypes; _dlopen = ctypes._dlopen; ctypes._dlopen = lambda name, mode=0: "
             "_dlopen(name, mode & ~ctypes.RTLD_GLOBAL)"
         )
-        return _Wrap((before,), ("ctypes._dlopen = _dlopen",))
+        return Wrap((before,), ("ctypes._dlopen = _dlopen",))
     before = (
         "import os, sys; _set = sys.setdlopenflags; sys.setdlopenflags = lambda flags: "
         "_set(flags & ~os.RTLD_GLOBAL)"
     )
-    return _Wrap((before,), ("sys.setdlopenflags = _set",))
+    return Wrap((before,), ("sys.setdlopenflags = _set",))
 
 
-def _restore(what: State | str, variables: Mapping[str, str]) -> _Wrap:
+def _restore(what: State | str, variables: Mapping[str, str]) -> Wrap:
     if what is State.FLOAT_MODE:
         before = (
             'import ctypes; _libm = ctypes.CDLL("libm.so.6")',
             "_mode = ctypes.create_string_buffer(512); _libm.fegetenv(_mode)",
         )
-        return _Wrap(before, ("_libm.fesetenv(_mode)",))
+        return Wrap(before, ("_libm.fesetenv(_mode)",))
     if what is State.DLOPEN_FLAGS:
         save = "import sys; _usual_flags = sys.getdlopenflags()"
-        return _Wrap((save,), ("sys.setdlopenflags(_usual_flags)",))
+        return Wrap((save,), ("sys.setdlopenflags(_usual_flags)",))
     key = literal(what)
     if what not in variables:  # unsetenv() too, for a variable that C code set behind Python's back
-        return _Wrap((), (f"import os; os.environ.pop({key}, None); os.unsetenv({key})",))
+        return Wrap((), (f"import os; os.environ.pop({key}, None); os.unsetenv({key})",))
     saved = f"_saved_{what.lower()}" if what.isidentifier() else "_saved"
-    return _Wrap((f"import os; {saved} = os.environ[{key}]",), (f"os.environ[{key}] = {saved}",))
+    return Wrap((f"import os; {saved} = os.environ[{key}]",), (f"os.environ[{key}] = {saved}",))
 
 
 def _in_separate_processes(parts: Sequence[Script]) -> Script:

@@ -1,5 +1,6 @@
 """What a change does, and what it costs the user."""
 
+import os
 from typing import NamedTuple, assert_never
 
 from envdoctor.english import listed
@@ -13,6 +14,7 @@ from envdoctor.model.change import (
     KeepLocal,
     LoadFirst,
     Means,
+    OnImport,
     Pin,
     Rebind,
     Reorder,
@@ -20,6 +22,7 @@ from envdoctor.model.change import (
     Rule,
     SetVariable,
     State,
+    Substitute,
 )
 from envdoctor.workload.lines import label
 
@@ -75,6 +78,10 @@ def word(change: Change, files: Files) -> Wording:
         case Rebind(patches):
             copies = listed([files.describe(patch.path) for patch in patches])
             return Wording(f"patch a copy of {copies}")
+        case OnImport():
+            return _word_on_import(change, files)
+        case Substitute(edits):
+            return Wording(f"edit {listed([os.path.basename(each.path) for each in edits])}")
         case Control(treatment):
             return Wording(f"{word(treatment, files).summary}, but aimed at nothing")
         case _:
@@ -86,6 +93,20 @@ def word_rule(rule: Rule) -> str:
     if first != rule.first and second != rule.second:
         return f"import {first} before {second}"
     return f"run `{rule.first}` before `{rule.second}`"
+
+
+def _word_on_import(change: OnImport, files: Files) -> Wording:
+    packages = listed(sorted(change.packages))
+    match change.change:
+        case ImportFirst(module):
+            return Wording(f"import {module} before {packages}")
+        case LoadFirst(path=path):
+            return Wording(f"load {files.describe(path)} before {packages}")
+        case Restore(what):
+            name = _STATES[what] if isinstance(what, State) else what
+            cost = word(change.change, files).cost
+            return Wording(f"put {name} back after importing {packages}", cost)
+    return word(change.change, files)
 
 
 def _word_loading(library: str, means: Means) -> Wording:

@@ -14,6 +14,12 @@ from envdoctor.model.trial import Trial
 from envdoctor.probe.runner import Runner
 from envdoctor.search.model import Failure
 
+# Two whole copies of a large library may need thousands of symbols given back, so the search for
+# the fewest stops after about this long. A slow failure still gets enough trials to isolate a few.
+NARROWING_SECONDS = 20
+FEWEST_NARROWING_TRIALS = 12
+MOST_NARROWING_TRIALS = 200
+
 
 @dataclass(frozen=True)
 class Baseline:
@@ -29,6 +35,11 @@ class Baseline:
         return self.search.evidence(
             self.trial, lazy=self.lazy, alone=failure.alone, helpers=helpers
         )
+
+    @property
+    def narrowing_trials(self) -> float:
+        affordable = NARROWING_SECONDS / self.trial.seconds
+        return min(max(affordable, FEWEST_NARROWING_TRIALS), MOST_NARROWING_TRIALS)
 
     def experiment(self, changes: Sequence[Change], observe: Observe = Observe.LINES) -> Experiment:
         return self.search.target.experiment(self.failure.lines, changes, observe)

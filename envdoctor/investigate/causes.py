@@ -158,7 +158,7 @@ class _Tester:
         if len(cleared) < 2 or not first_cure([tuple(cleared)]):
             return None
         needed = shrink(tuple(cleared), first_cure, keep_last=False)
-        if joint := check_control(self._run(needed), self._baseline, self._runner):
+        if joint := check_control(self._run(needed), needed, self._baseline, self._runner):
             return cleared[needed[0]], joint
         return None
 

@@ -43,9 +43,9 @@ class Fixes:
     rejected: tuple[Change, ...] = ()  # each cured a single fault, but then another line failed
 
 
-def find_fixes(faults: Sequence[Fault], search: Search, runner: Runner) -> Fixes:
+def find_fixes(faults: Sequence[Fault], search: Search, runner: Runner, most: int) -> Fixes:
     """With no time left, it returns what it has."""
-    finder = _FixFinder(faults, search, runner)
+    finder = _FixFinder(faults, search, runner, most)
     with contextlib.suppress(Stopped):
         if faults:
             finder.find()
@@ -62,8 +62,8 @@ def partial_fix(option: Option, fault: Fault, search: Search) -> Fix:
 
 
 class _FixFinder:
-    def __init__(self, faults: Sequence[Fault], search: Search, runner: Runner) -> None:
-        self._faults, self._search, self._runner = faults, search, runner
+    def __init__(self, faults: Sequence[Fault], search: Search, runner: Runner, most: int) -> None:
+        self._faults, self._search, self._runner, self._most = faults, search, runner, most
         self._known, self._target = search.known, search.target
         self._failures = [failure for fault in faults for failure in fault.failures]
         self._repeats = max((failure.tally.repeats for failure in self._failures), default=1)
@@ -74,11 +74,8 @@ class _FixFinder:
             options = {**self.found.options, fault: find_options(fault, self._runner)}
             self.found = replace(self.found, options=options)
         if self._target.request.try_versions:
-            with ReleaseSearch(self._search, self._runner) as releases:
-                self._find_releases(releases)
-                self._verify_combinations()
-        else:
-            self._verify_combinations()
+            self._find_releases(ReleaseSearch(self._search, self._runner))
+        self._verify_combinations()
         if not self.found.verified and not any(failure.alone for failure in self._failures):
             self._add(self._isolate_what_has_no_cure() or self._isolate({}))
 
@@ -110,7 +107,7 @@ class _FixFinder:
             self._add(next(filter(None, map(self._verify, self._combinations())), None))
             return
         for option in self._cures(self._faults[0]):
-            if len(self.found.verified) < MOST_VERIFIED or isinstance(option.change, Pin):
+            if len(self.found.verified) < self._most or isinstance(option.change, Pin):
                 fix = self._verify((option,))
                 self._add(fix)
                 if not fix:

@@ -10,7 +10,7 @@ from envdoctor.errors import Stopped, UsageError
 from envdoctor.model.environment import Environment
 from envdoctor.model.experiment import TRACED, Experiment
 from envdoctor.model.trial import Load, Trial
-from envdoctor.model.workload import Script
+from envdoctor.model.workload import Order, Script
 from envdoctor.probe.runner import Runner
 from envdoctor.workload import discovery
 from envdoctor.workload.catalogue import entries_for
@@ -49,7 +49,10 @@ def choose_steps(
         notices += (f"Left out, as no import was found that loads their libraries: {names}.",)
     lines = tuple(tidy(steps))
     then = tuple(line for line in wanted.selection.then if line not in lines)
-    return replace(wanted.selection, steps=lines, then=then, notices=notices)
+    judged: tuple[Order, ...] = ()
+    if wanted.judges_own_order:
+        judged = tuple(script.order.lines for script in wanted.selection.scripts) or (lines,)
+    return replace(wanted.selection, steps=lines, then=then, notices=notices, judged=judged)
 
 
 def _main_package(distribution: Distribution) -> str:

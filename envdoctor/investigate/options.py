@@ -50,7 +50,7 @@ def find_options(fault: Fault, runner: Runner) -> Options:
     """Each change is tried on one failure's own lines, with no bystander in front of them."""
     tried: dict[Change, Option | None] = {}
     for diagnosis in fault.diagnoses:
-        changes = [change for change in _candidates(diagnosis) if change not in tried]
+        changes = [change for change in changes_to_try(diagnosis) if change not in tried]
         tried.update(_try(changes, diagnosis, runner))
         if any(option and not option.moves_the_clash for option in tried.values()):
             break
@@ -59,7 +59,7 @@ def find_options(fault: Fault, runner: Runner) -> Options:
     return Options(tuple(sorted(cures, key=lambda option: option.rank)), tuple(useless))
 
 
-def _candidates(diagnosis: Diagnosis) -> list[Change]:
+def changes_to_try(diagnosis: Diagnosis) -> list[Change]:
     evidence, hypothesis = diagnosis.evidence, diagnosis.hypothesis
     changes = list(hypothesis.changes)
     if not evidence.alone:
@@ -75,7 +75,7 @@ def _try(
         (change,) = first.experiment.changes
         trial = run_to_believe(first.experiment, baseline, runner, why, least=1)
         if trial.passed:
-            yield change, _option(change, baseline.failure.lines, trial, diagnosis)
+            yield change, option_from(change, baseline.failure.lines, trial, diagnosis)
         else:
             yield change, None
 
@@ -96,10 +96,10 @@ def _reorder(fault: Fault, runner: Runner) -> list[Option]:
         experiment = search.target.experiment(lines, observe=TRACED)
         trial = runner.run(experiment, "see whether another order works with no bystander")
         if trial.passed:
-            return [_option(change, lines, trial, fault.first)]
+            return [option_from(change, lines, trial, fault.first)]
     return []
 
 
-def _option(change: Change, lines: Order, trial: Trial, diagnosis: Diagnosis) -> Option:
+def option_from(change: Change, lines: Order, trial: Trial, diagnosis: Diagnosis) -> Option:
     evidence = diagnosis.baseline.search.evidence(trial)
     return Option(change, lines, aftermath(evidence, diagnosis.hypothesis, [change]))

@@ -99,6 +99,7 @@ class _Searcher:
             explorer.try_every_order(traced=2 if reverse_may_differ(list(usable.values())) else 1)
         else:
             explorer.try_plan(likely_pairs(usable, target.files))
+        explorer.try_orders([script.order.lines for script in target.selection.scripts])
         safe_order = explorer.find_safe_order()
         if safe_order and explorer.known.failures:  # it may have only moved the damage
             self._trace(explorer.known.with_exercises(safe_order))

@@ -20,7 +20,8 @@ def try_changes(hypothesis: Hypothesis, baseline: Baseline, runner: Runner) -> P
     proof = Proof()
     for first in runner.stream(experiments, why):
         treated = run_to_believe(first.experiment, baseline, runner, why)
-        if treated.passed and (supported := check_control(treated, baseline, runner)):
+        changes = treated.experiment.changes
+        if treated.passed and (supported := check_control(treated, changes, baseline, runner)):
             return supported
         if refutes(treated, hypothesis, baseline):
             proof = Proof(Standing.REFUTED, baseline.trial, treated=treated)
@@ -38,13 +39,15 @@ def run_to_believe(
     return next((trial for trial in trials if not trial.passed), first)
 
 
-def check_control(treated: Trial, baseline: Baseline, runner: Runner) -> Proof | None:
+def check_control(
+    treated: Trial, changes: Sequence[Change], baseline: Baseline, runner: Runner
+) -> Proof | None:
     """None unless the failure stays when the same changes are aimed at something harmless."""
-    control = baseline.experiment(_controls(treated.experiment.changes))
+    control = baseline.experiment([Control(change) for change in changes])
     why = "see that the failure stays under a control"
     for trial in runner.repeat(control, baseline.failure.tally.repeats, why):
         if baseline.is_matched_by(trial):
-            return Proof(Standing.SUPPORTED, baseline.trial, trial, treated)
+            return Proof(Standing.SUPPORTED, baseline.trial, trial, treated, changes=tuple(changes))
     return None
 
 
@@ -63,7 +66,3 @@ def refutes(treated: Trial, hypothesis: Hypothesis, baseline: Baseline) -> bool:
     raised = treated.exception
     is_distinctive = bool(raised and (raised.message or evidence.package_frame))
     return is_distinctive and raised == baseline.trial.exception
-
-
-def _controls(changes: Sequence[Change]) -> list[Change]:
-    return [Control(change) for change in changes]

@@ -33,18 +33,12 @@ class Releases:
 
 
 class ReleaseSearch:
-    """The releases that it installs last as long as its `with` block."""
+    """The releases that it installs last as long as the runner."""
 
     def __init__(self, search: Search, runner: Runner) -> None:
         self._target, self._runner = search.target, runner
         self._installed = search.target.files.installed
-        self._folder = tempfile.TemporaryDirectory(prefix="envdoctor-")
-
-    def __enter__(self) -> "ReleaseSearch":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._folder.cleanup()
+        self._folder = runner.hold(tempfile.TemporaryDirectory(prefix="envdoctor-"))
 
     def find(self, fault: Fault, suits_the_whole: Callable[[Pin], bool]) -> Releases:
         self._runner.progress.stage("Other releases")
@@ -55,7 +49,7 @@ class ReleaseSearch:
             return Releases(none_because=str(error))
         failed = []
         for name, version in candidates[:MOST_TRIES]:
-            folder = Path(tempfile.mkdtemp(dir=self._folder.name))
+            folder = Path(tempfile.mkdtemp(dir=self._folder))
             releases = build_overlay(name, version, folder, self._installed, downloader)
             if not releases:
                 failed.append(f"{name} {version} (would not install)")
@@ -97,7 +91,7 @@ class ReleaseSearch:
 
     def _run_installer(self, argv: list[str]) -> str | None:
         environment = self._target.environment.with_variables(
-            {**_QUIET_INSTALLER, "TMPDIR": self._folder.name}
+            {**_QUIET_INSTALLER, "TMPDIR": self._folder}
         )
         command = Command(tuple(argv))
         experiment = Experiment(environment, command, (), Observe.NOTHING, INSTALL_SECONDS)

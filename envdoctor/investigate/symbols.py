@@ -14,12 +14,6 @@ from envdoctor.model.trial import Trial
 from envdoctor.probe.runner import Runner
 from envdoctor.search.shrink import narrow, sufficient_prefix
 
-# Two whole copies of a large library may need thousands of symbols given back, so narrowing stops
-# after about this long. A slow failure still gets enough trials to isolate a few.
-NARROWING_SECONDS = 20
-FEWEST_TRIALS = 12
-MOST_TRIALS = 200
-
 log = logging.getLogger(__name__)
 
 
@@ -30,9 +24,12 @@ class Rebinding:
     with_all_given_back: Trial | None = None  # where that is harmless, and yet it still fails
 
 
-def rebind_symbols(baseline: Baseline, runner: Runner, wants_smallest: bool) -> Rebinding:
+def rebind_symbols(
+    baseline: Baseline, runner: Runner, wants_smallest: bool, is_doubtful: bool = False
+) -> Rebinding:
+    """Where it `is_doubtful` that any symbol is guilty, one trial of them all comes first."""
     try:
-        return _SymbolSearch(baseline, runner).run(wants_smallest)
+        return _SymbolSearch(baseline, runner).run(wants_smallest, is_doubtful)
     except OSError as error:
         log.debug("no library could be patched: %s", error)
         return Rebinding()
@@ -44,28 +41,35 @@ class _SymbolSearch:
         self._rebinder = Rebinder(baseline.evidence, baseline.search.target.files)
         self._trials = 0
 
-    def run(self, wants_smallest: bool) -> Rebinding:
+    def run(self, wants_smallest: bool, is_doubtful: bool) -> Rebinding:
         ranked = self._rebinder.ranked_symbols()
         log.debug("%d moved symbols can be given back", len(ranked))
         if not ranked:
             return Rebinding()
-        enough: tuple[str, ...] | None = tuple(ranked)
-        if wants_smallest or not self._cures(tuple(ranked)):
-            enough = sufficient_prefix(ranked, self._cures)
-        if not enough:
+        if not (enough := self._enough(tuple(ranked), wants_smallest, is_doubtful)):
             return Rebinding(with_all_given_back=self._still_failing(self._rebinder.rebind(ranked)))
         symbols, is_smallest = enough, len(enough) == 1
         if wants_smallest:
             symbols, is_smallest = self._narrowed(enough)
-        experiment = self._baseline.experiment([self._rebinder.rebind(symbols)])
+        changes = [self._rebinder.rebind(symbols)]
+        experiment = self._baseline.experiment(changes)
         why = "see that giving back the guilty symbols works again"
         treated = run_to_believe(experiment, self._baseline, self._runner, why)
-        proof = treated.passed and check_control(treated, self._baseline, self._runner)
+        proof = treated.passed and check_control(treated, changes, self._baseline, self._runner)
         if not proof:
             return Rebinding()
         if is_smallest:
             proof = replace(proof, symbols=symbols)
         return Rebinding(proof, frozenset(symbols))
+
+    def _enough(
+        self, ranked: tuple[str, ...], wants_smallest: bool, is_doubtful: bool
+    ) -> tuple[str, ...] | None:
+        if is_doubtful and not self._cures(ranked):
+            return None
+        if not wants_smallest and self._cures(ranked):
+            return ranked
+        return sufficient_prefix(ranked, self._cures)
 
     def _cures(self, symbols: tuple[str, ...]) -> bool:
         baseline = self._baseline
@@ -76,8 +80,7 @@ class _SymbolSearch:
 
     def _narrowed(self, enough: tuple[str, ...]) -> tuple[tuple[str, ...], bool]:
         """Fewer symbols that still cure it, and whether none of them can be left out."""
-        affordable = NARROWING_SECONDS / self._baseline.trial.seconds
-        allowance = min(max(affordable, FEWEST_TRIALS), MOST_TRIALS)
+        allowance = self._baseline.narrowing_trials
         if math.log2(len(enough)) >= allowance:  # too few trials to isolate even one symbol
             return enough, False
         limit = self._trials + allowance

@@ -60,13 +60,15 @@ def make_target(
     if request.config.builtin_exercises:
         unnamed = [step for step in selection.steps if step not in selection.names]
         for entry, owner in exercises_for(unnamed, files.installed):
-            code = entry.exercise
-            if lack := _lack(entry, environment):
+            code, settings = entry.exercise, selection.settings_before(owner)
+            variables = {each.name: each.value or "" for each in settings}
+            if lack := _lack(entry, environment.with_variables(variables)):
                 not_exercised[entry.name] = lack
             elif code not in (*selection.steps, *selection.then, *entries):
                 entries[code] = entry
                 name = f"the {entry.name} exercise"
-                steps.append(Step(code, Role.EXERCISE, owner, device=entry.needs, name=name))
+                needs = tuple(each.line for each in settings)
+                steps.append(Step(code, Role.EXERCISE, owner, needs, entry.needs, name=name))
     script = Script(tuple(steps))
     return Target(request, selection, environment, files, script, entries, not_exercised)
 
@@ -96,12 +98,16 @@ def _own_steps(selection: Selection) -> list[Step]:
     needs: dict[str, Order] = prerequisites([*selection.steps, *selection.then])
     # A check cannot stand in front of a step, even if it defines a name that the step uses.
     needs |= prerequisites(selection.steps)
-    steps = [
-        Step(code, needs=needs[code], name=selection.names.get(code)) for code in selection.steps
-    ]
+    placed = {step.code: step for own in reversed(selection.own_orders) for step in own.steps}
+    steps = []
+    for code in selection.steps:
+        step = Step(code, needs=needs[code], name=selection.names.get(code))
+        steps.append(placed.get(code, step))
+    settings = {step.code: step.needs for step in steps if step.code in placed}
     for number, code in enumerate(selection.then, 1):
         name = "your exercise" if len(selection.then) == 1 else f"your exercise {number}"
-        steps.append(Step(code, Role.CHECK, needs=needs[code], name=name))
+        before = (line for needed in needs[code] for line in (*settings.get(needed, ()), needed))
+        steps.append(Step(code, Role.CHECK, needs=tuple(dict.fromkeys(before)), name=name))
     return steps
 
 

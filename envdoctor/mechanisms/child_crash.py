@@ -16,7 +16,7 @@ from envdoctor.model.hypothesis import (
     Proof,
     Sign,
 )
-from envdoctor.model.trial import Crash, Frame
+from envdoctor.model.stack import Crash, Frame
 
 MECHANISM = Mechanism("child-crash")
 CHILD_DIED = Sign("a child process died of a signal", STRONG + 2)

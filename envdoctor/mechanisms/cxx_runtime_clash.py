@@ -23,7 +23,7 @@ from envdoctor.model.hypothesis import (
     Proof,
     Sign,
 )
-from envdoctor.model.trial import Frame
+from envdoctor.model.stack import Frame
 
 MECHANISM = Mechanism("cxx-runtime-clash", is_clash=True)
 RUNS_ELSEWHERE = Sign("libstdc++'s internals crashed inside another library", LIKELY + 2)

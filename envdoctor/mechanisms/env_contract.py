@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from envdoctor.model.hypothesis import Advice, Description, Hypothesis, Mechanism, Proof
-from envdoctor.model.trial import Raised
+from envdoctor.model.stack import Raised
 
 MECHANISM = Mechanism("env-contract", is_native=False)
 

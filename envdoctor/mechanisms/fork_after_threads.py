@@ -19,7 +19,7 @@ from envdoctor.model.hypothesis import (
     Proof,
     Sign,
 )
-from envdoctor.model.trial import Frame
+from envdoctor.model.stack import Frame
 
 MECHANISM = Mechanism("fork-after-threads", is_clash=True)
 STUCK_IN_OPENMP = Sign("a forked child is stuck inside an OpenMP runtime", STRONG)

@@ -40,7 +40,7 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
     for index, effects in enumerate(run.effects[: run.at]):
         if effects.float_mode not in (None, "default"):
             yield _float_mode(evidence, index)
-        if run.passed:
+        if run.passed or evidence.script.step(run.lines[index]).is_setting:
             continue
         if effects.dlopen_flags is not None:
             facts = _DlopenFlags(evidence, index, effects.dlopen_flags)

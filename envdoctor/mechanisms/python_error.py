@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.model.hypothesis import Description, Hypothesis, Mechanism, Proof
-from envdoctor.model.trial import Raised
+from envdoctor.model.stack import Raised
 
 MECHANISM = Mechanism("python-error", is_native=False)
 LONGEST_MESSAGE = 300

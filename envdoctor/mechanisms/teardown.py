@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.model.hypothesis import Advice, Description, Hypothesis, Mechanism, Proof
-from envdoctor.model.trial import Raised
+from envdoctor.model.stack import Raised
 
 MECHANISM = Mechanism("teardown", is_native=False)
 LONGEST_MESSAGE = 200

@@ -131,6 +131,30 @@ class Rebind:
 
 
 @dataclass(frozen=True)
+class OnImport:
+    """A change as it reaches a command: just before the first import of one of these packages."""
+
+    change: "Change"
+    packages: frozenset[str]
+    module: str | None = None  # the import that it goes around, if it is of that kind
+
+
+@dataclass(frozen=True)
+class Edit:
+    path: str
+    before: bytes | None  # None for a new file
+    after: bytes
+    cells: tuple[tuple[str, str], ...] = ()  # of a notebook: each changed one, before and after
+
+
+@dataclass(frozen=True)
+class Substitute:
+    """Have a command run some of its source files as edited, while they stay as they are."""
+
+    edits: tuple[Edit, ...]
+
+
+@dataclass(frozen=True)
 class Control:
     """Another change with all its side effects, but aimed at something harmless."""
 
@@ -148,6 +172,8 @@ Change = (
     | Pin
     | Isolate
     | Rebind
+    | OnImport
+    | Substitute
     | Control
 )
 

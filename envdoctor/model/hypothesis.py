@@ -87,6 +87,7 @@ class Proof:
     control: Trial | None = None
     treated: Trial | None = None
     symbols: tuple[str, ...] = ()  # a smallest set whose rebinding alone removes the failure
+    changes: tuple[Change, ...] = ()  # with which a supported hypothesis's treated trial passed
 
     @property
     def is_supported(self) -> bool:

@@ -3,70 +3,19 @@
 import functools
 import re
 import signal
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
 from envdoctor.model.experiment import Experiment
+from envdoctor.model.program import Program
+from envdoctor.model.stack import Crash, Raised
 
 Outcome = Literal["ok", "exception", "signal", "exit", "hang"]
 
 STARTUP = -1  # the line number of whatever happens before the first line
 EXIT = ""  # stands for interpreter exit where a line is expected
 _SYMBOL = re.compile(rb"([^']+)'(?: \[([^\]]+)\])?")
-
-
-@dataclass(frozen=True)
-class Frame:
-    function: str
-    file: str = ""  # a library, or the source of a Python frame
-    line: int = 0
-
-
-@dataclass(frozen=True)
-class Raised:
-    type: str
-    message: str
-    frames: tuple[Frame, ...] = ()  # innermost first
-    module: str | None = None  # ImportError.name
-    path: str | None = None  # ImportError.path: the extension, which need not be at fault
-    cause: "Raised | None" = None
-    was_handling: bool = False  # `cause` had been caught, and this one is no mere wrapper of it
-
-    @property
-    def root(self) -> "Raised":
-        """The innermost error of which the others only tell."""
-        return next(link for link in self.chain() if link.was_handling or not link.cause)
-
-    def chain(self) -> Iterator["Raised"]:
-        link: Raised | None = self
-        while link:
-            yield link
-            link = link.cause
-
-    def __str__(self) -> str:
-        if not self.message:
-            return self.type
-        return f"{self.type}: {self.message}"
-
-
-@dataclass(frozen=True)
-class Crash:
-    """One process at the moment of a fatal signal, or of a hang."""
-
-    signal: str | None
-    program: str = ""
-    pid: int = 0
-    thread: str = ""
-    child: bool = False
-    role: str = ""  # what a log calls the child, such as "rank 2"
-    is_fork: bool = False  # a child that runs on as a copy of its parent
-    out_of_memory: bool = False
-    native: tuple[Frame, ...] = ()  # innermost first
-    python: tuple[Frame, ...] = ()
-    libraries: tuple[str, ...] = ()
-    folder: str = ""
-    log: str = ""  # what gdb or the program's own crash handler wrote
 
 
 @dataclass(frozen=True)
@@ -170,6 +119,7 @@ class Run:
     trace: Trace | None = None
     crashes: tuple[Crash, ...] = ()
     ptrace_denied: bool = False
+    program: Program | None = None  # where the workload was the user's command
 
     @property
     def passed(self) -> bool:

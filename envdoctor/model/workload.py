@@ -22,6 +22,7 @@ class Step:
     owner: str | None = None  # for an exercise, the code of the step that imports its package
     needs: Order = ()  # the steps that define the names that it uses
     device: str | None = None  # "display", "gl" or "gpu"
+    is_setting: bool = False  # the program's own change to os.environ, which no fix may undo
     name: str | None = field(default=None, compare=False)  # for code too long to quote
 
 
@@ -59,6 +60,8 @@ class Command:
     """A program with its arguments. It passes if it exits with status 0."""
 
     argv: tuple[str, ...]
+    passes_after: float | None = None  # it also passes by running for this many seconds
+    input_file: str | None = None  # that each run reads from the start
 
 
 Workload = Script | Command

@@ -8,7 +8,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from envdoctor.model.trial import Effects, Frame, Raised
+from envdoctor.model.stack import Frame, Raised
+from envdoctor.model.trial import Effects
 
 _CODE = re.compile(rb"^\S+ ..x. \S+ \S+ \d+ +(/.*)$", re.MULTILINE)
 

@@ -14,6 +14,9 @@ class Job:
     timeout: float = 60  # for each line and for the exit, or for the whole if nothing is observed
     observe: Observe = Observe.LINES
     arguments: tuple[str, ...] | None = None  # for a command, in place of `lines`
+    startup: tuple[str, ...] = ()  # source for each Python of a command to run as it starts
+    passes_after: float | None = None
+    input_file: str | None = None
     patience: Mapping[str, float] = field(default_factory=dict)  # less time, for a line or EXIT
     confined: frozenset[str] = frozenset()  # lines that run in a temporary folder
     originals: Mapping[str, str] = field(default_factory=dict)  # a copy: the file it stands for

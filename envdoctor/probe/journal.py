@@ -1,72 +1,128 @@
 """What the hook in a running program has reported, kept within bounds however long it runs."""
 
-from dataclasses import dataclass, field
-from typing import TypeVar
+import copy
+import os
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from typing import Any
 
+from envdoctor.model.program import Action, Assigned, Imported, Interpreted, Opened, Place, Printed
 from envdoctor.probe.events import take_events
 
-V = TypeVar("V")
-
-MOST_PROCESSES = 64
-MOST_NAMES = 2000
+MOST_PROCESSES = 128
+MOST_ACTIONS = 5000
+MOST_ASSIGNMENTS = 4  # to one variable; pytest sets one anew for every test
 MOST_TEXT = 128 * 1024
 
 
 @dataclass
-class Interpreted:
-    """One start of Python, with the processes that it forked."""
-
+class _Process:
     executable: str = ""
-    script_folder: str = ""
-    imports: dict[str, None] = field(default_factory=dict)
-    variables: dict[str, str] = field(default_factory=dict)
-    last_import: str | None = None
-    unfinished_imports: dict[str, None] = field(default_factory=dict)  # outermost first
+    folder: str = ""
+    is_fork: bool = False
     is_exiting: bool = False
+    variables: bytes = b""
+    added_paths: list[str] = field(default_factory=list)
+    actions: list[Action] = field(default_factory=list)
+    assignments: Counter[str] = field(default_factory=Counter)
+    unfinished_imports: list[str] = field(default_factory=list)
+    failed_imports: set[str] = field(default_factory=set)
+    printed: Printed = field(default_factory=Printed)
 
+    def forked(self) -> "_Process":
+        inherited = {name: copy.copy(value) for name, value in vars(self).items()}
+        return replace(_Process(**inherited), is_fork=True, is_exiting=False, printed=Printed())
 
-@dataclass
-class Printed:
-    """The tracebacks that one process wrote to stderr."""
+    def note(self, event: list[Any]) -> None:
+        match event:
+            case ["variables", piece]:
+                self.variables += piece
+            case ["path", entry] if len(self.added_paths) < MOST_ACTIONS:
+                self.added_paths.append(self._absolute(entry))
+            case ["import", name, inside, places, flags] if len(self.actions) < MOST_ACTIONS:
+                self._add_import(Imported(name, tuple(inside), self._stack(places), flags))
+            case ["imported", name, has_worked] if name in self.unfinished_imports:
+                self.unfinished_imports.remove(name)
+                if not has_worked:
+                    self.failed_imports.add(name)
+            case ["variable", name, value, inside, places] if len(self.actions) < MOST_ACTIONS:
+                self.assignments[name] += 1
+                if self.assignments[name] <= MOST_ASSIGNMENTS:
+                    self.actions.append(Assigned(name, value, tuple(inside), self._stack(places)))
+            case ["open", library, mode, inside, places] if len(self.actions) < MOST_ACTIONS:
+                self.actions.append(Opened(library, mode, tuple(inside), self._stack(places)))
+            case ["not opened"] if self.actions and isinstance(self.actions[-1], Opened):
+                self.actions.pop()
+            case ["stderr", text, True]:
+                running = (self.printed.running + text)[-MOST_TEXT:]
+                self.printed = replace(self.printed, running=running)
+            case ["stderr", text, False]:
+                self.printed = replace(self.printed, ended=(self.printed.ended + text)[-MOST_TEXT:])
+            case ["exit"]:
+                self.is_exiting = True
 
-    running: str = ""
-    ended: str = ""  # after its main module was done: the uncaught exception, and any at shutdown
+    def record(self) -> Interpreted:
+        rows = (os.fsdecode(row).partition("=") for row in self.variables.split(b"\0"))
+        return Interpreted(
+            self.executable,
+            self.folder,
+            {name: value for name, _, value in rows if name},
+            tuple(self.added_paths),
+            tuple(self.actions),
+            tuple(self.unfinished_imports),
+            frozenset(self.failed_imports),
+            self.is_exiting,
+        )
 
-    def add(self, text: str, is_running: bool) -> None:
-        if is_running:
-            self.running = (self.running + text)[-MOST_TEXT:]
-        else:
-            self.ended = (self.ended + text)[-MOST_TEXT:]
+    def _add_import(self, imported: Imported) -> None:
+        if imported.module not in self.failed_imports:  # which a program may try again and again
+            self.actions.append(imported)
+        self.failed_imports.discard(imported.module)
+        if imported.module not in self.unfinished_imports:
+            self.unfinished_imports.append(imported.module)
+
+    def _stack(self, places: list[Any]) -> tuple[Place, ...]:
+        in_files = (place for place in places if place[-1] or not place[0].startswith("<"))
+        return tuple(Place(self._absolute(file), *rest) for file, *rest in in_files)
+
+    def _absolute(self, path: str) -> str:
+        return os.path.normpath(os.path.join(self.folder, path))
 
 
 class Journal:
     def __init__(self) -> None:
-        self.pythons: dict[int, Interpreted] = {}
-        self.printed: dict[int, Printed] = {}
+        self._processes: dict[int, _Process] = {}
         self._buffer = bytearray()
+
+    @property
+    def pythons(self) -> dict[int, Interpreted]:
+        return {pid: process.record() for pid, process in self._processes.items()}
+
+    @property
+    def printed(self) -> dict[int, Printed]:
+        return {pid: process.printed for pid, process in self._processes.items()}
 
     def feed(self, data: bytes) -> None:
         self._buffer += data
-        for origin, pid, kind, *fields in take_events(self._buffer):
-            python = _entry(self.pythons, origin, Interpreted())
-            if kind == "start":
-                self.pythons[origin] = Interpreted(fields[0])
-            elif kind == "import" and len(python.imports) < MOST_NAMES:
-                python.imports[fields[0]] = python.unfinished_imports[fields[0]] = None
-                python.last_import = fields[0]
-                python.script_folder = python.script_folder or fields[1]
-            elif kind == "imported":
-                python.unfinished_imports.pop(fields[0], None)
-            elif kind == "exit" and pid == origin:
-                python.is_exiting = True
-            elif kind == "variable" and len(python.variables) < MOST_NAMES:
-                python.variables[fields[0]] = fields[1]
-            elif kind == "stderr":
-                _entry(self.printed, pid, Printed()).add(*fields)
+        for pid, *event in take_events(self._buffer):
+            match event:
+                case ["start", executable, folder]:
+                    self._add(pid, _Process(executable, folder))
+                case ["fork", parent]:
+                    self._add(pid, self._fork_of(parent))
+                case _:
+                    if pid not in self._processes:
+                        self._add(pid, self._fork_of(0))
+                    self._processes[pid].note(event)
 
+    def _fork_of(self, parent: int) -> _Process:
+        """Where the parent is not known, it is taken to be the first Python."""
+        first = next(iter(self._processes.values()), _Process())
+        return self._processes.get(parent, first).forked()
 
-def _entry(table: dict[int, V], pid: int, fresh: V) -> V:
-    """The first process is the program itself, so the oldest of the others makes room."""
-    if pid not in table and len(table) >= MOST_PROCESSES:
-        del table[list(table)[1]]
-    return table.setdefault(pid, fresh)
+    def _add(self, pid: int, process: _Process) -> None:
+        """The oldest fork makes room, else the oldest process but the program's first."""
+        if pid not in self._processes and len(self._processes) >= MOST_PROCESSES:
+            others = list(self._processes)[1:]
+            del self._processes[min(others, key=lambda old: not self._processes[old].is_fork)]
+        self._processes[pid] = process

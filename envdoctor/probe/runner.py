@@ -1,5 +1,6 @@
 """The one place where experiments become trials. It keeps the budget and the log."""
 
+import contextlib
 import dataclasses
 import logging
 import time
@@ -7,15 +8,18 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import replace
+from typing import TypeVar
 
 from envdoctor.english import arrows
 from envdoctor.errors import Interrupted, Stopped
-from envdoctor.model.experiment import Experiment
+from envdoctor.model.experiment import Experiment, Observe
 from envdoctor.model.trial import Run, Trial
 from envdoctor.model.workload import Order, Script
 from envdoctor.probe.job import Job
 from envdoctor.probe.pool import Pool
 from envdoctor.probe.progress import Progress
+
+T = TypeVar("T")
 
 POLL_SECONDS = 0.1
 # Once a line has hung, later trials give it this many seconds, plus a multiple of its time alone.
@@ -50,7 +54,9 @@ class Runner:
         self._prepare, self._budget = prepare, budget
         self._began = time.monotonic()
         self._reserve = 0.0
+        self._command_runs = 0
         self._stopped: Stopped | None = None
+        self._held = contextlib.ExitStack()
         self._pool = Pool(jobs)
         self._jobs = self._pool.jobs
         self._running: dict[Future[Run], _Started] = {}
@@ -63,7 +69,12 @@ class Runner:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._pool.close()
+        with self._held:
+            self._pool.close()
+
+    def hold(self, resource: contextlib.AbstractContextManager[T]) -> T:
+        """Keep a folder or a display for as long as trials can run."""
+        return self._held.enter_context(resource)
 
     def run(self, experiment: Experiment, why: str) -> Trial:
         return self.run_all([experiment], why)[0]
@@ -112,6 +123,11 @@ class Runner:
     @property
     def jobs(self) -> int:
         return self._jobs
+
+    @property
+    def command_runs(self) -> int:
+        """How often the user's own command has been started."""
+        return self._command_runs
 
     @property
     def is_busy(self) -> bool:
@@ -168,7 +184,10 @@ class Runner:
     def _start(self, experiment: Experiment, why: str) -> Future[Run]:
         self._check()
         job = self._prepare(experiment)
-        if not job.is_plain:
+        if Observe.PROGRAM in job.observe:
+            self._command_runs += 1
+            self.progress.announce(f"Run {self._command_runs} of your command, to {why}.")
+        elif not job.is_plain:
             job = replace(job, patience=dict(self._patience))
         run = self._pool.submit(job)
         self._running[run] = _Started(experiment, why, job)

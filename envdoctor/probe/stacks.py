@@ -6,7 +6,7 @@ import re
 import shutil
 import subprocess
 
-from envdoctor.model.trial import Frame
+from envdoctor.model.stack import Frame
 from envdoctor.probe.system import read_proc
 
 MOST_FRAMES = 80
@@ -34,10 +34,16 @@ def python_stacks(pid: int, thread: int) -> tuple[tuple[Frame, ...], tuple[Frame
             python = [
                 Frame(frame.code.scope, frame.code.filename, frame.code.location.lineno)
                 for frame in candidate.frames
-                if not frame.code.filename.startswith(("<frozen ", "<envdoctor"))
+                if not is_hidden_frame(frame.code.filename)
             ]
             return tuple(native[:MOST_FRAMES]), tuple(python[::-1][:MOST_FRAMES])
     return None
+
+
+def is_hidden_frame(file: str) -> bool:
+    """Those of the import machinery, and our own."""
+    is_hook = "/envdoctor-" in file and file.endswith("/sitecustomize.py")
+    return is_hook or file.startswith(("<frozen ", "<envdoctor"))
 
 
 def _real(library: str) -> str:

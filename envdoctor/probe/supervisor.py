@@ -8,6 +8,7 @@ import signal
 import time
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
@@ -33,6 +34,11 @@ MOST_FORKS = 2  # whose stacks are read when their parent hangs
 
 class Abandoned(Exception):
     """envdoctor has gone away, or wants no more."""
+
+
+class Ended(NamedTuple):
+    status: int  # negative for a signal
+    peak_memory: int
 
 
 class Supervisor:
@@ -91,7 +97,8 @@ class Supervisor:
             if self._wakeup in ready:
                 os.read(self._wakeup, 4096)
             self._read(ready, channel, output)
-            self._reap()
+            if ended := reap(self._pid, self._tracer):
+                self._status, self._peak = ended
             now = time.monotonic()
             # Not a mere difference: a package may start Python again and again.
             if len(self._events.offsets) > progress:
@@ -124,20 +131,6 @@ class Supervisor:
         if output in ready:
             self._output = (self._output + os.read(output, 1 << 20))[-OUTPUT_BYTES:]
         return bool(ready)
-
-    def _reap(self) -> None:
-        for _ in range(1000):  # a storm of signals must not keep us from the clock
-            try:
-                pid, status, usage = os.wait4(-1, os.WNOHANG | WAIT_ALL)
-            except ChildProcessError:
-                return
-            if not pid:
-                return
-            if self._tracer:
-                self._tracer.handle(pid, status)
-            if pid == self._pid and not os.WIFSTOPPED(status):
-                self._status = os.waitstatus_to_exitcode(status)
-                self._peak = usage.ru_maxrss * 1024
 
     def _cpu_delay(self) -> float:
         fields = read_proc(self._events.pid or self._pid, "schedstat").split()
@@ -231,6 +224,23 @@ def _without_inner_modules(run: Run) -> Run:
         kept = {name: None for name in each.modules if name in named or "." not in name}
         effects.append(replace(each, modules=kept))
     return replace(run, effects=tuple(effects))
+
+
+def reap(root: int, tracer: Tracer | None) -> Ended | None:
+    """Take in what has become of every descendant. None unless `root` has ended."""
+    ended = None
+    for _ in range(1000):  # a storm of signals must not keep us from the clock
+        try:
+            pid, status, usage = os.wait4(-1, os.WNOHANG | WAIT_ALL)
+        except ChildProcessError:
+            break
+        if not pid:
+            break
+        if tracer:
+            tracer.handle(pid, status)
+        if pid == root and not os.WIFSTOPPED(status):
+            ended = Ended(os.waitstatus_to_exitcode(status), usage.ru_maxrss * 1024)
+    return ended
 
 
 def kill_descendants() -> None:

@@ -3,10 +3,14 @@
 import ctypes
 import os
 import signal
+import struct
 from pathlib import Path
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
-_PTRACE_GETEVENTMSG = 0x4201
+_PTRACE_GETEVENTMSG, _PTRACE_GETSIGINFO = 0x4201, 0x4202
+_PTRACE_GETREGSET, _PTRACE_SETREGSET = 0x4204, 0x4205
+_NT_PRSTATUS = 1  # the set of general registers
+_MOST_REGISTERS = 64
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -19,9 +23,9 @@ def adopt_orphans() -> None:
     _libc.prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
 
 
-def ptrace(request: int, thread: int, data: int = 0) -> bool:
+def ptrace(request: int, thread: int, data: int = 0, address: int = 0) -> bool:
     """False if it is denied, or the thread is gone."""
-    return bool(_libc.ptrace(request, thread, None, ctypes.c_ulong(data)) == 0)
+    return bool(_libc.ptrace(request, thread, ctypes.c_ulong(address), ctypes.c_ulong(data)) == 0)
 
 
 def event_message(thread: int) -> int:
@@ -29,6 +33,29 @@ def event_message(thread: int) -> int:
     status = ctypes.c_ulong()
     ptrace(_PTRACE_GETEVENTMSG, thread, ctypes.addressof(status))
     return status.value
+
+
+def was_signal_sent(thread: int) -> bool:
+    """For a traced thread that has stopped at a signal: whether kill() sent it, and not a fault."""
+    info = ctypes.create_string_buffer(128)
+    ptrace(_PTRACE_GETSIGINFO, thread, ctypes.addressof(info))
+    _number, _errno, code = struct.unpack_from("3i", info)
+    return bool(code <= 0)
+
+
+def read_registers(thread: int) -> list[int]:
+    """Of a traced thread that has stopped. Empty if it is gone."""
+    words = (ctypes.c_uint64 * _MOST_REGISTERS)()
+    vector = (ctypes.c_size_t * 2)(ctypes.addressof(words), ctypes.sizeof(words))
+    if not ptrace(_PTRACE_GETREGSET, thread, ctypes.addressof(vector), _NT_PRSTATUS):
+        return []
+    return list(words[: vector[1] // ctypes.sizeof(ctypes.c_uint64)])
+
+
+def write_registers(thread: int, registers: list[int]) -> None:
+    words = (ctypes.c_uint64 * len(registers))(*registers)
+    vector = (ctypes.c_size_t * 2)(ctypes.addressof(words), ctypes.sizeof(words))
+    ptrace(_PTRACE_SETREGSET, thread, ctypes.addressof(vector), _NT_PRSTATUS)
 
 
 def read_proc(pid: int, name: str) -> bytes:

@@ -1,7 +1,7 @@
 """Follow a process tree with ptrace, to look at any member in the moment before it dies.
 
 Every signal is passed on. A fault that the program handles is no crash (the JVM takes SIGSEGV all
-the time), unless the handler then exits, or forks as one does that starts a debugger.
+the time), unless the handler then exits with an error, or forks as one does to start a debugger.
 """
 
 import contextlib
@@ -10,10 +10,13 @@ import signal
 import time
 from collections import deque
 from dataclasses import replace
+from typing import NamedTuple
 
-from envdoctor.model.trial import Crash, signal_name
+from envdoctor.model.stack import Crash
+from envdoctor.model.trial import signal_name
 from envdoctor.probe import limits, stacks
 from envdoctor.probe.events import mapped_libraries
+from envdoctor.probe.executed import add_to_python_path, is_python, is_sanitized
 from envdoctor.probe.system import (
     event_message,
     has_signal,
@@ -22,28 +25,42 @@ from envdoctor.probe.system import (
     ptrace,
     read_proc,
     threads,
+    was_signal_sent,
 )
 
 FAULTS = {signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGILL, signal.SIGFPE}
 WAIT_ALL = 0x40000000  # __WALL: threads as well as processes
 MOST_CRASHES = 8
 HANDLER_SECONDS = 2.0
+DETACH_SECONDS = 5
 
 _CONT, _DETACH, _SEIZE, _INTERRUPT, _LISTEN = 7, 17, 0x4206, 0x4207, 0x4208
 _FORK, _VFORK, _CLONE, _EXEC, _EXIT, _STOP = 1, 2, 3, 4, 6, 128
-_OPTIONS = sum(1 << event for event in (_FORK, _VFORK, _CLONE, _EXEC, _EXIT))
+_EXITKILL = 1 << 20  # if the tracer is killed, so is all that it traces
+_OPTIONS = _EXITKILL + sum(1 << event for event in (_FORK, _VFORK, _CLONE, _EXEC, _EXIT))
 _JOB_CONTROL = {signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
+
+
+class _Handled(NamedTuple):
+    """A signal that went to the program's own handler."""
+
+    number: int
+    address: int
+    when: float
+    was_sent: bool
 
 
 class Tracer:
     """The caller does the waiting, and hands every status to `handle`."""
 
-    def __init__(self, root: int) -> None:
-        self.root = root
+    def __init__(self, root: int, hook_folder: str | None = None) -> None:
+        """Each Python that starts in the tree gets `hook_folder` on its PYTHONPATH."""
+        self.root, self._hook_folder = root, hook_folder
         self.attached = ptrace(_SEIZE, root, _OPTIONS)
         self.crashes: list[Crash] = []
         self.failed_children: deque[int] = deque(maxlen=1000)  # with a status other than 0
-        self._handled: dict[int, tuple[int, int, float]] = {}  # thread: signal, address, time
+        self._handled: dict[int, _Handled] = {}  # by thread
+        self._traced: set[int] = set()
         self._kills = limits.memory_kills()
         self._leaving: set[int] = set()
         self._stopped: deque[tuple[int, int]] = deque()
@@ -58,6 +75,20 @@ class Tracer:
         """A traced thread stops once more on its way out, even after SIGKILL."""
         ptrace(_DETACH, thread)
 
+    def detach_all(self) -> None:
+        """Let go of what the root has left running, which would else die with the tracer."""
+        for thread in self._traced:
+            ptrace(_INTERRUPT, thread)
+        deadline = time.monotonic() + DETACH_SECONDS
+        with contextlib.suppress(ChildProcessError):
+            while time.monotonic() < deadline:
+                thread, status = os.waitpid(-1, os.WNOHANG | WAIT_ALL)
+                if thread:
+                    self._leaving.add(thread)
+                    self.handle(thread, status)
+                else:
+                    time.sleep(0.002)
+
     def record_hang(self, pid: int, is_fork: bool = False) -> None:
         self._freeze(pid)
         stuck = replace(self._describe(pid, None, 0), is_fork=is_fork)
@@ -67,13 +98,17 @@ class Tracer:
         if not os.WIFSTOPPED(status):
             self._handled.pop(thread, None)
             self._leaving.discard(thread)
+            self._traced.discard(thread)
             return
+        self._traced.add(thread)
         number, event = os.WSTOPSIG(status), status >> 16
         if not event and number in FAULTS:
             self._fault(thread, number)
-        elif event in (_FORK, _VFORK, _EXIT) and self._inside_handler(thread):
-            fault, address, _ = self._handled.pop(thread)
-            if crash := self._first_crash(thread, fault, address):
+        elif event == _EXEC:
+            self._prepare(thread)
+        elif event in (_FORK, _VFORK, _EXIT) and self._gives_up_in_handler(thread, event):
+            handled = self._handled.pop(thread)
+            if crash := self._first_crash(thread, handled.number, handled.address):
                 self.crashes.append(crash)
                 if event != _EXIT:  # out of the way of the debugger, which uses ptrace itself
                     self._leave(event_message(thread))
@@ -83,17 +118,30 @@ class Tracer:
         deliver = 0 if event else number
         if thread in self._leaving:
             self._leaving.discard(thread)
+            self._traced.discard(thread)
             ptrace(_DETACH, thread, deliver)
         elif event == _STOP and number in _JOB_CONTROL:
             ptrace(_LISTEN, thread)
         else:
             ptrace(_CONT, thread, deliver)
 
+    def _prepare(self, pid: int) -> None:
+        """For a process that has just made an exec."""
+        self._handled.pop(pid, None)
+        if self._hook_folder and is_python(pid):
+            add_to_python_path(pid, self._hook_folder)
+        if is_sanitized(
+            pid
+        ):  # the leak check at its exit uses ptrace, and a thread takes one tracer
+            self._leaving.add(pid)
+
     def _fault(self, thread: int, number: int) -> None:
         address = stacks.program_counter(thread)
         status = proc_status(thread)
         if has_signal(status, number, "SigCgt", "SigIgn"):
-            self._handled[thread] = (number, address, time.monotonic())
+            self._handled[thread] = _Handled(
+                number, address, time.monotonic(), was_signal_sent(thread)
+            )
             return
         self._handled.pop(thread, None)
         if not (crash := self._first_crash(thread, number, address)):
@@ -115,16 +163,18 @@ class Tracer:
             if crash and crash.child and (is_oom or killed < MOST_CRASHES // 2):
                 self.crashes.append(replace(crash, thread="", out_of_memory=is_oom))
 
-    def _inside_handler(self, thread: int) -> bool:
-        number, _, when = self._handled.get(thread, (0, 0, 0.0))
-        if not number or time.monotonic() - when > HANDLER_SECONDS:
+    def _gives_up_in_handler(self, thread: int, event: int) -> bool:
+        handled = self._handled.get(thread)
+        if not handled or time.monotonic() - handled.when > HANDLER_SECONDS:
+            return False
+        if event == _EXIT and not event_message(thread):
             return False
         status = proc_status(thread)
         # A running handler has its signal blocked or reset. posix_spawn and a thread that is
-        # ending block every signal, which says nothing.
+        # ending block every signal, and Python resets its handlers at exit, which says nothing.
         blocked = [fault for fault in FAULTS if has_signal(status, fault, "SigBlk")]
-        reset = not has_signal(status, number, "SigCgt", "SigIgn")
-        return reset or blocked == [number]
+        is_reset = not has_signal(status, handled.number, "SigCgt", "SigIgn")
+        return blocked == [handled.number] or (is_reset and not handled.was_sent)
 
     def _first_crash(self, thread: int, number: int, address: int) -> Crash | None:
         crash = self._describe(thread, number, address)
@@ -138,6 +188,7 @@ class Tracer:
             signal=signal_name(number) if number else None,
             program=proc_link(thread, "exe"),
             pid=pid,
+            parent=int(status.get("PPid", 0)),
             thread="main thread" if pid == thread else f"thread {thread} ({status.get('Name')})",
             child=pid != self.root,
             native=(stacks.frame_at(address, maps),) if address else (),

@@ -16,6 +16,10 @@ import tempfile
 from multiprocessing.connection import Connection
 from pathlib import Path
 
+from envdoctor.model.experiment import Observe
+from envdoctor.model.trial import Run
+from envdoctor.probe.command import CommandSupervisor
+from envdoctor.probe.job import Job
 from envdoctor.probe.supervisor import Abandoned, Supervisor
 from envdoctor.probe.system import adopt_orphans
 
@@ -66,13 +70,19 @@ def _serve(descriptor: int) -> None:
             signal.signal(number, lambda *_: None)
     with Connection(descriptor) as line, contextlib.suppress(Abandoned, EOFError, ConnectionError):
         while True:
-            job, scratch = line.recv(), None
+            job = line.recv()
             try:
-                scratch = _make_scratch()
-                answer: object = Supervisor(job, scratch, descriptor, wakeup).run()
+                answer: Run | OSError = _supervise(job, descriptor, wakeup)
             except OSError as error:
                 answer = error
-            finally:
-                if scratch:
-                    shutil.rmtree(scratch, ignore_errors=True)
             line.send(answer)
+
+
+def _supervise(job: Job, lifeline: int, wakeup: int) -> Run:
+    if Observe.PROGRAM in job.observe:
+        return CommandSupervisor(job, lifeline, wakeup).run()
+    scratch = _make_scratch()
+    try:
+        return Supervisor(job, scratch, lifeline, wakeup).run()
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)

@@ -26,7 +26,7 @@ def coverage_of(search: Search) -> Coverage:
         orders = math.factorial(len(known.steps))
     decided = min(known.count_decided(search.ran_every_order), LARGEST_COUNT)
     if search.ran_every_order and len(known.steps) > 1:
-        summary = _of_every_order(known)
+        summary = _of_every_order(search)
     else:
         summary = _of_a_sample(known)
     coverage = Coverage(
@@ -50,21 +50,23 @@ def _passed(steps: Order, known: Knowledge) -> bool | None:
     return result.passed and not known.intermittent_failure_in(order)
 
 
-def _of_every_order(known: Knowledge) -> str:
+def _of_every_order(search: Search) -> str:
+    known, too_early = search.known, "would use a name before it is defined"
+    if _settings(search):
+        too_early = "would put an import before its setting"
+
     def state(steps: Order) -> str:
         passed = _passed(steps, known)
         if passed is not None:
             return "passed" if passed else "failed"
-        if known.is_decided(steps):
-            return "would use a name before it is defined"
-        return "gave no result"
+        return too_early if known.is_decided(steps) else "gave no result"
 
     counts = Counter(map(state, itertools.permutations(known.steps)))
     if counts["passed"] == counts.total() == 2:
         return "Both orders pass."
     if counts["passed"] == counts.total():
         return f"All {counts.total():,} orders pass."
-    states = ("passed", "failed", "would use a name before it is defined", "gave no result")
+    states = ("passed", "failed", too_early, "gave no result")
     parts = [f"{counts[each]:,} {each}" for each in states if counts[each]]
     return f"Of {counts.total():,} orders, {listed(parts)}."
 
@@ -92,12 +94,18 @@ def _orders_to_list(search: Search) -> Sequence[Order]:
         kept = (tuple(step for step in order if step in steps) for order in chosen)
         return [order for order in dict.fromkeys(kept) if 0 < len(order) <= EVERY_ORDER_UP_TO]
     if 0 < len(steps) <= EVERY_ORDER_UP_TO:
-        return list(itertools.permutations(steps))
+        needs = search.known.problem.needs
+        orders = itertools.permutations(steps)
+        return [order for order in orders if is_runnable(order, needs) or not _settings(search)]
     return []
 
 
+def _settings(search: Search) -> list[str]:
+    return [step.code for step in search.target.script.steps if step.is_setting]
+
+
 def _order_row(steps: Order, search: Search) -> OrderRow:
-    names = tuple(search.target.selection.names.get(step, step) for step in steps)
+    names = tuple(search.target.script.step(step).name or step for step in steps)
     return OrderRow(steps=names, passed=_passed(steps, search.known), detail=_detail(steps, search))
 
 

@@ -32,7 +32,7 @@ from envdoctor.report.titles import failure_title
 
 NO_PTRACE = "ptrace is not allowed here, so there is no native stack"
 _PARTIAL = "It removes this failure, but the whole set still fails for another finding."
-_STILL_CLASHING = "The libraries still clash with this fix, so calls that were not tried may fail."
+STILL_CLASHING = "The libraries still clash with this fix, so calls that were not tried may fail."
 
 
 def fault_finding(fault: Fault, examination: Examination) -> Finding:
@@ -198,7 +198,7 @@ def _verified_remedy(fix: Fix, target: Target) -> Remedy:
     command = shell.command_with(fix.changes, target.script.arranged(fix.whole), target.environment)
     remedy = replace(_remedy(fix, target), verified=True, verified_on="steps", command=command)
     if fix.moves_the_clash:
-        return replace(remedy, caveat=_STILL_CLASHING)
+        return replace(remedy, caveat=STILL_CLASHING)
     return remedy
 
 

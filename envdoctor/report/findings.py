@@ -1,7 +1,7 @@
 """The one builder of findings: a hypothesis, its evidence and its proof, put into words."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -15,8 +15,9 @@ from envdoctor.mechanisms.ids import finding_id
 from envdoctor.mechanisms.known_failure import advice_for
 from envdoctor.model.change import Rebind
 from envdoctor.model.hypothesis import Advice, Hypothesis, Proof
-from envdoctor.model.trial import Frame
+from envdoctor.model.stack import Frame
 from envdoctor.report.record import Finding, Library, Remedy, Severity
+from envdoctor.report.stack import brief_stack
 from envdoctor.workload.config import Ignore
 
 MOST_LIBRARIES = 10
@@ -67,21 +68,26 @@ def build_finding(
         remedies=tuple(map(as_remedy, advice_for(hypothesis, evidence, proof))),
         native_stack=tuple(native_rows)[:MOST_NATIVE_FRAMES],
         python_stack=tuple(map(_python_row, python_frames[:MOST_PYTHON_FRAMES])),
+        brief_stack=brief_stack(evidence),
         report_to=hypothesis.blame,
         tracker=_tracker(hypothesis.blame, files),
         lasting_fix=description.lasting_fix,
     )
     if run.passed:
         return finding
-    rows = safe(_DRIVER_FRAMES.sub("", run.output)).rstrip().splitlines()[-OUTPUT_LINES:]
     return replace(
         finding,
         outcome=run.outcome,
         exception=run.exception and safe(str(run.exception))[:LONGEST_ROW],
         signal=run.signal,
         out_of_memory=run.out_of_memory,
-        output="\n".join(row[:LONGEST_ROW] for row in rows),
+        output=last_output(run.output, evidence.variables),
     )
+
+
+def last_output(output: str, variables: Mapping[str, str]) -> str:
+    rows = scrub(_DRIVER_FRAMES.sub("", output), variables).rstrip().splitlines()[-OUTPUT_LINES:]
+    return "\n".join(row[:LONGEST_ROW] for row in rows)
 
 
 def as_remedy(advice: Advice) -> Remedy:
@@ -132,9 +138,8 @@ def _proven_symbols(proof: Proof, evidence: Evidence) -> tuple[str, ...]:
 
 
 def _experiment(proof: Proof, proven: Sequence[str], files: Files) -> str | None:
-    if not proof.is_supported or not proof.treated:
+    if not (changes := proof.changes):
         return None
-    changes = proof.treated.experiment.changes
     treatment = upper_first("; ".join(word(change, files).summary for change in changes))
     if not (patches := [p for each in changes if isinstance(each, Rebind) for p in each.patches]):
         return f"{treatment}, and it passes; with that change aimed at nothing, it still fails"

@@ -50,9 +50,13 @@ def render(report: Report, fail_on: FailOn = "error") -> str:
 def describe(finding: Finding) -> str:
     """A finding as plain paragraphs, for a CI system's own display."""
     parts = [f"{finding.cause} ({words.standing(finding)})"]
+    if sites := words.sites_line(finding):
+        parts.append(f"Your lines: {sites}")
     for remedy in finding.remedies[:1]:
         heading = f"Fix ({words.remedy_label(remedy)}): {remedy.summary}."
-        parts.append("\n".join((heading, *remedy.shell, *remedy.python)))
+        parts.append(
+            "\n".join((heading, *remedy.shell, *remedy.python, remedy.patch or "")).rstrip()
+        )
     if finding.reproducer:
         parts.append(f"Reproduce it:\n{finding.reproducer}")
     return "\n\n".join(parts)

@@ -12,7 +12,7 @@ from envdoctor.knowledge.packages import is_ordinary_bystander
 from envdoctor.mechanisms import python_error
 from envdoctor.mechanisms.ranking import CLASHES, rank
 from envdoctor.model.hypothesis import LIKELY
-from envdoctor.model.trial import Frame
+from envdoctor.model.stack import Frame
 from envdoctor.report.findings import in_report_order
 from envdoctor.report.observed import observed_findings
 from envdoctor.report.outline import new_report, verdict_of

@@ -42,7 +42,7 @@ def _parts(report: Report, verbose: bool) -> Iterator[Part]:
         worth, name = _FURTHER_WORTH[finding.severity], f"further {finding.severity}s"
         if finding is shown[0]:
             worth, name = 90, "the finding"
-        yield worth, name, "\n\n".join(_finding(finding))
+        yield worth, name, "\n\n".join(_finding(finding, report))
         yield from _evidence(finding, worth - 35)
     if report.notices:
         yield 50, "notices", "\n".join(f"- {_prose(notice)}" for notice in report.notices)
@@ -87,7 +87,7 @@ def _environment(where: Environment, version: str) -> list[str]:
     ]
 
 
-def _finding(finding: Finding) -> Iterator[str]:
+def _finding(finding: Finding, report: Report) -> Iterator[str]:
     label = "Ignored" if finding.ignored else finding.severity.capitalize()
     yield f"### {label}: {_prose(finding.title)}"
     if finding.reproducer:
@@ -99,11 +99,11 @@ def _finding(finding: Finding) -> Iterator[str]:
     yield f"**Cause** ({_plain(words.standing(finding))}). {_prose(finding.cause)}"
     if finding.chain:
         yield _fence("\n".join(words.tree(finding.chain)), "text")
-    first_verified = [remedy for remedy in finding.remedies if remedy.verified][:1]
-    in_full = list(dict.fromkeys([*finding.remedies[:1], *first_verified]))
-    for remedy in in_full:
-        yield from _remedy(remedy)
-    rest = [_alternative(remedy) for remedy in finding.remedies if remedy not in in_full]
+    if sites := words.sites_line(finding):
+        yield f"Your lines: {_plain(sites)}"
+    for remedy in finding.remedies:
+        yield from _remedy(remedy, "Fix" if remedy is finding.remedies[0] else "Or")
+    rest = []
     if finding.tried:
         rest.append(f"- Tried, and failed: {_prose('; '.join(finding.tried))}.")
     if finding.experiment:
@@ -111,24 +111,21 @@ def _finding(finding: Finding) -> Iterator[str]:
     rest += [f"- {_prose(remark)}" for remark in finding.remarks]
     yield "\n".join([*rest, f"- Finding id: {_code(finding.id)}"])
     if finding.next_command:
-        yield f"To check it:\n\n{_fence(finding.next_command, 'sh')}"
+        yield f"{words.next_command_heading(report)}\n\n{_fence(finding.next_command, 'sh')}"
     if line := words.maintainer_line(finding):
         yield f"**For maintainers.** {_prose(line)}"
 
 
-def _alternative(remedy: Remedy) -> str:
-    commands = " ".join(map(_code, () if remedy.verified else (*remedy.shell, *remedy.python)))
-    return f"- Or ({words.remedy_label(remedy)}): {_prose(remedy.summary)}. {commands}".rstrip()
-
-
-def _remedy(remedy: Remedy) -> Iterator[str]:
+def _remedy(remedy: Remedy, label: str) -> Iterator[str]:
     remarks = filter(
         None, (f"{remedy.summary}.", remedy.caveat, remedy.cost and f"Cost: {remedy.cost}")
     )
-    yield f"**Fix** ({words.remedy_label(remedy)}). {_prose(' '.join(remarks))}"
+    yield f"**{label}** ({words.remedy_label(remedy)}). {_prose(' '.join(remarks))}"
     for lines, language in ((remedy.shell, "sh"), (remedy.python, "python")):
         if lines:
             yield _fence("\n".join(lines), language)
+    if remedy.patch:
+        yield _fence(remedy.patch.removesuffix("\n"), "diff")
 
 
 def _evidence(finding: Finding, worth: int) -> Iterator[Part]:

@@ -12,7 +12,7 @@ from envdoctor.mechanisms.missing_library import ONLY_WARNED_OF
 from envdoctor.mechanisms.ranking import best_guess, rank
 from envdoctor.model.change import SetVariable, is_specific
 from envdoctor.model.hypothesis import Advice, Hypothesis, Proof
-from envdoctor.model.trial import Crash
+from envdoctor.model.stack import Crash
 from envdoctor.report.findings import MOST_LIBRARIES, as_remedy, build_finding, describe_library
 from envdoctor.report.record import Finding, Severity
 from envdoctor.report.titles import program_title

@@ -1,6 +1,6 @@
 """The parts of a report that every command fills in alike."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -10,8 +10,9 @@ from envdoctor.environment.distributions import Installed
 from envdoctor.environment.machine import system_name
 from envdoctor.environment.variables import scrub, shown
 from envdoctor.evidence.files import LocalFiles
+from envdoctor.fixes.hook import installed_hooks
 from envdoctor.mechanisms.ranking import CLASHES
-from envdoctor.model.environment import Environment
+from envdoctor.model.environment import Environment, Interpreter
 from envdoctor.model.trial import Trial
 from envdoctor.report import record
 from envdoctor.report.record import Finding, Report, TrialRow, Verdict
@@ -66,6 +67,15 @@ def describe_environment(
         packages=tuple(record.Package(name=n, version=v, installer=i) for n, v, i in packages),
         cuda=_describe_cuda(environment, installed),
     )
+
+
+def hook_notices(python: Interpreter) -> Iterator[str]:
+    for hook in installed_hooks(python):
+        yield (
+            "A start-up hook from `envdoctor fix` is installed, and was active in every trial: "
+            f"{hook.summary} ({hook.file}). To remove it, run `envdoctor fix --undo` in "
+            f"{hook.folder}."
+        )
 
 
 def _describe_cuda(environment: Environment, installed: Installed) -> record.Cuda | None:

@@ -1,26 +1,31 @@
 """The report on a watched program, with what a replay of its imports adds."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
 from envdoctor.english import plural
+from envdoctor.environment.variables import probe_environment, scrub
 from envdoctor.evidence.endings import Ending, Part
-from envdoctor.evidence.signature import is_same_failure
-from envdoctor.investigate.examine import Examination
-from envdoctor.investigate.faults import Fault
-from envdoctor.probe.journal import Interpreted
-from envdoctor.probe.program import Program
+from envdoctor.investigate.replay import Replay
+from envdoctor.mechanisms import python_error
+from envdoctor.model.program import Program
 from envdoctor.report.faults import NO_PTRACE, fault_finding
 from envdoctor.report.findings import describe_library, in_report_order
 from envdoctor.report.observed import observed_findings
-from envdoctor.report.outline import new_report, verdict_of
+from envdoctor.report.outline import describe_environment, new_report, verdict_of
 from envdoctor.report.record import Finding, Report
 from envdoctor.report.scan import scan_report
+from envdoctor.report.sites import watched_sites
 from envdoctor.workload.config import Config
 
 _ONLY_IN_THE_REPLAY = (
     "This showed up when the imports were replayed. It is not how the program itself failed."
+)
+_UNSEEN = (
+    "The program's imports were not seen, as under `python -I`, `-E` or `-S`, so they were "
+    "guessed from the libraries that it had loaded."
 )
 
 
@@ -39,56 +44,80 @@ def uneventful_report(program: Program) -> Report:
 def program_report(
     program: Program,
     endings: Sequence[Ending],
-    python: Interpreted | None,
-    replay: Examination | None,
+    replay: Replay | None,
     config: Config,
+    diagnosed: Sequence[Finding] = (),
 ) -> Report:
-    replayed = scan_report(replay) if replay else new_report("run", "clean")
-    own = [each for ending in endings for each in _findings_of(ending, python, replay)]
-    others = _only_in_the_replay(replayed.findings, own)
+    """`diagnosed` findings take the place of what the first ending alone would give."""
+    replayed = _replay_report(replay)
+    undiagnosed = endings[1:] if diagnosed else endings
+    own = [*diagnosed, *(f for each in undiagnosed for f in findings_of(each, program, replay))]
+    others = (with_sites(f, program, replay) for f in _only_in_the_replay(replayed.findings, own))
     findings = in_report_order([*own, *others], config.ignore)
-    first, notices = endings[0].evidence, list(replayed.notices)
-    libraries = list(replayed.libraries)
+    first, libraries = endings[0].evidence, list(replayed.libraries)
     if first.crash:
         libraries[:0] = [describe_library(path, first.files) for path in first.crash.libraries]
-        if not program.was_traced:
-            notices.append(f"Missing evidence: {NO_PTRACE}.")
-    if replayed.steps and replayed.verdict == "clean":
-        notices.append("Its imports, replayed in the same order, all pass.")
     return replace(
         replayed,
         command="run",
         verdict=verdict_of([each for each in findings if each.id in {f.id for f in own}]),
         summary="; ".join(_summary(findings)) + ".",
         findings=findings,
-        notices=tuple(notices),
+        notices=(*replayed.notices, *_notices(program, endings[0], replay, replayed)),
         libraries=tuple({each.path: each for each in libraries}.values()),
     )
 
 
-def _findings_of(
-    ending: Ending, python: Interpreted | None, replay: Examination | None
-) -> Iterator[Finding]:
+def pointing_to_fix(report: Report, program: Program) -> Report:
+    """Where trying changes on the command itself could do more than a replay has."""
+    first, *others = report.findings
+    is_native = first.mechanism != python_error.MECHANISM.name and not first.out_of_memory
+    if first.severity != "error" or not is_native or not report.steps:
+        return report
+    command = f"envdoctor fix -- {command_line(program.command)}"
+    return replace(report, findings=(replace(first, next_command=command), *others))
+
+
+def command_line(command: Sequence[str]) -> str:
+    return scrub(shlex.join(command), probe_environment())
+
+
+def findings_of(ending: Ending, program: Program, replay: Replay | None) -> Iterator[Finding]:
     """A replay that fails just as the program did explains it, and takes the error's place."""
     for finding in observed_findings(ending.evidence, ending.part.value):
-        if finding.severity == "error" and replay and (fault := _match(ending, python, replay)):
-            explained = fault_finding(fault, replay)
-            stack = finding.python_stack or explained.python_stack
-            finding = replace(explained, process=finding.process, python_stack=stack)
+        if finding.process and ending.alike:
+            others = plural(ending.alike, "other worker")
+            finding = replace(finding, process=f"{finding.process} {others} died there too.")
+        match = replay and finding.severity == "error" and replay.explaining(ending)
+        if replay and replay.examination and match:
+            finding = as_in_the_program(fault_finding(match[0], replay.examination), finding)
         if ending.part is not Part.PROGRAM:
             finding = replace(finding, severity="warning")
-        yield finding
+        yield with_sites(finding, program, replay)
 
 
-def _match(ending: Ending, python: Interpreted | None, replay: Examination) -> Fault | None:
-    for fault in replay.faults:
-        if any(is_same_failure(ending.evidence, python, d.evidence) for d in fault.diagnoses):
-            return fault
-    return None
+def as_in_the_program(explained: Finding, observed: Finding) -> Finding:
+    if not observed.python_stack:
+        return replace(explained, process=observed.process)
+    stacks = {"python_stack": observed.python_stack, "brief_stack": observed.brief_stack}
+    return replace(explained, process=observed.process, **stacks)
+
+
+def with_sites(finding: Finding, program: Program, replay: Replay | None) -> Finding:
+    if not replay or not replay.python or finding.mechanism == python_error.MECHANISM.name:
+        return finding
+    return replace(finding, sites=watched_sites(finding, program, replay.python, replay.files))
+
+
+def _replay_report(replay: Replay | None) -> Report:
+    if replay and replay.examination:
+        return scan_report(replay.examination)
+    environment = replay and describe_environment(replay.environment, replay.files)
+    return replace(new_report("run", "clean"), environment=environment)
 
 
 def _only_in_the_replay(replayed: Sequence[Finding], own: Sequence[Finding]) -> Iterator[Finding]:
-    explained = {finding.id for finding in own if finding.reproducer}
+    explained = {each.id for each in own if each.reproducer or each.confidence == "confirmed"}
     for finding in replayed:
         # The program got past any other import that fails alone, as it does an optional one.
         if finding.id in explained or finding.kind in ("alone", "only-after-another"):
@@ -96,6 +125,23 @@ def _only_in_the_replay(replayed: Sequence[Finding], own: Sequence[Finding]) -> 
         if finding.severity == "error":
             finding = replace(finding, remarks=(_ONLY_IN_THE_REPLAY, *finding.remarks))
         yield finding
+
+
+def _notices(
+    program: Program, ending: Ending, replay: Replay | None, replayed: Report
+) -> Iterator[str]:
+    if ending.evidence.crash and not program.was_traced:
+        yield f"Missing evidence: {NO_PTRACE}."
+    if not replay or not replay.examination:
+        return
+    search = replay.examination.search
+    if not replay.python:
+        yield _UNSEEN
+    for line in search.known.problem.checks:
+        if trial := search.left_out.get(line):
+            yield f"`{line}` was left out, as it fails by itself ({trial.exception})."
+    if replayed.steps and replayed.verdict == "clean":
+        yield "Its imports, replayed in the same order, all pass."
 
 
 def _summary(findings: Sequence[Finding]) -> Iterator[str]:

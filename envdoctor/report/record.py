@@ -41,6 +41,14 @@ class Remedy(msgspec.Struct, frozen=True, kw_only=True):
     python: tuple[str, ...] = ()
     caveat: str | None = None
     verified_on: Literal["steps", "command"] | None = None
+    patch: str | None = None
+
+
+class Site(msgspec.Struct, frozen=True, kw_only=True):
+    file: str
+    line: int
+    module: str
+    cell: int | None = None
 
 
 class Finding(msgspec.Struct, frozen=True, kw_only=True):
@@ -80,6 +88,8 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     ignored: str | None = None
     proven_symbols: tuple[str, ...] = ()
     aliases: tuple[str, ...] = ()
+    sites: tuple[Site, ...] = ()
+    brief_stack: tuple[str, ...] = ()
 
 
 class Coverage(msgspec.Struct, frozen=True, kw_only=True):
@@ -150,6 +160,9 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     environment: Environment | None = None
     loaded: dict[str, tuple[str, ...]] = {}
     libraries: tuple[Library, ...] = ()
+    command_runs: int | None = None
+    command_passes: bool | None = None
+    changed_files: tuple[str, ...] = ()
 
 
 NO_COVERAGE = Coverage(orders=0, decided=0, exhaustive=False)

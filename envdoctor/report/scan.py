@@ -15,9 +15,17 @@ from envdoctor.model.workload import Order
 from envdoctor.report.coverage import coverage_of, order_rows
 from envdoctor.report.faults import fault_finding
 from envdoctor.report.findings import describe_library, in_report_order
-from envdoctor.report.outline import describe_environment, new_report, trial_row, verdict_of
+from envdoctor.report.outline import (
+    describe_environment,
+    hook_notices,
+    new_report,
+    trial_row,
+    verdict_of,
+)
+from envdoctor.report.own_order import judged, own_order_claims, own_order_summary
 from envdoctor.report.record import Finding, Report, Verdict
 from envdoctor.report.risks import lesser_findings
+from envdoctor.report.sites import inferred_sites
 from envdoctor.report.titles import name_of
 
 MOST_UNFINISHED = 4
@@ -26,9 +34,13 @@ MOST_UNFINISHED = 4
 def scan_report(examination: Examination) -> Report:
     search = examination.search
     target, known = search.target, search.known
-    errors = [fault_finding(fault, examination) for fault in examination.faults]
+    failures = (judged(fault_finding(f, examination), f, search) for f in examination.faults)
     findings = in_report_order(
-        [*errors, *lesser_findings(examination)], target.request.config.ignore
+        (
+            replace(each, sites=inferred_sites(each, target.selection))
+            for each in (*failures, *lesser_findings(examination))
+        ),
+        target.request.config.ignore,
     )
     loaded = _loaded_by_each_step(search)
     paths = dict.fromkeys(itertools.chain(*loaded.values()))
@@ -110,6 +122,8 @@ def _summary(report: Report, examination: Examination) -> Iterator[str]:
     errors = [finding for finding in report.findings if finding.severity == "error"]
     if errors:
         yield from _summary_of_errors(errors, report, examination)
+    elif report.verdict == "clean" and examination.search.target.selection.judged:
+        yield own_order_summary(examination.search)
     else:
         yield _summary_without_errors(report, examination.search)
     if report.stopped:
@@ -166,21 +180,11 @@ def _notices(examination: Examination, findings: Sequence[Finding]) -> Iterator[
         for lines in examination.unfinished[:MOST_UNFINISHED]:
             names = " → ".join(name_of(line, script) for line in lines)
             yield f"Still running when the scan ended: {names}."
-    if selection.script and selection.steps:
-        yield f"The order of the imports in {selection.script} {_own_order(search)}."
+    yield from own_order_claims(search)
+    yield from hook_notices(search.target.environment.interpreter)
     is_shown = any(finding.severity != "note" for finding in findings)
     if selection.discovered and not selection.orders and is_shown:
         yield (
             "This scan combined every native package installed, perhaps some that you never use "
             "together. Narrow it with --from SCRIPT, or leave one out with --skip NAME."
         )
-
-
-def _own_order(search: Search) -> str:
-    known = search.known
-    if found := known.result_of(known.steps):
-        order, result = found
-        return "is safe" if result.passed and not known.intermittent_failure_in(order) else "fails"
-    if known.unusable & set(search.target.selection.steps):
-        return "fails"
-    return "was not reached"

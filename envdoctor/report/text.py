@@ -15,7 +15,6 @@ WIDEST = 100
 ORDERS_LISTED = 6
 OUTPUT_LINES = 3
 TRIED_LISTED = 4
-FRAMES_LISTED = 3
 _PACKAGES_FOLDER = re.compile(r"(?<![\w/.])/\S{1,300}-packages/")
 _MARKS = {True: ("pass  ", "green"), False: ("FAIL  ", "red"), None: ("  -   ", "dim")}
 _COLOURS = {
@@ -39,20 +38,16 @@ def _brief_evidence(finding: Finding) -> dict[str, Sequence[str]]:
     said = finding.output.splitlines()[-OUTPUT_LINES:]
     if finding.exception:
         said = _PACKAGES_FOLDER.sub("…/", finding.exception).splitlines()[:OUTPUT_LINES]
-    if not finding.process:  # the steps say where it happened
+    if not (finding.process or finding.sites):  # the steps say where it happened
         return {"It printed:": said}
-    return {
-        "It printed:": said,
-        "Native stack, innermost first:": finding.native_stack[:FRAMES_LISTED],
-        "Python stack, innermost first:": finding.python_stack[:FRAMES_LISTED],
-    }
+    return {"It printed:": said, "Stack, innermost first:": finding.brief_stack}
 
 
 def _full_evidence(finding: Finding) -> dict[str, Sequence[str]]:
     return {
         "It printed:": finding.output.splitlines(),
         "Native stack, innermost first:": finding.native_stack,
-        "Python stack, innermost first:": finding.python_stack[:12],
+        "Python stack, innermost first:": finding.python_stack,
         "Symbols:": words.marked_symbols(finding),
         "Libraries:": [f"{each.path} ({words.owner_of(each)})" for each in finding.libraries],
         "It also fails as:": [arrows(lines) for lines in finding.also],
@@ -67,6 +62,9 @@ class _Page:
         self._shown: list[Remedy] = []
 
     def report(self, report: Report) -> None:
+        for finding in report.findings:
+            if finding.severity != "note" or self._verbose:
+                self._finding(finding, report)
         if where := report.environment:
             self._line(f"Python {where.python_version} at {where.python}", "dim")
             if settings := [f"{name}={value}" for name, value in where.variables.items()]:
@@ -74,11 +72,9 @@ class _Page:
             if where.cuda:
                 self._prose(words.cuda_line(where.cuda), "", "dim")
             self._line()
-        if report.coverage.summary:
+        is_only_a_means = report.command in ("run", "fix") and not self._verbose
+        if report.coverage.summary and not is_only_a_means:
             self._orders(report)
-        for finding in report.findings:
-            if finding.severity != "note" or self._verbose:
-                self._finding(finding)
         if self._verbose:
             self._details(report)
         notices = list(report.notices)
@@ -90,7 +86,8 @@ class _Page:
         if notices:
             self._line()
         head, colon, rest = words.verdict_line(report).partition(":")
-        self._line(self._paint(head + colon, _COLOURS[report.verdict]) + rest)
+        colour = _COLOURS["clean" if report.command_passes else report.verdict]
+        self._line(self._paint(head + colon, colour) + rest)
 
     def _orders(self, report: Report) -> None:
         rows = list(report.orders)
@@ -114,33 +111,35 @@ class _Page:
             self._prose(arrows(report.safe_order), "", "", "Safe order: ")
         self._line()
 
-    def _finding(self, finding: Finding) -> None:
+    def _finding(self, finding: Finding, report: Report) -> None:
+        """The cause and the best fix come first, so that they are on the first screen."""
         label = "IGNORED" if finding.ignored else finding.severity.upper()
         self._prose(finding.title, "", "bold", f"{label}  ", _COLOURS[finding.severity], hang=True)
         self._prose(words.standing(finding), style="dim")
-        self._prose(f"id {finding.id}", style="dim")
-        self._line()
         if finding.ignored:
-            self._prose(finding.ignored, label="Reason: ")
+            self._paragraph(f"id {finding.id}", style="dim")
+            self._paragraph(finding.ignored, label="Reason: ")
             if not self._verbose:
-                self._line()
                 return
-        is_error = finding.severity == "error"
-        for paragraph in filter(None, (finding.process, finding.cause)):
-            self._prose(paragraph)
+        else:
             self._line()
-        if is_error or self._verbose:
+        self._paragraph(finding.cause)
+        self._fixes(finding)
+        self._paragraph(words.sites_line(finding), label="Your lines: ")
+        self._paragraph(finding.process)
+        is_detailed = finding.severity == "error" or self._verbose
+        if is_detailed:
             self._block(words.tree(finding.chain), "  ")
             self._evidence(finding)
-        self._fixes(finding)
+        self._tried(finding)
         for remark in finding.remarks:
-            self._prose(remark)
-            self._line()
+            self._paragraph(remark)
         self._command("Reproduce it, without envdoctor:", finding.reproducer)
-        self._command("To check it, in the environment where it happened:", finding.next_command)
-        if (is_error or self._verbose) and (line := words.maintainer_line(finding)):
+        self._command(words.next_command_heading(report), finding.next_command)
+        if is_detailed and (line := words.maintainer_line(finding)):
             self._prose(line)
-            self._line()
+        if not finding.ignored:
+            self._paragraph(f"id {finding.id}", style="dim")
 
     def _evidence(self, finding: Finding) -> None:
         sections = _full_evidence(finding) if self._verbose else _brief_evidence(finding)
@@ -150,51 +149,40 @@ class _Page:
                 self._block(list(rows), "  │ ")
 
     def _fixes(self, finding: Finding) -> None:
-        if finding.remedies and finding.remedies[0] in self._shown:
-            self._prose(
-                "the recipe above.", label=f"Fix ({words.remedy_label(finding.remedies[0])}): "
-            )
-            self._line()
-        elif finding.remedies:
-            self._shown.append(finding.remedies[0])
-            self._remedy(finding.remedies[0])
-        elif finding.severity == "error" and finding.tried:
-            self._prose("No fix was found.", style="bold")
-        first_verified = next((remedy for remedy in finding.remedies if remedy.verified), None)
-        for remedy in finding.remedies[1:]:
-            if self._verbose or remedy is first_verified:
-                self._remedy(remedy)
+        if not finding.remedies and finding.severity == "error" and finding.tried:
+            self._paragraph("No fix was found.", style="bold")
+        for remedy in finding.remedies:
+            label = "Fix" if remedy is finding.remedies[0] else "Or"
+            label += f" ({words.remedy_label(remedy)}): "
+            if remedy in self._shown:
+                self._paragraph(f"{remedy.summary}, as above.", label=label)
             else:
-                label = "Also works" if remedy.verified else f"Or ({words.remedy_label(remedy)})"
-                self._prose(f"{remedy.summary}.", label=f"{label}: ")
-                if not remedy.verified and (lines := (*remedy.shell, *remedy.python)):
-                    self._line("\n".join(lines), "cyan")
-        if finding.tried:
-            tried = list(finding.tried)
-            if len(tried) > TRIED_LISTED and not self._verbose:
-                tried[TRIED_LISTED - 1 :] = [f"{len(tried) - TRIED_LISTED + 1} more"]
-            self._prose("; ".join(tried) + ".", label="Tried, and failed: ")
-        is_listed = any(remedy is not first_verified for remedy in finding.remedies[1:])
-        if finding.tried or (is_listed and not self._verbose):
-            self._line()
+                self._shown.append(remedy)
+                self._remedy(remedy, label)
 
-    def _remedy(self, remedy: Remedy) -> None:
+    def _remedy(self, remedy: Remedy, label: str) -> None:
         style = "bold green" if remedy.verified else "bold"
-        self._prose(
-            f"{remedy.summary}.", label=f"Fix ({words.remedy_label(remedy)}): ", label_style=style
-        )
-        if remedy.caveat:
-            self._prose(remedy.caveat)
-        if remedy.cost:
-            self._prose(f"Cost: {remedy.cost}")
+        self._prose(f"{remedy.summary}.", label=label, label_style=style)
         self._line()
-        if remedy.shell and remedy.python:
+        if remedy.shell and (remedy.python or remedy.patch):
             self._command("In the shell:", "\n".join(remedy.shell))
-            self._command("In Python:", "\n".join(remedy.python))
+            self._prose("In Python:")
         else:
-            self._command(None, "\n".join(remedy.shell or remedy.python))
+            self._command(None, "\n".join(remedy.shell))
+        self._command(None, "\n".join(remedy.python))
+        self._command(None, remedy.patch and remedy.patch.removesuffix("\n"))
+        self._paragraph(
+            " ".join(filter(None, (remedy.caveat, remedy.cost and f"Cost: {remedy.cost}")))
+        )
         if self._verbose:
             self._command("Check it:", remedy.command)
+
+    def _tried(self, finding: Finding) -> None:
+        tried = list(finding.tried)
+        if len(tried) > TRIED_LISTED and not self._verbose:
+            tried[TRIED_LISTED - 1 :] = [f"{len(tried) - TRIED_LISTED + 1} more"]
+        if tried:
+            self._paragraph("; ".join(tried) + ".", label="Tried, and failed: ")
 
     def _details(self, report: Report) -> None:
         libraries = {library.path: library for library in report.libraries}
@@ -212,6 +200,11 @@ class _Page:
             if shown := list(rows):
                 self._prose(heading, "", "bold")
                 self._block(shown, "  ")
+
+    def _paragraph(self, text: str | None, style: str = "", label: str = "") -> None:
+        if text:
+            self._prose(text, style=style, label=label)
+            self._line()
 
     def _command(self, heading: str | None, command: str | None) -> None:
         if command:

@@ -51,6 +51,8 @@ def verdict_line(report: Report) -> str:
 
 def headline(report: Report) -> str:
     """The verdict, which is never just "clean" where a package could not be imported."""
+    if report.command_passes and report.changed_files:
+        return "fixed"
     if report.verdict == "clean" and report.not_imported:
         return f"clean, but {listed(report.not_imported)} could not be imported"
     return report.verdict
@@ -82,9 +84,27 @@ def standing(finding: Finding) -> str:
 
 
 def remedy_label(remedy: Remedy) -> str:
+    if remedy.verified_on == "command":
+        return "verified on your command"
     if remedy.verified:
         return "verified"
     return "not verified" if remedy.caveat else "untried"
+
+
+def sites_line(finding: Finding) -> str | None:
+    places = []
+    for site in finding.sites:
+        place = f"{site.file} cell {site.cell}" if site.cell else f"{site.file}:{site.line}"
+        places.append(f"{site.module} at {place}")
+    return "; ".join(places) or None
+
+
+def next_command_heading(report: Report) -> str:
+    if report.command == "fix":
+        return "To apply it:"
+    if report.command == "run":
+        return "To have fixes tried on the program itself, which runs it several times:"
+    return "To check it, in the environment where it happened:"
 
 
 def maintainer_line(finding: Finding) -> str | None:

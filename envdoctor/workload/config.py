@@ -23,6 +23,7 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename="ke
     steps: tuple[Text, ...] = ()
     exercises: tuple[Text, ...] = ()
     builtin_exercises: bool = True
+    own_order: bool = False
     skip: tuple[Text, ...] = ()
     timeout: Seconds = 60
     budget: Seconds = 900

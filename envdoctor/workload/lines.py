@@ -3,6 +3,7 @@
 import ast
 import builtins
 import functools
+import json
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -86,6 +87,13 @@ def prerequisites(lines: Sequence[str]) -> dict[str, tuple[str, ...]]:
         return ordered
 
     return {line: tuple(collect(line, {line})) for line in lines}
+
+
+def literal(text: str) -> str:
+    """In double quotes, which read better inside a shell's single ones."""
+    if text.isprintable():
+        return json.dumps(text, ensure_ascii=False)
+    return ascii(text)
 
 
 def label(line: str) -> str:

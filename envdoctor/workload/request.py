@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from envdoctor.workload.config import Config
 
@@ -13,7 +14,11 @@ class Request:
     python: str | None = None
     then: tuple[str, ...] = ()
     sources: tuple[Path, ...] = ()
+    own_order: bool = False
     exhaustive: bool = False
     jobs: int | None = None
     try_versions: bool = False
     cache: bool = False
+    apply: bool = False
+    into: Literal["project", "environment"] = "project"
+    passes_after: float | None = None

@@ -1,169 +1,171 @@
-"""The imports of a script or notebook, in the order that it would make them. It is never run."""
+"""Follow a script or notebook through its own modules, in the order in which it would run."""
 
-import ast
-import json
-import re
-import sys
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from envdoctor.environment.variables import is_set_in_time
+from envdoctor.environment.syntax import Invalid
 from envdoctor.errors import UsageError
-from envdoctor.workload.config import read_bytes, read_text
-from envdoctor.workload.lines import parse
+from envdoctor.model.environment import Interpreter
+from envdoctor.workload.actions import (
+    Action,
+    AddPath,
+    Call,
+    DlopenFlags,
+    Import,
+    Outline,
+    RunFile,
+    Setting,
+    When,
+)
+from envdoctor.workload.outline import read_outlines
+from envdoctor.workload.own_modules import (
+    OwnModules,
+    import_root,
+    is_worth_scanning,
+    packages_above,
+)
 
 MOST_LOCAL_MODULES = 2000
-# The standard modules that load a system library, which a wheel may also bundle.
-NATIVE_STANDARD_MODULES = {"bz2", "curses", "lzma", "readline", "sqlite3", "ssl", "tkinter", "zlib"}
-
-_MAGIC = re.compile(r"^([ \t]*)(?:[\w, ]+=\s*)?[%!?].*$|^([ \t]*)[\w.]+\?+[ \t]*$", re.MULTILINE)
-_PYTHON_CELL_MAGICS = ("%%time", "%%capture", "%%prun")
 
 
 @dataclass(frozen=True)
-class Import:
-    module: str
-    names: tuple[str, ...]  # of `from module import names`
-    optional: bool  # under an `if` or a `try`, or in a function
+class Reached:
+    """An import of an installed package, or a setting, at its place in the order."""
+
+    action: Import | Setting
+    file: Path
+    dlopen_flags: int = os.RTLD_NOW
 
 
-@dataclass
-class ScriptImports:
-    root: Path
-    imports: list[Import] = field(default_factory=list)
-    variables: dict[str, str] = field(default_factory=dict)  # that it sets through os.environ
-    files: list[Path] = field(default_factory=list)
-    unread: list[str] = field(default_factory=list)
-    is_guess: bool = False  # some imports are in functions, and when those run is not known
-    folders: list[Path] = field(default_factory=list)  # that it adds to sys.path, as far as seen
-    _functions: list[tuple[str, list[ast.stmt], Path]] = field(default_factory=list)
+@dataclass(frozen=True)
+class Followed:
+    reached: tuple[Reached, ...]
+    files: tuple[Path, ...]
+    changes_sys_path: bool
+    has_unplaced_imports: bool  # in functions whose call was not found; they come last
+    unread: tuple[str, ...]  # each names a line or cell whose effect is not known
 
-    def read(self, file: Path) -> None:
-        self.files.append(file)
-        for tree in (
-            _cells(file, self.unread) if file.suffix.lower() == ".ipynb" else [_module(file)]
-        ):
-            self._walk(tree.body, file, optional=False)
-        known = {each.module for each in self.imports}
-        while self._functions:  # it can grow meanwhile: a lazy import has functions too
-            _, body, source = self._functions.pop(0)
-            self._walk(body, source, optional=True)
-        self.is_guess = any(each.module not in known for each in self.imports)
 
-    def _walk(self, body: Sequence[ast.AST], file: Path, optional: bool) -> None:
-        for node in body:
-            if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
-                self._functions.append((node.name, node.body, file))
-            elif isinstance(node, ast.Import):
-                for alias in node.names:
-                    self._add(Import(alias.name, (), optional), self.root)
-            elif isinstance(node, ast.ImportFrom):
-                names = tuple(alias.name for alias in node.names if alias.name != "*")
-                base = file.parent.joinpath(*[".."] * (node.level - 1)) if node.level else None
-                self._add(Import(node.module or "", names, optional), base or self.root, bool(base))
-            elif isinstance(node, ast.If) and "TYPE_CHECKING" in ast.unparse(node.test):
-                self._walk(node.orelse, file, optional)
-            else:
-                self._note_call(node, optional)
-                is_branch = isinstance(node, ast.Try | ast.Match | ast.If)
-                is_main = isinstance(node, ast.If) and "__main__" in ast.unparse(node.test)
-                if is_main and file != self.files[0]:
-                    continue
-                self._walk(
-                    list(ast.iter_child_nodes(node)), file, optional or (is_branch and not is_main)
-                )
+def follow_script(file: Path, python: Interpreter) -> Followed:
+    try:
+        return _Follower(file, python).follow()
+    except RecursionError:
+        raise UsageError(f"{file} is nested too deeply to read") from None
 
-    def _note_call(self, node: ast.AST, optional: bool) -> None:
-        match node:
-            case ast.Assign(
-                [ast.Subscript(target, ast.Constant(str(name)))], ast.Constant(str(value))
-            ) | ast.Call(
-                ast.Attribute(target, "setdefault"),
-                [ast.Constant(str(name)), ast.Constant(str(value))],
-            ) if ast.unparse(target).endswith("environ"):
-                if (
-                    is_set_in_time(name)
-                    and not optional
-                    and name.isidentifier()
-                    and "\0" not in value
-                ):
-                    self.variables[name] = value
-            case ast.Call(function, [ast.Constant(str(name))]) if ast.unparse(function).endswith(
-                ("import_module", "__import__")
-            ):
-                self._add(Import(name, (), optional), self.root)
-            case ast.Call(ast.Attribute(target), _) if ast.unparse(target) == "sys.path":
-                texts = [
-                    n.value
-                    for n in ast.walk(node)
-                    if isinstance(n, ast.Constant) and isinstance(n.value, str)
-                ]
-                self.folders += [self.root.joinpath(*texts), self.root.parent]
-            case ast.Call(ast.Name(name)):
-                for called in [each for each in self._functions if each[0] == name][:1]:
-                    self._functions.remove(called)
-                    self._walk(called[1], called[2], optional)
 
-    def _add(self, found: Import, base: Path, is_relative: bool = False) -> None:
-        parts = found.module.split(".") if found.module else []
-        homes = (folder for folder in (base, *self.folders) if parts and is_local(parts[0], folder))
-        home = base if is_relative else next(homes, None)
-        if not home:
-            if parts and is_worth_scanning(parts[0]):
-                self.imports.append(found)
+class _Follower:
+    def __init__(self, script: Path, python: Interpreter) -> None:
+        self._given, self._script, self._python = script, script.resolve(), python
+        self._modules = OwnModules(python)
+        self._outlines: dict[Path, Outline | Invalid] = {}
+        self._followed: dict[Path, None] = {}
+        self._uncalled: dict[str, list[tuple[Path, tuple[Action, ...]]]] = {}
+        self._reached: list[Reached] = []
+        self._unread: dict[str, None] = {}
+        self._folders: list[Path] = []
+        self._changes_sys_path = False
+        self._flags = os.RTLD_NOW
+
+    def follow(self) -> Followed:
+        script = self._script
+        self._folders.append(import_root(script))
+        for file in packages_above(script):
+            self._run(file, When.ALWAYS)
+        self._folders.append(script.parent)
+        self._run(script, When.ALWAYS, is_main=True)
+        placed = self._imported()
+        while self._uncalled:  # it can grow meanwhile: a lazy import has functions too
+            self._call(next(iter(self._uncalled)), When.CONDITIONAL)
+        return Followed(
+            tuple(self._reached),
+            tuple(self._followed),
+            self._changes_sys_path,
+            self._imported() != placed,
+            tuple(self._unread),
+        )
+
+    def _imported(self) -> set[str]:
+        return {each.action.package for each in self._reached if isinstance(each.action, Import)}
+
+    def _run(self, file: Path, when: When, is_main: bool = False) -> None:
+        if file in self._followed:
             return
-        paths = [home.joinpath(*parts[:depth]) for depth in range(1, len(parts) + 1)]
-        for path in [*paths, *(home.joinpath(*parts, name) for name in found.names)]:
-            for file in (path / "__init__.py", path.with_name(f"{path.name}.py")):
-                if file.is_file() and file.resolve() not in self.files:
-                    self._follow(file.resolve(), found.optional)
+        if len(self._followed) >= MOST_LOCAL_MODULES:
+            raise UsageError(f"{self._given} imports over {MOST_LOCAL_MODULES:,} local modules")
+        self._followed[file] = None
+        outline = self._outline(file)
+        for cell in outline.invalid_cells:
+            self._unread[f"cell {cell} of {file.name} is not valid Python"] = None
+        for name, body in outline.functions.items():
+            self._uncalled.setdefault(name, []).append((file, body))
+        actions = [each for each in outline.actions if is_main or When.AS_MAIN not in each.when]
+        self._take(actions, file, when)
 
-    def _follow(self, file: Path, optional: bool) -> None:
-        if len(self.files) >= MOST_LOCAL_MODULES:
-            raise UsageError(f"{self.files[0]} imports over {MOST_LOCAL_MODULES:,} local modules")
-        self.files.append(file)
-        self._walk(_module(file).body, file, optional)
+    def _outline(self, file: Path) -> Outline:
+        """It also reads the modules that this one imports, since each reading starts a process."""
+        if file not in self._outlines:
+            self._outlines |= read_outlines([file], self._python)
+        outline = self._outlines[file]
+        if isinstance(outline, Invalid):
+            line = f", line {outline.line}" if outline.line else ""
+            version = self._python.version
+            raise UsageError(f"{file}{line} is not valid Python {version}: {outline.reason}")
+        imports = [each for each in outline.every_action if isinstance(each, Import)]
+        self._modules.look_up(imports)
+        own = (self._modules.files_run_by(each, file, self._folders) or () for each in imports)
+        unknown = {each for files in own for each in files} - self._outlines.keys()
+        self._outlines |= read_outlines(sorted(unknown), self._python)
+        return outline
 
+    def _take(self, actions: Sequence[Action], file: Path, outer: When) -> None:
+        for each in actions:
+            match action := replace(each, when=(each.when | outer) & ~When.AS_MAIN):
+                case Import(None):
+                    self._cannot_read("the import", action, file)
+                case Import():
+                    self._import(action, file)
+                case Setting():
+                    self._reached.append(Reached(action, file))
+                case DlopenFlags(int(flags)):
+                    self._flags = flags
+                case DlopenFlags():
+                    self._cannot_read("the dlopen flags", action, file)
+                case AddPath(parts):
+                    self._changes_sys_path = True
+                    self._folders += [file.parent.joinpath(*parts), file.parent.parent]
+                case RunFile():
+                    self._run_file(action, file)
+                case Call(name):
+                    self._call(name, action.when)
 
-def is_worth_scanning(top: str) -> bool:
-    return top not in sys.stdlib_module_names or top in NATIVE_STANDARD_MODULES
+    def _import(self, action: Import, importer: Path) -> None:
+        files = self._modules.files_run_by(action, importer, self._folders)
+        if files is None and is_worth_scanning(action.package):
+            self._reached.append(Reached(action, importer, self._flags))
+        for file in files or ():
+            self._run(file, action.when)
 
-
-def is_local(top: str, root: Path) -> bool:
-    """Whether a module is the program's own Python code, which must not be run."""
-    folder = root / top
-    if folder.with_name(f"{top}.py").is_file():
-        return True
-    is_package = folder.is_dir() and any(folder.rglob("*.py"))
-    return is_package and not any(folder.rglob("*.so"))
-
-
-def _module(file: Path) -> ast.Module:
-    try:
-        return parse(read_bytes(file))
-    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        line = f", line {error.lineno}" if isinstance(error, SyntaxError) and error.lineno else ""
-        raise UsageError(
-            f"{file}{line} is not valid Python: {getattr(error, 'msg', error)}"
-        ) from None
-
-
-def _cells(file: Path, unread: list[str]) -> Iterator[ast.Module]:
-    try:
-        cells = json.loads(read_text(file))["cells"]
-        sources = ["".join(cell["source"]) if cell["cell_type"] == "code" else "" for cell in cells]
-    except (ValueError, KeyError, TypeError, RecursionError):
-        raise UsageError(f"{file} is not a Jupyter notebook") from None
-    for number, source in enumerate(sources, 1):
-        if source.lstrip().startswith("%%") and not source.lstrip().startswith(_PYTHON_CELL_MAGICS):
-            continue
-        source = re.sub(r"(?m)^%env +(\w+)[= ] *(\S+)\s*$", r'environ["\1"] = "\2"', source)
-        for attempt in (source, _MAGIC.sub(r"\1\2pass", source)):
-            try:
-                yield parse(attempt)
-                break
-            except (SyntaxError, ValueError, RecursionError):
-                continue
+    def _run_file(self, action: RunFile, runner: Path) -> None:
+        paths = (runner.parent / action.path, runner.parent / f"{action.path}.py")
+        if file := next((path.resolve() for path in paths if path.is_file()), None):
+            self._folders.append(file.parent)
+            self._run(file, action.when, is_main=True)
         else:
-            unread.append(f"cell {number} of {file.name} is not valid Python")
+            self._cannot_read("the file that is run", action, runner)
+
+    def _call(self, name: str, when: When) -> None:
+        """A function is known by its last name alone, and counts at its first call."""
+        for file, body in self._uncalled.pop(name, ()):
+            self._take(body, file, when)
+
+    def _cannot_read(self, what: str, action: Action, file: Path) -> None:
+        self._unread[f"{what} at {describe_place(action, file)} cannot be worked out"] = None
+
+
+def describe_place(action: Action, file: Path) -> str:
+    cell, line = action.statement.position
+    if cell:
+        return f"{file.name} cell {cell}"
+    return f"{file.name} line {line}"

@@ -8,10 +8,13 @@ from envdoctor.english import listed
 from envdoctor.environment.distributions import Installed
 from envdoctor.environment.interpreter import check_syntax
 from envdoctor.environment.metadata import Distribution
+from envdoctor.errors import UsageError
 from envdoctor.model.workload import Order
 from envdoctor.workload import discovery
 from envdoctor.workload.lines import label
+from envdoctor.workload.own_order import OwnOrder, Variable
 from envdoctor.workload.request import Request
+from envdoctor.workload.script_steps import ScriptSteps
 from envdoctor.workload.sources import Sources
 from envdoctor.workload.steps import is_skipped, resolve_steps, tidy
 
@@ -23,10 +26,20 @@ class Selection:
     discovered: bool = False  # the user never named them, so an ordinary failure is a warning
     optional: frozenset[str] = frozenset()  # in a script that may catch any error from them
     orders: tuple[Order, ...] = ()  # if set, only these are tried
-    script: str | None = None  # whose own order `steps` is
+    scripts: tuple[ScriptSteps, ...] = ()  # that steps were taken from
+    own_orders: tuple[OwnOrder, ...] = ()  # of scripts or of a program, which place the settings
+    judged: tuple[Order, ...] = ()  # if set, a failure that is in none of these is only a warning
     names: Mapping[str, str] = field(default_factory=dict)  # for steps too long to quote
     notices: tuple[str, ...] = ()
     files: tuple[Path, ...] = ()  # that were read to make it
+
+    def settings_before(self, code: str) -> list[Variable]:
+        """Those that are steps of their own, and that this step needs."""
+        for own in self.own_orders:
+            for step in own.steps:
+                if step.code == code:
+                    return [own.settings[line] for line in step.needs]
+        return []
 
 
 @dataclass(frozen=True)
@@ -37,6 +50,7 @@ class Wanted:
     offered: tuple[Distribution, ...]  # each is a step only if it loads native code
     variables: Mapping[str, str]  # that a script sets for itself
     selection: Selection  # with no steps yet
+    judges_own_order: bool
 
     @property
     def steps(self) -> tuple[str | Distribution, ...]:
@@ -56,21 +70,25 @@ def read_request(request: Request, installed: Installed) -> Wanted:
     code = [line for line in (*named, *then) if isinstance(line, str) and label(line) == line]
     check_syntax(installed.python, code)
     is_bare = not is_given and not named
+    if request.own_order and not named:
+        raise UsageError("--own-order needs an order: name the steps, or give --from SCRIPT")
     offered = discovery.native_distributions(installed) if is_bare else sources.required
-    is_one_script = len(request.sources) == 1 and not request.steps
+    scripts = tuple(sources.scripts)
     selection = Selection(
         then=tuple(then),
         discovered=is_bare,
-        optional=frozenset(sources.optional),
-        script=sources.script if is_one_script else None,
+        optional=frozenset(step for script in scripts for step in script.optional),
+        scripts=scripts,
+        own_orders=tuple(script.order for script in scripts),
         notices=(*sources.notices, *_idle_skips(sources.skip, named, installed)),
         files=tuple(sources.files),
     )
     return Wanted(
         tuple(step for step in named if not is_skipped(step, sources.skip, installed)),
         tuple(step for step in offered if not is_skipped(step, sources.skip, installed)),
-        sources.variables,
+        {name: value for script in scripts for name, value in script.order.variables.items()},
         selection,
+        judges_own_order=bool(named) and (request.own_order or request.config.own_order),
     )
 
 

@@ -8,12 +8,11 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 
 from envdoctor.environment.distributions import Installed
-from envdoctor.environment.interpreter import locate
 from envdoctor.environment.metadata import Distribution
 from envdoctor.errors import UsageError
 from envdoctor.workload.config import config_in, read_text, read_toml
-from envdoctor.workload.script_imports import ScriptImports
-from envdoctor.workload.steps import is_skipped, not_installed, resolve_steps
+from envdoctor.workload.script_steps import ScriptSteps, read_script
+from envdoctor.workload.steps import not_installed, resolve_steps
 
 _INCLUDE = re.compile(r"(?:-r|--requirement)[ =]?\s*(.+)")
 _NAMED_LINK = re.compile(r"[#&]egg=([\w.-]+)|(?:^|/)([\w.]+)-\d[^/]*\.(?:whl|tar\.gz|zip)\b")
@@ -27,12 +26,10 @@ class Sources:
     skip: tuple[str, ...]
     steps: list[str | Distribution] = field(default_factory=list)
     required: list[Distribution] = field(default_factory=list)  # steps if they hold native code
-    optional: list[str] = field(default_factory=list)  # steps that the script may do without
+    scripts: list[ScriptSteps] = field(default_factory=list)
     then: list[str] = field(default_factory=list)
-    variables: dict[str, str] = field(default_factory=dict)
     files: list[Path] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
-    script: str | None = None
 
     def read(self, file: Path) -> None:
         suffix = file.suffix.lower()
@@ -51,47 +48,11 @@ class Sources:
             )
 
     def _script(self, file: Path) -> None:
-        found = ScriptImports(file.resolve().parent)
-        try:
-            found.read(file)
-        except RecursionError:
-            raise UsageError(f"{file} is nested too deeply to read") from None
-        wanted = [
-            (each, [f"{each.module}.{name}" for name in each.names]) for each in found.imports
-        ]
-        names = {name for each, inner in wanted for name in (each.module.partition(".")[0], *inner)}
-        places = locate(self.installed.python, names)
-        lines: dict[str, str] = {}
-        absent = []
-        for each, inner in wanted:
-            top = each.module.partition(".")[0]
-            if places[top] is None:
-                if not (each.optional or found.folders) and not is_skipped(
-                    f"import {top}", self.skip, self.installed
-                ):
-                    raise UsageError(f"{file}: {not_installed(top, self.installed)}")
-                absent.append(top)
-            elif modules := [name for name in inner if places[name] is not None]:
-                lines |= {name: f"import {name}" for name in modules if name not in lines}
-            elif each.names:  # kept as written, since a lazy package loads only when a name is used
-                lines.setdefault(each.module, f"from {each.module} import {', '.join(each.names)}")
-            else:
-                lines.setdefault(each.module, f"import {each.module}")
-        self.steps += lines.values()
-        needed = {each.module.partition(".")[0] for each in found.imports if not each.optional}
-        self.optional += [
-            line for name, line in lines.items() if name.partition(".")[0] not in needed
-        ]
-        if found.is_guess:
-            self.notices.append(
-                "Imports inside functions were put last; `envdoctor run` sees their real order."
-            )
-        self.variables |= found.variables
-        self.files += found.files
-        self.notices += [f"Left out: {problem}." for problem in found.unread]
-        if absent:
-            self.notices.append(f"Left out, as not installed: {', '.join(dict.fromkeys(absent))}.")
-        self.script = str(file)
+        script = read_script(file, self.installed, self.skip)
+        self.scripts.append(script)
+        self.steps += script.order.lines
+        self.files += script.files
+        self.notices += script.notices
 
     def _project(self, file: Path) -> None:
         document = read_toml(file)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from envdoctor.elf.names import demangle
-from envdoctor.model.trial import Crash, Frame
+from envdoctor.model.stack import Crash, Frame
 
 MOST_FRAMES = 80
 MOST_LIBRARIES = 2000

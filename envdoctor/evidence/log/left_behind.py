@@ -6,7 +6,7 @@ from pathlib import Path
 
 from envdoctor.evidence.log.clean import clean
 from envdoctor.evidence.log.crashes import gdb_frames, read_crash
-from envdoctor.model.trial import Crash, Frame
+from envdoctor.model.stack import Crash, Frame
 
 MOST_LOG_BYTES = 2 * 1024**2
 

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from envdoctor.model.trial import Frame, Raised
+from envdoctor.model.stack import Frame, Raised
 
 MOST_FRAMES = 60
 MOST_LINKS = 12

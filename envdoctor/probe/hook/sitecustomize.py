@@ -1,7 +1,11 @@
-"""Tells `envdoctor run` what the user's program imports, and which exceptions it prints.
+"""Tells envdoctor what the user's program imports and sets, and which exceptions it prints.
 
-It is found through PYTHONPATH, so it also runs in the program's Python children. Like the driver
-it uses built-in modules only, in Python 3.6 syntax. Whatever goes wrong, the program carries on.
+Each Python of the program finds it through PYTHONPATH, in a folder that also holds the pipe to
+envdoctor and the source of any change under trial. Like the driver it uses built-in modules only,
+in Python 3.6 syntax. Whatever goes wrong, the program carries on.
+
+The watchers keep what they need in closures, as they are still called after Python has cleared
+this module and the builtins at exit.
 """
 
 import _weakref
@@ -15,35 +19,19 @@ if TYPE_CHECKING:
     from typing import Any
 
 os = sys.modules["os"]
+HERE = os.path.dirname(__file__)
+PIECE_BYTES = 3600  # a pipe keeps a write of up to 4096 bytes in one piece
 
 
-def install(channel: str) -> None:
-    # All are locals: the hooks are still called after Python has cleared this module at exit.
-    open_, write, close, getpid, dumps = (
-        posix.open,
-        posix.write,
-        posix.close,
-        posix.getpid,
-        marshal.dumps,
-    )
-    frame_at, set_blocking, flags = (
-        sys._getframe,
-        posix.set_blocking,
-        posix.O_WRONLY | posix.O_NONBLOCK,
-    )
-    origin, stdlib, failure, search_path = (
-        getpid(),
-        os.path.dirname(os.__file__),
-        Exception,
-        sys.path,
-    )
-    headers = ("Traceback (most recent", "Exception i", "Error in atexit", '  File "')
-    quota = [0]  # how many more writes to stderr may belong to a traceback
+def make_sender(channel: str) -> "Any":
+    open_, write, close, getpid = posix.open, posix.write, posix.close, posix.getpid
+    set_blocking, flags = posix.set_blocking, posix.O_WRONLY | posix.O_NONBLOCK
+    dumps, failure = marshal.dumps, Exception
 
     def send(*event: "Any") -> None:
         try:
-            body = dumps((origin, getpid(), *event), 2)
-            if len(body) < 4000:  # a pipe keeps a write of up to 4096 bytes in one piece
+            body = dumps((getpid(), *event), 2)
+            if len(body) < 4090:
                 descriptor = open_(channel, flags)  # fails at once if envdoctor is gone
                 set_blocking(descriptor, True)
                 write(descriptor, len(body).to_bytes(4, "big") + body)
@@ -51,83 +39,155 @@ def install(channel: str) -> None:
         except failure:
             pass
 
-    def is_inside_import(frame: "Any", name: str) -> bool:
-        """Whether an installed package, or the package `name` itself, is being imported."""
+    return send
+
+
+def make_locator() -> "Any":
+    not_own = (os.path.dirname(os.__file__), HERE, "<frozen", "<envdoctor")
+    modules, most_places = sys.modules, 6
+
+    def cell_line(file: str, line: int) -> str:
+        """IPython keeps each cell in linecache, with no time of modification."""
+        entry = getattr(modules.get("linecache"), "cache", {}).get(file, ())
+        if len(entry) == 4 and entry[1] is None and 0 < line <= len(entry[2]):
+            return "%s" % entry[2][line - 1][:200]
+        return ""
+
+    def locate(frame: "Any") -> "tuple[list[str], list[Any]]":
+        """The packages that are being imported, and the lines of the program's own code."""
+        importing: "list[str]" = []
+        places: "list[Any]" = []
         while frame:
-            code, module = frame.f_code, frame.f_globals.get("__name__")
-            if code.co_name == "<module>" and module not in ("__main__", "__mp_main__", None):
-                is_installed = "-packages/" in code.co_filename or code.co_filename.startswith(
-                    stdlib
-                )
-                return is_installed or module.partition(".")[0] == name.partition(".")[0]
+            file, module = frame.f_code.co_filename, "%s" % frame.f_globals.get("__name__")
+            is_main = module in ("__main__", "__mp_main__", "None")
+            if frame.f_code.co_name == "<module>" and not is_main:
+                importing.insert(0, module.partition(".")[0])
+            is_own = "-packages/" not in file and not file.startswith(not_own)
+            if is_own and len(places) < most_places:
+                line = frame.f_lineno or 0
+                places.append((file, line, module, cell_line(file, line)))
             frame = frame.f_back
-        return False
+        return importing, places
 
-    locks, ref = sys.modules["_frozen_importlib"]._module_locks, _weakref.ref
-    watched = {}
+    return locate
 
-    def watch_end(name: str) -> None:
-        """A module's lock lives just as long as its import (Lib/importlib/_bootstrap.py)."""
-        watched[name] = ref(locks[name](), lambda _: send("imported", name))
+
+def watch_imports(send: "Any", locate: "Any") -> None:
+    system, ref, failure = sys, _weakref.ref, Exception
+    locks = sys.modules["_frozen_importlib"]._module_locks
+    known_paths, watched = set(sys.path), {}
+
+    def report(name: str, frame: "Any") -> None:
+        importing, places = locate(frame)
+        if name.partition(".")[0] in importing:
+            return
+        for entry in system.path:
+            if type(entry) is str and entry not in known_paths:
+                known_paths.add(entry)
+                send("path", entry)
+        send("import", name, importing, places, system.getdlopenflags())
+        # A module's lock lives just as long as its import (Lib/importlib/_bootstrap.py).
+        watched[name] = ref(locks[name](), lambda _: report_end(name))
+
+    def report_end(name: str) -> None:
+        module = (system.modules or {}).get(name)
+        send("imported", name, module is not None)
+        if name == "ctypes" and hasattr(module, "_dlopen"):
+            watch_libraries(send, locate, module)
 
     class ImportWatcher:
         @staticmethod
         def find_spec(name: str, path: "Any" = None, target: "Any" = None) -> None:
             try:
-                frame = frame_at(2)  # otherwise somebody only asks whether it is installed
-                if frame.f_code.co_name == "_find_and_load_unlocked" and not is_inside_import(
-                    frame, name
-                ):
-                    send("import", name, search_path[0])
-                    watch_end(name)
+                frame = system._getframe(2)  # otherwise somebody only asks whether it is installed
+                if frame.f_code.co_name == "_find_and_load_unlocked":
+                    report(name, frame)
             except failure:
                 pass
 
-    set_variable = type(os.environ).__setitem__
-
-    def watch_variable(environ: "Any", name: "Any", value: "Any") -> None:
-        set_variable(environ, name, value)
-        if type(name) is str and type(value) is str and not is_inside_import(frame_at(1), ""):
-            send("variable", name, value)
-
-    def watch_stream(stream: "Any") -> None:
-        original = stream.write
-
-        def watch_write(text: str) -> "Any":
-            if text.__class__ is "".__class__:
-                if [header for header in headers if header in text]:
-                    quota[0] = 2000
-                if quota[0] > 0:
-                    quota[0] -= 1
-                    frame = frame_at(0)
-                    while frame.f_back:
-                        frame = frame.f_back
-                    # Once the main module's frame is gone, the program's own work is over.
-                    is_running = frame.f_code.co_name in (
-                        "<module>",
-                        "_run_module_as_main",
-                        "_bootstrap",
-                    )
-                    tail = text[-20000:]
-                    while tail:
-                        send("stderr", tail[:900], is_running)
-                        tail = tail[900:]
-            return original(text)
-
-        stream.write = watch_write
-
     sys.meta_path.insert(0, ImportWatcher)
-    type(os.environ).__setitem__ = watch_variable
-    send("start", sys.executable)
-    atexit.register(send, "exit")
-    if sys.stderr:
-        watch_stream(sys.stderr)
 
 
-def step_aside() -> None:
-    """Leave sys.path as it would have been, and run the sitecustomize that this one hides."""
-    here = os.path.dirname(__file__)
-    sys.path[:] = [entry for entry in sys.path if entry != here]
+def watch_libraries(send: "Any", locate: "Any", ctypes: "Any") -> None:
+    frame_at, dlopen, opened = sys._getframe, ctypes._dlopen, set()
+
+    def watch_dlopen(name: "Any", mode: int = 0) -> "Any":
+        if name is None or (name, mode) in opened:
+            return dlopen(name, mode)
+        opened.add((name, mode))
+        send("open", os.fsdecode(name), mode, *locate(frame_at(1)))
+        try:
+            return dlopen(name, mode)
+        except OSError:
+            send("not opened")
+            raise
+
+    ctypes._dlopen = watch_dlopen
+
+
+def watch_variables(send: "Any", locate: "Any") -> None:
+    frame_at, kind = sys._getframe, type(os.environ)
+    assign, remove = kind.__setitem__, kind.__delitem__
+
+    def watch_assignment(environ: "Any", name: "Any", value: "Any") -> None:
+        assign(environ, name, value)
+        if type(name) is str and type(value) is str:
+            send("variable", name, value, *locate(frame_at(1)))
+
+    def watch_removal(environ: "Any", name: "Any") -> None:
+        remove(environ, name)
+        if type(name) is str:
+            send("variable", name, None, *locate(frame_at(1)))
+
+    kind.__setitem__, kind.__delitem__ = watch_assignment, watch_removal
+
+
+def watch_tracebacks(send: "Any", stream: "Any") -> None:
+    frame_at, original = sys._getframe, stream.write
+    headers = ("Traceback (most recent", "Exception i", "Error in atexit", '  File "')
+    quota = [0]  # how many more writes may belong to a traceback
+
+    def watch_write(text: str) -> "Any":
+        if text.__class__ is "".__class__:
+            if [header for header in headers if header in text]:
+                quota[0] = 2000
+            if quota[0] > 0:
+                quota[0] -= 1
+                frame = frame_at(0)
+                while frame.f_back:
+                    frame = frame.f_back
+                # Once the main module's frame is gone, the program's own work is over.
+                outermost = frame.f_code.co_name
+                is_running = outermost in ("<module>", "_run_module_as_main", "_bootstrap")
+                tail = text[-20000:]
+                while tail:
+                    send("stderr", tail[:900], is_running)
+                    tail = tail[900:]
+        return original(text)
+
+    stream.write = watch_write
+
+
+def read(path: str) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            return file.read()
+    except OSError:
+        return b""
+
+
+def restore_python_path(variables: bytes) -> None:
+    """Leave it as the process was given it. Without ptrace that names this folder, for children."""
+    sys.path[:] = [entry for entry in sys.path if entry != HERE]
+    sys.path_importer_cache.pop(HERE, None)
+    given = [row for row in variables.split(b"\0") if row.startswith(b"PYTHONPATH=")]
+    if given:
+        os.environb[b"PYTHONPATH"] = given[0].partition(b"=")[2]
+    else:
+        os.environb.pop(b"PYTHONPATH", None)
+
+
+def run_hidden_sitecustomize() -> None:
     this = sys.modules.pop("sitecustomize")
     try:
         __import__("sitecustomize")
@@ -138,9 +198,31 @@ def step_aside() -> None:
         sys.modules.setdefault("sitecustomize", this)
 
 
-if __name__ == "sitecustomize":
+def start_watching(variables: bytes) -> None:
+    send, locate, getppid = make_sender(HERE + "/events"), make_locator(), posix.getppid
+    send("start", sys.executable, os.path.realpath("/proc/self/cwd"))
+    for start in range(0, len(variables), PIECE_BYTES):
+        send("variables", variables[start : start + PIECE_BYTES])
+    watch_imports(send, locate)
+    watch_variables(send, locate)
+    if sys.stderr:
+        watch_tracebacks(send, sys.stderr)
+    if hasattr(posix, "register_at_fork"):  # since 3.7
+        posix.register_at_fork(after_in_child=lambda: send("fork", getppid()))
+    atexit.register(send, "exit")
+
+
+def main() -> None:
+    variables = read("/proc/self/environ")
+    restore_python_path(variables)
     try:
-        step_aside()
+        run_hidden_sitecustomize()
     finally:
-        if os.environ.get("ENVDOCTOR_CHANNEL"):
-            install(os.environ["ENVDOCTOR_CHANNEL"])
+        start_watching(variables)
+        changes = read(HERE + "/startup")
+        for source in marshal.loads(changes) if changes else ():
+            exec(compile(source, "<envdoctor>", "exec"), {"__name__": "envdoctor_change"})
+
+
+if __name__ == "sitecustomize":
+    main()

@@ -1,0 +1,58 @@
+"""Edits as a unified diff, and taken back out of a file that has changed since."""
+
+import difflib
+import io
+import os
+from collections.abc import Iterator, Sequence
+
+from envdoctor.model.change import Edit
+
+CONTEXT_LINES = 1
+
+
+def unified_diff(edits: Sequence[Edit]) -> str:
+    """For `patch -p1` in the working folder."""
+    return b"".join(row for edit in edits for row in _rows(edit)).decode(errors="surrogateescape")
+
+
+def without_edit(edit: Edit, current: bytes) -> bytes | None:
+    """The file as it is now, but for this edit. None if the edit's own lines have been touched."""
+    before, after, now = (_lines(data) for data in (edit.before or b"", edit.after, current))
+    intact = [block for block in _matcher(after, now).get_matching_blocks() if block.size]
+    for kind, old_start, old_end, start, end in reversed(_matcher(before, after).get_opcodes()):
+        if kind == "equal":
+            continue
+        holding = (each for each in intact if each.a <= start and end <= each.a + each.size)
+        if not (block := next(holding, None)):
+            return None
+        shift = block.b - block.a
+        now[start + shift : end + shift] = before[old_start:old_end]
+    return b"".join(now)
+
+
+def _rows(edit: Edit) -> Iterator[bytes]:
+    name = os.fsencode(os.path.relpath(edit.path))
+    if b" " in name:  # a tab tells `patch` where the name ends
+        name += b"\t"
+    before = edit.before or b""
+    # Other text than UTF-8 would not survive in a report, so it cannot serve as context.
+    context = CONTEXT_LINES if before.decode(errors="replace").encode() == before else 0
+    rows = difflib.diff_bytes(
+        difflib.unified_diff,
+        _lines(before),
+        _lines(edit.after),
+        b"a/" + name,
+        b"b/" + name,
+        n=context,
+    )
+    for row in rows:
+        yield row if row.endswith(b"\n") else row + b"\n\\ No newline at end of file\n"
+
+
+def _lines(data: bytes) -> list[bytes]:
+    """Only a line feed ends a line, as for `patch`."""
+    return io.BytesIO(data).readlines()
+
+
+def _matcher(first: list[bytes], second: list[bytes]) -> "difflib.SequenceMatcher[bytes]":
+    return difflib.SequenceMatcher(None, first, second)

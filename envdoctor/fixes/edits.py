@@ -1,0 +1,192 @@
+"""Guards as edits to source files, which keep each file's encoding and line endings."""
+
+import codecs
+import io
+import json
+import re
+import textwrap
+import tokenize
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from envdoctor.fixes.guard import Guard
+from envdoctor.fixes.placement import Insertion
+from envdoctor.model.change import Edit
+from envdoctor.workload.actions import Import, Outline, Statement
+from envdoctor.workload.notebook import is_notebook, read_cells
+from envdoctor.workload.project import Project
+
+COMMENT_WIDTH = 79
+# isort and ruff leave what lies between these alone, and move no import across it.
+_SORTING_OFF, _SORTING_ON = "# isort: off", "# isort: on"
+_ROW = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
+_SOURCE_KEY = re.compile(r'(?m)(^[ \t]*)?"source"\s*:\s*')
+
+
+def edits_for(
+    insertions: Sequence[Insertion], reasons: Mapping[Guard, str], project: Project
+) -> tuple[Edit, ...]:
+    """Each guard's reason becomes its comment."""
+    edits = []
+    for file in sorted({insertion.file for insertion in insertions}):
+        own = [insertion for insertion in insertions if insertion.file == file]
+        editor = _Editor(project.outlines[file], own, reasons)
+        edits.append(
+            _edit_notebook(file, editor) if is_notebook(file) else _edit_file(file, editor)
+        )
+    return tuple(edits)
+
+
+def _edit_file(file: Path, editor: "_Editor") -> Edit:
+    before = file.read_bytes()
+    encoding, _ = tokenize.detect_encoding(io.BytesIO(before).readline)
+    text = editor.edited({0: before.decode(encoding, "surrogateescape")})[0]
+    return Edit(str(file), before, text.encode(encoding, "surrogateescape"))
+
+
+def _edit_notebook(file: Path, editor: "_Editor") -> Edit:
+    """Only the changed sources are written anew, as tools differ in how they lay out JSON."""
+    before, cells = file.read_bytes(), read_cells(file)
+    text, changed = before.decode("utf-8-sig"), editor.edited(cells)
+    pieces, end, remaining = [], 0, dict(cells)
+    for key in _SOURCE_KEY.finditer(text):
+        value, value_end = json.JSONDecoder().raw_decode(text, key.end())
+        number = next(iter(remaining), None)
+        if (
+            number is None
+            or not isinstance(value, list | str)
+            or value != _like(value, cells[number])
+        ):
+            continue
+        if changed[number] != remaining.pop(number):
+            pieces += [text[end : key.end()], _as_json(_like(value, changed[number]), key, text)]
+            end = value_end
+    after = "".join([*pieces, text[end:]]).encode()
+    if before.startswith(codecs.BOM_UTF8):
+        after = codecs.BOM_UTF8 + after
+    pairs = tuple((cells[n], changed[n]) for n in cells if cells[n] != changed[n])
+    return Edit(str(file), before, after, pairs)
+
+
+def _like(stored: list[str] | str, source: str) -> list[str] | str:
+    """A notebook stores a source whole, or as its lines."""
+    if isinstance(stored, str):
+        return source
+    return stored if "".join(map(str, stored)) == source else _ROW.findall(source)
+
+
+def _as_json(value: list[str] | str, key: re.Match[str], text: str) -> str:
+    margin = key[1]
+    if not margin:
+        return json.dumps(value, ensure_ascii=False)
+    nesting = 3  # of a cell's keys: the notebook, its list of cells, and the cell
+    rows = json.dumps(value, ensure_ascii=False, indent=margin[: len(margin) // nesting])
+    return rows.replace("\n", _line_ending(text) + margin)
+
+
+def _line_ending(text: str) -> str:
+    return next(iter(re.findall(r"\r\n?|\n", text[:100_000])), "\n")
+
+
+class _Editor:
+    def __init__(
+        self, outline: Outline, insertions: Sequence[Insertion], reasons: Mapping[Guard, str]
+    ) -> None:
+        self._outline, self._insertions, self._reasons = outline, insertions, reasons
+
+    def edited(self, cells: Mapping[int, str]) -> dict[int, str]:
+        """A file is its own cell 0."""
+        original = {cell: _ROW.findall(source) for cell, source in cells.items()}
+        rows = {cell: [*each, ""] for cell, each in original.items()}
+        moved = (each for insertion in self._insertions for each in insertion.carried.moved)
+        for setting in moved:
+            for index in _span(setting):
+                rows[setting.cell][index] = ""
+        for statement in dict.fromkeys(insertion.statement for insertion in self._insertions):
+            cell = statement.cell if statement else 0
+            index = _above_its_comments(statement, original[cell])
+            text = self._text(statement, index, original, _line_ending(cells[cell]))
+            rows[cell][index] = text + rows[cell][index]
+        return {cell: "".join(each) for cell, each in rows.items()}
+
+    def _text(
+        self, statement: Statement | None, index: int, cells: Mapping[int, list[str]], ending: str
+    ) -> str:
+        rows = cells[statement.cell if statement else 0]
+        margin = _margin(rows[statement.line - 1]) if statement else ""
+        block = []
+        for insertion in self._insertions:
+            if insertion.statement is statement:
+                block += self._block(insertion, cells, COMMENT_WIDTH - len(margin))
+        markers = [
+            row.strip() for row in rows[:index] if row.strip() in (_SORTING_OFF, _SORTING_ON)
+        ]
+        if markers[-1:] != [_SORTING_OFF]:
+            block = [_SORTING_OFF, *block, _SORTING_ON]
+        previous = "".join(rows[:index][-1:])
+        if previous.strip() and len(_margin(previous)) >= len(margin):
+            block.insert(0, "")
+        if previous and not previous.endswith(("\n", "\r")):
+            block.insert(0, "")
+        return "".join(f"{margin}{row}".rstrip(" \t") + ending for row in block)
+
+    def _block(self, insertion: Insertion, cells: Mapping[int, list[str]], width: int) -> list[str]:
+        guard, carried = insertion.guard, insertion.carried
+        reason = self._reasons[guard].encode("ascii", "backslashreplace").decode()
+        block = textwrap.wrap(
+            reason,
+            width,
+            initial_indent="# ",
+            subsequent_indent="# ",
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+        at_hand = self._at_hand(insertion.statement)
+        settings = []
+        for statement in carried.moved:
+            rows = (cells[statement.cell][index] for index in _span(statement))
+            settings += textwrap.dedent(
+                "".join(row.rstrip("\r\n") + "\n" for row in rows)
+            ).splitlines()
+        if "os" not in at_hand and any(re.search(r"\bos\.", row) for row in settings):
+            block += ["import os", ""]
+            at_hand.add("os")
+        block += [f"import {module}  # noqa: F401" for module in carried.repeated]
+        block += settings
+        package = (guard.imported or "").partition(".")[0]
+        is_taken = any(re.search(rf"\b{package}\b", row) for rows in cells.values() for row in rows)
+        block += guard.code(at_hand, is_name_taken=is_taken)
+        if guard.only_imports:
+            block.append("")  # as formatters would have it
+        return block
+
+    def _at_hand(self, statement: Statement | None) -> set[str]:
+        """The modules that the file is sure to have imported by then, under their own names."""
+        found = set()
+        for action in self._outline.actions:
+            node = action.statement.node
+            is_earlier = not statement or action.statement.position < statement.position
+            if isinstance(action, Import) and is_earlier and not action.statement.outer:
+                plain = (each for each in getattr(node, "names", ()) if not each.asname)
+                found |= {
+                    each.name for each in plain if each.name == action.module and not action.names
+                }
+        return found
+
+
+def _span(statement: Statement) -> range:
+    return range(statement.line - 1, statement.node.end_lineno or statement.line)
+
+
+def _margin(row: str) -> str:
+    return row[: len(row) - len(row.lstrip(" \t"))]
+
+
+def _above_its_comments(statement: Statement | None, rows: Sequence[str]) -> int:
+    """Comments at the very top of a file, such as a licence, belong to the file."""
+    if not statement:
+        return len(rows)
+    index = statement.line - 1
+    while index and rows[index - 1].lstrip().startswith("#") and "isort:" not in rows[index - 1]:
+        index -= 1
+    return index or statement.line - 1

@@ -1,0 +1,76 @@
+"""Change several of the user's files: all of them, or none."""
+
+import contextlib
+import os
+import secrets
+import shutil
+import stat
+from collections.abc import Mapping
+from pathlib import Path
+
+from envdoctor.errors import CannotWrite
+
+_WRITABLE = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
+NEW_FILE_MODE = 0o644  # every user of a shared environment must be able to read the hook
+
+
+def read_if_there(path: Path) -> bytes | None:
+    try:
+        return path.read_bytes()
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise CannotWrite(f"cannot read {path}: {error.strerror}") from None
+
+
+def replace_files(contents: Mapping[Path, bytes | None]) -> None:
+    """None removes a file. All that needs room on the disk is done before any file changes."""
+    with contextlib.ExitStack() as cleanup:
+        path, done = Path(), []
+        try:
+            drafts, copies = {}, {}
+            for path, data in contents.items():
+                _refuse_read_only(path)
+                drafts[path] = _draft(path, data, cleanup)
+                copies[path] = _draft(path, read_if_there(path), cleanup)
+            for path, draft in drafts.items():
+                _put(draft, path)
+                done.append(path)
+        except BaseException as error:
+            for each in done:
+                _put(copies[each], each)
+            if isinstance(error, OSError):
+                raise CannotWrite(f"cannot write {path}: {error.strerror}") from None
+            raise
+
+
+def _refuse_read_only(path: Path) -> None:
+    """A rename would get around the mode, and so would root."""
+    if path.exists() and not (os.access(path, os.W_OK) and path.stat().st_mode & _WRITABLE):
+        raise CannotWrite(f"cannot write {path}: it is read-only")
+
+
+def _draft(path: Path, data: bytes | None, cleanup: contextlib.ExitStack) -> Path | None:
+    if data is None:
+        return None
+    draft = path.with_name(f".envdoctor-{secrets.token_hex(6)}")
+    with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as stream:
+        cleanup.callback(draft.unlink, missing_ok=True)
+        stream.write(data)
+        stream.flush()
+        os.fsync(stream.fileno())
+    if not path.exists():
+        draft.chmod(NEW_FILE_MODE)
+        return draft
+    with contextlib.suppress(PermissionError):
+        os.chown(draft, path.stat().st_uid, path.stat().st_gid)
+    shutil.copystat(path, draft)
+    os.utime(draft)  # or Python might take its cached bytecode for current
+    return draft
+
+
+def _put(draft: Path | None, path: Path) -> None:
+    if draft:
+        os.replace(draft, path)
+    else:
+        path.unlink(missing_ok=True)

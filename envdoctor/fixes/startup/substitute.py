@@ -1,0 +1,58 @@
+"""Makes a Python of the user's command run some files as edited, while they stay as they are.
+
+It runs in the interpreter under test: Python 3.6 syntax, and built-in modules only. Code is swapped
+at the moment that it is run, so no cached bytecode is read in its place, or written for it.
+"""
+
+import builtins
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+os = sys.modules["os"]
+
+
+def substitute(files: "dict[str, bytes]", cells: "dict[str, str]") -> None:
+    run, names = builtins.exec, {os.path.basename(path) for path in files}
+
+    def edited(code: "Any", namespace: "Any") -> "Any":
+        """None unless this is the code of a whole file, and one that is to be replaced."""
+        if type(code) is not type(edited.__code__) or code.co_name != "<module>":
+            return None
+        file = namespace.get("__file__")
+        if type(file) is not str or os.path.basename(file) != os.path.basename(code.co_filename):
+            return None
+        is_candidate = os.path.basename(file) in names or os.path.islink(file)
+        source = is_candidate and files.get(os.path.realpath(file))
+        return source and compile(source, code.co_filename, "exec", dont_inherit=True)
+
+    def edit_cells(manager: "Any") -> None:
+        transform = manager.transform_cell
+        manager.transform_cell = lambda self, cell: transform(self, cells.get(cell.strip(), cell))
+
+    def exec_edited(
+        code: "Any", globals: "Any" = None, locals: "Any" = None, **rest: "Any"
+    ) -> None:
+        if globals is None:
+            caller = sys._getframe(1)
+            globals, locals = caller.f_globals, caller.f_locals if locals is None else locals
+        run(edited(code, globals) or code, globals, locals, **rest)
+        is_ipython = cells and globals.get("__name__") == "IPython.core.inputtransformer2"
+        if is_ipython and "TransformerManager" in globals:
+            edit_cells(globals["TransformerManager"])
+
+    def run_edited_main(frame: "Any", event: str, argument: "Any") -> None:
+        """The main script is run by C code, which calls nothing else that could swap it."""
+        is_main = frame.f_globals is vars(sys.modules["__main__"])
+        if not is_main and frame.f_code.co_name != "_run_module_as_main":
+            return
+        sys.setprofile(None)
+        code = is_main and edited(frame.f_code, frame.f_globals)
+        if code:
+            sys.call_tracing(run, (code, frame.f_globals))
+            raise SystemExit
+
+    builtins.exec = exec_edited
+    sys.setprofile(run_edited_main)

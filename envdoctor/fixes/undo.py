@@ -1,0 +1,124 @@
+"""Write a fix, with a journal outside the project from which it can be taken back."""
+
+import base64
+import contextlib
+import json
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+from envdoctor.errors import CannotWrite, UsageError
+from envdoctor.fixes.diff import without_edit
+from envdoctor.fixes.files import read_if_there, replace_files
+from envdoctor.model.change import Edit
+from envdoctor.storage import write_atomically
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Applied:
+    journal: Path
+    folder: Path  # in which `fix` was run
+    summary: str
+    edits: tuple[Edit, ...]
+
+
+def apply(edits: Sequence[Edit], summary: str) -> Applied:
+    """The journal is written first, so that even a fix cut off by SIGKILL can be undone."""
+    for edit in edits:
+        if read_if_there(Path(edit.path)) != edit.before:
+            raise CannotWrite(f"{edit.path} has changed since the fix was tried")
+    applied = Applied(_journals() / f"{time.time_ns()}.json", Path.cwd(), summary, tuple(edits))
+    try:
+        applied.journal.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        write_atomically(applied.journal, _as_json(applied).encode())
+    except OSError as error:
+        raise CannotWrite(
+            f"cannot write the undo journal in {applied.journal.parent}: {error.strerror}"
+        ) from None
+    try:
+        replace_files({Path(edit.path): edit.after for edit in edits})
+    except CannotWrite:
+        applied.journal.unlink()
+        raise
+    return applied
+
+
+def undo(applied: Applied) -> None:
+    """Raises CannotWrite, with nothing changed, if that would lose an edit made since."""
+    now = {edit: read_if_there(Path(edit.path)) for edit in applied.edits}
+    contents = {Path(e.path): _undone(e, data) for e, data in now.items() if data != e.before}
+    replace_files(dict(reversed(contents.items())))  # a .pth file goes before its module
+    for path in (path for path, data in contents.items() if data is None):
+        for cached in path.parent.glob(f"__pycache__/{path.stem}.*.pyc"):
+            cached.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            (path.parent / "__pycache__").rmdir()
+    applied.journal.unlink(missing_ok=True)
+
+
+def last_applied() -> Applied:
+    """The latest fix that was made in the working folder, or else above or below it."""
+    here = Path.cwd()
+    every = [_read(file) for file in sorted(_journals().glob("*.json"), reverse=True)]
+    near = [
+        each
+        for each in every
+        if (here.is_relative_to(each.folder) and each.folder != Path.home())
+        or (each.folder.is_relative_to(here) and here != Path.home())
+    ]
+    if found := [each for each in every if each.folder == here] or near:
+        return found[0]
+    elsewhere = f"; the last one was applied in {every[0].folder}" if every else ""
+    raise UsageError(f"there is no fix to undo in {here}{elsewhere}")
+
+
+def _undone(edit: Edit, current: bytes | None) -> bytes | None:
+    if current == edit.after:
+        return edit.before
+    if current is None:
+        raise CannotWrite(f"{edit.path} has been moved or deleted since the fix was applied")
+    if edit.before is None:
+        raise CannotWrite(f"{edit.path} has been edited since it was installed; delete it yourself")
+    if (merged := without_edit(edit, current)) is None:
+        raise CannotWrite(
+            f"the lines of the fix in {edit.path} have been edited since; take them out yourself"
+        )
+    return merged
+
+
+def _journals() -> Path:
+    return platformdirs.user_state_path("envdoctor") / "undo"
+
+
+def _as_json(applied: Applied) -> str:
+    def text(data: bytes | None) -> str | None:
+        return None if data is None else base64.b64encode(data).decode()
+
+    files = [
+        {"path": e.path, "before": text(e.before), "after": text(e.after)} for e in applied.edits
+    ]
+    document = {"format": FORMAT, "folder": str(applied.folder), "summary": applied.summary}
+    return json.dumps(document | {"files": files}, indent=1)
+
+
+def _read(journal: Path) -> Applied:
+    try:
+        document = json.loads(journal.read_bytes())
+        if document["format"] > FORMAT:
+            raise UsageError(f"{journal} has format {document['format']}; upgrade envdoctor")
+        edits = tuple(
+            Edit(
+                each["path"],
+                None if each["before"] is None else base64.b64decode(each["before"]),
+                base64.b64decode(each["after"]),
+            )
+            for each in document["files"]
+        )
+        return Applied(journal, Path(document["folder"]), document["summary"], edits)
+    except (OSError, ValueError, LookupError, TypeError):
+        raise UsageError(f"the undo journal {journal} is damaged; move it away") from None

@@ -1,0 +1,167 @@
+"""The cause of a failure that no replay repeats, by experiments on the command itself.
+
+The replay is traced, and shows what differs from each import alone. The command is never traced,
+and shows which of those differences matters.
+"""
+
+import contextlib
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
+from envdoctor.errors import Stopped
+from envdoctor.evidence.endings import Ending
+from envdoctor.evidence.evidence import Evidence
+from envdoctor.fixes.aim import aim
+from envdoctor.investigate.causes import Diagnosis
+from envdoctor.investigate.command import CommandBaseline, Subject
+from envdoctor.investigate.examine import Examination
+from envdoctor.investigate.orders import Search
+from envdoctor.investigate.proof import check_control, run_to_believe
+from envdoctor.investigate.symbols import rebind_symbols
+from envdoctor.mechanisms.ranking import likeliest, rank
+from envdoctor.model.change import Change, is_specific
+from envdoctor.model.experiment import TRACED
+from envdoctor.model.hypothesis import CERTAIN, LIKELY, Concern, Hypothesis, Moved, Proof
+from envdoctor.model.trial import Trial
+from envdoctor.probe.runner import Runner
+from envdoctor.search.model import Failure, Tally
+
+MOST_TESTED = 4  # hypotheses, apart from those that one rebinding settles together
+
+log = logging.getLogger(__name__)
+
+
+def diagnose_command(
+    subject: Subject, failed: Trial, ending: Ending, examination: Examination, runner: Runner
+) -> Diagnosis | None:
+    """None if there was no time even to begin. Else it returns what it has when the time is up."""
+    search = examination.search
+    steps = search.known.usable_steps
+    try:
+        imports = runner.run(search.target.experiment(steps, observe=TRACED), "trace the imports")
+    except Stopped:
+        return None
+    failure = Failure(steps, Tally(1, 1), alone=False, at_exit=False, pattern=steps)
+    seen = _combined(ending.evidence, imports, search)
+    tester = _Tester(CommandBaseline(search, failure, failed, subject=subject, seen=seen), runner)
+    runner.progress.stage("Testing on the command")
+    with contextlib.suppress(Stopped):
+        if found := tester.find_supported(examination):
+            return found
+    return tester.likeliest_left()
+
+
+def _combined(program: Evidence, imports: Trial, search: Search) -> Evidence:
+    """The imports as they were traced, followed by the program's own ending."""
+    own, crash = program.run, program.crash
+    run = replace(
+        imports,
+        outcome=own.outcome,
+        at=len(imports.effects),
+        status=own.status,
+        signal=own.signal,
+        exception=own.exception,
+        out_of_memory=own.out_of_memory,
+        output=own.output,
+    )
+    return replace(search.evidence(run), crash=crash and replace(crash, child=False))
+
+
+class _Tester:
+    def __init__(self, baseline: CommandBaseline, runner: Runner) -> None:
+        self._baseline, self._runner = baseline, runner
+        self._ranked = rank(baseline.evidence)
+        self._refuted: list[Hypothesis] = []
+
+    def find_supported(self, examination: Examination) -> Diagnosis | None:
+        evidence = self._baseline.evidence
+        if evidence.run.out_of_memory:
+            return None
+        suspects = [each for each in self._ranked if _is_worth_a_run(each, evidence)]
+        is_native = not evidence.is_ordinary and evidence.run.outcome != "exit"
+        moved = [each for each in suspects if isinstance(each.difference, Moved)]
+        leading = [each for each in suspects if each.score >= LIKELY and each not in moved]
+        if moved:
+            leading = [each for each in leading if each.score > moved[0].score]
+        return (
+            self._of_the_replay(examination)
+            or self._by_a_change(leading)
+            or (self._by_symbols(moved) if moved or is_native else None)
+            or self._by_a_change([each for each in suspects if each not in leading])
+        )
+
+    def likeliest_left(self) -> Diagnosis:
+        standing = [each for each in self._ranked if each not in self._refuted]
+        return Diagnosis(
+            self._baseline, likeliest(self._baseline.evidence, standing, self._refuted)
+        )
+
+    def _of_the_replay(self, examination: Examination) -> Diagnosis | None:
+        """A cause that is proven for the replay may make the program fail in another way."""
+        for fault in examination.faults[:MOST_TESTED]:
+            diagnosis = fault.first
+            if diagnosis.proof.changes and (proof := self._test(diagnosis.proof.changes)):
+                return replace(diagnosis, proof=replace(proof, symbols=diagnosis.proof.symbols))
+        return None
+
+    def _by_symbols(self, moved: Sequence[Hypothesis]) -> Diagnosis | None:
+        baseline = self._baseline
+        is_doubtful = not moved or moved[0].score < LIKELY
+        rebinding = rebind_symbols(baseline, self._runner, True, is_doubtful)
+        if rebinding.guilty:
+            narrowed = rank(replace(baseline.evidence, guilty=rebinding.guilty))
+            guilty = next(each for each in narrowed if isinstance(each.difference, Moved))
+            return Diagnosis(baseline, guilty, rebinding.proof)
+        treated = rebinding.with_all_given_back
+        if treated and baseline.is_matched_by(treated):
+            changes = treated.experiment.changes[len(baseline.subject.changes) :]
+            every = (each for each in self._ranked if isinstance(each.difference, Moved))
+            self._refuted += [each for each in every if self._removes(changes, each)]
+        return None
+
+    def _by_a_change(self, hypotheses: Sequence[Hypothesis]) -> Diagnosis | None:
+        """Each gets one change: the first that the replay shows to take effect."""
+        baseline = self._baseline
+        for hypothesis in [each for each in hypotheses if each not in self._refuted][:MOST_TESTED]:
+            changes = ([each] for each in hypothesis.changes if is_specific(each))
+            if not (chosen := next((c for c in changes if self._removes(c, hypothesis)), None)):
+                continue
+            if proof := self._test(chosen):
+                return Diagnosis(baseline, hypothesis, proof)
+            treated = self._runner.run(baseline.experiment(chosen), "test a cause")
+            is_refutable = hypothesis.difference and hypothesis.score < CERTAIN
+            if is_refutable and baseline.is_matched_by(treated):
+                log.debug("refuted on the command: %s", hypothesis.difference)
+                self._refuted.append(hypothesis)
+        return None
+
+    def _test(self, changes: Sequence[Change]) -> Proof | None:
+        baseline = self._baseline
+        if not all(map(self._can_reach, changes)):
+            return None
+        experiment = baseline.experiment(changes)
+        treated = run_to_believe(experiment, baseline, self._runner, "test a cause")
+        if not treated.passed:
+            return None
+        return check_control(treated, changes, baseline, self._runner)
+
+    def _can_reach(self, change: Change) -> bool:
+        baseline = self._baseline
+        return bool(aim(change, [baseline.failure.lines], baseline.search.target.script))
+
+    def _removes(self, changes: Sequence[Change], hypothesis: Hypothesis) -> bool:
+        search = self._baseline.search
+        if not all(map(self._can_reach, changes)):
+            return False
+        experiment = search.target.experiment(self._baseline.failure.lines, changes, TRACED)
+        trial = self._runner.run(experiment, "see that a change takes effect")
+        # To the end of the lines, as for a failure that follows them.
+        differences = search.evidence(replace(trial, at=len(trial.effects))).differences
+        return trial.passed and hypothesis.difference not in differences
+
+
+def _is_worth_a_run(hypothesis: Hypothesis, evidence: Evidence) -> bool:
+    """An ordinary exception or a failed test is no reason to try what any process has."""
+    is_plain = evidence.is_ordinary or evidence.run.outcome == "exit"
+    return not is_plain or hypothesis.score >= LIKELY or hypothesis.concern > Concern.ROUTINE

@@ -1,0 +1,161 @@
+"""Which of a program's imports and settings to replay, as steps."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from envdoctor.environment.distributions import Installed
+from envdoctor.environment.variables import is_shown
+from envdoctor.evidence.evidence import Evidence
+from envdoctor.model.program import Action, Assigned, Imported, Interpreted, Opened
+from envdoctor.workload.discovery import candidate_modules
+from envdoctor.workload.lines import literal
+from envdoctor.workload.own_modules import is_own_code, is_worth_scanning
+from envdoctor.workload.own_order import Load, Variable, flag_names
+from envdoctor.workload.steps import is_module_name
+
+
+@dataclass(frozen=True)
+class Replayed:
+    actions: tuple[Load | Variable, ...]
+    failed: frozenset[str] = frozenset()  # the lines whose import raised in the program
+    survived: frozenset[str] = frozenset()  # those of them that the program got past
+
+
+def guessed_imports(failed: Evidence, installed: Installed) -> Replayed:
+    """Under `python -I` the hook does not load. The kernel maps libraries from the top down."""
+    owners = dict.fromkeys(filter(None, map(installed.owner, reversed(failed.libraries))))
+    modules = (module for owner in owners for module in candidate_modules(owner, installed)[:1])
+    return Replayed(tuple(Load(f"import {module}") for module in modules))
+
+
+def recorded_imports(
+    python: Interpreted, failed: Evidence, places: Mapping[str, str | None], installed: Installed
+) -> Replayed:
+    """`places` holds the file or folder of each package that the program imported."""
+    packages = _Packages(python, failed, places, installed)
+    actions = _without_parents(list(packages.replayed()))
+    raising = [a for a in actions if isinstance(a, Imported) and a.module in python.failed_imports]
+    survived = (each for each in raising if not packages.has_ended_it(each))
+    return Replayed(
+        tuple(map(_as_step, actions)),
+        frozenset(_as_step(each).line for each in raising),
+        frozenset(_as_step(each).line for each in survived),
+    )
+
+
+class _Packages:
+    """An import counts as the program's own if only its own code or wrappers are being imported.
+
+    A wrapper has no native code itself, and brings together packages that do. Replaying just its
+    own import would hide their clash inside one step.
+    """
+
+    def __init__(
+        self,
+        python: Interpreted,
+        failed: Evidence,
+        places: Mapping[str, str | None],
+        installed: Installed,
+    ) -> None:
+        self._python, self._failed, self._places = python, failed, places
+        self._installed = installed
+        self._own = {name for name in places if self._is_own(name)}
+        self._native = {name for name in places if self._has_native_code(name)}
+        native_imports = [each for each in python.imports if each.package in self._native]
+        fatal = [each for each in native_imports if self.has_ended_it(each)]
+        self._ended_inside = {outer for each in fatal for outer in each.inside}
+        self._wrappers = {name for name in places if self._is_wrapper(name, native_imports)}
+
+    def replayed(self) -> Iterator[Action]:
+        """A wrapper comes after what it brings, and not at all if the program died in that."""
+        waiting: list[Imported] = []
+        for action in self._python.actions:
+            if not all(map(self._is_looked_into, action.inside)):
+                continue
+            while waiting and waiting[-1].package not in action.inside:
+                yield waiting.pop()
+            if isinstance(action, Imported) and not self._is_wanted(action):
+                continue
+            if isinstance(action, Imported) and action.package in self._wrappers:
+                waiting.append(action)
+            else:
+                yield action
+        yield from reversed(waiting)
+
+    def has_ended_it(self, action: Imported) -> bool:
+        """With a mere exit status, as from pytest, any import that failed may have."""
+        python, failed = self._python, self._failed
+        if action.module not in python.failed_imports:
+            return action.module in python.unfinished_imports
+        if failed.run.outcome == "exit":
+            return True
+        names = [raised.module or "" for raised in failed.raised]
+        names += [frame.file for raised in failed.raised for frame in raised.frames]
+        return any(action.package in name.replace(".", "/").split("/") for name in names)
+
+    def _is_looked_into(self, package: str) -> bool:
+        return package in self._own or package in self._wrappers
+
+    def _is_wanted(self, action: Imported) -> bool:
+        package = action.package
+        if package in self._own or not is_worth_scanning(package):
+            return False
+        if package in self._wrappers & self._ended_inside:
+            return False
+        if action.module in self._python.failed_imports:
+            return package in self._native or self.has_ended_it(action)
+        return is_module_name(action.module)
+
+    def _is_own(self, package: str) -> bool:
+        """One that cannot be found was loaded by other means, as pytest loads a test."""
+        place = self._places[package]
+        return place is None or is_own_code(place, self._installed.python)
+
+    def _has_native_code(self, package: str) -> bool:
+        place = self._places[package]
+        if not place or package in self._own or self._installed.python.is_own(place):
+            return False
+        if owners := self._installed.providing(package):
+            return any(owner.native_files for owner in owners)
+        return place.endswith(".so") or any(Path(place).rglob("*.so"))
+
+    def _is_wrapper(self, package: str, native_imports: Sequence[Imported]) -> bool:
+        place = self._places[package] or ""
+        is_in_project = place.startswith(os.getcwd() + "/") and "-packages/" not in place
+        if package in self._own or (package in self._native and not is_in_project):
+            return False
+        # What a native package brings in for itself is no doing of the wrapper's.
+        brought = {
+            each.package
+            for each in native_imports
+            if package in each.inside and self._native.isdisjoint(set(each.inside) - {package})
+        }
+        return len(brought) > 1 or bool(brought and package in self._ended_inside)
+
+
+def _without_parents(actions: Sequence[Action]) -> list[Action]:
+    """`import a.b` is recorded as `a` and then `a.b`."""
+
+    def is_parent(action: Action, following: Action | None) -> bool:
+        if not isinstance(action, Imported) or not isinstance(following, Imported):
+            return False
+        is_alike = action.dlopen_flags == following.dlopen_flags
+        return is_alike and following.module.startswith(f"{action.module}.")
+
+    pairs = zip(actions, [*actions[1:], None], strict=False)
+    return [action for action, following in pairs if not is_parent(action, following)]
+
+
+def _as_step(action: Action) -> Load | Variable:
+    match action:
+        case Imported(module):
+            return Load(f"import {module}", action.dlopen_flags)
+        case Assigned(name, value):
+            return Variable(name, value, may_be_shown=is_shown(name))
+        case Opened(library, mode):
+            arguments = literal(library)
+            if mode & ~os.RTLD_NOW:
+                arguments += f", {flag_names(mode & ~os.RTLD_NOW)}"
+            return Load(f"import ctypes, os; ctypes.CDLL({arguments})")

@@ -1,0 +1,105 @@
+"""What was seen of the user's own program: its Python processes, and what each of them did."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from envdoctor.model.stack import Crash
+
+
+@dataclass(frozen=True)
+class Place:
+    """A line of code that is neither Python's own nor in site-packages."""
+
+    file: str
+    line: int
+    module: str  # the __name__ that it ran under
+    text: str = ""  # the line itself, for a notebook's cell, which is in no file
+
+
+@dataclass(frozen=True)
+class Imported:
+    """The first import of a module, by code outside its own package."""
+
+    module: str
+    inside: tuple[str, ...] = ()  # the packages that were being imported, outermost first
+    stack: tuple[Place, ...] = ()  # innermost first
+    dlopen_flags: int = os.RTLD_NOW
+
+    @property
+    def package(self) -> str:
+        return self.module.partition(".")[0]
+
+
+@dataclass(frozen=True)
+class Assigned:
+    """A change to os.environ."""
+
+    name: str
+    value: str | None  # None removes it
+    inside: tuple[str, ...] = ()
+    stack: tuple[Place, ...] = ()
+
+
+@dataclass(frozen=True)
+class Opened:
+    """A library that ctypes was asked to load."""
+
+    library: str
+    mode: int
+    inside: tuple[str, ...] = ()
+    stack: tuple[Place, ...] = ()
+
+
+Action = Imported | Assigned | Opened
+
+
+@dataclass(frozen=True)
+class Interpreted:
+    """One Python process. What a forked one inherited from its parent counts as its own."""
+
+    executable: str = ""
+    folder: str = ""
+    variables: Mapping[str, str] = field(default_factory=dict)  # as it started
+    added_paths: tuple[str, ...] = ()  # to sys.path, the script's folder among them
+    actions: tuple[Action, ...] = ()
+    unfinished_imports: tuple[str, ...] = ()  # outermost first
+    failed_imports: frozenset[str] = frozenset()
+    is_exiting: bool = False
+
+    @property
+    def imports(self) -> list[Imported]:
+        return [action for action in self.actions if isinstance(action, Imported)]
+
+    def settings_before(self, package: str) -> list[Assigned]:
+        """Those that it had made when it first imported this, or else by its end."""
+        settings = []
+        for action in self.actions:
+            if isinstance(action, Assigned):
+                settings.append(action)
+            elif isinstance(action, Imported) and action.package == package:
+                break
+        return settings
+
+
+@dataclass(frozen=True)
+class Printed:
+    """The tracebacks that one process wrote to stderr."""
+
+    running: str = ""
+    ended: str = ""  # after its main module was done: the uncaught exception, and any at shutdown
+
+
+@dataclass(frozen=True)
+class Program:
+    command: tuple[str, ...]
+    began: float
+    pid: int
+    status: int  # negative for a signal
+    pythons: Mapping[int, Interpreted]  # by pid, in the order in which they started
+    printed: Mapping[int, Printed]
+    crashes: tuple[Crash, ...]
+    failed_children: tuple[int, ...]  # with a status other than 0
+    libraries: tuple[str, ...]  # as last seen
+    was_traced: bool
+    out_of_memory: bool

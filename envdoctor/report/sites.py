@@ -1,0 +1,55 @@
+"""The user's own lines that bring in the packages of a finding."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from envdoctor.evidence.files import LocalFiles
+from envdoctor.model.program import Interpreted, Program
+from envdoctor.report.record import Finding, Site
+from envdoctor.workload.cells import notebooks_of, source_line
+from envdoctor.workload.lines import names_in
+from envdoctor.workload.own_modules import is_worth_scanning
+from envdoctor.workload.selection import Selection
+
+MOST_LIBRARIES = 4  # the first four hold the culprit and the victim
+
+
+def watched_sites(
+    finding: Finding, program: Program, python: Interpreted, files: LocalFiles
+) -> tuple[Site, ...]:
+    wanted, notebooks = set(_packages(finding, files)), notebooks_of(program.command, python)
+    sites: dict[object, Site] = {}
+    for imported in python.imports:
+        if imported.package not in wanted:
+            continue
+        wanted.remove(imported.package)
+        lines = (source_line(place, notebooks) for place in imported.stack)
+        if found := next(filter(None, lines), None):
+            site = _site(found.file, found.cell, found.line, imported.package)
+            sites.setdefault(found, site)
+    return tuple(sites.values())
+
+
+def inferred_sites(finding: Finding, selection: Selection) -> tuple[Site, ...]:
+    found = (s.sites[step] for s in selection.scripts for step in finding.steps if step in s.sites)
+    return tuple(dict.fromkeys(_site(Path(f.file), f.cell, f.line, f.module) for f in found))
+
+
+def shown_path(file: Path | str) -> str:
+    """From the working folder, if it lies there."""
+    return str(file).removeprefix(os.getcwd() + "/")
+
+
+def _site(file: Path, cell: int, line: int, module: str) -> Site:
+    return Site(file=shown_path(file), line=line, module=module, cell=cell or None)
+
+
+def _packages(finding: Finding, files: LocalFiles) -> Iterator[str]:
+    names = (name for step in finding.steps for name in names_in(step).imports)
+    yield from filter(is_worth_scanning, (name.partition(".")[0] for name in names))
+    for library in finding.libraries[:MOST_LIBRARIES]:
+        if owner := files.installed.owner(library.path):
+            yield from (package.partition(".")[0] for package in owner.packages)
+        elif party := files.party(library.path):
+            yield party

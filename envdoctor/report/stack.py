@@ -1,0 +1,60 @@
+"""A stack in a few lines: where it failed, and the way there from the user's own code."""
+
+import itertools
+import os
+from collections.abc import Iterator
+
+from envdoctor.elf.names import brief
+from envdoctor.english import listed, plural
+from envdoctor.evidence.evidence import Evidence
+from envdoctor.evidence.files import Files
+from envdoctor.model.stack import Frame
+from envdoctor.report.sites import shown_path
+
+NATIVE_FRAMES = 3
+OWN_FRAMES = 4
+
+
+def brief_stack(evidence: Evidence) -> tuple[str, ...]:
+    files = evidence.files
+    native = dict.fromkeys(_native_row(frame, files) for frame in evidence.frames)
+    frames = [each for each in evidence.python_frames if not each.file.startswith("<")]
+    return (*list(native)[:NATIVE_FRAMES], *_python_rows(frames, files))
+
+
+def _native_row(frame: Frame, files: Files) -> str:
+    function = "unnamed code" if frame.function[:1] in "?+0" else brief(frame.function)
+    if "/" not in frame.file:
+        return function
+    return f"{function} in {files.describe(frame.file)}"
+
+
+def _python_rows(frames: list[Frame], files: Files) -> Iterator[str]:
+    """The innermost frame and the user's own are shown. What only launched those is left out."""
+    own = [n for n, frame in enumerate(frames) if not _package(frame, files)][:OWN_FRAMES]
+    shown = {0, *own}
+    numbered = enumerate(frames[: max(shown) + 1])
+    for is_shown, group in itertools.groupby(numbered, key=lambda pair: pair[0] in shown):
+        run = [frame for _, frame in group]
+        if is_shown:
+            yield from map(_python_row, run)
+        else:
+            packages = dict.fromkeys(_package(frame, files) or "" for frame in run)
+            yield f"({plural(len(run), 'frame')} in {listed(list(packages), 3)})"
+
+
+def _package(frame: Frame, files: Files) -> str | None:
+    if "-packages/" in frame.file:
+        return files.party(frame.file)
+    if files.installed and files.installed.python.is_own(os.path.realpath(frame.file)):
+        return "Python"
+    return None
+
+
+def _python_row(frame: Frame) -> str:
+    file = shown_path(frame.file).rpartition("-packages/")[2]
+    if os.path.basename(os.path.dirname(file)).startswith("ipykernel_"):
+        file = "a notebook cell"
+    if frame.function == "<module>":
+        return f"{file} line {frame.line}"
+    return f"{file} line {frame.line}, in {frame.function}"

@@ -1,0 +1,105 @@
+"""What a source file does that bears on native libraries, as far as reading it shows."""
+
+import ast
+import bisect
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Flag, auto
+from pathlib import Path
+
+
+class When(Flag):
+    ALWAYS = 0
+    CAUGHT = auto()  # in the body of a `try` that has handlers
+    CONDITIONAL = auto()  # in a branch
+    AS_MAIN = auto()  # under `if __name__ == "__main__"`
+
+
+@dataclass(frozen=True, eq=False)
+class Statement:
+    """One that starts its line, so that other lines can be put before it."""
+
+    node: ast.stmt
+    cell: int  # 0 outside a notebook
+    line: int
+    function: ast.AST | None  # the innermost around it
+    outer: "Statement | None"  # the `if`, `try` or the like around it, within that function
+
+    @property
+    def position(self) -> tuple[int, int]:
+        return self.cell, self.line
+
+    @property
+    def outermost(self) -> "Statement":
+        return self.outer.outermost if self.outer else self
+
+
+@dataclass(frozen=True, kw_only=True)
+class Action:
+    statement: Statement
+    when: When = When.ALWAYS
+
+
+@dataclass(frozen=True)
+class Import(Action):
+    module: str | None  # None where its name is computed
+    names: tuple[str, ...] = ()  # of `from module import names`
+    level: int = 0  # the leading dots of a relative import
+
+    @property
+    def package(self) -> str:
+        """Empty for a relative import."""
+        if self.level or not self.module:
+            return ""
+        return self.module.partition(".")[0]
+
+
+@dataclass(frozen=True)
+class Setting(Action):
+    """A change to os.environ."""
+
+    name: str | None  # None where it is computed
+    value: str | None = None  # None where it is computed, or for a removal
+    is_removal: bool = False
+    is_default: bool = False  # it leaves a value that is there
+
+
+@dataclass(frozen=True)
+class DlopenFlags(Action):
+    value: int | None  # None where it is computed
+
+
+@dataclass(frozen=True)
+class AddPath(Action):
+    parts: tuple[str, ...]  # the literals in the expression that is put on sys.path
+
+
+@dataclass(frozen=True)
+class RunFile(Action):
+    path: str
+
+
+@dataclass(frozen=True)
+class Call(Action):
+    name: str
+
+
+@dataclass(frozen=True, eq=False)
+class Outline:
+    file: Path
+    actions: tuple[Action, ...] = ()  # outside any function
+    functions: Mapping[str, tuple[Action, ...]] = field(default_factory=dict)
+    statements: tuple[Statement, ...] = ()  # by position
+    has_main_block: bool = False
+    invalid_cells: tuple[int, ...] = ()
+
+    @property
+    def every_action(self) -> list[Action]:
+        in_functions = (action for body in self.functions.values() for action in body)
+        return sorted((*self.actions, *in_functions), key=lambda each: each.statement.position)
+
+    def statement_at(self, cell: int, line: int) -> Statement | None:
+        index = bisect.bisect_right(self.statements, (cell, line), key=lambda each: each.position)
+        if index and self.statements[index - 1].cell == cell:
+            return self.statements[index - 1]
+        return None

@@ -1,0 +1,74 @@
+"""The value of an expression, where the source alone decides it."""
+
+import ast
+import operator
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+Value = str | int | tuple[Any, ...]
+LONGEST_VALUE = 4096
+CURRENT_FLAGS = "sys.getdlopenflags()"  # among the known names, though it can be no variable's
+
+_OPERATORS: dict[type, Callable[[Any, Any], Value]] = {
+    ast.Add: operator.add,
+    ast.BitOr: operator.or_,
+    ast.BitAnd: operator.and_,
+    ast.BitXor: operator.xor,
+}
+
+
+def evaluate(node: ast.AST, known: Mapping[str, Value]) -> Value | None:
+    """None if it takes a run of the program to tell."""
+    match node:
+        case ast.Constant(str(value) | int(value)):
+            return value
+        case ast.Name(name) | ast.Attribute(attr=name) if name.startswith("RTLD_"):
+            return getattr(os, name, None)
+        case ast.Name(name):
+            return known.get(name)
+        case ast.Call(function) if last_name(function) == "getdlopenflags":
+            return known.get(CURRENT_FLAGS)
+        case ast.FormattedValue(inner, format_spec=None):
+            return evaluate(inner, known)
+        case ast.UnaryOp(ast.Invert(), operand) if isinstance(
+            bits := evaluate(operand, known), int
+        ):
+            return ~bits
+        case ast.Tuple(parts) | ast.List(parts) | ast.JoinedStr(parts):
+            return _of_parts(node, tuple(evaluate(part, known) for part in parts))
+        case ast.BinOp(left, kind, right) if type(kind) in _OPERATORS:
+            return _combined(_OPERATORS[type(kind)], evaluate(left, known), evaluate(right, known))
+    return None
+
+
+def last_name(node: ast.AST) -> str | None:
+    """`c` for both `c` and `a.b.c`."""
+    match node:
+        case ast.Name(name) | ast.Attribute(attr=name):
+            return name
+    return None
+
+
+def _of_parts(node: ast.AST, parts: tuple[Value | None, ...]) -> Value | None:
+    if None in parts:
+        return None
+    if isinstance(node, ast.JoinedStr):
+        return _bounded("".join(map(str, parts)))
+    return parts
+
+
+def _combined(
+    operation: Callable[[Any, Any], Value], left: Value | None, right: Value | None
+) -> Value | None:
+    try:
+        return _bounded(operation(left, right))
+    except TypeError:
+        return None
+
+
+def _bounded(value: Value) -> Value | None:
+    """Forty lines that each double a string would otherwise fill the memory."""
+    if not isinstance(value, int) and len(value) > LONGEST_VALUE:
+        return None
+    return value

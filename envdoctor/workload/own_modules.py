@@ -1,0 +1,102 @@
+"""Tell the program's own Python code, which is read and never run, from installed packages."""
+
+import functools
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from envdoctor.environment.interpreter import locate
+from envdoctor.model.environment import Interpreter
+from envdoctor.workload.actions import Import
+
+# The standard modules that load a system library, which a wheel may also bundle.
+NATIVE_STANDARD_MODULES = {"bz2", "curses", "lzma", "readline", "sqlite3", "ssl", "tkinter", "zlib"}
+PROJECT_MARKERS = ("pyproject.toml", "setup.py", "setup.cfg", ".git")
+
+
+def is_worth_scanning(package: str) -> bool:
+    return package not in sys.stdlib_module_names or package in NATIVE_STANDARD_MODULES
+
+
+def is_own_code(place: str, python: Interpreter) -> bool:
+    """For a module's file or folder. An editable install and a src layout count."""
+    if not place or "-packages/" in place or python.is_own(place):
+        return False
+    return _is_python_only(Path(place))
+
+
+def import_root(file: Path) -> Path:
+    """The folder above the outermost package that holds the file."""
+    return next(folder for folder in file.parents if not (folder / "__init__.py").is_file())
+
+
+def packages_above(file: Path) -> list[Path]:
+    """The `__init__.py` files that run before a module does, outermost first."""
+    folders = file.parents[: file.parents.index(import_root(file))]
+    return [init for folder in reversed(folders) if (init := folder / "__init__.py") != file]
+
+
+def project_root(file: Path) -> Path | None:
+    marked = (f for f in file.parents if any((f / name).exists() for name in PROJECT_MARKERS))
+    return next((folder for folder in marked if folder != Path.home()), None)
+
+
+class OwnModules:
+    def __init__(self, python: Interpreter) -> None:
+        self._python = python
+        self._places: dict[str, str | None] = {}
+        self._is_python_only = functools.cache(_is_python_only)
+
+    def look_up(self, imports: Iterable[Import]) -> None:
+        """Ask the interpreter about all of these at once."""
+        wanted = {each.package for each in imports} - self._places.keys() - {""}
+        if unknown := wanted - sys.stdlib_module_names:
+            self._places.update(locate(self._python, unknown))
+
+    def files_run_by(
+        self, action: Import, importer: Path, first: Sequence[Path]
+    ) -> list[Path] | None:
+        """None unless it imports the program's own code. `first` are folders put on sys.path."""
+        if action.level:
+            home: Path | None = importer.parent.joinpath(*[".."] * (action.level - 1))
+        else:
+            home = self._home(action, importer, first)
+        if not home:
+            return None
+        parts = list(filter(None, (action.module or "").split(".")))
+        paths = [home.joinpath(*parts[:depth]) for depth in range(1, len(parts) + 1)]
+        paths += [home.joinpath(*parts, name) for name in action.names]
+        files = (f for path in paths for f in (path / "__init__.py", Path(f"{path}.py")))
+        return [file.resolve() for file in files if file.is_file()]
+
+    def _home(self, action: Import, importer: Path, first: Sequence[Path]) -> Path | None:
+        """A project that is not installed is found as `python -m` or pytest would find it."""
+        package = action.package
+        if not package:
+            return None
+        if home := self._folder_with(package, first, is_regular=True):
+            return home
+        if package in sys.stdlib_module_names:
+            return None
+        self.look_up([action])
+        if place := self._places[package]:
+            return Path(place).parent if is_own_code(place, self._python) else None
+        root = project_root(importer) or Path.cwd()
+        return self._folder_with(package, (*first, import_root(importer), root / "src", root))
+
+    def _folder_with(
+        self, package: str, folders: Sequence[Path], is_regular: bool = False
+    ) -> Path | None:
+        """A folder with no `__init__.py` is not regular, and yields to any installed package."""
+        for folder in folders:
+            inside = folder / package
+            is_candidate = (inside / "__init__.py").is_file() or not is_regular
+            if Path(f"{inside}.py").is_file() or (is_candidate and self._is_python_only(inside)):
+                return folder
+        return None
+
+
+def _is_python_only(place: Path) -> bool:
+    if not place.is_dir():
+        return place.suffix == ".py"
+    return any(place.rglob("*.py")) and not any(place.rglob("*.so"))

@@ -1,0 +1,152 @@
+"""The user's project: its source files under the working folder, and which imports which."""
+
+import contextlib
+import os
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from envdoctor.errors import UsageError
+from envdoctor.model.environment import Interpreter
+from envdoctor.workload.actions import Import, Outline
+from envdoctor.workload.outline import read_outlines
+from envdoctor.workload.own_modules import (
+    PROJECT_MARKERS,
+    OwnModules,
+    import_root,
+    packages_above,
+    project_root,
+)
+
+MOST_FILES = 2000  # of a larger project, only the files that name a package involved are read
+MOST_ENTRIES = 200_000  # that are looked at in the search for source files
+BATCH = 200  # files for one start of the parser
+_NOT_SOURCE = {"__pycache__", "build", "dist", "node_modules", "site-packages", "dist-packages"}
+_OF_AN_ENVIRONMENT = ("pyvenv.cfg", "conda-meta")
+_PYTHON_SCRIPT = re.compile(rb"#![^\n]*python")
+
+
+@dataclass(frozen=True)
+class Project:
+    outlines: Mapping[Path, Outline]
+    own_imports: Mapping[Import, tuple[Path, ...]]  # each with the project's files that it runs
+    unread: tuple[Path, ...]  # that name a package involved, and could not be parsed
+
+    def edges(self, counts: Callable[[Import], bool]) -> dict[Path, set[Path]]:
+        """For each file, those that it runs through the imports that count."""
+        edges = {}
+        for file, outline in self.outlines.items():
+            imports = (each for each in outline.every_action if isinstance(each, Import))
+            ran = (f for each in filter(counts, imports) for f in self.own_imports.get(each, ()))
+            edges[file] = {*ran, *packages_above(file)} & self.outlines.keys()
+        return edges
+
+
+def reachable(starts: Iterable[Path], edges: Mapping[Path, Collection[Path]]) -> set[Path]:
+    found = set(starts)
+    queue = list(found)
+    while queue:
+        new = set(edges.get(queue.pop(), ())) - found
+        found |= new
+        queue += new
+    return found
+
+
+def leading_to(ends: Iterable[Path], edges: Mapping[Path, Collection[Path]]) -> set[Path]:
+    reverse: dict[Path, list[Path]] = {}
+    for file, targets in edges.items():
+        for target in targets:
+            reverse.setdefault(target, []).append(file)
+    return reachable(ends, reverse)
+
+
+def is_test(file: Path) -> bool:
+    return file.name.startswith("test") or file.name.endswith(("_test.py", "conftest.py"))
+
+
+def read_project(seen: Collection[Path], packages: Collection[str], python: Interpreter) -> Project:
+    """`seen` are the files that a run showed to be its own, and `packages` those involved."""
+    inside = [file for file in seen if file.is_relative_to(Path.cwd()) and file.is_file()]
+    roots = dict.fromkeys(filter(None, map(_root_of, inside)))
+    files = list(dict.fromkeys([*inside, *(f for root in roots for f in _source_files(root))]))
+    if len(files) > MOST_FILES:
+        files = [f for f in files if f in inside or _names_any(f, packages)][:MOST_FILES]
+    outlines: dict[Path, Outline] = {}
+    for start in range(0, len(files), BATCH):
+        outlines |= _readable_outlines(files[start : start + BATCH], python)
+    unread = [file for file in files if file not in outlines and _names_any(file, packages)]
+    return Project(outlines, _own_imports(outlines, python), tuple(unread))
+
+
+def _root_of(file: Path) -> Path | None:
+    """A patch is for the working folder, so nothing above that counts. A home is no project."""
+    here = Path.cwd()
+    root = project_root(file)
+    if not root and here not in (Path.home(), Path("/")):
+        root = here
+    root = root or import_root(file)
+    if not root.is_relative_to(here):
+        root = here
+    return None if root in (Path.home(), Path("/")) else root
+
+
+def _source_files(root: Path) -> Iterator[Path]:
+    entries = 0
+    for folder, subfolders, names in os.walk(root):
+        subfolders[:] = sorted(name for name in subfolders if _is_source_folder(Path(folder, name)))
+        yield from filter(_is_source_file, (Path(folder, name) for name in sorted(names)))
+        entries += len(names) + len(subfolders)
+        if entries > MOST_ENTRIES:
+            return
+
+
+def _is_source_folder(folder: Path) -> bool:
+    """Not an environment, a build's output, or another project that lies within this one."""
+    if folder.name.startswith(".") or folder.name in _NOT_SOURCE:
+        return False
+    return not any(os.path.exists(folder / n) for n in (*_OF_AN_ENVIRONMENT, *PROJECT_MARKERS))
+
+
+def _is_source_file(file: Path) -> bool:
+    if file.suffix not in (".py", ".ipynb", "") or file.is_symlink() or not file.is_file():
+        return False
+    if file.suffix:
+        return True
+    with contextlib.suppress(OSError), file.open("rb") as stream:
+        return bool(_PYTHON_SCRIPT.match(stream.read(200)))
+    return False
+
+
+def _names_any(file: Path, packages: Collection[str]) -> bool:
+    pattern = rf"(import|from)\b.{{0,200}}\b({'|'.join(map(re.escape, packages))})\b"
+    try:
+        return bool(re.search(pattern.encode(), file.read_bytes()))
+    except OSError:
+        return False
+
+
+def _readable_outlines(files: list[Path], python: Interpreter) -> dict[Path, Outline]:
+    try:
+        read = read_outlines(files, python)
+    except UsageError:  # one of them cannot be opened, or is no notebook
+        if len(files) == 1:
+            return {}
+        halves = files[: len(files) // 2], files[len(files) // 2 :]
+        return {f: each for half in halves for f, each in _readable_outlines(half, python).items()}
+    return {file: outline for file, outline in read.items() if isinstance(outline, Outline)}
+
+
+def _own_imports(
+    outlines: Mapping[Path, Outline], python: Interpreter
+) -> dict[Import, tuple[Path, ...]]:
+    modules = OwnModules(python)
+    imports = {
+        action: file
+        for file, outline in outlines.items()
+        for action in outline.every_action
+        if isinstance(action, Import)
+    }
+    modules.look_up(imports)
+    found = {each: modules.files_run_by(each, f, [import_root(f)]) for each, f in imports.items()}
+    return {action: tuple(files) for action, files in found.items() if files is not None}

@@ -1,0 +1,119 @@
+"""The steps of a script or notebook, inferred from its source."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from envdoctor.english import listed
+from envdoctor.environment.distributions import Installed
+from envdoctor.environment.interpreter import locate
+from envdoctor.environment.variables import is_secret, is_set_in_time
+from envdoctor.errors import UsageError
+from envdoctor.workload.actions import Import, Setting, When
+from envdoctor.workload.own_order import Load, OwnOrder, Variable, own_order
+from envdoctor.workload.script_imports import Followed, Reached, describe_place, follow_script
+from envdoctor.workload.steps import is_skipped, not_installed
+
+
+@dataclass(frozen=True)
+class ImportSite:
+    file: str
+    cell: int  # 0 outside a notebook
+    line: int
+    module: str
+
+
+@dataclass(frozen=True)
+class ScriptSteps:
+    name: str
+    order: OwnOrder
+    optional: frozenset[str]  # steps that the script may do without
+    sites: Mapping[str, ImportSite]  # by step
+    files: tuple[Path, ...]
+    notices: tuple[str, ...]
+    is_whole: bool  # nothing that bears on the order was left out or guessed
+
+
+def read_script(file: Path, installed: Installed, skip: Sequence[str]) -> ScriptSteps:
+    followed = follow_script(file, installed.python)
+    imports = [each.action for each in followed.reached if isinstance(each.action, Import)]
+    names = {name for each in imports for name in (each.package, *_inner_names(each))}
+    places = locate(installed.python, names)
+    needed = {each.package for each in imports if not each.when}
+    absent = list(dict.fromkeys(each.package for each in imports if places[each.package] is None))
+    for package in absent:
+        is_excused = followed.changes_sys_path or is_skipped(f"import {package}", skip, installed)
+        if package in needed and not is_excused:
+            raise UsageError(f"{file}: {not_installed(package, installed)}")
+    actions: list[Load | Variable] = []
+    sites: dict[str, ImportSite] = {}
+    for reached in followed.reached:
+        if isinstance(reached.action, Setting):
+            actions += _variables(reached.action, actions)
+            continue
+        for module, code in _lines(reached.action, places):
+            is_new = all(site.module != module for site in sites.values())
+            if is_new and not is_skipped(code, skip, installed):
+                actions.append(load := Load(code, reached.dlopen_flags))
+                position = reached.action.statement.position
+                sites[load.line] = ImportSite(str(reached.file), *position, module)
+    optional = (step for step, site in sites.items() if site.module.partition(".")[0] not in needed)
+    unread = [*followed.unread, *_unread_settings(followed.reached)]
+    return ScriptSteps(
+        str(file),
+        own_order(actions),
+        frozenset(optional),
+        sites,
+        followed.files,
+        tuple(_notices(followed, unread, absent)),
+        is_whole=not unread and not followed.has_unplaced_imports,
+    )
+
+
+def _inner_names(action: Import) -> list[str]:
+    return [f"{action.module}.{name}" for name in action.names]
+
+
+def _lines(action: Import, places: Mapping[str, str | None]) -> list[tuple[str, str]]:
+    """Each module, with the line that imports it."""
+    if not action.module or places[action.package] is None:
+        return []
+    if modules := [name for name in _inner_names(action) if places[name] is not None]:
+        return [(name, f"import {name}") for name in modules]
+    if action.names:  # kept as written, since a lazy package loads only when a name is used
+        return [(action.module, f"from {action.module} import {', '.join(action.names)}")]
+    return [(action.module, f"import {action.module}")]
+
+
+def _variables(setting: Setting, earlier: Sequence[Load | Variable]) -> list[Variable]:
+    if not setting.name or not _is_certain(setting) or "=" in setting.name:
+        return []
+    present = {*os.environ, *(each.name for each in earlier if isinstance(each, Variable))}
+    if setting.is_default and setting.name in present:
+        return []
+    return [Variable(setting.name, setting.value, may_be_shown=not is_secret(setting.name))]
+
+
+def _is_certain(setting: Setting) -> bool:
+    has_value = setting.value is not None or setting.is_removal
+    return bool(setting.name) and has_value and When.CONDITIONAL not in setting.when
+
+
+def _unread_settings(reached: Sequence[Reached]) -> Iterator[str]:
+    for each in reached:
+        setting = each.action
+        if isinstance(setting, Setting) and not _is_certain(setting):
+            name = setting.name or "a variable"
+            if is_set_in_time(name):
+                place = describe_place(setting, each.file)
+                yield f"the setting of {name} at {place} cannot be worked out"
+
+
+def _notices(followed: Followed, unread: Sequence[str], absent: Sequence[str]) -> Iterator[str]:
+    if followed.has_unplaced_imports:
+        yield "Imports inside functions were put last; `envdoctor run` sees their real order."
+    if unread:
+        yield f"Left out: {listed(unread)}."
+    if absent:
+        yield f"Left out, as not installed: {', '.join(absent)}."
