@@ -14,7 +14,7 @@ from envdoctor.cli import main
 
 _SERVER = multiprocessing.get_context("forkserver")
 _SERVER.set_forkserver_preload(
-    [__name__, "envdoctor.commands.scan", "envdoctor.commands.gym", "pystack.engine"]
+    [__name__, "pystack.engine", *(f"envdoctor.commands.{each}" for each in ("scan", "fix", "gym"))]
 )
 
 

@@ -114,6 +114,39 @@ class Site:
     def scan(self, *arguments, **options):
         return self.report("scan", *arguments, **options)
 
+    def fix(self, *arguments, **options):
+        """The report of `envdoctor fix`, with its exit status and its stderr."""
+        arguments = ("fix", "--format", "json", *arguments)
+        if options:
+            done = self.envdoctor(*arguments, **options)
+        else:
+            done = preloaded.run(arguments, self.work, self.options()["env"], LONGEST_SECONDS)
+        assert done.stdout, done.stderr
+        return checked(done.stdout) | {"status": done.returncode, "stderr": done.stderr}
+
+    def undo(self):
+        return preloaded.run(("fix", "--undo"), self.work, self.options()["env"], LONGEST_SECONDS)
+
+    def clash(self, first="alpha", second="beta", python=""):
+        """Two packages that crash in this order. `python` ends the second one's source."""
+        self.compiled(first, f"int *{second}_table;", python=GLOBALLY)
+        code = f"static int cell; int *{second}_table = &cell;"
+        self.compiled(second, code, on_import=f"*{second}_table = 1", python=LOCALLY + python)
+
+    def python_run(self, *arguments):
+        return subprocess.run(
+            [self.python, *arguments],
+            capture_output=True,
+            timeout=LONGEST_SECONDS,
+            **self.options(),
+        )
+
+    def contents(self):
+        """Every file of the project and of the environment's packages, with its mode."""
+        files = (file for top in (self.work, self.packages) for file in top.rglob("*"))
+        kept = (file for file in files if file.is_file() and "__pycache__" not in file.parts)
+        return {file: (file.read_bytes(), file.stat().st_mode) for file in kept}
+
     def run(self, source, *arguments, **options):
         """Return the finished `envdoctor run` of a script, and its report."""
         script, output = self.write("train.py", source), self.root / "run.json"
@@ -137,7 +170,8 @@ class Site:
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error):
                 has_our_variables = process.environ().get("TMPDIR") == str(self.temporary)
-                if has_our_variables or process.cwd() == str(self.work):
+                is_here = process.cwd() == str(self.work) and process.pid != os.getpid()
+                if has_our_variables or is_here:
                     found.append(process)
         return found
 
@@ -164,6 +198,11 @@ def findings(report, severity="error"):
 
 def verified(finding):
     return [remedy for remedy in finding["remedies"] if remedy["verified"]]
+
+
+def notebook(*cells):
+    made = [{"cell_type": "code", "source": cell.splitlines(keepends=True)} for cell in cells]
+    return json.dumps({"cells": made, "nbformat": 4}, indent=1) + "\n"
 
 
 def after(other, action=SEGFAULT):

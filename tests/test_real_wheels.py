@@ -1,6 +1,7 @@
 """Real wheels and an old interpreter. These download, so they run only under `-m wheels`."""
 
 import glob
+import json
 import os
 import shutil
 import subprocess
@@ -126,3 +127,48 @@ def test_an_installed_copy_works_outside_the_checkout(site, tmp_path):
     assert all(
         "_M_install_facet" in (site.work / name).read_text() for name in ("scan.txt", "run.txt")
     )
+
+
+def test_fix_mends_a_notebook_in_a_real_kernel_and_a_test_suite_with_it(tmp_path):
+    site = Site(tmp_path, install(tmp_path / "env", "ipykernel", "nbclient", "pytest"))
+    site.clash()
+    site.variables["PATH"] = f"{tmp_path}/env/bin:{os.environ['PATH']}"
+    site.variables["TMPDIR"] = str(tmp_path)  # where a crashed kernel leaves its files
+    cells = [
+        {
+            "cell_type": "code",
+            "metadata": {},
+            "outputs": [],
+            "execution_count": None,
+            "source": text,
+        }
+        for text in ("%%time\nimport json\nimport alpha", "import beta")
+    ]
+    content = {"cells": cells, "metadata": {}, "nbformat": 4, "nbformat_minor": 4}
+    site.write("explore.ipynb", json.dumps(content))
+    site.write("test_a.py", "import alpha\ndef test_it():\n    import beta\n")
+    suite = (site.python, "-m", "pytest", "test_a.py")
+
+    tried = site.fix("--", *suite, timeout=300)
+    report = site.fix("--apply", "--", "jupyter", "execute", "explore.ipynb", timeout=300)
+
+    assert findings(tried)[0]["remedies"][0]["verified_on"] == "command"
+    assert (report["status"], report["changed_files"]) == (0, ["explore.ipynb", "test_a.py"])
+    assert [(each["cell"], each["line"]) for each in findings(report)[0]["sites"]] == [
+        (1, 3),
+        (2, 1),
+    ]
+    assert site.python_run(*suite[1:]).returncode == 0
+
+
+@pytest.mark.parametrize("into", ["project", "environment"])
+@pytest.mark.parametrize("version", ["3.6", "3.13"])
+def test_fix_works_in_the_oldest_and_a_newer_python(tmp_path, version, into):
+    site = Site(tmp_path, build.make_environment(tmp_path / "env", old_python(version, tmp_path)))
+    site.clash()
+    own_syntax = "async = 1" if version == "3.6" else "type Pair = tuple[int, int]"
+    site.write("train.py", f"import os\nos.environ['A'] = 'b'\n{own_syntax}\nimport alpha, beta\n")
+
+    assert site.scan("--from", "train.py")["environment"]["python_version"].startswith(version)
+    assert site.fix("--apply", "--into", into, "--", site.python, "train.py")["status"] == 0
+    assert site.python_run("train.py").returncode == 0

@@ -30,9 +30,9 @@ def is_same_ending(one: Evidence, other: Evidence) -> bool:
 
 
 def _places(evidence: Evidence) -> list[tuple[str, str]]:
-    """By name alone, as a trial may run a patched file, or a package's copy in an overlay."""
-    frames = evidence.python_frames[:1]
-    return [(os.path.basename(frame.file), frame.function) for frame in frames]
+    """With no line or folder, as a trial may run a patched file, or a copy in an overlay."""
+    frames = [each for each in evidence.python_frames if not each.file.startswith("<")][:1]
+    return [(frame.file.rpartition("-packages/")[2], frame.function) for frame in frames]
 
 
 def _raised(evidence: Evidence) -> str | None:

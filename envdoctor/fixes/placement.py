@@ -7,7 +7,7 @@ from pathlib import Path
 
 from envdoctor.fixes.carry import Carried, Carrier
 from envdoctor.fixes.guard import Guard
-from envdoctor.workload.actions import Action, DlopenFlags, Import, Outline, Statement, When
+from envdoctor.workload.actions import Action, Call, DlopenFlags, Import, Outline, Statement, When
 from envdoctor.workload.cells import SourceLine
 from envdoctor.workload.own_modules import packages_above
 from envdoctor.workload.project import Project, is_test, leading_to, reachable
@@ -94,9 +94,11 @@ class _Placer:
         scopes: dict[object, list[Action]] = {None: []}
         for action in self._with_the_line_seen(outline):
             scopes.setdefault(action.statement.function, []).append(action)
-        found, is_guarded = self._in_scope(scopes.pop(None), file)
+        module = scopes.pop(None)
+        found, guarded_from = self._in_scope(module, file)
         yield from found
-        if not is_guarded:
+        called_early = {each.name for each in module[:guarded_from] if isinstance(each, Call)}
+        if guarded_from is None or not called_early.isdisjoint(outline.functions):
             for scope in scopes.values():
                 yield from self._in_scope(scope, file)[0]
 
@@ -109,10 +111,10 @@ class _Placer:
             actions.append(Import(min(self._guard.packages), statement=statement))
         return sorted(actions, key=lambda action: action.statement.position)
 
-    def _in_scope(self, scope: Sequence[Action], file: Path) -> tuple[list[Insertion], bool]:
-        """Those for one function or module, and whether all that follows it is then guarded."""
+    def _in_scope(self, scope: Sequence[Action], file: Path) -> tuple[list[Insertion], int | None]:
+        """Those for one function or module, and the index from which all of it is guarded."""
         found: dict[Statement, Insertion] = {}
-        for action in scope:
+        for index, action in enumerate(scope):
             is_certain = not action.statement.outer
             ran = self._project.own_imports.get(action, ()) if isinstance(action, Import) else ()
             is_direct = self._imports(action, self._situation.triggers)
@@ -122,10 +124,10 @@ class _Placer:
                     statement = self._before_its_flags(action, scope)
                     found.setdefault(statement, Insertion(self._guard, file, statement, carried))
                     if is_certain:
-                        return list(found.values()), True
+                        return list(found.values()), index
             if is_certain and (self._is_guarded_by(ran, file) or self._does_as_the_guard(action)):
-                return list(found.values()), True
-        return list(found.values()), False
+                return list(found.values()), index
+        return list(found.values()), None
 
     def _before_its_flags(self, site: Action, scope: Sequence[Action]) -> Statement:
         """Flags that are set for the site's import are not meant for the guard's."""

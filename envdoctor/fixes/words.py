@@ -26,7 +26,10 @@ from envdoctor.model.change import (
 )
 from envdoctor.workload.lines import label
 
-_AT_THE_TOP = "These lines must come before the other imports, in every entry point."
+_AT_THE_TOP = "Every entry point needs it, below its os.environ settings and above its imports."
+_IN_THIS_ORDER = (
+    "Keep any os.environ settings above these lines. A tool that sorts imports can undo it."
+)
 _IN_THE_SHELL = "It must be set wherever the program is started, and child processes inherit it."
 _STATES = {State.FLOAT_MODE: "the floating-point mode", State.DLOPEN_FLAGS: "the dlopen flags"}
 
@@ -40,7 +43,7 @@ def word(change: Change, files: Files) -> Wording:
     match change:
         case Reorder(rule=rule):
             summary = word_rule(rule) if rule else "import in this order"
-            return Wording(summary, "None, but a tool that sorts imports can undo it.")
+            return Wording(summary, _IN_THIS_ORDER)
         case ImportFirst(module):
             return Wording(f"import {module} first", _AT_THE_TOP)
         case LoadFirst(path=path, means=means):

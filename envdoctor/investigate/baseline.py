@@ -59,7 +59,7 @@ def gather(failure: Failure, search: Search, runner: Runner) -> Baseline:
     why = "gather the evidence of a failure"
     watched = baseline.experiment((), TRACED | Observe.STACKS)
     experiments = [watched]
-    if not failure.alone:
+    if not failure.alone and not search.target.selection.is_brief:
         experiments.append(baseline.experiment((), TRACED | Observe.CALLS))
     with contextlib.suppress(Stopped):
         trial, *lazy = runner.run_all(experiments, why)

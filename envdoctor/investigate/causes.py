@@ -21,6 +21,9 @@ from envdoctor.search.model import Failure
 from envdoctor.search.shrink import shrink
 
 MOST_TESTED = 8  # hypotheses of one failure, apart from those that one rebinding settles together
+# With this many symbols moved, one whole copy of a library has displaced another. Giving back only
+# some would split it, so a change that keeps the two apart is tried first.
+WHOLE_LIBRARY = 4096
 
 log = logging.getLogger(__name__)
 
@@ -89,7 +92,9 @@ class _Tester:
         for hypothesis in self._ranked:
             if len(tested) == MOST_TESTED or not self._is_rival(hypothesis.score):
                 break
-            if isinstance(hypothesis.difference, Moved) and (found := self._prove_symbols()):
+            is_moved = isinstance(hypothesis.difference, Moved)
+            are_symbols_first = is_moved and not self._is_whole_library(hypothesis)
+            if are_symbols_first and (found := self._prove_symbols()):
                 return found
             if hypothesis in self._refuted:
                 continue
@@ -98,12 +103,18 @@ class _Tester:
                 return self._credited(hypothesis, proof, tested), proof
             self._note(hypothesis, proof)
             tested.append(hypothesis)
+            if is_moved and (found := self._prove_symbols()):
+                return found
         if self._is_rival(0):  # the ranking may have overlooked the guilty symbol
             return self._prove_symbols() or self._test_refuted_together()
         return None
 
     def _standing(self) -> list[Hypothesis]:
         return [each for each in self._ranked if each not in self._refuted]
+
+    def _is_whole_library(self, hypothesis: Hypothesis) -> bool:
+        groups = (g for g in self._baseline.evidence.moves if g.difference == hypothesis.difference)
+        return any(len(group.moves) >= WHOLE_LIBRARY for group in groups)
 
     def _is_rival(self, score: float) -> bool:
         """Beside a likely cause that cannot be tested, a far weaker one is not worth its trials."""

@@ -1,14 +1,14 @@
 """The changes that may cure a failure of the command, best first. Each has passed on the replay."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from envdoctor.fixes.aim import aim, packages_of
 from envdoctor.fixes.invasiveness import invasiveness
 from envdoctor.investigate.causes import Diagnosis
 from envdoctor.investigate.examine import Examination
 from envdoctor.investigate.faults import Fault
-from envdoctor.investigate.options import Option, Options, changes_to_try, option_from
+from envdoctor.investigate.options import Option, changes_to_try, find_options, option_from
 from envdoctor.investigate.orders import Search
 from envdoctor.investigate.releases import Releases, ReleaseSearch
 from envdoctor.model.change import Change, OnImport, Reorder, Rule
@@ -24,6 +24,8 @@ class Cure:
     option: Option
     aimed: tuple[Change, ...]  # as it reaches the command
     packages: frozenset[str]  # all that take part in the failure
+    fault: Fault | None = None  # of the replay, that it cures there
+    fails_an_exercise: bool = False  # which the program may well do without
 
     @property
     def is_code(self) -> bool:
@@ -31,15 +33,17 @@ class Cure:
         return all(isinstance(change, OnImport) for change in self.aimed)
 
 
-def cures_of_fault(fault: Fault, examination: Examination) -> list[Cure]:
+def cures_of_fault(fault: Fault, examination: Examination, runner: Runner) -> list[Cure]:
     """For a failure that the replay has too."""
     fixes = examination.fixes
-    options = list(fixes.options.get(fault, Options()).cures)
+    options = list(find_options(fault, runner).cures)
     if pin := fixes.releases.get(fault, Releases()).pin:
         options.append(Option(pin, fault.first.failure.lines))
-    options = [each for each in options if each.change not in fixes.rejected]
     failing = [(*each.helpers, *each.lines) for each in fault.failures]
-    return _in_order(_as_cures(options, failing, examination.search))
+    cures = _as_cures(options, failing, examination.search)
+    return _in_order(
+        replace(c, fault=fault, fails_an_exercise=c.option.change in fixes.rejected) for c in cures
+    )
 
 
 def cures_of_command(diagnosis: Diagnosis, runner: Runner) -> list[Cure]:
@@ -47,14 +51,19 @@ def cures_of_command(diagnosis: Diagnosis, runner: Runner) -> list[Cure]:
     search, lines = diagnosis.baseline.search, _lines_involved(diagnosis)
     changes = changes_to_try(diagnosis) if diagnosis.hypothesis.mechanism.is_native else []
     changes += _reorders(lines, diagnosis)
-    options, why = [], "see that a change leaves the imports working"
+    cures: list[Cure] = []
     for change in sorted(changes, key=invasiveness):
-        order = change.order if isinstance(change, Reorder) else search.known.usable_steps
-        order = search.known.with_exercises(order)
-        trial = runner.run(search.target.experiment(order, [change], TRACED), why)
-        if trial.passed:
-            options.append(option_from(change, order, trial, diagnosis))
-    return _in_order(_as_cures(options, [lines], search))
+        steps = change.order if isinstance(change, Reorder) else search.known.usable_steps
+        for order in dict.fromkeys((search.known.with_exercises(steps), steps)):
+            experiment = search.target.experiment(order, [change], TRACED)
+            trial = runner.run(experiment, "see that a change leaves the imports working")
+            if trial.passed:
+                option = option_from(change, order, trial, diagnosis)
+                is_partial = order != search.known.with_exercises(steps)
+                found = _as_cures([option], [lines], search)
+                cures += [replace(cure, fails_an_exercise=is_partial) for cure in found]
+                break
+    return _in_order(cures)
 
 
 def release_for_command(diagnosis: Diagnosis, runner: Runner) -> Releases:
@@ -72,9 +81,11 @@ def _as_cures(
             yield Cure(option, aimed, packages_of(owners, script))
 
 
-def _in_order(cures: Iterator[Cure]) -> list[Cure]:
+def _in_order(cures: Iterable[Cure]) -> list[Cure]:
     """One that can be written into the project leaves the program working with no more ado."""
-    return sorted(cures, key=lambda cure: (not cure.is_code, cure.option.rank))
+    return sorted(
+        cures, key=lambda cure: (not cure.is_code, cure.fails_an_exercise, cure.option.rank)
+    )
 
 
 def _lines_involved(diagnosis: Diagnosis) -> Order:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from envdoctor.errors import Stopped
 from envdoctor.investigate.causes import find_causes
 from envdoctor.investigate.faults import Fault, merge
-from envdoctor.investigate.fixes import MOST_VERIFIED, Fixes, find_fixes
+from envdoctor.investigate.fixes import Fixes, find_fixes
 from envdoctor.investigate.orders import Search, search_orders
 from envdoctor.investigate.target import Target
 from envdoctor.model.workload import Order
@@ -22,7 +22,7 @@ class Examination:
     seconds: float
 
 
-def examine(target: Target, runner: Runner, most_fixes: int = MOST_VERIFIED) -> Examination:
+def examine(target: Target, runner: Runner) -> Examination:
     """Each stage returns what it has when the budget runs out, so there is always a result."""
     search = search_orders(target, runner)
 
@@ -30,7 +30,7 @@ def examine(target: Target, runner: Runner, most_fixes: int = MOST_VERIFIED) -> 
     faults = merge(find_causes(search, runner))
 
     runner.progress.stage("Trying fixes")
-    fixes = find_fixes(faults, search, runner, most_fixes)
+    fixes = find_fixes(faults, search, runner)
 
     return Examination(
         search, tuple(faults), fixes, runner.stopped, runner.unfinished, runner.seconds

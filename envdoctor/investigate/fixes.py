@@ -43,9 +43,9 @@ class Fixes:
     rejected: tuple[Change, ...] = ()  # each cured a single fault, but then another line failed
 
 
-def find_fixes(faults: Sequence[Fault], search: Search, runner: Runner, most: int) -> Fixes:
+def find_fixes(faults: Sequence[Fault], search: Search, runner: Runner) -> Fixes:
     """With no time left, it returns what it has."""
-    finder = _FixFinder(faults, search, runner, most)
+    finder = _FixFinder(faults, search, runner)
     with contextlib.suppress(Stopped):
         if faults:
             finder.find()
@@ -62,8 +62,8 @@ def partial_fix(option: Option, fault: Fault, search: Search) -> Fix:
 
 
 class _FixFinder:
-    def __init__(self, faults: Sequence[Fault], search: Search, runner: Runner, most: int) -> None:
-        self._faults, self._search, self._runner, self._most = faults, search, runner, most
+    def __init__(self, faults: Sequence[Fault], search: Search, runner: Runner) -> None:
+        self._faults, self._search, self._runner = faults, search, runner
         self._known, self._target = search.known, search.target
         self._failures = [failure for fault in faults for failure in fault.failures]
         self._repeats = max((failure.tally.repeats for failure in self._failures), default=1)
@@ -71,8 +71,8 @@ class _FixFinder:
 
     def find(self) -> None:
         for fault in self._faults:
-            options = {**self.found.options, fault: find_options(fault, self._runner)}
-            self.found = replace(self.found, options=options)
+            found = find_options(fault, self._runner, not self._target.selection.is_brief)
+            self.found = replace(self.found, options={**self.found.options, fault: found})
         if self._target.request.try_versions:
             self._find_releases(ReleaseSearch(self._search, self._runner))
         self._verify_combinations()
@@ -106,8 +106,9 @@ class _FixFinder:
         if len(self._faults) > 1:
             self._add(next(filter(None, map(self._verify, self._combinations())), None))
             return
+        most = 1 if self._target.selection.is_replay else MOST_VERIFIED
         for option in self._cures(self._faults[0]):
-            if len(self.found.verified) < self._most or isinstance(option.change, Pin):
+            if len(self.found.verified) < most or isinstance(option.change, Pin):
                 fix = self._verify((option,))
                 self._add(fix)
                 if not fix:

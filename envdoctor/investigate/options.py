@@ -15,6 +15,7 @@ from envdoctor.model.hypothesis import Concern
 from envdoctor.model.trial import Trial
 from envdoctor.model.workload import Order
 from envdoctor.probe.runner import Runner
+from envdoctor.workload.lines import names_in
 
 MOST_INVOLVED_LIBRARIES = 4
 
@@ -30,9 +31,19 @@ class Option:
         return self.aftermath >= Concern.DISPLACED
 
     @property
-    def rank(self) -> tuple[bool, int]:
+    def names_a_private_module(self) -> bool:
+        """A program may bring in `torch._dynamo`, but no fix should rest on that name."""
+        rule = self.change.rule if isinstance(self.change, Reorder) else None
+        return rule is not None and "._" in (names_in(rule.first).module or "")
+
+    @property
+    def is_final(self) -> bool:
+        return not self.moves_the_clash and not self.names_a_private_module
+
+    @property
+    def rank(self) -> tuple[bool, bool, int]:
         """A fix that ends the clash comes before one that moves it, and then the lesser change."""
-        return self.moves_the_clash, invasiveness(self.change)
+        return self.moves_the_clash, self.names_a_private_module, invasiveness(self.change)
 
 
 @dataclass(frozen=True)
@@ -46,15 +57,24 @@ class Options:
         return next((change.rule for change in changes if isinstance(change, Reorder)), None)
 
 
-def find_options(fault: Fault, runner: Runner) -> Options:
-    """Each change is tried on one failure's own lines, with no bystander in front of them."""
+def find_options(fault: Fault, runner: Runner, wants_all: bool = True) -> Options:
+    """Each change is tried on one failure's own lines, with no bystander in front of them.
+
+    Unless it `wants_all`, it stops at the first that ends the clash, as the lesser come first.
+    """
     tried: dict[Change, Option | None] = {}
+    reorders = _reorder(fault, runner)
     for diagnosis in fault.diagnoses:
         changes = [change for change in changes_to_try(diagnosis) if change not in tried]
-        tried.update(_try(changes, diagnosis, runner))
-        if any(option and not option.moves_the_clash for option in tried.values()):
+        if not wants_all and any(option.is_final for option in reorders):
             break
-    cures = [*filter(None, tried.values()), *_reorder(fault, runner)]
+        for change, option in _try(changes, diagnosis, runner):
+            tried[change] = option
+            if option and option.is_final and not wants_all:
+                break
+        if any(option and option.is_final for option in tried.values()):
+            break
+    cures = [*filter(None, tried.values()), *reorders]
     useless = (change for change, option in tried.items() if not option)
     return Options(tuple(sorted(cures, key=lambda option: option.rank)), tuple(useless))
 

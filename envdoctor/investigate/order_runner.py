@@ -104,7 +104,10 @@ class TargetOrderRunner:
         experiment = reproducer(order, seen, self._target)
         first = self._runner.rerun(experiment, why)
         tally = Tally(int(not first.passed), 1)
-        while tally.runs < _runs_to_confirm(tally, first, seen):
+        is_settled = (
+            self._target.selection.is_brief and tally.failed and first.seconds > QUICK_SECONDS
+        )
+        while not is_settled and tally.runs < _runs_to_confirm(tally, first, seen):
             has_failed = not self._runner.rerun(experiment, why).passed
             tally = Tally(tally.failed + has_failed, tally.runs + 1)
         if tally.failed:

@@ -64,7 +64,9 @@ def search_orders(target: Target, runner: Runner) -> Search:
         searcher.try_alone()
         runner.progress.stage("Import orders")
         searcher.try_together()
-        searcher.repeat_doubtful_orders()
+        # A replay is after the program's one failure, and not after all that might strike.
+        if not (target.selection.is_replay and searcher.has_found_a_failure):
+            searcher.repeat_doubtful_orders()
     runner.reserve(0)
     # The user's own lines may write a file, and a fix must not fail for a collision over it.
     own_lines = target.script.lines_with(Role.STEP, Role.CHECK)
@@ -76,11 +78,15 @@ def search_orders(target: Target, runner: Runner) -> Search:
 class _Searcher:
     def __init__(self, target: Target, runner: Runner) -> None:
         self._target, self._runner = target, runner
-        self._problem = Problem.of(target.script)
+        self._problem = Problem.of(target.script, has_run_before=target.selection.is_replay)
         self._orders = TargetOrderRunner(target, runner, while_idle=self._inspect_next)
         self._explorer = Explorer(self._problem, self._orders)
         self._risks = RiskFinder(target)
         self._left_out: dict[str, Trial] = {}
+
+    @property
+    def has_found_a_failure(self) -> bool:
+        return any(not failure.alone for failure in self._explorer.known.failures)
 
     def try_alone(self) -> None:
         self._explorer.try_alone(self._is_excused)

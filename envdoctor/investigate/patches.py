@@ -25,7 +25,7 @@ from envdoctor.model.program import Assigned, Imported, Interpreted, Program
 from envdoctor.model.workload import Script
 from envdoctor.probe.runner import Runner
 from envdoctor.workload.actions import Setting
-from envdoctor.workload.cells import SourceLine, notebooks_of, source_line
+from envdoctor.workload.cells import SourceLine, notebooks_of, source_lines
 from envdoctor.workload.notebook import as_python
 from envdoctor.workload.project import Project, read_project
 
@@ -116,7 +116,7 @@ class Patcher:
             return frozenset(names | outer)
 
         first = _first_import(python, guard.packages)
-        lines = (source_line(place, notebooks) for place in (first.stack if first else ()))
+        lines = source_lines(first.stack if first else (), notebooks)
         places = (place for action in python.actions for place in action.stack)
         names = {each.name for each in python.actions if isinstance(each, Assigned) and each.stack}
         actions = (each for outline in project.outlines.values() for each in outline.every_action)
@@ -126,7 +126,7 @@ class Patcher:
             triggers=with_bringers(guard.packages) - early,
             partners=with_bringers(chosen.cure.packages - guard.packages | early - {""}),
             variables=self._read_by(guard, names, chosen.replay),
-            seen=next((line for line in lines if line and line.file in project.outlines), None),
+            seen=next((line for line in lines if line.file in project.outlines), None),
             scripts=frozenset(Path(p.file).resolve() for p in places if p.module == "__main__"),
         )
 
@@ -163,8 +163,8 @@ def _first_import(python: Interpreted, packages: Iterable[str]) -> Imported | No
 def _lines_seen(chosen: Chosen) -> list[SourceLine]:
     python = _python(chosen)
     notebooks = notebooks_of(chosen.program.command, python)
-    places = {place for action in python.actions for place in action.stack}
-    return list(filter(None, (source_line(place, notebooks) for place in places)))
+    stacks = {action.stack for action in python.actions}
+    return [line for stack in stacks for line in source_lines(stack, notebooks)]
 
 
 def _assignments(python: Interpreted, package: str, cure: Cure) -> Counter[str]:
@@ -186,7 +186,7 @@ def _check_syntax(edits: Sequence[Edit], replay: Replay) -> None:
     """The command may not run every file that is patched."""
     sources: dict[bytes | str, str] = {}
     for edit in edits:
-        cells = [as_python(cell) for _, cell in edit.cells]
+        cells: list[bytes | str] = [as_python(cell) for _, cell in edit.cells]
         sources.update((source, edit.path) for source in cells or [edit.after])
     trees = parse_sources(replay.environment.interpreter, list(sources))
     for path, tree in zip(sources.values(), trees, strict=True):

@@ -8,7 +8,7 @@ from envdoctor.errors import Stopped
 from envdoctor.evidence.endings import Ending, endings_of
 from envdoctor.fixes.carry import CannotPlace
 from envdoctor.investigate.causes import Diagnosis
-from envdoctor.investigate.command import CommandBaseline, Subject, ending_of, fails_alike
+from envdoctor.investigate.command import Subject, ending_of, fails_alike
 from envdoctor.investigate.command_causes import diagnose_command
 from envdoctor.investigate.cures import (
     Cure,
@@ -146,22 +146,28 @@ class _RepairFinder:
             return []
         if match := replay.explaining(endings[0]):
             self._note(replace(self._failed, fault=match[0]))
-            return cures_of_fault(match[0], examination)
+            return cures_of_fault(match[0], examination, runner)
         if self.found.mending:
             subject = replace(subject, changes=self.found.mending.aimed)
         diagnosis = diagnose_command(subject, failed.trial, endings[0], examination, runner)
         self._note(replace(self._failed, diagnosis=diagnosis))
         if not diagnosis:
             return []
-        if isinstance(diagnosis.baseline, CommandBaseline):
-            return cures_of_command(diagnosis, runner)
-        fault = next(f for f in examination.faults if f.first.baseline is diagnosis.baseline)
-        self._note(replace(self._failed, fault=fault))
-        return cures_of_fault(fault, examination)
+        for fault in examination.faults:
+            if fault.first.baseline is diagnosis.baseline:
+                self._note(replace(self._failed, fault=fault))
+                return cures_of_fault(fault, examination, runner)
+        cures = cures_of_command(diagnosis, runner)
+        if not diagnosis.proof.is_supported:  # only its cure can tie such a fault to the command
+            untested = (fault for fault in examination.faults if not fault.first.proof.changes)
+            cures[:0] = [
+                c for fault in untested for c in cures_of_fault(fault, examination, runner)
+            ]
+        return cures
 
     def _try(self, cure: Cure) -> tuple[Mending | None, Trial | None]:
         failed, earlier = self._failed, self.found.mending
-        cause = failed.fault.first if failed.fault else failed.diagnosis
+        cause = cure.fault.first if cure.fault else failed.diagnosis
         assert cause and failed.replay
         own = Chosen(
             cure, finding_id(cause.hypothesis, cause.failure.lines), failed.program, failed.replay
@@ -176,10 +182,13 @@ class _RepairFinder:
             return self._reject(cure, f"it would come before the program sets {name}")
         if fails_alike(trial, failed.trial):
             return self._reject(cure, "the command still fails")
-        if trial.passed and not cause.hypothesis.mechanism.is_native and not self._fails_again():
+        is_understood = cure.fault or cause.proof.is_supported
+        if trial.passed and not is_understood and not self._fails_again():
             return self._reject(cure, "the command then passed without it too")
         if not trial.passed:
             self._reject(cure, "the command then fails in another way")
+        elif cure.fault:
+            self._note(replace(self._failed, fault=cure.fault))
         return replace(mending, passes=trial.passed), trial
 
     def _patch(self, chosen: Sequence[Chosen]) -> ProjectPatch | None:

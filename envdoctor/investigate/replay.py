@@ -6,6 +6,8 @@ import shutil
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+import msgspec
+
 from envdoctor.environment.distributions import Installed
 from envdoctor.environment.interpreter import find_interpreter, locate
 from envdoctor.environment.variables import probe_environment
@@ -16,22 +18,20 @@ from envdoctor.evidence.signature import is_same_failure
 from envdoctor.investigate.causes import Diagnosis
 from envdoctor.investigate.examine import Examination, examine
 from envdoctor.investigate.faults import Fault
+from envdoctor.investigate.fixes import Fix
+from envdoctor.investigate.replay_choice import Choice, choose_imports
 from envdoctor.investigate.replay_steps import Replayed, guessed_imports, recorded_imports
-from envdoctor.investigate.target import make_target, with_display_for
+from envdoctor.investigate.target import Target, make_target, with_display_for
+from envdoctor.model.change import Reorder
 from envdoctor.model.environment import Environment
 from envdoctor.model.experiment import Experiment
 from envdoctor.model.program import Interpreted, Program
-from envdoctor.model.trial import Effects, Trial
-from envdoctor.model.workload import Order, Script
 from envdoctor.probe.runner import Runner
-from envdoctor.search.shrink import shrink
 from envdoctor.workload.lines import names_in
 from envdoctor.workload.own_order import Load, Variable, own_order
 from envdoctor.workload.request import Request
 from envdoctor.workload.selection import Selection
 from envdoctor.workload.steps import MOST_STEPS, is_skipped, tidy
-
-ALWAYS_KEPT = 4  # so few imports cost less to examine than to choose among
 
 
 @dataclass(frozen=True)
@@ -73,25 +73,65 @@ def replay_imports(replay: Replay, ending: Ending, request: Request, runner: Run
         return replay
     replayed, environment = _recorded(replay, ending)
     actions = _without_skipped(replayed.actions, request.config.skip, installed)
+    chosen = Choice(actions)
     with contextlib.suppress(Stopped):
         runner.progress.stage("Choosing the imports")
-        actions = _those_that_matter(actions, replayed, request, environment, runner)
-    order = own_order(actions)
-    if all(step.is_setting for step in order.steps):
+        chosen = choose_imports(actions, replayed.failed, request.then, environment, runner)
+    if not any(isinstance(action, Load) for action in chosen.mattering):
         return replay
-    then = tuple(line for line in tidy(request.then) if line not in order.lines)
-    selection = Selection(
+    order = own_order(chosen.mattering)
+    environment = environment.with_variables(order.variables)
+    environment = runner.hold(with_display_for(order.lines, environment, installed, request))
+    selection = _selection(chosen.mattering, request.then, replayed.survived)
+    whole = make_target(selection, environment, replay.files, request)
+    if chosen.failing:
+        brief = replace(replay, examination=_examine_briefly(chosen.failing, whole, runner))
+        if brief.explaining(ending):
+            return brief
+    return replace(replay, examination=examine(whole, runner))
+
+
+def _selection(
+    actions: Sequence[Load | Variable], then: Sequence[str] = (), optional: Iterable[str] = ()
+) -> Selection:
+    order = own_order(actions)
+    checks = tuple(line for line in tidy(then) if line not in order.lines)
+    return Selection(
         order.lines,
-        then,
+        checks,
         discovered=True,
-        optional=replayed.survived | frozenset(then),
+        is_replay=True,
+        optional=frozenset((*optional, *checks)),
         orders=(order.lines,),
         own_orders=(order,),
     )
-    environment = environment.with_variables(order.variables)
-    environment = runner.hold(with_display_for(order.lines, environment, installed, request))
-    target = make_target(selection, environment, replay.files, request)
-    return replace(replay, examination=examine(target, runner, most_fixes=1))
+
+
+def _examine_briefly(
+    failing: Sequence[Load | Variable], whole: Target, runner: Runner
+) -> Examination | None:
+    """Of just the lines that fail. None unless its fix also holds for all, with their exercises."""
+    config = msgspec.structs.replace(whole.request.config, builtin_exercises=False)
+    selection = replace(_selection(failing), is_brief=True)
+    environment = whole.environment.with_variables(own_order(failing).variables)
+    target = make_target(selection, environment, whole.files, replace(whole.request, config=config))
+    with runner.one_at_a_time():  # a trial that is started in case it is needed is mostly wasted
+        examination = examine(target, runner)
+    if runner.stopped or any(fault.first.failure.alone for fault in examination.faults):
+        return examination
+    with contextlib.suppress(Stopped):
+        for fix in examination.fixes.verified[:1]:
+            if runner.run(_on_the_whole(fix, whole), "verify a fix on all the imports").passed:
+                return examination
+    return None
+
+
+def _on_the_whole(fix: Fix, whole: Target) -> Experiment:
+    """The fix's own lines go where the first of them stood, in the fix's order."""
+    lines = whole.script.lines
+    first = min(map(lines.index, fix.whole))
+    changes = (change for change in fix.changes if not isinstance(change, Reorder))
+    return whole.experiment(dict.fromkeys((*lines[:first], *fix.whole, *lines)), changes)
 
 
 def _starting_variables(python: Interpreted | None) -> dict[str, str]:
@@ -131,42 +171,3 @@ def _without_skipped(
     actions: Sequence[Load | Variable], skip: Sequence[str], installed: Installed
 ) -> list[Load | Variable]:
     return [each for each in actions if not is_skipped(each.line, skip, installed)][:MOST_STEPS]
-
-
-def _those_that_matter(
-    actions: list[Load | Variable],
-    replayed: Replayed,
-    request: Request,
-    environment: Environment,
-    runner: Runner,
-) -> list[Load | Variable]:
-    """Those that load a library or change the process, and any others that a failure needs."""
-    order = own_order(each for each in actions if each.line not in replayed.failed)
-    if sum(isinstance(each, Load) for each in actions) <= ALWAYS_KEPT:
-        return actions
-    environment = environment.with_variables(order.variables)
-
-    def run(lines: Order) -> Trial:
-        return runner.run(Experiment(environment, Script.of(lines)), "see which imports matter")
-
-    def first_failing(candidates: Iterable[Order]) -> Order | None:
-        return next((each for each in candidates if run(each).signature == whole.signature), None)
-
-    whole = run(order.lines)
-    used = {name for line in request.then for name in names_in(line).uses}
-    idle = {
-        line
-        for line, effects in zip(whole.lines[: whole.at], whole.effects, strict=False)
-        if not _changes_the_process(effects, environment) and not used & names_in(line).defines
-    }
-    idle -= order.settings.keys()
-    kept = tuple(line for line in order.lines if line not in idle)
-    if not whole.passed and idle and not whole.is_costly and not first_failing([kept]):
-        idle -= set(shrink(whole.lines[: whole.at + 1], first_failing, bool(whole.failing_line)))
-    return [each for each in actions if each.line not in idle]
-
-
-def _changes_the_process(effects: Effects, environment: Environment) -> bool:
-    loads_a_library = not all(map(environment.interpreter.is_own, effects.libraries))
-    changes_state = effects.dlopen_flags is not None or effects.float_mode is not None
-    return loads_a_library or changes_state or bool(effects.variables)

@@ -153,7 +153,8 @@ def _as_step(action: Action) -> Load | Variable:
         case Imported(module):
             return Load(f"import {module}", action.dlopen_flags)
         case Assigned(name, value):
-            return Variable(name, value, may_be_shown=is_shown(name))
+            # One that a launcher or a kernel sets for the program is as good as the shell's.
+            return Variable(name, value, is_a_step=is_shown(name) and bool(action.stack))
         case Opened(library, mode):
             arguments = literal(library)
             if mode & ~os.RTLD_NOW:

@@ -82,10 +82,11 @@ class _Process:
             self.unfinished_imports.append(imported.module)
 
     def _stack(self, places: list[Any]) -> tuple[Place, ...]:
-        in_files = (place for place in places if place[-1] or not place[0].startswith("<"))
-        return tuple(Place(self._absolute(file), *rest) for file, *rest in in_files)
+        return tuple(Place(self._absolute(file), *rest) for file, *rest in places)
 
     def _absolute(self, path: str) -> str:
+        if path.startswith("<"):  # as in "<string>", which is no file
+            return path
         return os.path.normpath(os.path.join(self.folder, path))
 
 

@@ -111,6 +111,14 @@ class Runner:
     def run_one_at_a_time(self) -> None:
         self._jobs = 1
 
+    @contextlib.contextmanager
+    def one_at_a_time(self) -> Iterator[None]:
+        jobs, self._jobs = self._jobs, 1
+        try:
+            yield
+        finally:
+            self._jobs = jobs
+
     def disregard(self, experiment: Experiment) -> None:
         """Its trials so far are not to be trusted, nor is any hang to shorten a timeout."""
         self._runs.pop(experiment, None)

@@ -1,5 +1,6 @@
 """Each fault of an examination as an error finding, with its reproducer and remedies."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
@@ -21,7 +22,7 @@ from envdoctor.investigate.target import Target
 from envdoctor.mechanisms.ids import finding_id
 from envdoctor.mechanisms.known_failure import advice_for
 from envdoctor.mechanisms.phrases import loader_of
-from envdoctor.model.change import Isolate, Pin, Reorder
+from envdoctor.model.change import Change, Isolate, Pin, Reorder
 from envdoctor.model.hypothesis import Inherited
 from envdoctor.model.trial import Run
 from envdoctor.model.workload import Order
@@ -35,17 +36,22 @@ _PARTIAL = "It removes this failure, but the whole set still fails for another f
 STILL_CLASHING = "The libraries still clash with this fix, so calls that were not tried may fail."
 
 
-def fault_finding(fault: Fault, examination: Examination) -> Finding:
+def fault_finding(fault: Fault, examination: Examination, cure: Change | None = None) -> Finding:
+    """With a `cure` that has worked on the user's command, the fixes of the steps are left out."""
+    if cure:
+        rejected = tuple(each for each in examination.fixes.rejected if each != cure)
+        fixes = dataclasses.replace(examination.fixes, verified=(), rejected=rejected)
+        examination = dataclasses.replace(examination, fixes=fixes)
     diagnosis, search, fixes = fault.first, examination.search, examination.fixes
     failure, evidence, hypothesis = diagnosis.failure, diagnosis.evidence, diagnosis.hypothesis
     options, kind = fixes.options.get(fault, Options()), _kind(fault, search)
     title = failure_title(failure, evidence.run, kind, search.target.script)
     finding = build_finding(hypothesis, evidence, "error", title, diagnosis.proof)
     remedies = [_verified_remedy(fix, search.target) for fix in fixes.verified]
-    if not remedies and len(examination.faults) > 1:
+    if not remedies and not cure and len(examination.faults) > 1:
         partial = (partial_fix(option, fault, search) for option in options.cures[:1])
         remedies = [replace(_remedy(fix, search.target), caveat=_PARTIAL) for fix in partial]
-    is_fixed = any(not _is_isolating(fix) for fix in fixes.verified)
+    is_fixed = bool(cure) or any(not _is_isolating(fix) for fix in fixes.verified)
     remedies = _with_advice(remedies, is_fixed, diagnosis, options, search.target)
     own_id = finding_id(hypothesis, failure.lines)
     return replace(

@@ -15,6 +15,7 @@ from envdoctor.model.hypothesis import Advice, Hypothesis, Proof
 from envdoctor.model.stack import Crash
 from envdoctor.report.findings import MOST_LIBRARIES, as_remedy, build_finding, describe_library
 from envdoctor.report.record import Finding, Severity
+from envdoctor.report.stack import own_line
 from envdoctor.report.titles import program_title
 
 MOST_PARTIES = 8
@@ -61,10 +62,8 @@ def _describe_process(crash: Crash, evidence: Evidence) -> str:
     text = f"{role} {crash.pid} ({os.path.basename(crash.program)}) died of {crash.signal}"
     if crash.thread:
         text += f" in its {crash.thread}"
-    in_files = [frame for frame in crash.python if not frame.file.startswith("<")]
-    own = [f for f in in_files if not files.party(f.file) and not files.is_python(f.file)]
-    if frame := next(iter(own or in_files), None):
-        text += f", at {os.path.basename(frame.file)} line {frame.line}"
+    if line := own_line(evidence):
+        text += f", at {line}"
     if crash.libraries:
         text += f", with {len(crash.libraries)} libraries loaded"
     if parties := list(dict.fromkeys(filter(None, map(files.party, crash.libraries)))):

@@ -19,9 +19,14 @@ from envdoctor.report.record import Finding, Report
 from envdoctor.report.scan import scan_report
 from envdoctor.report.sites import watched_sites
 from envdoctor.workload.config import Config
+from envdoctor.workload.lines import names_in
 
 _ONLY_IN_THE_REPLAY = (
     "This showed up when the imports were replayed. It is not how the program itself failed."
+)
+_CAUGHT = (
+    "This import failed in the program too. The program caught the error, and may have exited "
+    "because of it."
 )
 _UNSEEN = (
     "The program's imports were not seen, as under `python -I`, `-E` or `-S`, so they were "
@@ -51,9 +56,13 @@ def program_report(
     """`diagnosed` findings take the place of what the first ending alone would give."""
     replayed = _replay_report(replay)
     undiagnosed = endings[1:] if diagnosed else endings
-    own = [*diagnosed, *(f for each in undiagnosed for f in findings_of(each, program, replay))]
+    own = [*diagnosed, *(f for each in undiagnosed for f in _findings_of(each, program, replay))]
+    own[:0] = _caught_by_the_program(replayed.findings, own, endings[0], program, replay)
     others = (with_sites(f, program, replay) for f in _only_in_the_replay(replayed.findings, own))
-    findings = in_report_order([*own, *others], config.ignore)
+    # The program's own come first, in the order in which it met them.
+    ordered = in_report_order([*own, *others], config.ignore)
+    place = {each.id: n for n, each in reversed(list(enumerate(own))) if each.severity == "error"}
+    findings = tuple(sorted(ordered, key=lambda each: place.get(each.id, len(own))))
     first, libraries = endings[0].evidence, list(replayed.libraries)
     if first.crash:
         libraries[:0] = [describe_library(path, first.files) for path in first.crash.libraries]
@@ -82,12 +91,17 @@ def command_line(command: Sequence[str]) -> str:
     return scrub(shlex.join(command), probe_environment())
 
 
-def findings_of(ending: Ending, program: Program, replay: Replay | None) -> Iterator[Finding]:
-    """A replay that fails just as the program did explains it, and takes the error's place."""
+def findings_as_seen(ending: Ending) -> Iterator[Finding]:
     for finding in observed_findings(ending.evidence, ending.part.value):
         if finding.process and ending.alike:
             others = plural(ending.alike, "other worker")
             finding = replace(finding, process=f"{finding.process} {others} died there too.")
+        yield finding
+
+
+def _findings_of(ending: Ending, program: Program, replay: Replay | None) -> Iterator[Finding]:
+    """A replay that fails just as the program did explains it, and takes the error's place."""
+    for finding in findings_as_seen(ending):
         match = replay and finding.severity == "error" and replay.explaining(ending)
         if replay and replay.examination and match:
             finding = as_in_the_program(fault_finding(match[0], replay.examination), finding)
@@ -97,6 +111,8 @@ def findings_of(ending: Ending, program: Program, replay: Replay | None) -> Iter
 
 
 def as_in_the_program(explained: Finding, observed: Finding) -> Finding:
+    if explained.stage == "exercise":  # the program made a call of its own
+        explained = replace(explained, title=observed.title)
     if not observed.python_stack:
         return replace(explained, process=observed.process)
     stacks = {"python_stack": observed.python_stack, "brief_stack": observed.brief_stack}
@@ -114,6 +130,25 @@ def _replay_report(replay: Replay | None) -> Report:
         return scan_report(replay.examination)
     environment = replay and describe_environment(replay.environment, replay.files)
     return replace(new_report("run", "clean"), environment=environment)
+
+
+def _caught_by_the_program(
+    replayed: Sequence[Finding],
+    own: Sequence[Finding],
+    ending: Ending,
+    program: Program,
+    replay: Replay | None,
+) -> list[Finding]:
+    """pytest catches an import's error and exits with a status, which by itself says nothing."""
+    if ending.evidence.run.outcome != "exit" or not replay or not replay.python:
+        return []
+    failed, known = replay.python.failed_imports, {finding.id for finding in own}
+    return [
+        with_sites(replace(each, remarks=(_CAUGHT, *each.remarks)), program, replay)
+        for each in replayed
+        if each.severity == "error" and each.exception and each.id not in known
+        if not failed.isdisjoint(names_in(each.steps[-1]).imports)
+    ]
 
 
 def _only_in_the_replay(replayed: Sequence[Finding], own: Sequence[Finding]) -> Iterator[Finding]:

@@ -1,5 +1,6 @@
 """The report of `fix`: each failure of the command, with the fix that was tried on it."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
@@ -12,6 +13,7 @@ from envdoctor.fixes.guard import guards_of
 from envdoctor.fixes.undo import Applied
 from envdoctor.fixes.words import word
 from envdoctor.investigate.application import Application, summary_of
+from envdoctor.investigate.cures import Cure
 from envdoctor.investigate.repair import Failed, Mending, Repair
 from envdoctor.mechanisms.unknown import MECHANISM as UNKNOWN
 from envdoctor.model.change import Change, Pin, Reorder
@@ -19,11 +21,11 @@ from envdoctor.model.workload import Role
 from envdoctor.probe.runner import Runner
 from envdoctor.report.faults import STILL_CLASHING, fault_finding
 from envdoctor.report.findings import build_finding, last_output
-from envdoctor.report.outline import new_report, verdict_of
+from envdoctor.report.outline import new_report
 from envdoctor.report.program import (
     as_in_the_program,
     command_line,
-    findings_of,
+    findings_as_seen,
     program_report,
     with_sites,
 )
@@ -33,6 +35,9 @@ from envdoctor.report.titles import program_title
 from envdoctor.workload.request import Request
 
 _GETS_FURTHER = "With it the command gets past this failure, and then fails in another way."
+_FAILS_AN_EXERCISE = (
+    "With it one of envdoctor's own small calls fails, which your command does not seem to make."
+)
 _FAILED_WHEN_WRITTEN = "It passed in a trial, but the command failed once it was written."
 
 
@@ -78,10 +83,11 @@ def _of_one_run(repair: Repair) -> Report:
 
 def _of_failures(repair: Repair, application: Application, request: Request) -> Report:
     mending, own = repair.mending, []
-    for number, failed in enumerate(repair.failures):
-        first, *others = _findings(failed)
-        first = _with_rejected(first, failed, mending)
-        if mending and number < len(mending.chosen):
+    cures = [each.cure for each in mending.chosen] if mending else []
+    for failed, cure in itertools.zip_longest(repair.failures, cures):
+        first, *others = _findings(failed, cure)
+        first = _with_rejected(first, failed, cure)
+        if mending and cure:
             first = _with_mending(first, mending, repair, application)
             first = replace(first, next_command=_to_apply(repair, application, request))
         own += [first, *others]
@@ -89,21 +95,22 @@ def _of_failures(repair: Repair, application: Application, request: Request) -> 
     report = program_report(failed.program, failed.endings, failed.replay, request.config, own)
     return replace(
         report,
-        verdict=verdict_of(own),
-        summary=f"{own[0].title}; {_outcome(mending, application)}.",
+        summary=f"{report.findings[0].title}; {_outcome(mending, application)}.",
         notices=(*report.notices, *_notices(repair, application, request)),
     )
 
 
-def _findings(failed: Failed) -> list[Finding]:
+def _findings(failed: Failed, cure: Cure | None) -> list[Finding]:
     """What the experiments on the command showed takes the place of a guess."""
     ending, replay, diagnosis = failed.endings[0], failed.replay, failed.diagnosis
-    seen, *others = findings_of(ending, failed.program, replay)
+    seen, *others = findings_as_seen(ending)
     if not seen.output:  # the user has not seen it
         seen = replace(seen, output=last_output(failed.trial.output, ending.evidence.variables))
     first = seen
-    if diagnosis and failed.fault and replay and replay.examination:
-        first = as_in_the_program(fault_finding(failed.fault, replay.examination), seen)
+    if failed.fault and replay and replay.examination:
+        change = cure.option.change if cure else None
+        explained = fault_finding(failed.fault, replay.examination, change)
+        first = as_in_the_program(explained, seen)
     elif diagnosis and (diagnosis.hypothesis.mechanism.is_native or seen.mechanism == UNKNOWN.name):
         hypothesis, evidence = diagnosis.hypothesis, diagnosis.evidence
         title = program_title(hypothesis, evidence)
@@ -116,14 +123,10 @@ def _with_mending(
     finding: Finding, mending: Mending, repair: Repair, application: Application
 ) -> Finding:
     """It comes first, unless the right release or package is advised and nothing was applied."""
-    remedy = _remedy(mending, repair, application)
-    others = [
-        each for each in finding.remedies if each.command != remedy.command or not each.verified
-    ]
-    is_advice_first = bool(finding.remedies) and not finding.remedies[0].verified and finding.kind
-    if is_advice_first and not application.kept:
-        return replace(finding, remedies=(others[0], remedy, *others[1:]))
-    return replace(finding, remedies=(remedy, *others))
+    remedies = list(finding.remedies)
+    is_advice_first = finding.kind == "alone" and not application.kept
+    remedies.insert(int(is_advice_first), _remedy(mending, repair, application))
+    return replace(finding, remedies=tuple(remedies))
 
 
 def _remedy(mending: Mending, repair: Repair, application: Application) -> Remedy:
@@ -151,7 +154,9 @@ def _remedy(mending: Mending, repair: Repair, application: Application) -> Remed
         return replace(remedy, caveat=_GETS_FURTHER)
     if application.has_failed:
         return replace(remedy, caveat=_FAILED_WHEN_WRITTEN)
-    if any(each.cure.option.moves_the_clash for each in mending.chosen):
+    if any(each.cure.fails_an_exercise for each in mending.chosen):
+        remedy = replace(remedy, caveat=_FAILS_AN_EXERCISE)
+    elif any(each.cure.option.moves_the_clash for each in mending.chosen):
         remedy = replace(remedy, caveat=STILL_CLASHING)
     return replace(remedy, verified=True, verified_on="command", command=_on_the_steps(mending))
 
@@ -179,12 +184,12 @@ def _is_made_of(changes: Sequence[Change], change: Change) -> bool:
     return list(changes) == [change]
 
 
-def _with_rejected(finding: Finding, failed: Failed, mending: Mending | None) -> Finding:
+def _with_rejected(finding: Finding, failed: Failed, chosen: Cure | None) -> Finding:
     """A fix that has passed on the steps is not offered once the command has refused it."""
     if not failed.replay:
         return finding
-    files, chosen = failed.replay.files, [each.cure for each in mending.chosen] if mending else []
-    rejected = [(cure, reason) for cure, reason in failed.rejected if cure not in chosen]
+    files = failed.replay.files
+    rejected = [(cure, reason) for cure, reason in failed.rejected if cure != chosen]
     refused = {upper_first(word(cure.option.change, files).summary) for cure, _ in rejected}
     tried = [f"{word(cure.aimed[0], files).summary} ({reason})" for cure, reason in rejected]
     return replace(

@@ -4,10 +4,10 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from envdoctor.evidence.files import LocalFiles
+from envdoctor.evidence.files import Files, LocalFiles
 from envdoctor.model.program import Interpreted, Program
 from envdoctor.report.record import Finding, Site
-from envdoctor.workload.cells import notebooks_of, source_line
+from envdoctor.workload.cells import notebooks_of, source_lines
 from envdoctor.workload.lines import names_in
 from envdoctor.workload.own_modules import is_worth_scanning
 from envdoctor.workload.selection import Selection
@@ -24,8 +24,8 @@ def watched_sites(
         if imported.package not in wanted:
             continue
         wanted.remove(imported.package)
-        lines = (source_line(place, notebooks) for place in imported.stack)
-        if found := next(filter(None, lines), None):
+        lines = source_lines(imported.stack, notebooks)
+        if found := next((each for each in lines if not is_launcher(each.file, files)), None):
             site = _site(found.file, found.cell, found.line, imported.package)
             sites.setdefault(found, site)
     return tuple(sites.values())
@@ -34,6 +34,11 @@ def watched_sites(
 def inferred_sites(finding: Finding, selection: Selection) -> tuple[Site, ...]:
     found = (s.sites[step] for s in selection.scripts for step in finding.steps if step in s.sites)
     return tuple(dict.fromkeys(_site(Path(f.file), f.cell, f.line, f.module) for f in found))
+
+
+def is_launcher(file: Path | str, files: Files) -> bool:
+    """Whether it is a console script that an installer wrote."""
+    return bool(files.installed and Path(file).parent == Path(files.installed.python.prefix, "bin"))
 
 
 def shown_path(file: Path | str) -> str:

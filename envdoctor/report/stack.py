@@ -9,7 +9,7 @@ from envdoctor.english import listed, plural
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.files import Files
 from envdoctor.model.stack import Frame
-from envdoctor.report.sites import shown_path
+from envdoctor.report.sites import is_launcher, shown_path
 
 NATIVE_FRAMES = 3
 OWN_FRAMES = 4
@@ -18,8 +18,21 @@ OWN_FRAMES = 4
 def brief_stack(evidence: Evidence) -> tuple[str, ...]:
     files = evidence.files
     native = dict.fromkeys(_native_row(frame, files) for frame in evidence.frames)
-    frames = [each for each in evidence.python_frames if not each.file.startswith("<")]
-    return (*list(native)[:NATIVE_FRAMES], *_python_rows(frames, files))
+    return (*list(native)[:NATIVE_FRAMES], *_python_rows(_in_files(evidence), files))
+
+
+def own_line(evidence: Evidence) -> str | None:
+    """The innermost line of the user's own code, else the innermost of all."""
+    frames = _in_files(evidence)
+    own = [frame for frame in frames if not _package(frame, evidence.files)]
+    if frame := next(iter(own or frames), None):
+        return f"{os.path.basename(_file(frame))} line {frame.line}"
+    return None
+
+
+def _in_files(evidence: Evidence) -> list[Frame]:
+    frames = (each for each in evidence.python_frames if not each.file.startswith("<"))
+    return [each for each in frames if not is_launcher(each.file, evidence.files)]
 
 
 def _native_row(frame: Frame, files: Files) -> str:
@@ -52,9 +65,12 @@ def _package(frame: Frame, files: Files) -> str | None:
 
 
 def _python_row(frame: Frame) -> str:
-    file = shown_path(frame.file).rpartition("-packages/")[2]
-    if os.path.basename(os.path.dirname(file)).startswith("ipykernel_"):
-        file = "a notebook cell"
     if frame.function == "<module>":
-        return f"{file} line {frame.line}"
-    return f"{file} line {frame.line}, in {frame.function}"
+        return f"{_file(frame)} line {frame.line}"
+    return f"{_file(frame)} line {frame.line}, in {frame.function}"
+
+
+def _file(frame: Frame) -> str:
+    if os.path.basename(os.path.dirname(frame.file)).startswith("ipykernel_"):
+        return "a notebook cell's"
+    return shown_path(frame.file).rpartition("-packages/")[2]

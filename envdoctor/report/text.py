@@ -125,6 +125,7 @@ class _Page:
             self._line()
         self._paragraph(finding.cause)
         self._fixes(finding)
+        self._command(words.next_command_heading(report), finding.next_command)
         self._paragraph(words.sites_line(finding), label="Your lines: ")
         self._paragraph(finding.process)
         is_detailed = finding.severity == "error" or self._verbose
@@ -135,7 +136,6 @@ class _Page:
         for remark in finding.remarks:
             self._paragraph(remark)
         self._command("Reproduce it, without envdoctor:", finding.reproducer)
-        self._command(words.next_command_heading(report), finding.next_command)
         if is_detailed and (line := words.maintainer_line(finding)):
             self._prose(line)
         if not finding.ignored:

@@ -51,7 +51,8 @@ def name_of(line: str, script: Script) -> str:
 
 
 def failure_title(failure: Failure, run: Run, kind: Kind, script: Script) -> str:
-    *before, last = (name_of(line, script) for line in failure.lines)
+    lines = [line for line in failure.lines if not script.step(line).is_setting]
+    *before, last = (name_of(line, script) for line in lines or failure.lines)
     seen = symptom(run)
     verb = f"sometimes {seen.verb}" if failure.tally.is_intermittent else seen.verb
     if run.died_in_pause:

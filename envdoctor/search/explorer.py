@@ -105,7 +105,7 @@ class Explorer:
             order = known.order_avoiding(live, steps)
             if not order or known.with_exercises(order) in known.results:
                 break
-            self._run([order])
+            self._run([order], traced=1)  # to see whether it only moves the damage
         return self._known.passing_order(steps)
 
     def repeat(self, order: Order) -> None:

@@ -64,7 +64,8 @@ def _without_bystanders(
     an earlier run, and so passes alone only the first time.
     """
     last = known.problem.alone(found.lines[-1])
-    if not tally.is_intermittent and (last == found.lines or not runner.first_failure(last, 1)):
+    may_trip = last != found.lines and not known.problem.has_run_before
+    if not tally.is_intermittent and not (may_trip and runner.first_failure(last, 1)):
         return found, tally
     shorter = _shrink(found, known, runner, tally.repeats)
     if shorter != found and (again := runner.confirm(shorter.lines)).failed:

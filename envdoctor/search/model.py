@@ -23,14 +23,16 @@ class Problem:
     checks: Order = ()  # the user's exercises
     exercises: Mapping[str, str] = field(default_factory=dict)  # built in: the step each is for
     needs: Mapping[str, Order] = field(default_factory=dict)  # lines that define a line's names
+    has_run_before: bool = False  # so no line can be passing only because this is its first time
 
     @classmethod
-    def of(cls, script: Script) -> "Problem":
+    def of(cls, script: Script, has_run_before: bool = False) -> "Problem":
         return cls(
             steps=script.lines_with(Role.STEP),
             checks=script.lines_with(Role.CHECK),
             exercises={step.code: step.owner for step in script.steps if step.owner},
             needs={step.code: step.needs for step in script.steps},
+            has_run_before=has_run_before,
         )
 
     @property

@@ -1,14 +1,18 @@
 """Find the notebook cell in which a kernel was running a line."""
 
-import contextlib
+import functools
+import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from envdoctor.errors import UsageError
 from envdoctor.model.program import Interpreted, Place
-from envdoctor.workload.notebook import as_python, is_notebook, read_cells
+from envdoctor.workload.notebook import as_compiled, as_python, is_notebook, read_cells
+
+LONGEST_TEXT = 200  # that the hook sends of a line
+_CELL_MAGIC_CALL = "get_ipython().run_cell_magic("
 
 
 @dataclass(frozen=True)
@@ -26,19 +30,35 @@ def notebooks_of(command: Sequence[str], python: Interpreted) -> list[Path]:
     return list(dict.fromkeys(filter(is_notebook, found)))
 
 
-def source_line(place: Place, notebooks: Sequence[Path]) -> SourceLine | None:
-    if not place.text:
-        return SourceLine(Path(place.file).resolve(), 0, place.line)
-    for notebook in notebooks:
-        with contextlib.suppress(UsageError):
-            for cell, source in read_cells(notebook).items():
-                if line := _line_in(source, place):
-                    return SourceLine(notebook, cell, line)
+def source_lines(stack: Sequence[Place], notebooks: Sequence[Path]) -> Iterator[SourceLine]:
+    """Those of the places that are in a file or in one of these notebooks, innermost first."""
+    inner_line = 1  # of code that is in no file, as the body of a `%%time` cell is
+    for place in stack:
+        if place.text:
+            found = (_in_notebook(place, inner_line, notebook) for notebook in notebooks)
+            yield from itertools.islice(filter(None, found), 1)
+        elif place.file.startswith("<"):
+            inner_line = place.line
+        else:
+            yield SourceLine(Path(place.file).resolve(), 0, place.line)
+
+
+def _in_notebook(place: Place, inner_line: int, notebook: Path) -> SourceLine | None:
+    """IPython drops a cell's leading blank lines, so the kernel's line number may be too low."""
+    text = place.text.strip()
+    for cell, (rows, compiled) in _cells(notebook).items():
+        if text.startswith(_CELL_MAGIC_CALL) and compiled.startswith(text):
+            return SourceLine(notebook, cell, inner_line + 1)
+        for line, row in enumerate(rows, 1):
+            if line >= place.line and row[:LONGEST_TEXT].strip() == text:
+                return SourceLine(notebook, cell, line)
     return None
 
 
-def _line_in(source: str, place: Place) -> int | None:
-    """IPython drops a cell's magic and leading blank lines, so the kernel's number may be lower."""
-    rows = enumerate(as_python(source).split("\n"), 1)
-    text = place.text.strip()
-    return next((n for n, row in rows if n >= place.line and row[:200].strip() == text), None)
+@functools.cache
+def _cells(notebook: Path) -> dict[int, tuple[list[str], str]]:
+    try:
+        cells = read_cells(notebook)
+    except UsageError:
+        return {}
+    return {n: (as_python(cell).split("\n"), as_compiled(cell)) for n, cell in cells.items()}

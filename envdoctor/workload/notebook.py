@@ -32,17 +32,21 @@ def read_cells(file: Path) -> dict[int, str]:
         raise UsageError(f"{file} is not a Jupyter notebook") from None
 
 
-def as_python(cell: str) -> str:
-    """What IPython would compile, with each line still at its own number."""
+def as_compiled(cell: str) -> str:
+    """With each magic turned into a call, as IPython does before it compiles a cell."""
     from IPython.core.inputtransformer2 import TransformerManager  # slow to import
 
-    if magic := _CELL_MAGIC.match(cell):
-        cell = "\n" * magic[0].count("\n") + cell[magic.end() :]
     try:
-        python: str = TransformerManager().transform_cell(cell)  # type: ignore[no-untyped-call]
+        return str(TransformerManager().transform_cell(cell))  # type: ignore[no-untyped-call]
     except (SyntaxError, RuntimeError):
         return cell
-    typed, made = cell.split("\n"), python.removesuffix("\n").split("\n")
+
+
+def as_python(cell: str) -> str:
+    """The same, but with the body of a `%%time` cell as code, and each line at its own number."""
+    if magic := _CELL_MAGIC.match(cell):
+        cell = "\n" * magic[0].count("\n") + cell[magic.end() :]
+    typed, made = cell.split("\n"), as_compiled(cell).removesuffix("\n").split("\n")
     rows: list[str] = []
     for _, _, end, start_made, end_made in difflib.SequenceMatcher(None, typed, made).get_opcodes():
         rows += made[start_made:end_made]

@@ -34,7 +34,7 @@ class Load:
 class Variable:
     name: str
     value: str | None  # None removes it
-    may_be_shown: bool = True  # if not, it is set from the start, since a step is printed
+    is_a_step: bool = True  # else it is set from the start, as a secret must be: steps are printed
 
     @property
     def line(self) -> str:
@@ -65,9 +65,9 @@ def own_order(actions: Iterable[Load | Variable]) -> OwnOrder:
             steps.setdefault(action.line, Step(action.line, needs=settings, name=name))
         elif not is_set_in_time(action.name):
             continue
-        elif action.value is not None and not (steps and action.may_be_shown):
+        elif action.value is not None and not (steps and action.is_a_step):
             early[action.name] = action.value
-        elif action.may_be_shown:
+        elif action.is_a_step:
             name = f"the {action.name} setting"
             step = Step(action.line, needs=settings, is_setting=True, name=name)
             steps.setdefault(action.line, step)

@@ -70,6 +70,7 @@ class _Follower:
 
     def follow(self) -> Followed:
         script = self._script
+        self._outlines[script] = read_outlines([self._given], self._python)[self._given]
         self._folders.append(import_root(script))
         for file in packages_above(script):
             self._run(file, When.ALWAYS)

@@ -92,7 +92,7 @@ def _variables(setting: Setting, earlier: Sequence[Load | Variable]) -> list[Var
     present = {*os.environ, *(each.name for each in earlier if isinstance(each, Variable))}
     if setting.is_default and setting.name in present:
         return []
-    return [Variable(setting.name, setting.value, may_be_shown=not is_secret(setting.name))]
+    return [Variable(setting.name, setting.value, is_a_step=not is_secret(setting.name))]
 
 
 def _is_certain(setting: Setting) -> bool:

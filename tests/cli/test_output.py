@@ -36,7 +36,11 @@ def test_the_text_fits_80_columns_and_its_commands_stay_whole(site):
 
     *rows, verdict = done.stdout.splitlines()
     assert json.loads((site.work / "report.json").read_text())["findings"][0]["reproducer"] in rows
-    assert all(len(row) <= 80 for row in rows if site.python not in row)
+    assert all(len(row) <= 80 for row in rows if str(site.root) not in row)
+    first_screen = "\n".join(rows[:24])
+    assert rows[0].startswith("ERROR") and "import oldtorch\nimport simulator" in first_screen
+    for remedy in json.loads((site.work / "report.json").read_text())["findings"][0]["remedies"]:
+        assert "\n".join(remedy["python"] or remedy["shell"]) in done.stdout
     assert verdict.startswith("Conflict: ") and "import oldtorch before simulator" in verdict
     assert "\x1b" not in done.stdout and done.stderr == ""
 

@@ -4,7 +4,7 @@ import signal
 import pytest
 
 from envdoctor.probe import journal
-from tests.support import SEGFAULT, after, findings, require
+from tests.support import GLOBALLY, SEGFAULT, after, checked, findings, require
 
 
 def test_a_healthy_program_passes_through_with_one_line_added(site):
@@ -154,18 +154,19 @@ def test_signals_and_the_exit_status_pass_through(site):
 
 
 def test_the_journal_of_a_long_run_stays_bounded():
-
     kept = journal.Journal()
     for number in range(20_000):
         for event in (
-            (number, number, "import", f"m{number}", ""),
-            (0, 0, "stderr", "x" * 900, True),
+            (0, "stderr", "x" * 900, True),
+            (0, "variable", "CURRENT_TEST", str(number), [], []),
+            (number % 500, "import", f"m{number}", [], [], 2),
         ):
             body = marshal.dumps(event, 2)
             kept.feed(len(body).to_bytes(4, "big") + body)
 
     assert len(kept.pythons) == journal.MOST_PROCESSES and 0 in kept.pythons
     assert len(kept.printed[0].running) == journal.MOST_TEXT
+    assert len(kept.pythons[0].actions) == journal.MOST_ASSIGNMENTS + 20_000 // 500
 
 
 def test_an_unrelated_conflict_does_not_replace_the_program_s_own_error(site):
@@ -221,8 +222,9 @@ def test_a_syntax_error_in_the_script(site):
 def test_a_replay_that_crashes_elsewhere_is_not_the_program_s_crash(site, ptrace):
     site.fixture("interposed-function")
     source = """
-        import legacy, os, sys
-        sys.setdlopenflags(os.RTLD_NOW | os.RTLD_DEEPBIND)
+        import _ctypes, os, sysconfig
+        import legacy
+        _ctypes.dlopen(sysconfig.get_path("platlib") + "/modern/_native.so", os.RTLD_DEEPBIND)
         import modern
         os.abort()
         """
@@ -244,3 +246,136 @@ def test_a_crash_at_exit_is_matched_with_its_replay(site):
 
     (finding,) = findings(report)
     assert (finding["stage"], finding["rule"]) == ("exit", "import b before a")
+
+
+def test_it_names_the_lines_that_bring_the_packages_in_and_points_to_fix(site):
+    site.clash()
+    site.write("video.py", "\nimport alpha")
+
+    _, report = site.run("import video\ndef label():\n    import beta\nlabel()")
+
+    (finding,) = findings(report)
+    sites = [(each["module"], each["file"], each["line"]) for each in finding["sites"]]
+    assert sites == [("alpha", "video.py", 2), ("beta", "train.py", 3)]
+    assert finding["brief_stack"][-3:] == [
+        "beta/__init__.py line 1",
+        "train.py line 3, in label",
+        "train.py line 4",
+    ]
+    assert finding["next_command"] == f"envdoctor fix -- {site.python} {site.work}/train.py"
+
+
+@pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
+def test_workers_that_die_of_one_cause_give_one_finding(site, method):
+    site.clash()
+
+    _, report = site.run(
+        f"""
+        import multiprocessing
+        def work():
+            import alpha, beta
+        if __name__ == "__main__":
+            context = multiprocessing.get_context({method!r})
+            workers = [context.Process(target=work) for _ in range(3)]
+            for worker in workers: worker.start()
+            for worker in workers: worker.join()
+        """
+    )
+
+    (finding,) = findings(report)
+    assert (finding["id"], finding["confidence"]) == (
+        "symbol-interposition:alpha+beta",
+        "confirmed",
+    )
+    assert "2 other workers died there too" in finding["process"]
+
+
+def test_a_wrapper_s_own_variables_reach_the_replay(site):
+    site.clash()
+    elsewhere = site.root / "elsewhere"
+    elsewhere.mkdir()
+    (site.packages / "beta").rename(elsewhere / "beta")
+    wrapper = f"env -i PYTHONPATH={elsewhere} {site.python} -c 'import alpha, beta'; exit $?"
+
+    done = site.envdoctor("run", "--format", "json", "--", "sh", "-c", wrapper)
+
+    (finding,) = findings(checked(done.stderr[done.stderr.index("{") :]))
+    assert finding["reproducer"].startswith(f"PYTHONPATH={elsewhere} ")
+    assert finding["steps"] == ["import alpha", "import beta"]
+
+
+def test_only_the_imports_that_matter_are_replayed(site):
+    site.clash()
+    site.native("bystander")
+    names = [f"plain{number}" for number in range(30)]
+    for name in names:
+        site.module(name)
+
+    done, report = site.run(f"import bystander, alpha, {', '.join(names)}, beta", "--debug")
+
+    assert report["steps"] == ["import alpha", "import beta"]
+    assert done.stderr.count("plain7") == 1
+    assert "verify a fix on all the imports: bystander → beta → alpha" in done.stderr
+
+
+def test_a_module_with_no_native_code_is_kept_where_the_failure_needs_it(site):
+    names = [f"plain{number}" for number in range(6)]
+    for name in names:
+        site.module(name)
+    site.module("last", after("plain3"))
+
+    _, report = site.run(f"import {', '.join(names)}, last")
+
+    assert findings(report)[0]["steps"] == ["import plain3", "import last"]
+
+
+def test_a_clash_inside_an_installed_tool_is_found(site):
+    site.clash()
+    site.module("tool", "import alpha, beta")
+
+    _, report = site.run("import tool")
+
+    (finding,) = findings(report)
+    assert (finding["steps"], finding["kind"]) == (["import alpha", "import beta"], "after-another")
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import os, sys; sys.setdlopenflags(os.RTLD_NOW | os.RTLD_GLOBAL); import alpha",
+        "import ctypes, site; ctypes.CDLL(site.getsitepackages()[0] + '/alpha/_native.so', 256)",
+    ],
+)
+def test_the_program_s_own_way_of_loading_is_replayed(site, source):
+    site.clash()
+    (site.packages / "alpha/__init__.py").write_text("from . import _native")
+
+    _, report = site.run(f"{source}\nimport beta")
+
+    (finding,) = findings(report)
+    assert (finding["mechanism"], finding["confidence"]) == ("symbol-interposition", "confirmed")
+    assert site.shell(finding["reproducer"]) != 0
+
+
+def test_then_lets_the_replay_make_the_program_s_call(site):
+    site.compiled("alpha", "int *cell(void) { return 0; }", python=GLOBALLY)
+    site.compiled(
+        "beta", "int *cell(void) { static int v; return &v; } int get() { return *cell(); }"
+    )
+    call = "ctypes.CDLL(beta._native.__file__).get()"
+
+    _, without = site.run(f"import alpha, beta, ctypes\n{call}")
+    _, report = site.run(f"import alpha, beta, ctypes\n{call}", "--then", f"import ctypes; {call}")
+
+    assert findings(without)[0]["mechanism"] == "unknown"
+    assert findings(report)[0]["proven_symbols"] == ["cell"]
+
+
+def test_an_import_that_the_program_caught_before_it_exited_is_explained(site):
+    settings = site.fixture("missing-library")
+
+    _, report = site.run(f"try:\n    import {settings['steps'][0]}\nexcept Exception:\n    exit(2)")
+
+    caught, own = findings(report)
+    assert (caught["mechanism"], own["mechanism"]) == ("missing-library", "unknown")
+    assert "failed in the program too" in caught["remarks"][0]

@@ -40,7 +40,9 @@ def test_a_script_is_followed_in_its_own_order_and_never_run(packages):
 
     assert report["steps"] == ["import third", "import second._native", "import first"]
     assert report["environment"]["variables"]["MUJOCO_GL"] == "egl"
-    assert report["notices"][-1] == f"The order of the imports in {script} is safe."
+    assert report["notices"][-1].startswith(
+        f"As inferred from its source, the order of the imports in {script} passes, but the real"
+    )
     assert not (packages.work / "ran").exists()
 
 

@@ -1,0 +1,297 @@
+import signal
+
+import pytest
+
+from tests.support import GLOBALLY, SEGFAULT, findings, wait_until
+
+COUNTED = "open('../runs', 'a').write('.')\n"
+BACKEND = "import os\nBACKEND = os.environ.get('GL_BACKEND', 'window')\n"
+CALL = "import ctypes\nprint(ctypes.CDLL(beta._native.__file__).get())\n"
+
+
+def runs(site):
+    return len((site.root / "runs").read_text())
+
+
+def best(report):
+    return findings(report)[0]["remedies"][0]
+
+
+def clash_in_a_call(site):
+    site.compiled("alpha", "int *cell(void) { return 0; } int spare() {}", python=GLOBALLY)
+    site.compiled(
+        "beta",
+        """
+        int *cell(void) { static int value = 7; return &value; }
+        int spare() {}
+        int get() { spare(); return *cell(); }
+        """,
+    )
+
+
+def test_the_patch_is_tried_and_printed_and_no_file_changes(site):
+    site.clash()
+    site.write("video.py", "import alpha\n")
+    site.write("train.py", f"{COUNTED}import video\nimport beta\n")
+    site.write("check.py", "import video, beta\n")
+    before = site.contents()
+
+    report = site.fix("--", site.python, "train.py")
+
+    remedy = best(report)
+    assert (report["status"], remedy["verified"], remedy["verified_on"]) == (1, True, "command")
+    assert report["stderr"].startswith("envdoctor will run your command several times")
+    assert site.contents() == before and runs(site) == report["command_runs"] == 3
+    assert site.shell(remedy["command"]) == 0
+    (site.root / "fix.diff").write_text(remedy["patch"])
+    assert site.shell("patch -p1 < ../fix.diff") == 0
+    assert site.python_run("train.py").returncode == site.python_run("check.py").returncode == 0
+
+
+def test_a_trial_of_the_patch_leaves_no_bytecode_behind(site):
+    site.clash()
+    site.write("video.py", "import alpha\n")
+    site.write("train.py", "import video, beta\n")
+    site.variables["PYTHONDONTWRITEBYTECODE"] = ""
+
+    assert best(site.fix("--", site.python, "train.py"))["verified"]
+    assert site.python_run("train.py").returncode == -signal.SIGSEGV
+
+
+@pytest.mark.parametrize("into", ["project", "environment"])
+def test_apply_leaves_it_working_and_undo_restores_every_byte(site, into):
+    site.clash()
+    script = site.work / "train.py"
+    script.write_bytes(b"# coding: latin-1\r\n# caf\xe9\r\nimport alpha\r\nimport beta")
+    script.chmod(0o751)
+    before = site.contents()
+
+    report = site.fix("--apply", "--into", into, "--", site.python, "train.py")
+
+    assert (report["status"], report["command_runs"]) == (0, 3)
+    assert site.python_run("train.py").returncode == 0
+    assert (script.read_bytes() != before[script][0]) == (into == "project")
+    assert b"\n" not in script.read_bytes().replace(b"\r\n", b"")
+    assert script.stat().st_mode == before[script][1]
+    assert site.undo().returncode == 0 and site.contents() == before
+    assert site.undo().returncode == 2
+
+
+def test_code_that_the_user_does_not_own_gets_the_hook(site):
+    site.clash()
+    site.module("tool", "import alpha, beta")
+    command = ("--", site.python, "-c", "import tool")
+
+    unasked = site.fix("--apply", *command)
+    asked = site.fix("--apply", "--into", "environment", *command)
+
+    assert (unasked["status"], unasked["changed_files"], asked["status"]) == (1, [], 0)
+    assert "--into environment" in findings(unasked)[0]["next_command"]
+    idle = "import importlib.util, sys; importlib.util.find_spec('alpha').origin.upper()"
+    assert site.python_run("-c", f"{idle}; assert 'beta' not in sys.modules").returncode == 0
+    assert "import beta before alpha" in site.scan("alpha", "beta")["notices"][-1]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import settings\nimport alpha\nimport beta",
+        "import alpha\nimport settings\nimport beta",
+        "import settings, alpha, beta",
+        "import alpha\nimport os\nos.environ['GL_BACKEND'] = 'egl'\nimport beta",
+        "import alpha, os\nname = 'egl'\nos.environ['GL_BACKEND'] = name\nimport beta",
+        "import alpha, os\nexec(\"os.environ['GL_BACKEND'] = 'egl'\")\nimport beta",
+    ],
+)
+def test_a_package_still_finds_the_program_s_settings(site, source):
+    site.clash(python=BACKEND)
+    site.write("settings.py", "import os\nos.environ.setdefault('GL_BACKEND', 'egl')\n")
+    site.write("train.py", f"{source}\nprint(beta.BACKEND)\n")
+
+    assert site.fix("--apply", "--", site.python, "train.py")["status"] == 0
+    assert site.python_run("train.py").stdout == "egl\n"
+
+
+def test_the_hook_too_comes_after_the_program_s_settings(site):
+    site.clash(python=BACKEND)
+    site.module("tool", "import alpha, os\nos.environ['GL_BACKEND'] = 'egl'\nimport beta")
+    command = ("-c", "import tool; print(tool.beta.BACKEND)")
+
+    report = site.fix("--apply", "--into", "environment", "--", site.python, *command)
+
+    assert "before the program sets GL_BACKEND" in findings(report)[0]["tried"][0]
+    assert site.python_run(*command).stdout == "egl\n"
+
+
+def test_a_crash_in_the_program_s_own_call_gets_a_proven_cause(site):
+    clash_in_a_call(site)
+    site.write("train.py", f"{COUNTED}import alpha\nimport beta\n{CALL}")
+
+    report = site.fix("--apply", "--", site.python, "train.py")
+
+    (finding,) = findings(report)
+    assert (finding["id"], finding["confidence"]) == (
+        "symbol-interposition:alpha+beta",
+        "confirmed",
+    )
+    assert (finding["proven_symbols"], report["verdict"]) == (["cell"], "conflict")
+    assert runs(site) <= 10 and site.python_run("train.py").stdout == "7\n"
+
+
+@pytest.mark.parametrize(
+    ("ending", "mechanism", "most_runs"),
+    [(SEGFAULT, "unknown", 3), ("raise KeyError('rate')", "python-error", 2)],
+)
+def test_a_harmless_overlap_is_not_blamed_and_nothing_changes(site, ending, mechanism, most_runs):
+    clash_in_a_call(site)
+    site.write("train.py", f"{COUNTED}import alpha\nimport beta\n{ending}\n")
+    before = site.contents()
+
+    report = site.fix("--apply", "--", site.python, "train.py")
+
+    assert [finding["mechanism"] for finding in findings(report)] == [mechanism]
+    assert report["status"] == 1 and site.contents() == before and runs(site) <= most_runs
+
+
+def test_a_second_clash_behind_the_first_is_fixed_too(site):
+    site.clash()
+    site.clash("gamma", "delta")
+    site.write("train.py", "import alpha\nimport beta\nimport gamma\nimport delta\n")
+
+    report = site.fix("--apply", "--", site.python, "train.py")
+
+    assert (report["status"], len(findings(report))) == (0, 2)
+    assert site.python_run("train.py").returncode == 0
+
+
+def test_a_fix_that_only_gets_further_is_shown_and_not_applied(site):
+    site.clash()
+    site.write("train.py", "import alpha\nimport beta\nopen('data.csv')\n")
+    before = site.contents()
+
+    report = site.fix("--apply", "--", site.python, "train.py")
+
+    assert [f["mechanism"] for f in findings(report)] == ["symbol-interposition", "python-error"]
+    assert best(report)["patch"] and not best(report)["verified"]
+    assert report["status"] == 1 and site.contents() == before
+
+
+def test_it_rolls_back_if_the_command_fails_once_the_fix_is_written(site):
+    site.clash()
+    site.write("train.py", "import alpha, beta\nassert 'iso' 'rt' not in open(__file__).read()\n")
+    before = site.contents()
+
+    report = site.fix("--apply", "--", site.python, "train.py")
+
+    assert report["status"] == 1 and site.contents() == before and not best(report)["verified"]
+    assert "the fix was taken back" in report["stderr"] and site.undo().returncode == 2
+
+
+def test_an_interrupt_during_the_last_run_takes_the_fix_back(site):
+    site.clash()
+    wait = "if 'iso' 'rt' in open(__file__).read(): open('../waiting', 'w'); time.sleep(600)"
+    site.write("train.py", f"import alpha, beta, time\n{wait}\n")
+    before = site.contents()
+
+    with site.start("fix", "--apply", "--", site.python, "train.py") as process:
+        wait_until((site.root / "waiting").exists)
+        process.send_signal(signal.SIGINT)
+        process.communicate(timeout=60)
+
+    assert process.returncode == 130 and site.contents() == before
+
+
+def test_a_read_only_file_leaves_every_file_as_it_was(site):
+    site.clash()
+    site.write("a.py", "import alpha, beta\n")
+    (site.work / site.write("b.py", "import alpha, beta\n")).chmod(0o444)
+    before = site.contents()
+
+    report = site.fix("--apply", "--", site.python, "a.py")
+
+    assert report["status"] == 1 and site.contents() == before
+    assert report["stderr"].endswith("b.py: it is read-only; nothing was changed\n")
+
+
+def test_a_variable_is_printed_and_never_written(site):
+    site.variables |= site.fixture("foreign-data-files")["variables"]
+    site.write("train.py", "import atlas\n")
+    before = site.contents()
+
+    report = site.fix("--apply", "--", site.python, "train.py")
+
+    verified = next(each for each in findings(report)[0]["remedies"] if each["verified"])
+    assert verified["shell"] == ["unset ATLAS_DATA"] and not verified["patch"]
+    assert report["status"] == 1 and site.contents() == before
+
+
+def test_a_long_job_passes_after_a_time_and_the_budget_bounds_it(site):
+    site.clash()
+    site.write("train.py", "import alpha, beta, time\ntime.sleep(600)\n")
+
+    fixed = site.fix("--apply", "--passes-after", "1", "--", site.python, "train.py")
+    endless = site.fix("--budget", "1", "--", site.python, "train.py")
+
+    assert (fixed["status"], endless["status"], endless["verdict"]) == (0, 3, "inconclusive")
+    assert "--passes-after" in endless["notices"][0]
+
+
+def test_a_worker_that_dies_unnoticed_counts_as_a_failure(site):
+    site.clash()
+    site.write(
+        "train.py",
+        """
+        import multiprocessing
+        def work():
+            import alpha
+            import beta
+            print("worked")
+        if __name__ == "__main__":
+            multiprocessing.get_context("spawn").Process(target=work).start()
+        """,
+    )
+
+    assert site.fix("--apply", "--", site.python, "train.py")["status"] == 0
+    assert site.python_run("train.py").stdout == "worked\n"
+
+
+def test_a_clash_that_the_program_catches_and_exits_for(site):
+    site.native("alpha")
+    site.native("beta", "import sys\nif 'alpha' in sys.modules: raise ImportError('libx.so')")
+    site.write(
+        "train.py", "import alpha\ntry:\n    import beta\nexcept ImportError:\n    exit(2)\n"
+    )
+
+    assert site.fix("--apply", "--", site.python, "train.py")["status"] == 0
+    assert site.python_run("train.py").returncode == 0
+
+
+def test_a_command_that_passes_is_run_once(site):
+    site.write("train.py", COUNTED)
+
+    report = site.fix("--", site.python, "train.py")
+
+    assert (report["status"], report["verdict"], runs(site)) == (0, "clean", 1)
+
+
+def test_each_run_reads_a_redirected_input_from_its_start(site):
+    site.clash()
+    site.write("train.py", "assert input() == 'data'\nimport alpha, beta\n")
+
+    with open(site.write("input.txt", "data\n")) as data:
+        assert site.fix("--apply", "--", site.python, "train.py", stdin=data)["status"] == 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ((), "give the command"),
+        (("--undo", "--", "true"), "takes no command"),
+        (("--", "no-such-program"), "no such program"),
+        (("--passes-after", "600", "--", "true"), "raise --budget"),
+    ],
+)
+def test_wrong_usage_gets_one_line(site, arguments, words):
+    done = site.envdoctor("fix", *arguments)
+
+    assert done.returncode == 2 and words in done.stderr and done.stderr.count("\n") == 1
