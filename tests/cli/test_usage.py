@@ -71,7 +71,7 @@ def test_version_and_completion(site):
 
 @pytest.mark.parametrize("name", cli.commands)
 def test_each_help_has_examples_and_each_option_is_in_the_manual(site, name):
-    manual = (ROOT / "docs/commands.md").read_text()
+    manual = "".join((ROOT / "docs" / page).read_text() for page in ("commands.md", "fix.md"))
 
     assert re.search(rf"Examples:\n +envdoctor {name}", site.envdoctor(name, "--help").stdout)
     for parameter in cli.commands[name].params:
