@@ -23,7 +23,7 @@ def fix(command: Sequence[str], request: Request, progress: Progress) -> tuple[R
     )
     with start_runner(request, progress) as runner:
         repair = find_repair(make_subject(command, request), request, runner)
-        application = apply_repair(repair, request, runner)
+        application = apply_repair(repair, runner)
         return repair_report(repair, application, request, runner), application.problem
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 GLOBAL, WEAK, UNIQUE = 1, 2, 10  # pyelftools has no name for STB_GNU_UNIQUE
-OBJECT, FUNCTION, TLS = 1, 2, 6
+OBJECT, TLS = 1, 6
 UNDEFINED, READ_ONLY, WRITABLE = 0, 1, 2
 
 

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import Enum
 
-from envdoctor.environment.variables import probe_environment
+from envdoctor.environment.variables import is_secret, probe_environment
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.files import Files
 from envdoctor.evidence.log.clean import clean
 from envdoctor.evidence.log.crashes import read_crash
 from envdoctor.evidence.log.left_behind import crash_in_folder, with_logged_stack
 from envdoctor.evidence.log.tracebacks import read_tracebacks
-from envdoctor.model.program import Interpreted, Program
+from envdoctor.model.program import Assigned, Interpreted, Program
 from envdoctor.model.stack import Crash, Raised
 from envdoctor.model.trial import Run, signal_name
 from envdoctor.probe.tracer import FAULTS
@@ -52,7 +52,7 @@ def endings_of(program: Program) -> list[Ending]:
     endings = list(_own_endings(program))
     if not program.status:
         endings += _survived_endings(program)
-    return endings
+    return [_with_its_variables(ending, program) for ending in endings]
 
 
 def python_behind(ending: Ending, program: Program) -> Interpreted | None:
@@ -62,10 +62,20 @@ def python_behind(ending: Ending, program: Program) -> Interpreted | None:
     return next((pythons[pid] for pid in pids if pid in pythons), None)
 
 
+def _with_its_variables(ending: Ending, program: Program) -> Ending:
+    """Also so that a secret which a wrapper or the program has set can be hidden."""
+    if not (python := python_behind(ending, program)):
+        return ending
+    assigned = (each for each in python.actions if isinstance(each, Assigned))
+    variables = {**ending.evidence.variables, **python.variables}
+    variables |= {each.name: each.value for each in assigned if each.value and is_secret(each.name)}
+    return replace(ending, evidence=replace(ending.evidence, variables=variables))
+
+
 def _own_endings(program: Program) -> Iterator[Ending]:
     """Crashes, the program's own error, both, or only what it raised at shutdown."""
-    speaker, last_words = _last_words(program)
-    status, rows = program.status, clean(last_words)
+    pid, printed = _final_traceback(program)
+    status, rows = program.status, clean(printed)
     tracebacks = read_tracebacks(rows)
     raised = tracebacks.fatal if status else None
     told = read_crash(rows) if raised else None
@@ -77,15 +87,15 @@ def _own_endings(program: Program) -> Iterator[Ending]:
     if is_interrupt or (status < 0 and -status not in (*FAULTS, signal.SIGKILL)):
         return
     if raised and not (crashes and (told or raised.type in _LOST_CONNECTION)):
-        yield Ending(Part.PROGRAM, _raising(raised, rows), speaker)
+        yield Ending(Part.PROGRAM, _raising(raised, rows), pid)
     elif status and not crashes:
         yield Ending(Part.PROGRAM, _evidence(Run((), "exit", status=status)), _busiest(program))
     elif not status and tracebacks.ignored:
         evidence = replace(_evidence(Run((), "ok")), at_shutdown=tuple(tracebacks.ignored))
-        yield Ending(Part.PROGRAM, evidence, speaker)
+        yield Ending(Part.PROGRAM, evidence, pid)
 
 
-def _last_words(program: Program) -> tuple[int, str]:
+def _final_traceback(program: Program) -> tuple[int, str]:
     """Under a shell or a launcher, the Python that matters is not the process that we started."""
     printed = {pid: each.ended for pid, each in program.printed.items() if each.ended}
     own = printed.pop(program.pid, "")

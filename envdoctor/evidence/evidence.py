@@ -54,6 +54,11 @@ class Evidence(Observation):
         """Whether it ended in an exception that shows no sign of a native cause."""
         return not self.swallowed and is_ordinary(self)
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it ended in an ordinary exception, or with a status, as after a failed test."""
+        return self.is_ordinary or self.run.outcome == "exit"
+
     @functools.cached_property
     def said(self) -> str:
         """What bears on the failure, of all that was printed and all that the loader kept quiet.
@@ -64,8 +69,8 @@ class Evidence(Observation):
         if self.run.passed:
             return "" if self.run.lines else self.run.output
         is_about_import = any(raised.type == "ImportError" for raised in self.raised)
-        is_plain = self.is_ordinary and not is_about_import
-        if is_plain or messages.is_loader_error(self.exception_text):
+        says_it_all = self.is_ordinary and not is_about_import
+        if says_it_all or messages.is_loader_error(self.exception_text):
             return self.exception_text
         folders = [f"/{package}/" for package in self.packages]
         own = [row for row in self.warnings if any(folder in row for folder in folders)]

@@ -3,6 +3,7 @@
 import os
 
 from envdoctor.evidence.evidence import Evidence
+from envdoctor.model.environment import is_in_site_packages
 from envdoctor.model.program import Interpreted
 from envdoctor.model.trial import EXIT, Signature
 from envdoctor.workload.lines import names_in
@@ -41,7 +42,7 @@ def _raised(evidence: Evidence) -> str | None:
 
 def _by_frame(evidence: Evidence) -> Signature | None:
     """An editable install may be the program's own code, which no replay runs."""
-    frames = (each for each in evidence.python_frames if "-packages/" in each.file)
+    frames = (each for each in evidence.python_frames if is_in_site_packages(each.file))
     if not (frame := next(frames, None)):
         return None
     return Signature(f"{os.path.realpath(frame.file)}:{frame.line}", _raised(evidence))

@@ -3,11 +3,13 @@
 import difflib
 import io
 import os
+import re
 from collections.abc import Iterator, Sequence
 
 from envdoctor.model.change import Edit
 
 CONTEXT_LINES = 1
+_ASSIGNED_LITERAL = re.compile(rb"""[=(]\s*\w?\\?["']|,\s+\\?["']""")
 
 
 def unified_diff(edits: Sequence[Edit]) -> str:
@@ -34,19 +36,22 @@ def _rows(edit: Edit) -> Iterator[bytes]:
     name = os.fsencode(os.path.relpath(edit.path))
     if b" " in name:  # a tab tells `patch` where the name ends
         name += b"\t"
-    before = edit.before or b""
-    # Other text than UTF-8 would not survive in a report, so it cannot serve as context.
-    context = CONTEXT_LINES if before.decode(errors="replace").encode() == before else 0
-    rows = difflib.diff_bytes(
-        difflib.unified_diff,
-        _lines(before),
-        _lines(edit.after),
-        b"a/" + name,
-        b"b/" + name,
-        n=context,
-    )
+    before, after = _lines(edit.before or b""), _lines(edit.after)
+
+    def diff(context: int) -> list[bytes]:
+        names = b"a/" + name, b"b/" + name
+        return list(difflib.diff_bytes(difflib.unified_diff, before, after, *names, n=context))
+
+    rows = diff(CONTEXT_LINES)
+    if not all(_can_be_shown(row) for row in rows if row.startswith(b" ")):
+        rows = diff(0)
     for row in rows:
         yield row if row.endswith(b"\n") else row + b"\n\\ No newline at end of file\n"
+
+
+def _can_be_shown(row: bytes) -> bool:
+    """A literal that is assigned may be a secret, and only UTF-8 survives in a report."""
+    return not _ASSIGNED_LITERAL.search(row) and row.decode(errors="replace").encode() == row
 
 
 def _lines(data: bytes) -> list[bytes]:

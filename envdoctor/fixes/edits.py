@@ -1,5 +1,6 @@
 """Guards as edits to source files, which keep each file's encoding and line endings."""
 
+import ast
 import codecs
 import io
 import json
@@ -7,13 +8,12 @@ import re
 import textwrap
 import tokenize
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 from envdoctor.fixes.guard import Guard
 from envdoctor.fixes.placement import Insertion
 from envdoctor.model.change import Edit
-from envdoctor.workload.actions import Import, Outline, Statement
-from envdoctor.workload.notebook import is_notebook, read_cells
+from envdoctor.workload.actions import Outline, Statement
+from envdoctor.workload.notebook import cells_in, is_notebook
 from envdoctor.workload.project import Project
 
 COMMENT_WIDTH = 79
@@ -30,23 +30,25 @@ def edits_for(
     edits = []
     for file in sorted({insertion.file for insertion in insertions}):
         own = [insertion for insertion in insertions if insertion.file == file]
-        editor = _Editor(project.outlines[file], own, reasons)
+        outline = project.outlines[file]
+        editor = _Editor(outline, own, reasons)
         edits.append(
-            _edit_notebook(file, editor) if is_notebook(file) else _edit_file(file, editor)
+            _edit_notebook(outline, editor) if is_notebook(file) else _edit_file(outline, editor)
         )
     return tuple(edits)
 
 
-def _edit_file(file: Path, editor: "_Editor") -> Edit:
-    before = file.read_bytes()
+def _edit_file(outline: Outline, editor: "_Editor") -> Edit:
+    file, before = outline.file, outline.source
     encoding, _ = tokenize.detect_encoding(io.BytesIO(before).readline)
     text = editor.edited({0: before.decode(encoding, "surrogateescape")})[0]
     return Edit(str(file), before, text.encode(encoding, "surrogateescape"))
 
 
-def _edit_notebook(file: Path, editor: "_Editor") -> Edit:
+def _edit_notebook(outline: Outline, editor: "_Editor") -> Edit:
     """Only the changed sources are written anew, as tools differ in how they lay out JSON."""
-    before, cells = file.read_bytes(), read_cells(file)
+    file, before = outline.file, outline.source
+    cells = cells_in(before, file)
     text, changed = before.decode("utf-8-sig"), editor.edited(cells)
     pieces, end, remaining = [], 0, dict(cells)
     for key in _SOURCE_KEY.finditer(text):
@@ -85,7 +87,8 @@ def _as_json(value: list[str] | str, key: re.Match[str], text: str) -> str:
 
 
 def _line_ending(text: str) -> str:
-    return next(iter(re.findall(r"\r\n?|\n", text[:100_000])), "\n")
+    first = re.search(r"\r\n?|\n", text)
+    return first[0] if first else "\n"
 
 
 class _Editor:
@@ -98,7 +101,7 @@ class _Editor:
         """A file is its own cell 0."""
         original = {cell: _ROW.findall(source) for cell, source in cells.items()}
         rows = {cell: [*each, ""] for cell, each in original.items()}
-        moved = (each for insertion in self._insertions for each in insertion.carried.moved)
+        moved = (each for insertion in self._insertions for each in insertion.moved.statements)
         for setting in moved:
             for index in _span(setting):
                 rows[setting.cell][index] = ""
@@ -131,7 +134,7 @@ class _Editor:
         return "".join(f"{margin}{row}".rstrip(" \t") + ending for row in block)
 
     def _block(self, insertion: Insertion, cells: Mapping[int, list[str]], width: int) -> list[str]:
-        guard, carried = insertion.guard, insertion.carried
+        guard, moved = insertion.guard, insertion.moved
         reason = self._reasons[guard].encode("ascii", "backslashreplace").decode()
         block = textwrap.wrap(
             reason,
@@ -143,7 +146,7 @@ class _Editor:
         )
         at_hand = self._at_hand(insertion.statement)
         settings = []
-        for statement in carried.moved:
+        for statement in moved.statements:
             rows = (cells[statement.cell][index] for index in _span(statement))
             settings += textwrap.dedent(
                 "".join(row.rstrip("\r\n") + "\n" for row in rows)
@@ -151,26 +154,28 @@ class _Editor:
         if "os" not in at_hand and any(re.search(r"\bos\.", row) for row in settings):
             block += ["import os", ""]
             at_hand.add("os")
-        block += [f"import {module}  # noqa: F401" for module in carried.repeated]
+        block += [f"import {module}  # noqa: F401" for module in moved.modules]
         block += settings
-        package = (guard.imported or "").partition(".")[0]
+        package = guard.imported_package
         is_taken = any(re.search(rf"\b{package}\b", row) for rows in cells.values() for row in rows)
         block += guard.code(at_hand, is_name_taken=is_taken)
-        if guard.only_imports:
+        if guard.only_imports and not guard.is_optional:
             block.append("")  # as formatters would have it
         return block
 
     def _at_hand(self, statement: Statement | None) -> set[str]:
-        """The modules that the file is sure to have imported by then, under their own names."""
+        """The modules that the file has imported by then, under their own names."""
         found = set()
-        for action in self._outline.actions:
-            node = action.statement.node
-            is_earlier = not statement or action.statement.position < statement.position
-            if isinstance(action, Import) and is_earlier and not action.statement.outer:
-                plain = (each for each in getattr(node, "names", ()) if not each.asname)
+        for earlier in self._outline.statements:
+            is_before = not statement or earlier.position < statement.position
+            is_certain = is_before and not earlier.outer and not earlier.function
+            if is_certain and isinstance(earlier.node, ast.Import):
                 found |= {
-                    each.name for each in plain if each.name == action.module and not action.names
+                    each.name.partition(".")[0] for each in earlier.node.names if not each.asname
                 }
+        if statement and statement.function:  # an import here would make a local of the name
+            names = (each for each in ast.walk(statement.function) if isinstance(each, ast.Name))
+            found |= {each.id for each in names if each.lineno < statement.line}
         return found
 
 
@@ -182,11 +187,17 @@ def _margin(row: str) -> str:
     return row[: len(row) - len(row.lstrip(" \t"))]
 
 
+def _is_plain_comment(row: str) -> bool:
+    """One with triple quotes in it may be the end of a string."""
+    is_special = any(mark in row for mark in ("isort:", '"""', "'''"))
+    return row.lstrip().startswith("#") and not is_special
+
+
 def _above_its_comments(statement: Statement | None, rows: Sequence[str]) -> int:
     """Comments at the very top of a file, such as a licence, belong to the file."""
     if not statement:
         return len(rows)
     index = statement.line - 1
-    while index and rows[index - 1].lstrip().startswith("#") and "isort:" not in rows[index - 1]:
+    while index and _is_plain_comment(rows[index - 1]):
         index -= 1
     return index or statement.line - 1

@@ -30,6 +30,17 @@ class Guard:
     imported: str | None = None
     after: tuple[str, ...] = ()
     library: str | None = None  # that it loads by hand
+    is_optional: bool = False  # its import may fail, on a machine that lacks the package
+
+    @property
+    def imported_package(self) -> str:
+        """Empty if it imports none."""
+        return (self.imported or "").partition(".")[0]
+
+    @property
+    def loads_early(self) -> bool:
+        """Whether it loads something else than the package that it stands before."""
+        return self.imported_package not in self.packages
 
     @property
     def only_imports(self) -> bool:
@@ -52,6 +63,8 @@ class Guard:
             statements[-1] += "  # noqa: F401"
         if self.after:
             return [*rows, "try:", *_indented(statements), "finally:", *_indented(self.after)]
+        if self.is_optional:
+            return ["try:", *_indented(statements), "except ImportError:", f"{INDENT}pass"]
         if self.before:  # on a machine that lacks the library, the program goes on as it did
             return [*rows, "with contextlib.suppress(OSError):", *_indented(statements)]
         return [*rows, *statements]

@@ -62,17 +62,19 @@ def undo(applied: Applied) -> None:
 
 
 def last_applied() -> Applied:
-    """The latest fix that was made in the working folder, or else above or below it."""
-    here = Path.cwd()
-    every = [_read(file) for file in sorted(_journals().glob("*.json"), reverse=True)]
-    near = [
-        each
-        for each in every
-        if (here.is_relative_to(each.folder) and each.folder != Path.home())
-        or (each.folder.is_relative_to(here) and here != Path.home())
-    ]
-    if found := [each for each in every if each.folder == here] or near:
-        return found[0]
+    """The latest fix that was made in the working folder, or else in the nearest above it."""
+    here, every, unreadable = Path.cwd(), [], []
+    for journal in sorted(_journals().glob("*.json"), reverse=True):
+        try:
+            every.append(_read(journal))
+        except UsageError as error:  # it may well be another project's
+            unreadable.append(error)
+    above = (folder for folder in here.parents if folder not in (Path.home(), Path("/")))
+    for folder in (here, *above):
+        if found := next((each for each in every if each.folder == folder), None):
+            return found
+    if unreadable:
+        raise unreadable[0]
     elsewhere = f"; the last one was applied in {every[0].folder}" if every else ""
     raise UsageError(f"there is no fix to undo in {here}{elsewhere}")
 

@@ -25,6 +25,7 @@ from envdoctor.model.change import (
     Substitute,
 )
 from envdoctor.workload.lines import label
+from envdoctor.workload.own_order import without_flags
 
 _AT_THE_TOP = "Every entry point needs it, below its os.environ settings and above its imports."
 _IN_THIS_ORDER = (
@@ -92,7 +93,7 @@ def word(change: Change, files: Files) -> Wording:
 
 
 def word_rule(rule: Rule) -> str:
-    first, second = label(rule.first), label(rule.second)
+    first, second = label(without_flags(rule.first)), label(without_flags(rule.second))
     if first != rule.first and second != rule.second:
         return f"import {first} before {second}"
     return f"run `{rule.first}` before `{rule.second}`"

@@ -16,6 +16,7 @@ from envdoctor.fixes.aim import aim
 from envdoctor.investigate.causes import Diagnosis
 from envdoctor.investigate.command import CommandBaseline, Subject
 from envdoctor.investigate.examine import Examination
+from envdoctor.investigate.faults import Fault
 from envdoctor.investigate.orders import Search
 from envdoctor.investigate.proof import check_control, run_to_believe
 from envdoctor.investigate.symbols import rebind_symbols
@@ -34,8 +35,8 @@ log = logging.getLogger(__name__)
 
 def diagnose_command(
     subject: Subject, failed: Trial, ending: Ending, examination: Examination, runner: Runner
-) -> Diagnosis | None:
-    """None if there was no time even to begin. Else it returns what it has when the time is up."""
+) -> Fault | Diagnosis | None:
+    """A fault of the replay if that is the cause. None if there was no time even to begin."""
     search = examination.search
     steps = search.known.usable_steps
     try:
@@ -47,7 +48,7 @@ def diagnose_command(
     tester = _Tester(CommandBaseline(search, failure, failed, subject=subject, seen=seen), runner)
     runner.progress.stage("Testing on the command")
     with contextlib.suppress(Stopped):
-        if found := tester.find_supported(examination):
+        if found := tester.guilty_fault(examination.faults) or tester.find_supported():
             return found
     return tester.likeliest_left()
 
@@ -74,22 +75,24 @@ class _Tester:
         self._ranked = rank(baseline.evidence)
         self._refuted: list[Hypothesis] = []
 
-    def find_supported(self, examination: Examination) -> Diagnosis | None:
+    def guilty_fault(self, faults: Sequence[Fault]) -> Fault | None:
+        """A cause that is proven for the replay may make the program fail in another way."""
+        proven = [fault for fault in faults if fault.first.proof.changes][:MOST_TESTED]
+        return next((fault for fault in proven if self._test(fault.first.proof.changes)), None)
+
+    def find_supported(self) -> Diagnosis | None:
+        """What is likelier than any moved symbol is tested first, then those, then the rest."""
         evidence = self._baseline.evidence
         if evidence.run.out_of_memory:
             return None
         suspects = [each for each in self._ranked if _is_worth_a_run(each, evidence)]
-        is_native = not evidence.is_ordinary and evidence.run.outcome != "exit"
         moved = [each for each in suspects if isinstance(each.difference, Moved)]
-        leading = [each for each in suspects if each.score >= LIKELY and each not in moved]
-        if moved:
-            leading = [each for each in leading if each.score > moved[0].score]
-        return (
-            self._of_the_replay(examination)
-            or self._by_a_change(leading)
-            or (self._by_symbols(moved) if moved or is_native else None)
-            or self._by_a_change([each for each in suspects if each not in leading])
-        )
+        best_moved = max((each.score for each in moved), default=0)
+        leading = [each for each in suspects if each.score >= LIKELY and each.score > best_moved]
+        found = self._by_a_change(leading)
+        if not found and (moved or not evidence.is_plain):
+            found = self._by_symbols(is_doubtful=best_moved < LIKELY)
+        return found or self._by_a_change([each for each in suspects if each not in leading])
 
     def likeliest_left(self) -> Diagnosis:
         standing = [each for each in self._ranked if each not in self._refuted]
@@ -97,18 +100,11 @@ class _Tester:
             self._baseline, likeliest(self._baseline.evidence, standing, self._refuted)
         )
 
-    def _of_the_replay(self, examination: Examination) -> Diagnosis | None:
-        """A cause that is proven for the replay may make the program fail in another way."""
-        for fault in examination.faults[:MOST_TESTED]:
-            diagnosis = fault.first
-            if diagnosis.proof.changes and (proof := self._test(diagnosis.proof.changes)):
-                return replace(diagnosis, proof=replace(proof, symbols=diagnosis.proof.symbols))
-        return None
-
-    def _by_symbols(self, moved: Sequence[Hypothesis]) -> Diagnosis | None:
+    def _by_symbols(self, is_doubtful: bool) -> Diagnosis | None:
         baseline = self._baseline
-        is_doubtful = not moved or moved[0].score < LIKELY
-        rebinding = rebind_symbols(baseline, self._runner, True, is_doubtful)
+        rebinding = rebind_symbols(
+            baseline, self._runner, wants_smallest=True, is_doubtful=is_doubtful
+        )
         if rebinding.guilty:
             narrowed = rank(replace(baseline.evidence, guilty=rebinding.guilty))
             guilty = next(each for each in narrowed if isinstance(each.difference, Moved))
@@ -162,6 +158,5 @@ class _Tester:
 
 
 def _is_worth_a_run(hypothesis: Hypothesis, evidence: Evidence) -> bool:
-    """An ordinary exception or a failed test is no reason to try what any process has."""
-    is_plain = evidence.is_ordinary or evidence.run.outcome == "exit"
-    return not is_plain or hypothesis.score >= LIKELY or hypothesis.concern > Concern.ROUTINE
+    is_unusual = hypothesis.score >= LIKELY or hypothesis.concern > Concern.ROUTINE
+    return is_unusual or not evidence.is_plain

@@ -1,16 +1,19 @@
-"""The changes that may cure a failure of the command, best first. Each has passed on the replay."""
+"""The changes that may cure a failure of the command. Each has passed on the replay."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from envdoctor.fixes.aim import aim, packages_of
+from envdoctor.fixes.guard import Guard, guard_of
 from envdoctor.fixes.invasiveness import invasiveness
 from envdoctor.investigate.causes import Diagnosis
 from envdoctor.investigate.examine import Examination
+from envdoctor.investigate.failed_run import FailedRun
 from envdoctor.investigate.faults import Fault
 from envdoctor.investigate.options import Option, changes_to_try, find_options, option_from
-from envdoctor.investigate.orders import Search
 from envdoctor.investigate.releases import Releases, ReleaseSearch
+from envdoctor.investigate.replay import Replay
+from envdoctor.mechanisms.ids import finding_id
 from envdoctor.model.change import Change, OnImport, Reorder, Rule
 from envdoctor.model.experiment import TRACED
 from envdoctor.model.hypothesis import Altered, Moved, Shadowed
@@ -19,11 +22,14 @@ from envdoctor.probe.runner import Runner
 from envdoctor.workload.lines import names_in
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Cure:
     option: Option
-    aimed: tuple[Change, ...]  # as it reaches the command
+    aimed: tuple[Change, ...]  # the option's change, as it reaches the command
     packages: frozenset[str]  # all that take part in the failure
+    cause: Diagnosis
+    command: tuple[str, ...]
+    replay: Replay
     fault: Fault | None = None  # of the replay, that it cures there
     fails_an_exercise: bool = False  # which the program may well do without
 
@@ -32,64 +38,91 @@ class Cure:
         """Whether a patch or the hook can hold it. A variable or a release is left to the user."""
         return all(isinstance(change, OnImport) for change in self.aimed)
 
+    @property
+    def guards(self) -> dict[Guard, OnImport]:
+        prefix = self.replay.environment.interpreter.prefix
+        return {guard_of(each, prefix): each for each in self.aimed if isinstance(each, OnImport)}
 
-def cures_of_fault(fault: Fault, examination: Examination, runner: Runner) -> list[Cure]:
-    """For a failure that the replay has too."""
-    fixes = examination.fixes
-    options = list(find_options(fault, runner).cures)
-    if pin := fixes.releases.get(fault, Releases()).pin:
-        options.append(Option(pin, fault.first.failure.lines))
-    failing = [(*each.helpers, *each.lines) for each in fault.failures]
-    cures = _as_cures(options, failing, examination.search)
-    return _in_order(
-        replace(c, fault=fault, fails_an_exercise=c.option.change in fixes.rejected) for c in cures
-    )
+    @property
+    def finding_id(self) -> str:
+        return finding_id(self.cause.hypothesis, self.cause.failure.lines)
 
 
-def cures_of_command(diagnosis: Diagnosis, runner: Runner) -> list[Cure]:
-    """For a failure that only the command has."""
-    search, lines = diagnosis.baseline.search, _lines_involved(diagnosis)
-    changes = changes_to_try(diagnosis) if diagnosis.hypothesis.mechanism.is_native else []
-    changes += _reorders(lines, diagnosis)
+def find_cures(failed: FailedRun, runner: Runner) -> list[Cure]:
+    """Best first. One that can be written leaves the program working with no more ado."""
+    replay, diagnosis = failed.replay, failed.diagnosis
+    if not replay or not replay.examination or not replay.python:
+        return []
+    finder = _CureFinder(failed.program.command, replay, replay.examination, runner)
     cures: list[Cure] = []
-    for change in sorted(changes, key=invasiveness):
-        steps = change.order if isinstance(change, Reorder) else search.known.usable_steps
-        for order in dict.fromkeys((search.known.with_exercises(steps), steps)):
-            experiment = search.target.experiment(order, [change], TRACED)
-            trial = runner.run(experiment, "see that a change leaves the imports working")
-            if trial.passed:
-                option = option_from(change, order, trial, diagnosis)
-                is_partial = order != search.known.with_exercises(steps)
-                found = _as_cures([option], [lines], search)
-                cures += [replace(cure, fails_an_exercise=is_partial) for cure in found]
-                break
-    return _in_order(cures)
+    if failed.fault:
+        cures += finder.of_fault(failed.fault)
+    elif diagnosis and not diagnosis.proof.is_supported:
+        # Where a fault's cause cannot be tested, only its cure can tie it to the command.
+        untested = (each for each in replay.examination.faults if not each.first.proof.changes)
+        cures += [cure for fault in untested for cure in finder.of_fault(fault)]
+    if diagnosis:
+        cures += finder.of_diagnosis(diagnosis)
+    return sorted(cures, key=lambda c: (not c.is_code, c.fails_an_exercise, c.option.rank))
 
 
-def release_for_command(diagnosis: Diagnosis, runner: Runner) -> Releases:
-    search = diagnosis.baseline.search
-    return ReleaseSearch(search, runner).find(Fault((diagnosis,)), lambda _: True)
+def find_release(failed: FailedRun, runner: Runner) -> tuple[Releases, list[Cure]]:
+    """For a failure that only the command has. The replay has looked for any other's."""
+    replay, diagnosis = failed.replay, failed.diagnosis
+    if not replay or not diagnosis:
+        return Releases(), []
+    search = ReleaseSearch(diagnosis.baseline.search, runner)
+    releases = search.find(Fault((diagnosis,)), suits_the_whole=lambda _: True)
+    if not (pin := releases.pin):
+        return releases, []
+    option = Option(pin, diagnosis.failure.lines)
+    return releases, [Cure(option, (pin,), frozenset(), diagnosis, failed.program.command, replay)]
 
 
-def _as_cures(
-    options: Sequence[Option], failing: Sequence[Order], search: Search
-) -> Iterator[Cure]:
-    script = search.target.script
-    owners = [script.step(line).owner or line for lines in failing for line in lines]
-    for option in options:
-        if aimed := aim(option.change, failing, script):
-            yield Cure(option, aimed, packages_of(owners, script))
+class _CureFinder:
+    def __init__(
+        self, command: tuple[str, ...], replay: Replay, examination: Examination, runner: Runner
+    ) -> None:
+        self._command, self._replay, self._runner = command, replay, runner
+        self._search, self._fixes = examination.search, examination.fixes
 
+    def of_fault(self, fault: Fault) -> Iterator[Cure]:
+        options = list(find_options(fault, self._runner).cures)
+        if pin := self._fixes.releases.get(fault, Releases()).pin:
+            options.append(Option(pin, fault.first.failure.lines))
+        failing = [(*each.helpers, *each.lines) for each in fault.failures]
+        for option in options:
+            if cure := self._cure(option, failing, fault.first):
+                is_rejected = option.change in self._fixes.rejected
+                yield replace(cure, fault=fault, fails_an_exercise=is_rejected)
 
-def _in_order(cures: Iterable[Cure]) -> list[Cure]:
-    """One that can be written into the project leaves the program working with no more ado."""
-    return sorted(
-        cures, key=lambda cure: (not cure.is_code, cure.fails_an_exercise, cure.option.rank)
-    )
+    def of_diagnosis(self, diagnosis: Diagnosis) -> Iterator[Cure]:
+        lines, known = _lines_involved(diagnosis), self._search.known
+        changes = _reorders(lines, diagnosis)
+        if diagnosis.hypothesis.mechanism.is_native:
+            changes += changes_to_try(diagnosis)
+        for change in sorted(changes, key=invasiveness):
+            steps = change.order if isinstance(change, Reorder) else known.usable_steps
+            exercised = self._option(change, known.with_exercises(steps), diagnosis)
+            option = exercised or self._option(change, steps, diagnosis)
+            if option and (cure := self._cure(option, [lines], diagnosis)):
+                yield replace(cure, fails_an_exercise=not exercised)
+
+    def _option(self, change: Change, lines: Order, diagnosis: Diagnosis) -> Option | None:
+        experiment = self._search.target.experiment(lines, [change], TRACED)
+        trial = self._runner.run(experiment, "see that a change leaves the imports working")
+        return option_from(change, lines, trial, diagnosis) if trial.passed else None
+
+    def _cure(self, option: Option, failing: Sequence[Order], cause: Diagnosis) -> Cure | None:
+        script = self._search.target.script
+        if not (aimed := aim(option.change, failing, script)):
+            return None
+        steps = [script.step(line).owner or line for lines in failing for line in lines]
+        return Cure(option, aimed, packages_of(steps, script), cause, self._command, self._replay)
 
 
 def _lines_involved(diagnosis: Diagnosis) -> Order:
-    """The culprit's step and the victim's. With no cause, the step of the package that crashed."""
+    """The culprit's step and the victim's. With no cause, up to the package that crashed."""
     evidence, difference = diagnosis.evidence, diagnosis.hypothesis.difference
     lines = evidence.run.lines
     if isinstance(difference, Moved | Shadowed):
@@ -101,18 +134,18 @@ def _lines_involved(diagnosis: Diagnosis) -> Order:
 
 
 def _reorders(lines: Order, diagnosis: Diagnosis) -> list[Change]:
-    """The last of the lines goes before the first, as far as the settings that it needs allow."""
-    known, evidence = diagnosis.baseline.search.known, diagnosis.evidence
+    """The last of the lines goes before the first, behind any settings that it needs."""
     loads = [line for line in lines if names_in(line).module]
-    is_in_doubt = isinstance(diagnosis.hypothesis.difference, Moved | Shadowed)
-    is_unexplained = not diagnosis.hypothesis.difference and not diagnosis.hypothesis.changes
-    has_crashed_in_a_package = evidence.telling_frame and evidence.files.party(
-        evidence.telling_frame.file
-    )
-    if len(loads) < 2 or not (is_in_doubt or (is_unexplained and has_crashed_in_a_package)):
+    if len(loads) < 2 or not _may_depend_on_the_order(diagnosis):
         return []
-    early, late = loads[0], loads[-1]
-    steps = known.usable_steps
-    before = steps[: steps.index(early)]
-    order = tuple(dict.fromkeys((*before, *known.problem.alone(late), *steps)))
+    known, early, late = diagnosis.baseline.search.known, loads[0], loads[-1]
+    before = known.usable_steps[: known.usable_steps.index(early)]
+    order = tuple(dict.fromkeys((*before, *known.problem.alone(late), *known.usable_steps)))
     return [Reorder(order, Rule(late, early))]
+
+
+def _may_depend_on_the_order(diagnosis: Diagnosis) -> bool:
+    hypothesis, frame = diagnosis.hypothesis, diagnosis.evidence.telling_frame
+    if hypothesis.mechanism.is_native:
+        return isinstance(hypothesis.difference, Moved | Shadowed)
+    return bool(frame and diagnosis.evidence.files.party(frame.file))

@@ -34,6 +34,12 @@ class Fix:
     printed: Order  # those of them that the lines to paste hold
     moves_the_clash: bool = False
 
+    def is_made_of(self, change: Change) -> bool:
+        """A fix's own Reorder holds every step, where an option's holds only a few."""
+        if isinstance(change, Reorder):
+            return all(isinstance(each, Reorder) for each in self.changes)
+        return self.changes == (change,)
+
 
 @dataclass(frozen=True)
 class Fixes:
@@ -41,6 +47,11 @@ class Fixes:
     options: Mapping[Fault, Options] = field(default_factory=dict)
     releases: Mapping[Fault, Releases] = field(default_factory=dict)
     rejected: tuple[Change, ...] = ()  # each cured a single fault, but then another line failed
+
+    def without(self, changes: Sequence[Change]) -> "Fixes":
+        verified = (fix for fix in self.verified if not any(map(fix.is_made_of, changes)))
+        rejected = (change for change in self.rejected if change not in changes)
+        return replace(self, verified=tuple(verified), rejected=tuple(rejected))
 
 
 def find_fixes(faults: Sequence[Fault], search: Search, runner: Runner) -> Fixes:

@@ -15,7 +15,6 @@ from envdoctor.errors import Stopped, UsageError
 from envdoctor.evidence.endings import Ending, python_behind
 from envdoctor.evidence.files import LocalFiles
 from envdoctor.evidence.signature import is_same_failure
-from envdoctor.investigate.causes import Diagnosis
 from envdoctor.investigate.examine import Examination, examine
 from envdoctor.investigate.faults import Fault
 from envdoctor.investigate.fixes import Fix
@@ -41,13 +40,13 @@ class Replay:
     files: LocalFiles
     examination: Examination | None = None  # None if there was nothing to replay
 
-    def explaining(self, ending: Ending) -> tuple[Fault, Diagnosis] | None:
+    def fault_behind(self, ending: Ending) -> Fault | None:
         """The fault that fails just as the program did."""
         faults = self.examination.faults if self.examination else ()
         for fault in faults:
             for diagnosis in fault.diagnoses:
                 if is_same_failure(ending.evidence, self.python, diagnosis.evidence):
-                    return fault, diagnosis
+                    return fault
         return None
 
 
@@ -68,7 +67,7 @@ def prepare_replay(ending: Ending, program: Program) -> Replay | None:
 def replay_imports(replay: Replay, ending: Ending, request: Request, runner: Runner) -> Replay:
     failed, installed = ending.evidence, replay.files.installed
     crash = failed.crash
-    is_other_program = crash and crash.child and "python" not in os.path.basename(crash.program)
+    is_other_program = crash and crash.child and not crash.is_python
     if failed.run.passed or is_other_program:
         return replay
     replayed, environment = _recorded(replay, ending)
@@ -86,7 +85,7 @@ def replay_imports(replay: Replay, ending: Ending, request: Request, runner: Run
     whole = make_target(selection, environment, replay.files, request)
     if chosen.failing:
         brief = replace(replay, examination=_examine_briefly(chosen.failing, whole, runner))
-        if brief.explaining(ending):
+        if brief.fault_behind(ending):
             return brief
     return replace(replay, examination=examine(whole, runner))
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from envdoctor.environment.distributions import Installed
 from envdoctor.environment.variables import is_shown
 from envdoctor.evidence.evidence import Evidence
+from envdoctor.model.environment import is_in_site_packages
 from envdoctor.model.program import Action, Assigned, Imported, Interpreted, Opened
 from envdoctor.workload.discovery import candidate_modules
 from envdoctor.workload.lines import literal
@@ -123,7 +124,7 @@ class _Packages:
 
     def _is_wrapper(self, package: str, native_imports: Sequence[Imported]) -> bool:
         place = self._places[package] or ""
-        is_in_project = place.startswith(os.getcwd() + "/") and "-packages/" not in place
+        is_in_project = place.startswith(os.getcwd() + "/") and not is_in_site_packages(place)
         if package in self._own or (package in self._native and not is_in_project):
             return False
         # What a native package brings in for itself is no doing of the wrapper's.

@@ -5,6 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 
+def is_in_site_packages(path: str) -> bool:
+    return "/site-packages/" in path or "/dist-packages/" in path
+
+
 @dataclass(frozen=True)
 class Interpreter:
     path: str  # as given, made absolute: resolving a venv's symlink would leave the venv

@@ -1,7 +1,7 @@
 """What was seen of the user's own program: its Python processes, and what each of them did."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from envdoctor.model.stack import Crash
@@ -70,6 +70,9 @@ class Interpreted:
     @property
     def imports(self) -> list[Imported]:
         return [action for action in self.actions if isinstance(action, Imported)]
+
+    def first_import(self, packages: Collection[str]) -> Imported | None:
+        return next((each for each in self.imports if each.package in packages), None)
 
     def settings_before(self, package: str) -> list[Assigned]:
         """Those that it had made when it first imported this, or else by its end."""

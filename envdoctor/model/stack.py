@@ -1,5 +1,6 @@
 """Where a process was when it raised, crashed or hung."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -56,3 +57,7 @@ class Crash:
     libraries: tuple[str, ...] = ()
     folder: str = ""
     log: str = ""  # what gdb or the program's own crash handler wrote
+
+    @property
+    def is_python(self) -> bool:
+        return "python" in os.path.basename(self.program)

@@ -88,7 +88,7 @@ class CommandSupervisor:
         lost_workers = [
             crash
             for crash in program.crashes
-            if crash.pid in program.pythons and (crash.signal != "SIGKILL" or crash.out_of_memory)
+            if crash.is_python and (crash.signal != "SIGKILL" or crash.out_of_memory)
         ]
         if status and status < 0:
             return replace(run, outcome="signal", signal=signal_name(-status))

@@ -29,6 +29,11 @@ class _Process:
     failed_imports: set[str] = field(default_factory=set)
     printed: Printed = field(default_factory=Printed)
 
+    @property
+    def worth(self) -> tuple[bool, bool]:
+        """One that stopped in an import has probably crashed there."""
+        return bool(self.unfinished_imports), not self.is_fork
+
     def forked(self) -> "_Process":
         inherited = {name: copy.copy(value) for name, value in vars(self).items()}
         return replace(_Process(**inherited), is_fork=True, is_exiting=False, printed=Printed())
@@ -122,8 +127,8 @@ class Journal:
         return self._processes.get(parent, first).forked()
 
     def _add(self, pid: int, process: _Process) -> None:
-        """The oldest fork makes room, else the oldest process but the program's first."""
+        """The first process is the program itself, so one of the others makes room."""
         if pid not in self._processes and len(self._processes) >= MOST_PROCESSES:
             others = list(self._processes)[1:]
-            del self._processes[min(others, key=lambda old: not self._processes[old].is_fork)]
+            del self._processes[min(others, key=lambda old: self._processes[old].worth)]
         self._processes[pid] = process

@@ -31,6 +31,7 @@ from envdoctor.probe.system import (
 FAULTS = {signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGILL, signal.SIGFPE}
 WAIT_ALL = 0x40000000  # __WALL: threads as well as processes
 MOST_CRASHES = 8
+MOST_FAILED_CHILDREN = 1000
 HANDLER_SECONDS = 2.0
 DETACH_SECONDS = 5
 
@@ -58,7 +59,9 @@ class Tracer:
         self.root, self._hook_folder = root, hook_folder
         self.attached = ptrace(_SEIZE, root, _OPTIONS)
         self.crashes: list[Crash] = []
-        self.failed_children: deque[int] = deque(maxlen=1000)  # with a status other than 0
+        self.failed_children: deque[int] = deque(
+            maxlen=MOST_FAILED_CHILDREN
+        )  # with a status other than 0
         self._handled: dict[int, _Handled] = {}  # by thread
         self._traced: set[int] = set()
         self._kills = limits.memory_kills()

@@ -1,11 +1,11 @@
 """Each fault of an examination as an error finding, with its reproducer and remedies."""
 
-import dataclasses
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
 from envdoctor.english import listed, upper_first
+from envdoctor.environment.distributions import Installed
 from envdoctor.environment.package_commands import installer_of
 from envdoctor.environment.variables import shown
 from envdoctor.fixes import shell
@@ -23,6 +23,7 @@ from envdoctor.mechanisms.ids import finding_id
 from envdoctor.mechanisms.known_failure import advice_for
 from envdoctor.mechanisms.phrases import loader_of
 from envdoctor.model.change import Change, Isolate, Pin, Reorder
+from envdoctor.model.environment import Environment
 from envdoctor.model.hypothesis import Inherited
 from envdoctor.model.trial import Run
 from envdoctor.model.workload import Order
@@ -36,22 +37,18 @@ _PARTIAL = "It removes this failure, but the whole set still fails for another f
 STILL_CLASHING = "The libraries still clash with this fix, so calls that were not tried may fail."
 
 
-def fault_finding(fault: Fault, examination: Examination, cure: Change | None = None) -> Finding:
-    """With a `cure` that has worked on the user's command, the fixes of the steps are left out."""
-    if cure:
-        rejected = tuple(each for each in examination.fixes.rejected if each != cure)
-        fixes = dataclasses.replace(examination.fixes, verified=(), rejected=rejected)
-        examination = dataclasses.replace(examination, fixes=fixes)
+def fault_finding(fault: Fault, examination: Examination, is_cured: bool = False) -> Finding:
+    """Where it `is_cured` on the user's command, the caller adds that fix in place of these."""
     diagnosis, search, fixes = fault.first, examination.search, examination.fixes
     failure, evidence, hypothesis = diagnosis.failure, diagnosis.evidence, diagnosis.hypothesis
     options, kind = fixes.options.get(fault, Options()), _kind(fault, search)
     title = failure_title(failure, evidence.run, kind, search.target.script)
     finding = build_finding(hypothesis, evidence, "error", title, diagnosis.proof)
-    remedies = [_verified_remedy(fix, search.target) for fix in fixes.verified]
-    if not remedies and not cure and len(examination.faults) > 1:
+    remedies = [_verified_remedy(fix, search.target) for fix in fixes.verified if not is_cured]
+    if not remedies and not is_cured and len(examination.faults) > 1:
         partial = (partial_fix(option, fault, search) for option in options.cures[:1])
         remedies = [replace(_remedy(fix, search.target), caveat=_PARTIAL) for fix in partial]
-    is_fixed = bool(cure) or any(not _is_isolating(fix) for fix in fixes.verified)
+    is_fixed = is_cured or any(not _is_isolating(fix) for fix in fixes.verified)
     remedies = _with_advice(remedies, is_fixed, diagnosis, options, search.target)
     own_id = finding_id(hypothesis, failure.lines)
     return replace(
@@ -85,6 +82,18 @@ def reproducer(lines: Order, failed: Run, target: Target, culprits: Sequence[str
         shown(environment.variables) | {name: environment.variables[name] for name in culprits},
         hang_seconds(failed, timeout),
     )
+
+
+def shell_lines(
+    changes: Sequence[Change], environment: Environment, installed: Installed
+) -> tuple[str, ...]:
+    """What makes the changes in the user's own environment and shell."""
+    exports = shell.exports(changes, environment)
+    releases = [name for each in changes if isinstance(each, Pin) for name in each.releases]
+    if not releases:
+        return tuple(exports)
+    installer = installer_of(releases[0].partition("=")[0], installed)
+    return installer.install(*releases), *exports
 
 
 def _culprits(diagnosis: Diagnosis) -> list[str]:
@@ -210,13 +219,6 @@ def _verified_remedy(fix: Fix, target: Target) -> Remedy:
 
 def _remedy(fix: Fix, target: Target) -> Remedy:
     wordings = list(dict.fromkeys(word(change, target.files) for change in fix.changes))
-    releases = [name for each in fix.changes if isinstance(each, Pin) for name in each.releases]
-    commands = shell.exports(fix.changes, target.environment)
-    if releases:
-        commands.insert(
-            0,
-            installer_of(releases[0].partition("=")[0], target.files.installed).install(*releases),
-        )
     script = target.script.arranged(fix.printed)
     python = apply_changes(script, fix.changes, target.environment.variables).lines
     if python == fix.printed and not any(isinstance(each, Reorder) for each in fix.changes):
@@ -226,6 +228,6 @@ def _remedy(fix: Fix, target: Target) -> Remedy:
         verified=False,
         command=None,
         cost=" ".join(dict.fromkeys(wording.cost for wording in wordings)),
-        shell=tuple(commands),
+        shell=shell_lines(fix.changes, target.environment, target.files.installed),
         python=python,
     )

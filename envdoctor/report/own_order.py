@@ -1,6 +1,7 @@
 """What a scan says of a script's own order, and `--own-order`, which judges only that."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -9,18 +10,31 @@ from envdoctor.investigate.faults import Fault
 from envdoctor.investigate.orders import Search
 from envdoctor.model.workload import Order
 from envdoctor.report.record import Finding
+from envdoctor.workload.script_steps import ImportSite, ScriptSteps
 
 _IN_ANOTHER_ORDER = (
     "Your own order avoids this, so it is only a warning. A tool that sorts imports could bring "
     "it back."
+)
+_IN_TWO_ARMS = "Your script imports only one of these or the other, so it is only a warning."
+_ORDER_UNKNOWN = (
+    "The source does not show which of these your script imports first, so this counts as an "
+    "error. Import the one that must be first at the top, outside any branch or function."
 )
 
 
 def judged(finding: Finding, fault: Fault, search: Search) -> Finding:
     """It stays an error unless every order that is judged was seen to be free of it."""
     orders = search.target.selection.judged
-    if not orders or not all(_is_free_of(fault, order, search) for order in orders):
+    if not orders:
         return finding
+    sites = [_sites_of(fault, script) for script in search.target.selection.scripts]
+    if sites and all(map(_never_meet, sites)):
+        return replace(finding, severity="warning", remarks=(_IN_TWO_ARMS, *finding.remarks))
+    if not all(_is_free_of(fault, order, search) for order in orders):
+        return finding
+    if any(len(each) > 1 and not each[0].is_certain for each in sites):
+        return replace(finding, remarks=(_ORDER_UNKNOWN, *finding.remarks))
     return replace(finding, severity="warning", remarks=(_IN_ANOTHER_ORDER, *finding.remarks))
 
 
@@ -42,8 +56,17 @@ def own_order_claims(search: Search) -> Iterator[str]:
 
 def own_order_summary(search: Search) -> str:
     if scripts := [script.name for script in search.target.selection.scripts]:
-        return f"the order inferred from the source of {listed(scripts)} passes"
+        return f"no failure was found in the order inferred from the source of {listed(scripts)}"
     return "the steps pass in the order given"
+
+
+def _sites_of(fault: Fault, script: ScriptSteps) -> list[ImportSite]:
+    """Those of the fault's steps, in the script's own order."""
+    return [site for step, site in script.sites.items() if step in fault.lines]
+
+
+def _never_meet(sites: Sequence[ImportSite]) -> bool:
+    return any(one.excludes(other) for one, other in itertools.combinations(sites, 2))
 
 
 def _passed(order: Order, search: Search) -> bool | None:

@@ -1,5 +1,6 @@
 """The report on a watched program, with what a replay of its imports adds."""
 
+import re
 import shlex
 from collections.abc import Iterator, Sequence
 
@@ -21,6 +22,7 @@ from envdoctor.report.sites import watched_sites
 from envdoctor.workload.config import Config
 from envdoctor.workload.lines import names_in
 
+_ASSIGNMENT = re.compile(r"""\b(\w+)=["']?([^\s"']+)""")
 _ONLY_IN_THE_REPLAY = (
     "This showed up when the imports were replayed. It is not how the program itself failed."
 )
@@ -29,8 +31,8 @@ _CAUGHT = (
     "because of it."
 )
 _UNSEEN = (
-    "The program's imports were not seen, as under `python -I`, `-E` or `-S`, so they were "
-    "guessed from the libraries that it had loaded."
+    "The program's imports were not seen, as under `python -I` or with a full temporary folder, "
+    "so they were guessed from the libraries that it had loaded."
 )
 
 
@@ -88,7 +90,9 @@ def pointing_to_fix(report: Report, program: Program) -> Report:
 
 
 def command_line(command: Sequence[str]) -> str:
-    return scrub(shlex.join(command), probe_environment())
+    """Without any secret, even one that the command itself sets, as `env KEY=...` does."""
+    given = dict(_ASSIGNMENT.findall(" ".join(command)))
+    return scrub(shlex.join(command), probe_environment() | given)
 
 
 def findings_as_seen(ending: Ending) -> Iterator[Finding]:
@@ -102,9 +106,9 @@ def findings_as_seen(ending: Ending) -> Iterator[Finding]:
 def _findings_of(ending: Ending, program: Program, replay: Replay | None) -> Iterator[Finding]:
     """A replay that fails just as the program did explains it, and takes the error's place."""
     for finding in findings_as_seen(ending):
-        match = replay and finding.severity == "error" and replay.explaining(ending)
-        if replay and replay.examination and match:
-            finding = as_in_the_program(fault_finding(match[0], replay.examination), finding)
+        fault = replay.fault_behind(ending) if replay and finding.severity == "error" else None
+        if replay and replay.examination and fault:
+            finding = as_in_the_program(fault_finding(fault, replay.examination), finding)
         if ending.part is not Part.PROGRAM:
             finding = replace(finding, severity="warning")
         yield with_sites(finding, program, replay)

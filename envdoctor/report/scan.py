@@ -126,6 +126,9 @@ def _summary(report: Report, examination: Examination) -> Iterator[str]:
         yield own_order_summary(examination.search)
     else:
         yield _summary_without_errors(report, examination.search)
+    scripts = examination.search.target.selection.scripts
+    if unread := [script.name for script in scripts if script.has_unread_lines]:
+        yield f"some lines of {listed(unread)} could not be worked out"
     if report.stopped:
         yield f"the scan is incomplete, as {report.stopped}"
     if warnings := sum(f.severity == "warning" and not f.ignored for f in report.findings):

@@ -8,6 +8,7 @@ from envdoctor.elf.names import brief
 from envdoctor.english import listed, plural
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.files import Files
+from envdoctor.model.environment import is_in_site_packages
 from envdoctor.model.stack import Frame
 from envdoctor.report.sites import is_launcher, shown_path
 
@@ -26,7 +27,7 @@ def own_line(evidence: Evidence) -> str | None:
     frames = _in_files(evidence)
     own = [frame for frame in frames if not _package(frame, evidence.files)]
     if frame := next(iter(own or frames), None):
-        return f"{os.path.basename(_file(frame))} line {frame.line}"
+        return f"{_file(frame)} line {frame.line}"
     return None
 
 
@@ -57,7 +58,7 @@ def _python_rows(frames: list[Frame], files: Files) -> Iterator[str]:
 
 
 def _package(frame: Frame, files: Files) -> str | None:
-    if "-packages/" in frame.file:
+    if is_in_site_packages(frame.file):
         return files.party(frame.file)
     if files.installed and files.installed.python.is_own(os.path.realpath(frame.file)):
         return "Python"
@@ -73,4 +74,6 @@ def _python_row(frame: Frame) -> str:
 def _file(frame: Frame) -> str:
     if os.path.basename(os.path.dirname(frame.file)).startswith("ipykernel_"):
         return "a notebook cell's"
-    return shown_path(frame.file).rpartition("-packages/")[2]
+    if is_in_site_packages(frame.file):
+        return frame.file.rpartition("-packages/")[2]
+    return shown_path(frame.file)

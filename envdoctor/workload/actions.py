@@ -12,7 +12,12 @@ class When(Flag):
     ALWAYS = 0
     CAUGHT = auto()  # in the body of a `try` that has handlers
     CONDITIONAL = auto()  # in a branch
+    GUESSED = auto()  # in a function that may run at another time than its name suggests
     AS_MAIN = auto()  # under `if __name__ == "__main__"`
+
+    @property
+    def is_certain(self) -> bool:
+        return not self & (When.CONDITIONAL | When.GUESSED)
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +29,7 @@ class Statement:
     line: int
     function: ast.AST | None  # the innermost around it
     outer: "Statement | None"  # the `if`, `try` or the like around it, within that function
+    arm: int = 0  # of `outer`; no run goes through two that differ
 
     @property
     def position(self) -> tuple[int, int]:
@@ -32,6 +38,12 @@ class Statement:
     @property
     def outermost(self) -> "Statement":
         return self.outer.outermost if self.outer else self
+
+    @property
+    def arms(self) -> frozenset[tuple["Statement", int]]:
+        if not self.outer:
+            return frozenset()
+        return self.outer.arms | {(self.outer, self.arm)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +57,7 @@ class Import(Action):
     module: str | None  # None where its name is computed
     names: tuple[str, ...] = ()  # of `from module import names`
     level: int = 0  # the leading dots of a relative import
+    is_star: bool = False
 
     @property
     def package(self) -> str:
@@ -67,11 +80,24 @@ class Setting(Action):
 @dataclass(frozen=True)
 class DlopenFlags(Action):
     value: int | None  # None where it is computed
+    is_temporary: bool = False  # set by a context manager
+
+
+@dataclass(frozen=True)
+class WithBlock(Action):
+    """The start or the end of one, where a context manager may set dlopen flags."""
+
+    is_start: bool
 
 
 @dataclass(frozen=True)
 class AddPath(Action):
     parts: tuple[str, ...]  # the literals in the expression that is put on sys.path
+
+    def folders(self, file: Path) -> list[Path]:
+        """What it may mean. Most often they are joined to the file's folder or its parent."""
+        above = file.parent.parent
+        return [file.parent.joinpath(*self.parts), above.joinpath(*self.parts), above]
 
 
 @dataclass(frozen=True)
@@ -81,17 +107,21 @@ class RunFile(Action):
 
 @dataclass(frozen=True)
 class Call(Action):
-    name: str
+    name: str  # the last part of what is called
+    package: str | None = None  # from which its first part was imported
+    is_method: bool = False  # of some object, so that the name alone is a mere guess
 
 
 @dataclass(frozen=True, eq=False)
 class Outline:
     file: Path
+    source: bytes  # as it was read
     actions: tuple[Action, ...] = ()  # outside any function
     functions: Mapping[str, tuple[Action, ...]] = field(default_factory=dict)
     statements: tuple[Statement, ...] = ()  # by position
     has_main_block: bool = False
     invalid_cells: tuple[int, ...] = ()
+    exported: tuple[str, ...] = ()  # its __all__
 
     @property
     def every_action(self) -> list[Action]:

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from envdoctor.errors import UsageError
 from envdoctor.model.program import Interpreted, Place
-from envdoctor.workload.notebook import as_compiled, as_python, is_notebook, read_cells
+from envdoctor.workload.config import read_bytes
+from envdoctor.workload.notebook import as_compiled, as_python, cells_in, is_notebook
 
-LONGEST_TEXT = 200  # that the hook sends of a line
 _CELL_MAGIC_CALL = "get_ipython().run_cell_magic("
 
 
@@ -50,15 +50,22 @@ def _in_notebook(place: Place, inner_line: int, notebook: Path) -> SourceLine | 
         if text.startswith(_CELL_MAGIC_CALL) and compiled.startswith(text):
             return SourceLine(notebook, cell, inner_line + 1)
         for line, row in enumerate(rows, 1):
-            if line >= place.line and row[:LONGEST_TEXT].strip() == text:
+            if line >= place.line and _is_same_row(row, place.text):
                 return SourceLine(notebook, cell, line)
     return None
+
+
+def _is_same_row(row: str, sent: str) -> bool:
+    """The hook sends only the start of a long one, which then has no line ending."""
+    if sent.endswith("\n"):
+        return row.strip() == sent.strip()
+    return row.startswith(sent)
 
 
 @functools.cache
 def _cells(notebook: Path) -> dict[int, tuple[list[str], str]]:
     try:
-        cells = read_cells(notebook)
+        cells = cells_in(read_bytes(notebook), notebook)
     except UsageError:
         return {}
     return {n: (as_python(cell).split("\n"), as_compiled(cell)) for n, cell in cells.items()}

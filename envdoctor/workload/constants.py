@@ -10,11 +10,16 @@ Value = str | int | tuple[Any, ...]
 LONGEST_VALUE = 4096
 CURRENT_FLAGS = "sys.getdlopenflags()"  # among the known names, though it can be no variable's
 
+_PLATFORM = {("sys", "platform"): "linux", ("platform", "system"): "Linux", ("os", "name"): "posix"}
 _OPERATORS: dict[type, Callable[[Any, Any], Value]] = {
     ast.Add: operator.add,
     ast.BitOr: operator.or_,
     ast.BitAnd: operator.and_,
     ast.BitXor: operator.xor,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.In: lambda item, whole: item in whole,
+    ast.NotIn: lambda item, whole: item not in whole,
 }
 
 
@@ -27,6 +32,14 @@ def evaluate(node: ast.AST, known: Mapping[str, Value]) -> Value | None:
             return getattr(os, name, None)
         case ast.Name(name):
             return known.get(name)
+        case ast.Attribute(ast.Name(module), name) | ast.Call(
+            ast.Attribute(ast.Name(module), name)
+        ) if (module, name) in _PLATFORM:
+            return _PLATFORM[module, name]
+        case ast.Compare(left, [kind], [right]) if type(kind) in _OPERATORS:
+            return _combined(_OPERATORS[type(kind)], evaluate(left, known), evaluate(right, known))
+        case ast.Call(ast.Attribute(text, "startswith"), [start]):
+            return _combined(str.startswith, evaluate(text, known), evaluate(start, known))
         case ast.Call(function) if last_name(function) == "getdlopenflags":
             return known.get(CURRENT_FLAGS)
         case ast.FormattedValue(inner, format_spec=None):
@@ -40,6 +53,11 @@ def evaluate(node: ast.AST, known: Mapping[str, Value]) -> Value | None:
         case ast.BinOp(left, kind, right) if type(kind) in _OPERATORS:
             return _combined(_OPERATORS[type(kind)], evaluate(left, known), evaluate(right, known))
     return None
+
+
+def is_about_the_platform(test: ast.expr) -> bool:
+    attributes = (node for node in ast.walk(test) if isinstance(node, ast.Attribute))
+    return any((last_name(node.value), node.attr) in _PLATFORM for node in attributes)
 
 
 def last_name(node: ast.AST) -> str | None:
@@ -61,6 +79,8 @@ def _of_parts(node: ast.AST, parts: tuple[Value | None, ...]) -> Value | None:
 def _combined(
     operation: Callable[[Any, Any], Value], left: Value | None, right: Value | None
 ) -> Value | None:
+    if left is None or right is None:
+        return None
     try:
         return _bounded(operation(left, right))
     except TypeError:

@@ -8,7 +8,6 @@ import shlex
 from pathlib import Path
 
 from envdoctor.errors import UsageError
-from envdoctor.workload.config import read_text
 
 # These run the rest of their line, or of their cell, in the kernel's own process.
 _RUN_PYTHON = ("time", "timeit", "prun", "capture", "debug", "memit")
@@ -23,10 +22,10 @@ def is_notebook(file: Path) -> bool:
     return file.suffix.lower() == ".ipynb"
 
 
-def read_cells(file: Path) -> dict[int, str]:
+def cells_in(data: bytes, file: Path) -> dict[int, str]:
     """The code cells, numbered from 1 among all the cells."""
     try:
-        cells = enumerate(json.loads(read_text(file))["cells"], 1)
+        cells = enumerate(json.loads(data.decode("utf-8-sig"))["cells"], 1)
         return {n: "".join(cell["source"]) for n, cell in cells if cell["cell_type"] == "code"}
     except (ValueError, KeyError, TypeError, RecursionError):
         raise UsageError(f"{file} is not a Jupyter notebook") from None

@@ -3,7 +3,7 @@
 import ast
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,25 +11,26 @@ from envdoctor.environment.syntax import Invalid, parse_sources
 from envdoctor.model.environment import Interpreter
 from envdoctor.workload.actions import (
     Action,
-    AddPath,
     Call,
     DlopenFlags,
-    Import,
     Outline,
-    RunFile,
-    Setting,
     Statement,
     When,
+    WithBlock,
 )
 from envdoctor.workload.config import read_bytes
-from envdoctor.workload.constants import CURRENT_FLAGS, Value, evaluate, last_name
-from envdoctor.workload.lines import parse
+from envdoctor.workload.constants import (
+    CURRENT_FLAGS,
+    Value,
+    evaluate,
+    is_about_the_platform,
+    last_name,
+)
+from envdoctor.workload.nodes import NodeReader, expressions, first_yield
 from envdoctor.workload.notebook import (
-    RUN_FILE,
     as_python,
+    cells_in,
     is_notebook,
-    magic_as_python,
-    read_cells,
 )
 
 MOST_ROUNDS = 50  # of a loop over literals, which is read once for each
@@ -38,22 +39,23 @@ _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
 def read_outlines(files: Sequence[Path], python: Interpreter) -> dict[Path, Outline | Invalid]:
-    sources = {file: _sources_in(file) for file in files}
+    contents = {file: read_bytes(file) for file in files}
+    sources = {file: _sources_in(file, data) for file, data in contents.items()}
     trees = iter(parse_sources(python, [s for each in sources.values() for s in each.values()]))
     return {
-        file: _outline(file, [(cell, source, next(trees)) for cell, source in cells.items()])
+        file: _outline(file, contents[file], [(n, text, next(trees)) for n, text in cells.items()])
         for file, cells in sources.items()
     }
 
 
-def _sources_in(file: Path) -> dict[int, bytes | str]:
+def _sources_in(file: Path, data: bytes) -> dict[int, bytes | str]:
     if is_notebook(file):
-        return {number: as_python(cell) for number, cell in read_cells(file).items()}
-    return {0: read_bytes(file)}
+        return {number: as_python(cell) for number, cell in cells_in(data, file).items()}
+    return {0: data}
 
 
 def _outline(
-    file: Path, cells: Sequence[tuple[int, bytes | str, ast.Module | Invalid]]
+    file: Path, data: bytes, cells: Sequence[tuple[int, bytes | str, ast.Module | Invalid]]
 ) -> Outline | Invalid:
     reader, invalid = _Reader(), []
     try:
@@ -64,7 +66,7 @@ def _outline(
                 invalid.append(cell)
             else:
                 return tree
-        return reader.finish(file, tuple(invalid))
+        return reader.finish(file, data, tuple(invalid))
     except RecursionError:
         return Invalid(0, "it is nested too deeply")
 
@@ -73,6 +75,8 @@ class _Reader:
     def __init__(self) -> None:
         # With these empty, f"{__package__}.video" reads as the relative name that it is.
         self._known: dict[str, Value] = {"__package__": "", CURRENT_FLAGS: os.RTLD_NOW}
+        self._imported: dict[str, str] = {}  # each name: the package that it came from
+        self._renamed: dict[str, str] = {}  # by `from a import b as c`
         self._rows: dict[int, list[str]] = {}
         self._statements: dict[ast.AST, Statement] = {}
         self._actions: list[Action] = []
@@ -88,7 +92,7 @@ class _Reader:
         self._cell, self._rows[cell] = cell, _LINE_END.split(source)
         self._body(tree.body, None, When.ALWAYS)
 
-    def finish(self, file: Path, invalid_cells: tuple[int, ...]) -> Outline:
+    def finish(self, file: Path, data: bytes, invalid_cells: tuple[int, ...]) -> Outline:
         """Functions are read last, as they see what the whole module has assigned."""
         actions, at_the_end = tuple(self._actions), self._known
         functions: dict[str, tuple[Action, ...]] = {}
@@ -98,29 +102,49 @@ class _Reader:
             parameters = {node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)}
             self._known = {n: value for n, value in at_the_end.items() if n not in parameters}
             self._actions = []
-            self._body(function.body, None, When.ALWAYS)
+            is_deferred = first_yield(function) and not function.decorator_list
+            self._body(function.body, None, When.GUESSED if is_deferred else When.ALWAYS)
             functions[name] = (*functions.get(name, ()), *self._actions)
+        listed = at_the_end.get("__all__")
+        exported = tuple(map(str, listed)) if isinstance(listed, tuple) else ()
         statements = tuple(sorted(self._statements.values(), key=lambda each: each.position))
-        return Outline(file, actions, functions, statements, self._has_main_block, invalid_cells)
+        return Outline(
+            file,
+            data,
+            actions,
+            functions,
+            statements,
+            self._has_main_block,
+            invalid_cells,
+            exported,
+        )
 
-    def _body(self, body: Sequence[ast.stmt], outer: Statement | None, when: When) -> None:
+    def _body(
+        self, body: Sequence[ast.stmt], outer: Statement | None, when: When, arm: int = 0
+    ) -> None:
         latest = outer
         for node in body:
-            latest = self._starting_its_line(node, outer) or latest
+            latest = self._starting_its_line(node, outer, arm) or latest
             if isinstance(node, _Function):
                 self._unread[node] = node.name, self._cell
+                names = filter(None, map(last_name, node.decorator_list))
+                self._actions += [
+                    Call(name, statement=latest, when=when) for name in names if latest
+                ]
             elif latest:
                 self._statement(node, latest, when)
             elif self._function:  # as in `def f(): import a`
                 self._statement(node, self._statements[self._function], when)
 
-    def _starting_its_line(self, node: ast.stmt, outer: Statement | None) -> Statement | None:
+    def _starting_its_line(
+        self, node: ast.stmt, outer: Statement | None, arm: int
+    ) -> Statement | None:
         line = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
         row = self._rows[self._cell][line - 1]
         is_first = node.col_offset <= len(row) - len(row.lstrip())
         if not is_first or re.match(r"\s*elif\b", row):
             return None
-        made = Statement(node, self._cell, line, self._function, outer)
+        made = Statement(node, self._cell, line, self._function, outer, arm)
         return self._statements.setdefault(node, made)
 
     def _statement(self, node: ast.stmt, here: Statement, when: When) -> None:
@@ -129,17 +153,23 @@ class _Reader:
                 self._branch(node, here, when)
             case ast.Try(body, handlers, orelse, finalbody):
                 self._body([*body, *orelse], here, when | When.CAUGHT if handlers else when)
-                for handler in handlers:
-                    self._body(handler.body, here, when | When.CONDITIONAL)
+                for arm, handler in enumerate(handlers, 1):
+                    self._body(handler.body, here, when | When.CONDITIONAL, arm)
                 self._body(finalbody, here, when)
             case ast.For(ast.Name(name), items) if rounds := self._rounds(items):
                 self._is_unrolling = True
-                for self._known[name] in rounds:
+                for value in rounds:
+                    self._known[name] = value
                     self._body(node.body, here, when)
                 self._is_unrolling = False
             case ast.Match(cases=cases):
-                for case in cases:
-                    self._body(case.body, here, when | When.CONDITIONAL)
+                for arm, case in enumerate(cases):
+                    self._body(case.body, here, when | When.CONDITIONAL, arm)
+            case ast.With(body=body):
+                self._actions.append(WithBlock(is_start=True, statement=here, when=when))
+                self._simple(node, here, when)
+                self._body(body, here, when)
+                self._actions.append(WithBlock(is_start=False, statement=here, when=when))
             case ast.ClassDef(name, body=body):
                 self._body(body, here, when)
                 for method in body:
@@ -163,19 +193,42 @@ class _Reader:
                 self._has_main_block = True
                 self._body(node.body, here, when | When.AS_MAIN)
                 self._body(node.orelse, here, when | When.CONDITIONAL)
+            case test if (
+                is_about_the_platform(test) and (holds := evaluate(test, self._known)) is not None
+            ):
+                self._body(node.body if holds else node.orelse, here, when)
             case _:
                 self._simple(node, here, when)
                 self._body(node.body, here, when | When.CONDITIONAL)
-                self._body(node.orelse, here, when | When.CONDITIONAL)
+                self._body(node.orelse, here, when | When.CONDITIONAL, arm=1)
 
     def _simple(self, node: ast.stmt, here: Statement, when: When) -> None:
         """A statement without those nested in it."""
-        inner = list(_expressions(node))
+        self._note_imported_names(node)
+        inner = list(expressions(node))
+        for each in inner:
+            if isinstance(each, ast.Name):
+                each.id = self._renamed.get(each.id, each.id)
         for each in (*inner, node):
-            self._actions += self._actions_of(each, here, when)
+            self._actions += NodeReader(self._known, self._imported, here, when).actions(each)
+        match self._actions:
+            case [*_, DlopenFlags(int(flags))]:
+                self._known[CURRENT_FLAGS] = flags
         for each in inner:
             if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store):
                 self._assign(each.id, node)
+
+    def _note_imported_names(self, node: ast.stmt) -> None:
+        if not isinstance(node, ast.Import | ast.ImportFrom):
+            return
+        for alias in node.names:
+            module = alias.name
+            if isinstance(node, ast.ImportFrom):
+                module = "." * node.level + (node.module or "")
+                if alias.asname:
+                    self._renamed[alias.asname] = alias.name
+                    self._imported[alias.name] = module.partition(".")[0]
+            self._imported[alias.asname or alias.name.partition(".")[0]] = module.partition(".")[0]
 
     def _assign(self, name: str, node: ast.stmt) -> None:
         value = None
@@ -187,97 +240,3 @@ class _Reader:
         self._known.pop(name, None)
         if value is not None:
             self._known[name] = value
-
-    def _actions_of(self, node: ast.AST, here: Statement, when: When) -> Iterator[Action]:
-        at: dict[str, Any] = {"statement": here, "when": when}
-        match node:
-            case ast.Import(aliases):
-                yield from (Import(alias.name, **at) for alias in aliases)
-            case ast.ImportFrom(module, aliases, level):
-                names = tuple(alias.name for alias in aliases if alias.name != "*")
-                yield Import(module or "", names, level, **at)
-            case ast.Assign([ast.Subscript(table, key)], value) if last_name(table) == "environ":
-                yield Setting(self._text(key), self._text(value), **at)
-            case ast.Delete([ast.Subscript(table, key)]) if last_name(table) == "environ":
-                yield Setting(self._text(key), is_removal=True, **at)
-            case ast.Call(ast.Attribute(table, method)) if last_name(table) == "environ":
-                yield from self._environ_call(method, node, at)
-            case ast.Call() if (python := magic_as_python(node)) is not None:
-                yield from self._magic(python, here, when)
-            case ast.Call():
-                yield from self._call(node, at)
-
-    def _environ_call(self, method: str, call: ast.Call, at: dict[str, Any]) -> Iterator[Setting]:
-        match method, call.args:
-            case "setdefault", [key, value]:
-                yield Setting(self._text(key), self._text(value), is_default=True, **at)
-            case "pop", [key, *_]:
-                yield Setting(self._text(key), is_removal=True, **at)
-            case "update", [ast.Dict(keys, values)]:
-                for name, value in zip(keys, values, strict=True):
-                    yield Setting(self._text(name), self._text(value), **at)
-            case "update", [_]:
-                yield Setting(None, **at)
-        if method == "update":
-            yield from (Setting(each.arg, self._text(each.value), **at) for each in call.keywords)
-
-    def _call(self, call: ast.Call, at: dict[str, Any]) -> Iterator[Action]:
-        arguments = [*call.args, *(keyword.value for keyword in call.keywords)]
-        match last_name(call.func), arguments:
-            case (("import_module" | "__import__"), [name, *rest]):
-                yield self._import_by_name(self._text(name), rest, at)
-            case "setdlopenflags", [flags]:
-                yield DlopenFlags(self._new_flags(flags), **at)
-            case "putenv", [key, value]:
-                yield Setting(self._text(key), self._text(value), **at)
-            case (("insert" | "append"), [*_, entry]) if _is_sys_path(call.func):
-                literals = (getattr(node, "value", None) for node in _expressions(ast.Expr(entry)))
-                yield AddPath(tuple(text for text in literals if isinstance(text, str)), **at)
-            case name, [path] if name in (RUN_FILE, "run_path") and (file := self._text(path)):
-                yield RunFile(file, **at)
-            case str(name), _:
-                yield Call(name, **at)
-
-    def _import_by_name(self, name: str | None, rest: list[ast.expr], at: dict[str, Any]) -> Import:
-        if not name:
-            return Import(None, **at)
-        module = name.lstrip(".")
-        level = len(name) - len(module)
-        if level and rest and (package := self._text(rest[0])):
-            return Import(f"{package.rsplit('.', level - 1)[0]}.{module}", **at)
-        return Import(module, (), level, **at)
-
-    def _new_flags(self, flags: ast.expr) -> int | None:
-        """In a context manager they hold for lines that are somewhere else."""
-        value = evaluate(flags, self._known)
-        nodes = ast.walk(self._function) if self._function else ()
-        if not isinstance(value, int) or any(isinstance(node, ast.Yield) for node in nodes):
-            return None
-        self._known[CURRENT_FLAGS] = value
-        return value
-
-    def _magic(self, python: str, here: Statement, when: When) -> Iterator[Action]:
-        try:
-            body = parse(python).body
-        except (SyntaxError, ValueError):
-            return
-        for node in body:
-            caught = When.CAUGHT if isinstance(node, ast.Try) else When.ALWAYS
-            for inner in ast.walk(node):
-                yield from self._actions_of(inner, here, when | caught)
-
-    def _text(self, node: ast.AST | None) -> str | None:
-        value = node and evaluate(node, self._known)
-        return value if isinstance(value, str) and "\0" not in value else None
-
-
-def _expressions(node: ast.AST) -> Iterator[ast.AST]:
-    """Those of a statement, each after its parts, as they are evaluated."""
-    for child in ast.iter_child_nodes(node):
-        if not isinstance(child, ast.stmt | ast.Lambda):
-            yield from _expressions(child)
-            yield child
-
-
-def _is_sys_path(function: ast.expr) -> bool:
-    return isinstance(function, ast.Attribute) and last_name(function.value) == "path"

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from envdoctor.environment.interpreter import locate
-from envdoctor.model.environment import Interpreter
+from envdoctor.model.environment import Interpreter, is_in_site_packages
 from envdoctor.workload.actions import Import
 
 # The standard modules that load a system library, which a wheel may also bundle.
@@ -20,7 +20,7 @@ def is_worth_scanning(package: str) -> bool:
 
 def is_own_code(place: str, python: Interpreter) -> bool:
     """For a module's file or folder. An editable install and a src layout count."""
-    if not place or "-packages/" in place or python.is_own(place):
+    if not place or is_in_site_packages(place) or python.is_own(place):
         return False
     return _is_python_only(Path(place))
 
@@ -46,6 +46,7 @@ class OwnModules:
         self._python = python
         self._places: dict[str, str | None] = {}
         self._is_python_only = functools.cache(_is_python_only)
+        self._is_own_code = functools.cache(is_own_code)
 
     def look_up(self, imports: Iterable[Import]) -> None:
         """Ask the interpreter about all of these at once."""
@@ -80,7 +81,7 @@ class OwnModules:
             return None
         self.look_up([action])
         if place := self._places[package]:
-            return Path(place).parent if is_own_code(place, self._python) else None
+            return Path(place).parent if self._is_own_code(place, self._python) else None
         root = project_root(importer) or Path.cwd()
         return self._folder_with(package, (*first, import_root(importer), root / "src", root))
 

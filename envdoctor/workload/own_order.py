@@ -1,6 +1,7 @@
 """A program's imports and settings as steps, with each setting kept in its place."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
@@ -8,6 +9,9 @@ from envdoctor.environment.variables import is_set_in_time
 from envdoctor.model.workload import Order, Step
 from envdoctor.workload.lines import label, literal
 
+_WITH_FLAGS = re.compile(
+    r"import os, sys; sys.setdlopenflags\(.*?\); (.*); sys.setdlopenflags\(.*\)"
+)
 _FLAGS = ("RTLD_LAZY", "RTLD_NOW", "RTLD_GLOBAL", "RTLD_DEEPBIND", "RTLD_NODELETE", "RTLD_NOLOAD")
 
 
@@ -73,6 +77,12 @@ def own_order(actions: Iterable[Load | Variable]) -> OwnOrder:
             steps.setdefault(action.line, step)
             late[action.line] = action
     return OwnOrder(tuple(steps.values()), early, late)
+
+
+def without_flags(line: str) -> str:
+    """The load in a line that sets dlopen flags around it. Any other line comes back as it is."""
+    match = _WITH_FLAGS.fullmatch(line)
+    return match[1] if match else line
 
 
 def flag_names(flags: int) -> str:

@@ -3,13 +3,14 @@
 import contextlib
 import os
 import re
+import subprocess
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from envdoctor.errors import UsageError
 from envdoctor.model.environment import Interpreter
-from envdoctor.workload.actions import Import, Outline
+from envdoctor.workload.actions import Action, AddPath, Import, Outline
 from envdoctor.workload.outline import read_outlines
 from envdoctor.workload.own_modules import (
     PROJECT_MARKERS,
@@ -21,6 +22,7 @@ from envdoctor.workload.own_modules import (
 
 MOST_FILES = 2000  # of a larger project, only the files that name a package involved are read
 MOST_ENTRIES = 200_000  # that are looked at in the search for source files
+GIT_SECONDS = 20
 BATCH = 200  # files for one start of the parser
 _NOT_SOURCE = {"__pycache__", "build", "dist", "node_modules", "site-packages", "dist-packages"}
 _OF_AN_ENVIRONMENT = ("pyvenv.cfg", "conda-meta")
@@ -31,7 +33,11 @@ _PYTHON_SCRIPT = re.compile(rb"#![^\n]*python")
 class Project:
     outlines: Mapping[Path, Outline]
     own_imports: Mapping[Import, tuple[Path, ...]]  # each with the project's files that it runs
-    unread: tuple[Path, ...]  # that name a package involved, and could not be parsed
+    unread: tuple[Path, ...]  # that name a package involved, but are invalid, too many or elsewhere
+
+    @property
+    def every_action(self) -> Iterator[Action]:
+        return (each for outline in self.outlines.values() for each in outline.every_action)
 
     def edges(self, counts: Callable[[Import], bool]) -> dict[Path, set[Path]]:
         """For each file, those that it runs through the imports that count."""
@@ -67,16 +73,42 @@ def is_test(file: Path) -> bool:
 
 def read_project(seen: Collection[Path], packages: Collection[str], python: Interpreter) -> Project:
     """`seen` are the files that a run showed to be its own, and `packages` those involved."""
-    inside = [file for file in seen if file.is_relative_to(Path.cwd()) and file.is_file()]
-    roots = dict.fromkeys(filter(None, map(_root_of, inside)))
-    files = list(dict.fromkeys([*inside, *(f for root in roots for f in _source_files(root))]))
+    own = dict.fromkeys(filter(_is_in_the_project, seen))
+    roots = dict.fromkeys(filter(None, map(_root_of, own)))
+    others = [file for root in roots for file in _not_ignored(list(_source_files(root)), root)]
+    files = list(dict.fromkeys([*own, *(file for file in others if not file.is_symlink())]))
+    outside = [file for file in others if not file.resolve().is_relative_to(Path.cwd())]
     if len(files) > MOST_FILES:
-        files = [f for f in files if f in inside or _names_any(f, packages)][:MOST_FILES]
+        files = [file for file in files if file in own or _names_any(file, packages)]
     outlines: dict[Path, Outline] = {}
-    for start in range(0, len(files), BATCH):
+    for start in range(0, min(len(files), MOST_FILES), BATCH):
         outlines |= _readable_outlines(files[start : start + BATCH], python)
-    unread = [file for file in files if file not in outlines and _names_any(file, packages)]
+    unread = [f for f in (*files, *outside) if f not in outlines and _names_any(f, packages)]
     return Project(outlines, _own_imports(outlines, python), tuple(unread))
+
+
+def _is_in_the_project(file: Path) -> bool:
+    here = Path.cwd()
+    if not file.is_relative_to(here) or not file.is_file():
+        return False
+    folders = file.parents[: file.parents.index(here)]
+    return not any(os.path.exists(each / name) for each in folders for name in _OF_AN_ENVIRONMENT)
+
+
+def _not_ignored(files: list[Path], root: Path) -> list[Path]:
+    """What git ignores, such as an experiment tracker's copy of the code, is no entry point."""
+    try:
+        answer = subprocess.run(
+            ["git", "check-ignore", "-z", "--stdin"],
+            input=b"\0".join(os.fsencode(file.relative_to(root)) for file in files),
+            cwd=root,
+            capture_output=True,
+            timeout=GIT_SECONDS,
+        ).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return files
+    ignored = {root / os.fsdecode(name) for name in answer.split(b"\0")}
+    return [file for file in files if file not in ignored]
 
 
 def _root_of(file: Path) -> Path | None:
@@ -109,7 +141,7 @@ def _is_source_folder(folder: Path) -> bool:
 
 
 def _is_source_file(file: Path) -> bool:
-    if file.suffix not in (".py", ".ipynb", "") or file.is_symlink() or not file.is_file():
+    if file.suffix not in (".py", ".ipynb", "") or not file.is_file():
         return False
     if file.suffix:
         return True
@@ -137,6 +169,11 @@ def _readable_outlines(files: list[Path], python: Interpreter) -> dict[Path, Out
     return {file: outline for file, outline in read.items() if isinstance(outline, Outline)}
 
 
+def _search_folders(outline: Outline) -> list[Path]:
+    added = (each for each in outline.every_action if isinstance(each, AddPath))
+    return [import_root(outline.file), *(f for each in added for f in each.folders(outline.file))]
+
+
 def _own_imports(
     outlines: Mapping[Path, Outline], python: Interpreter
 ) -> dict[Import, tuple[Path, ...]]:
@@ -148,5 +185,6 @@ def _own_imports(
         if isinstance(action, Import)
     }
     modules.look_up(imports)
-    found = {each: modules.files_run_by(each, f, [import_root(f)]) for each, f in imports.items()}
+    folders = {file: _search_folders(outline) for file, outline in outlines.items()}
+    found = {each: modules.files_run_by(each, f, folders[f]) for each, f in imports.items()}
     return {action: tuple(files) for action, files in found.items() if files is not None}

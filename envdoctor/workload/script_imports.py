@@ -18,6 +18,7 @@ from envdoctor.workload.actions import (
     RunFile,
     Setting,
     When,
+    WithBlock,
 )
 from envdoctor.workload.outline import read_outlines
 from envdoctor.workload.own_modules import (
@@ -60,8 +61,12 @@ class _Follower:
         self._given, self._script, self._python = script, script.resolve(), python
         self._modules = OwnModules(python)
         self._outlines: dict[Path, Outline | Invalid] = {}
-        self._followed: dict[Path, None] = {}
-        self._uncalled: dict[str, list[tuple[Path, tuple[Action, ...]]]] = {}
+        self._followed: dict[Path, When] = {}
+        self._functions: dict[str, dict[Path, tuple[Action, ...]]] = {}
+        self._called: dict[tuple[str, Path], When] = {}
+        self._own_packages = {""}  # which stands for any relative import
+        self._are_flags_temporary = False
+        self._flags_outside: list[int] = []  # of each `with` block that is being followed
         self._reached: list[Reached] = []
         self._unread: dict[str, None] = {}
         self._folders: list[Path] = []
@@ -77,8 +82,9 @@ class _Follower:
         self._folders.append(script.parent)
         self._run(script, When.ALWAYS, is_main=True)
         placed = self._imported()
-        while self._uncalled:  # it can grow meanwhile: a lazy import has functions too
-            self._call(next(iter(self._uncalled)), When.CONDITIONAL)
+        while names := self._uncalled():  # a lazy import has functions too
+            for name in names:
+                self._call(name, When.CONDITIONAL)
         return Followed(
             tuple(self._reached),
             tuple(self._followed),
@@ -87,20 +93,24 @@ class _Follower:
             tuple(self._unread),
         )
 
+    def _uncalled(self) -> list[str]:
+        functions = self._functions.items()
+        return [n for n, files in functions if any((n, f) not in self._called for f in files)]
+
     def _imported(self) -> set[str]:
         return {each.action.package for each in self._reached if isinstance(each.action, Import)}
 
     def _run(self, file: Path, when: When, is_main: bool = False) -> None:
-        if file in self._followed:
+        if not _is_news(self._followed.get(file), when):
             return
         if len(self._followed) >= MOST_LOCAL_MODULES:
             raise UsageError(f"{self._given} imports over {MOST_LOCAL_MODULES:,} local modules")
-        self._followed[file] = None
+        self._followed[file] = when
         outline = self._outline(file)
         for cell in outline.invalid_cells:
             self._unread[f"cell {cell} of {file.name} is not valid Python"] = None
         for name, body in outline.functions.items():
-            self._uncalled.setdefault(name, []).append((file, body))
+            self._functions.setdefault(name, {})[file] = body
         actions = [each for each in outline.actions if is_main or When.AS_MAIN not in each.when]
         self._take(actions, file, when)
 
@@ -130,23 +140,38 @@ class _Follower:
                 case Setting():
                     self._reached.append(Reached(action, file))
                 case DlopenFlags(int(flags)):
-                    self._flags = flags
+                    self._flags, self._are_flags_temporary = flags, action.is_temporary
+                case WithBlock(is_start=True):
+                    self._flags_outside.append(self._flags)
+                case WithBlock():
+                    self._leave_with_block()
                 case DlopenFlags():
                     self._cannot_read("the dlopen flags", action, file)
-                case AddPath(parts):
+                case AddPath():
                     self._changes_sys_path = True
-                    self._folders += [file.parent.joinpath(*parts), file.parent.parent]
+                    self._folders += action.folders(file)
                 case RunFile():
                     self._run_file(action, file)
-                case Call(name):
-                    self._call(name, action.when)
+                case Call(name, package) if package is None or package in self._own_packages:
+                    self._call(
+                        name, action.when | When.GUESSED if action.is_method else action.when
+                    )
+
+    def _leave_with_block(self) -> None:
+        outside = self._flags_outside.pop()
+        if self._are_flags_temporary:
+            self._flags = outside
 
     def _import(self, action: Import, importer: Path) -> None:
         files = self._modules.files_run_by(action, importer, self._folders)
         if files is None and is_worth_scanning(action.package):
             self._reached.append(Reached(action, importer, self._flags))
+        if files is not None:
+            self._own_packages.add(action.package)
         for file in files or ():
             self._run(file, action.when)
+        if files and action.is_star and (names := self._outline(files[-1]).exported):
+            self._import(replace(action, names=names, is_star=False), importer)
 
     def _run_file(self, action: RunFile, runner: Path) -> None:
         paths = (runner.parent / action.path, runner.parent / f"{action.path}.py")
@@ -158,11 +183,22 @@ class _Follower:
 
     def _call(self, name: str, when: When) -> None:
         """A function is known by its last name alone, and counts at its first call."""
-        for file, body in self._uncalled.pop(name, ()):
-            self._take(body, file, when)
+        for file, body in list(self._functions.get(name, {}).items()):
+            if _is_news(self._called.get((name, file)), when):
+                self._called[name, file] = when
+                self._take(body, file, when)
+            else:
+                self._take([each for each in body if isinstance(each, DlopenFlags)], file, when)
 
     def _cannot_read(self, what: str, action: Action, file: Path) -> None:
         self._unread[f"{what} at {describe_place(action, file)} cannot be worked out"] = None
+
+
+def _is_news(earlier: When | None, now: When) -> bool:
+    """Code is followed where it first runs, and again where it first runs for certain."""
+    if earlier is None:
+        return True
+    return not earlier.is_certain and now.is_certain
 
 
 def describe_place(action: Action, file: Path) -> str:

@@ -1,6 +1,7 @@
 """The steps of a script or notebook, inferred from its source."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,12 +9,15 @@ from pathlib import Path
 from envdoctor.english import listed
 from envdoctor.environment.distributions import Installed
 from envdoctor.environment.interpreter import locate
-from envdoctor.environment.variables import is_secret, is_set_in_time
+from envdoctor.environment.variables import is_secret, is_set_in_time, is_shown
 from envdoctor.errors import UsageError
-from envdoctor.workload.actions import Import, Setting, When
+from envdoctor.workload.actions import Import, Setting, Statement, When
 from envdoctor.workload.own_order import Load, OwnOrder, Variable, own_order
 from envdoctor.workload.script_imports import Followed, Reached, describe_place, follow_script
 from envdoctor.workload.steps import is_skipped, not_installed
+
+# A step is printed, so its value must be too short for a key, or else a path.
+_PLAIN_VALUE = re.compile(r"[\w.,+-]{0,15}|[.~]{0,2}/[\w./-]*")
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,13 @@ class ImportSite:
     cell: int  # 0 outside a notebook
     line: int
     module: str
+    is_certain: bool  # that it runs, and runs at this place in the order
+    arms: frozenset[tuple[Statement, int]]
+
+    def excludes(self, other: "ImportSite") -> bool:
+        """Whether the two are in different arms of one `if` or `try`."""
+        theirs = dict(other.arms)
+        return any(theirs.get(outer, arm) != arm for outer, arm in self.arms)
 
 
 @dataclass(frozen=True)
@@ -33,6 +44,7 @@ class ScriptSteps:
     files: tuple[Path, ...]
     notices: tuple[str, ...]
     is_whole: bool  # nothing that bears on the order was left out or guessed
+    has_unread_lines: bool
 
 
 def read_script(file: Path, installed: Installed, skip: Sequence[str]) -> ScriptSteps:
@@ -48,7 +60,8 @@ def read_script(file: Path, installed: Installed, skip: Sequence[str]) -> Script
             raise UsageError(f"{file}: {not_installed(package, installed)}")
     actions: list[Load | Variable] = []
     sites: dict[str, ImportSite] = {}
-    for reached in followed.reached:
+    in_order = _without_maybe_earlier(followed.reached)
+    for reached in in_order:
         if isinstance(reached.action, Setting):
             actions += _variables(reached.action, actions)
             continue
@@ -56,9 +69,14 @@ def read_script(file: Path, installed: Installed, skip: Sequence[str]) -> Script
             is_new = all(site.module != module for site in sites.values())
             if is_new and not is_skipped(code, skip, installed):
                 actions.append(load := Load(code, reached.dlopen_flags))
-                position = reached.action.statement.position
-                sites[load.line] = ImportSite(str(reached.file), *position, module)
+                statement, is_certain = reached.action.statement, reached.action.when.is_certain
+                sites[load.line] = ImportSite(
+                    str(reached.file), *statement.position, module, is_certain, statement.arms
+                )
     optional = (step for step, site in sites.items() if site.module.partition(".")[0] not in needed)
+    is_guess = len(in_order) < len(followed.reached) or not all(
+        s.is_certain for s in sites.values()
+    )
     unread = [*followed.unread, *_unread_settings(followed.reached)]
     return ScriptSteps(
         str(file),
@@ -67,8 +85,23 @@ def read_script(file: Path, installed: Installed, skip: Sequence[str]) -> Script
         sites,
         followed.files,
         tuple(_notices(followed, unread, absent)),
-        is_whole=not unread and not followed.has_unplaced_imports,
+        is_whole=not (unread or followed.has_unplaced_imports or is_guess),
+        has_unread_lines=bool(unread),
     )
+
+
+def _without_maybe_earlier(reached: Sequence[Reached]) -> list[Reached]:
+    """An import in a branch does not take the place of a later one that is certain."""
+    certain: set[str | None] = set()
+    kept = []
+    for each in reversed(reached):
+        action = each.action
+        if isinstance(action, Import) and action.when.is_certain:
+            certain.add(action.module)
+        elif isinstance(action, Import) and action.module in certain:
+            continue
+        kept.append(each)
+    return kept[::-1]
 
 
 def _inner_names(action: Import) -> list[str]:
@@ -92,7 +125,8 @@ def _variables(setting: Setting, earlier: Sequence[Load | Variable]) -> list[Var
     present = {*os.environ, *(each.name for each in earlier if isinstance(each, Variable))}
     if setting.is_default and setting.name in present:
         return []
-    return [Variable(setting.name, setting.value, is_a_step=not is_secret(setting.name))]
+    is_plain = not is_secret(setting.name) and bool(_PLAIN_VALUE.fullmatch(setting.value or ""))
+    return [Variable(setting.name, setting.value, is_a_step=is_plain or is_shown(setting.name))]
 
 
 def _is_certain(setting: Setting) -> bool:

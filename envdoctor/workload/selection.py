@@ -72,7 +72,7 @@ def read_request(request: Request, installed: Installed) -> Wanted:
     code = [line for line in (*named, *then) if isinstance(line, str) and label(line) == line]
     check_syntax(installed.python, code)
     is_bare = not is_given and not named
-    if request.own_order and not named:
+    if request.own_order and not named and not sources.scripts:
         raise UsageError("--own-order needs an order: name the steps, or give --from SCRIPT")
     offered = discovery.native_distributions(installed) if is_bare else sources.required
     scripts = tuple(sources.scripts)

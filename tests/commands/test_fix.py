@@ -2,7 +2,7 @@ import signal
 
 import pytest
 
-from tests.support import GLOBALLY, SEGFAULT, findings, wait_until
+from tests.support import GLOBALLY, SEGFAULT, after, checked, findings, wait_until
 
 COUNTED = "open('../runs', 'a').write('.')\n"
 BACKEND = "import os\nBACKEND = os.environ.get('GL_BACKEND', 'window')\n"
@@ -295,3 +295,100 @@ def test_wrong_usage_gets_one_line(site, arguments, words):
     done = site.envdoctor("fix", *arguments)
 
     assert done.returncode == 2 and words in done.stderr and done.stderr.count("\n") == 1
+
+
+@pytest.mark.parametrize(
+    "between",
+    [
+        "import random; random.seed(1)\nimport drawn",
+        "table = {'gl': 'window'}\ntable.update(gl='egl')\nos.environ['GL_BACKEND'] = table['gl']",
+        "def configure():\n    os.environ.update(dict(GL_BACKEND='egl'))\nconfigure()",
+    ],
+)
+def test_a_fix_that_moves_nothing_is_preferred_even_where_the_command_does_not_go(site, between):
+    site.clash(python=BACKEND)
+    site.write(
+        "drawn.py", "import os, random\nos.environ['GL_BACKEND'] = 'egl'\nX = random.random()"
+    )
+    site.write("train.py", "import alpha, beta\n")
+    site.write("other.py", f"import alpha, os\n{between}\nimport beta\nprint(beta.BACKEND)\n")
+
+    report = site.fix("--apply", "--", site.python, "train.py")
+
+    assert site.python_run("other.py").stdout == "egl\n"
+    assert (
+        between in (site.work / "other.py").read_text() and "RTLD_DEEPBIND" in best(report)["patch"]
+    )
+    assert any("did not reach other.py" in notice for notice in report["notices"])
+
+
+def test_a_setting_is_moved_where_only_another_order_helps(site):
+    site.native("alpha")
+    site.native("beta", BACKEND + after("alpha"))
+    site.write(
+        "train.py",
+        "import alpha, os\nos.environ['GL_BACKEND'] = 'egl'\nimport beta\nprint(beta.BACKEND)",
+    )
+
+    assert site.fix("--apply", "--", site.python, "train.py")["status"] == 0
+    assert site.python_run("train.py").stdout == "egl\n"
+
+
+def test_a_guard_does_not_bring_a_new_clash_into_another_entry_point(site):
+    site.clash(python=after("gamma"))
+    site.native("gamma")
+    site.write("video.py", "import alpha\n")
+    site.write("train.py", "import video, beta\n")
+    site.write("other.py", "import gamma, video\n")
+
+    assert site.fix("--apply", "--", site.python, "train.py")["status"] == 0
+    assert site.python_run("other.py").returncode == 0
+
+
+def test_an_optional_package_stays_optional(site):
+    site.clash()
+    site.write("train.py", "import alpha\ntry:\n    import beta\nexcept ImportError:\n    pass\n")
+
+    assert site.fix("--apply", "--", site.python, "train.py")["status"] == 0
+    (site.packages / "beta").rename(site.root / "gone")
+    assert site.python_run("train.py").returncode == 0
+
+
+def test_a_program_that_reads_its_own_functions_sees_the_patched_source(site):
+    site.clash()
+    check = "assert inspect.getsource(kernel) == 'def kernel(): pass\\n'"
+    site.write("train.py", f"import alpha, beta, inspect\ndef kernel(): pass\n{check}\n")
+
+    assert best(site.fix("--", site.python, "train.py"))["verified"]
+
+
+def test_a_command_that_cannot_run_twice_has_not_got_further(site):
+    site.clash()
+    site.write("train.py", "import os; os.mkdir('out')\nimport alpha, beta\n")
+
+    report = site.fix("--", site.python, "train.py")
+
+    (finding,) = findings(report)
+    assert "can it be run twice?" in finding["tried"][0] and "no fix was found" in report["summary"]
+
+
+def test_a_trial_that_is_cut_short_still_shows_its_patch(site):
+    site.clash()
+    site.write("train.py", "import alpha, beta, time\ntime.sleep(600)\n")
+
+    with site.start("fix", "--format", "json", "--", site.python, "train.py") as process:
+        assert any(row.startswith("Run 2") for row in process.stderr)
+        process.terminate()
+        remedy = best(checked(process.communicate(timeout=60)[0]))
+
+    assert remedy["patch"] and not remedy["verified"] and "--passes-after" in remedy["caveat"]
+
+
+def test_no_secret_of_the_program_or_its_command_is_shown(site):
+    site.clash()
+    source = "import os\nos.environ['HF_TOKEN'] = 'hf_abcdef'\nimport alpha\nprint(os.environ)\n"
+    site.write("train.py", f"{source}import beta\n")
+
+    report = site.fix("--", "env", "MY_API_KEY=key123456", site.python, "-u", "train.py")
+
+    assert best(report)["verified"] and "abcdef" not in str(report) and "123456" not in str(report)

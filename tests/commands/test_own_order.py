@@ -19,7 +19,7 @@ def test_another_order_that_crashes_is_only_a_warning(site, way):
 
     assert (safe["status"], safe["verdict"], unsafe["status"]) == (0, "clean", 1)
     assert findings(safe, "warning")[0]["id"] == findings(unsafe)[0]["id"]
-    assert safe["summary"].startswith("the order inferred from the source of")
+    assert "the order inferred from the source of" in safe["summary"]
     assert [each["module"] for each in findings(unsafe)[0]["sites"]] == ["alpha", "beta"]
 
 
@@ -62,3 +62,19 @@ def test_the_script_s_dlopen_flags_hold_for_its_own_imports_only(site):
 
     assert findings(shared)[0]["title"] == "beta crashes after alpha (SIGSEGV)"
     assert private["verdict"] == "clean"
+
+
+@pytest.mark.parametrize(
+    ("source", "status"),
+    [
+        ("import sys\nif '-d' in sys.argv: import beta\nimport alpha, beta", 1),
+        ("import json\ndef load(): import beta\njson.load(f)\nimport alpha, beta", 1),
+        ("def b(): import beta\ndef a(): import alpha\nfor each in (a, b): each()", 1),
+        ("import beta\ndef later(): import alpha", 0),
+        ("if fast:\n    import alpha\nelse:\n    import beta", 0),
+    ],
+)
+def test_an_order_that_is_only_a_guess_does_not_excuse_a_crash(site, source, status):
+    site.clash()
+
+    assert site.scan("--from", site.write("train.py", source), "--own-order")["status"] == status

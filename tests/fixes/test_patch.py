@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from envdoctor.environment.interpreter import find_interpreter
-from envdoctor.fixes.carry import CannotPlace
 from envdoctor.fixes.edits import edits_for
 from envdoctor.fixes.guard import guard_of
-from envdoctor.fixes.placement import Situation, place
+from envdoctor.fixes.placement import GuardContext, place
+from envdoctor.fixes.settings import CannotPlace, Variables
 from envdoctor.model.change import (
     DeepBind,
     ImportFirst,
@@ -25,7 +25,7 @@ from envdoctor.model.change import (
 )
 from envdoctor.workload.cells import SourceLine
 from envdoctor.workload.project import read_project
-from tests.support import notebook
+from tests.support import notebook, require
 
 ALPHA = frozenset(["alpha"])
 BETA_FIRST = OnImport(ImportFirst("beta"), ALPHA)
@@ -45,9 +45,11 @@ def patched(tmp_path, monkeypatch):
         first = tmp_path / next(iter(files))
         project = read_project([first], ["alpha", "beta"], PYTHON)
         line = seen and SourceLine(first, 0, seen)
-        situation = Situation(ALPHA, frozenset(["beta"]), frozenset(variables), line, frozenset())
+        context = GuardContext(
+            ALPHA, frozenset(["beta"]), Variables(frozenset(variables), True), line, frozenset()
+        )
         guard = guard_of(change, "/env")
-        edits = edits_for(place(guard, situation, project), {guard: "Why."}, project)
+        edits = edits_for(place(guard, context, project), {guard: "Why."}, project)
         for edit in edits:
             Path(edit.path).write_bytes(edit.after)
         return {str(Path(edit.path).relative_to(tmp_path)): edit.after.decode() for edit in edits}
@@ -96,7 +98,7 @@ def test_the_fewest_files_change_that_cover_every_entry_point(patched, files, ch
         ("if 0:\n\tpass\nelif 1: import alpha\nimport beta", 1),
         ("def f(): import alpha\nf()\nimport beta", 1),
         ("def f():\n  import alpha\ndef g():\n  import alpha\nf()\nimport beta", 2),
-        ("def f():\n  import alpha\n" + BOTH, 1),
+        (BOTH + "def f():\n  import alpha\n", 1),
         ("\ufeff" + BOTH, 1),
         ("from __future__ import annotations\nx = 1; import alpha, beta", 1),
         ("import importlib\nfor n in ('alpha', 'beta'):\n    importlib.import_module(n)", 1),
@@ -183,3 +185,33 @@ def test_isort_and_ruff_leave_every_kind_of_guard_alone(patched, change):
         "isort -c",
     ):
         subprocess.run([sys.executable, "-m", *tool.split(), "a.py"], check=True)
+
+
+def test_the_end_of_a_string_is_no_comment(patched):
+    start = 'HEAD = """\n#!/bin/sh\n#SBATCH -n 1"""\n'
+
+    assert patched({"a.py": start + BOTH})["a.py"].startswith(start)
+
+
+def test_a_guard_in_a_function_does_not_make_a_module_s_name_local(patched):
+    change = OnImport(DeepBind("x.so", "x.so", Opener.IMPORT, frozenset()), ALPHA, "alpha")
+    source = "from helpers import *\nimport beta\ndef f():\n    print(os.sep)\n    import alpha\n"
+
+    after = patched({"a.py": source}, change)["a.py"]
+
+    assert "    import sys\n" in after and "import os" not in after
+
+
+def test_a_call_that_does_more_than_set_is_never_moved(patched):
+    app = "import os\ndef train():\n    os.environ['GL'] = 'x'\n    import beta\n"
+
+    with pytest.raises(CannotPlace):
+        patched(
+            {"a.py": "import app\nimport alpha\napp.train()\n", "app.py": app}, variables=["GL"]
+        )
+
+
+def test_what_git_ignores_is_left_alone(patched):
+    subprocess.run([require("git"), "init", "-q"], check=True)
+
+    assert list(patched({"a.py": BOTH, ".gitignore": "runs", "runs/1/a.py": BOTH})) == ["a.py"]

@@ -165,3 +165,47 @@ def test_a_tree_comes_back_as_our_own_parser_would_make_it():
     assert ast.dump(tree, include_attributes=True) == ast.dump(
         ast.parse(source), include_attributes=True
     )
+
+
+def test_a_context_manager_s_flags_hold_inside_each_of_its_blocks(read):
+    source = """
+        import contextlib, sys
+        from os import RTLD_GLOBAL as SHARED
+        @contextlib.contextmanager
+        def shared():
+            old = sys.getdlopenflags()
+            sys.setdlopenflags(old | SHARED)
+            yield
+            sys.setdlopenflags(old)
+        with shared(): pass
+        import b
+        with shared():
+            import a
+        import c
+    """
+
+    assert read({"t.py": source}).order.lines == ("import b", GLOBAL, "import c")
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "from os import environ as table\ntable.update({'GL': 'egl'})",
+        "import os\nos.environ |= {'GL': 'egl'}",
+        "if sys.platform.startswith('linux'): environ['GL'] = 'egl'\nelse: environ['GL'] = 'cgl'",
+    ],
+)
+def test_other_ways_to_make_a_setting(read, source):
+    assert read({"t.py": f"{source}\nimport a"}).order.variables == {"GL": "egl"}
+
+
+def test_a_star_brings_the_modules_that_a_package_lists(read):
+    files = {"t.py": "from p import *", "p/__init__.py": "__all__ = ['m']", "p/m.py": "import a"}
+
+    assert read(files).order.lines == ("import a",)
+
+
+def test_a_password_in_an_address_never_becomes_a_step(read):
+    source = "import a, os\nos.environ['DATABASE'] = 'db://me:hunter2@host'\nimport b"
+
+    assert read({"t.py": source}).order.lines == ("import a", "import b")

@@ -32,6 +32,16 @@ def substitute(files: "dict[str, bytes]", cells: "dict[str, str]") -> None:
         transform = manager.transform_cell
         manager.transform_cell = lambda self, cell: transform(self, cells.get(cell.strip(), cell))
 
+    def edit_source_reader(tokenize: "Any") -> None:
+        """inspect.getsource() reads through this, as a compiler of kernels does."""
+        read = tokenize["_builtin_open"]
+
+        def read_edited(file: "Any", mode: str) -> "Any":
+            source = files.get(os.path.realpath(file))
+            return sys.modules["io"].BytesIO(source) if source else read(file, mode)
+
+        tokenize["_builtin_open"] = read_edited
+
     def exec_edited(
         code: "Any", globals: "Any" = None, locals: "Any" = None, **rest: "Any"
     ) -> None:
@@ -39,8 +49,10 @@ def substitute(files: "dict[str, bytes]", cells: "dict[str, str]") -> None:
             caller = sys._getframe(1)
             globals, locals = caller.f_globals, caller.f_locals if locals is None else locals
         run(edited(code, globals) or code, globals, locals, **rest)
-        is_ipython = cells and globals.get("__name__") == "IPython.core.inputtransformer2"
-        if is_ipython and "TransformerManager" in globals:
+        module = globals.get("__name__")
+        if module == "tokenize" and "_builtin_open" in globals:
+            edit_source_reader(globals)
+        elif module == "IPython.core.inputtransformer2" and "TransformerManager" in globals:
             edit_cells(globals["TransformerManager"])
 
     def run_edited_main(frame: "Any", event: str, argument: "Any") -> None:
@@ -54,5 +66,7 @@ def substitute(files: "dict[str, bytes]", cells: "dict[str, str]") -> None:
             sys.call_tracing(run, (code, frame.f_globals))
             raise SystemExit
 
+    if "tokenize" in sys.modules:
+        edit_source_reader(vars(sys.modules["tokenize"]))
     builtins.exec = exec_edited
     sys.setprofile(run_edited_main)

@@ -20,18 +20,23 @@ if TYPE_CHECKING:
 
 os = sys.modules["os"]
 HERE = os.path.dirname(__file__)
-PIECE_BYTES = 3600  # a pipe keeps a write of up to 4096 bytes in one piece
+EVENT_BYTES = 4090  # a pipe keeps a write of up to 4096 bytes in one piece
+PIECE_BYTES = 3600  # of a longer text, which leaves room for the rest of its event
+MOST_PLACES = 6  # of one stack
+LONGEST_CELL_LINE = 200
+TRACEBACK_WRITES = 2000  # after its header, how many writes to stderr may belong to a traceback
+LONGEST_WRITE = 20000
 
 
 def make_sender(channel: str) -> "Any":
     open_, write, close, getpid = posix.open, posix.write, posix.close, posix.getpid
     set_blocking, flags = posix.set_blocking, posix.O_WRONLY | posix.O_NONBLOCK
-    dumps, failure = marshal.dumps, Exception
+    dumps, failure, most_bytes = marshal.dumps, Exception, EVENT_BYTES
 
     def send(*event: "Any") -> None:
         try:
             body = dumps((getpid(), *event), 2)
-            if len(body) < 4090:
+            if len(body) < most_bytes:
                 descriptor = open_(channel, flags)  # fails at once if envdoctor is gone
                 set_blocking(descriptor, True)
                 write(descriptor, len(body).to_bytes(4, "big") + body)
@@ -44,13 +49,13 @@ def make_sender(channel: str) -> "Any":
 
 def make_locator() -> "Any":
     not_own = (os.path.dirname(os.__file__), HERE, "<frozen", "<envdoctor")
-    modules, most_places = sys.modules, 6
+    modules, most_places, longest = sys.modules, MOST_PLACES, LONGEST_CELL_LINE
 
     def cell_line(file: str, line: int) -> str:
         """IPython keeps each cell in linecache, with no time of modification."""
         entry = getattr(modules.get("linecache"), "cache", {}).get(file, ())
         if len(entry) == 4 and entry[1] is None and 0 < line <= len(entry[2]):
-            return "%s" % entry[2][line - 1][:200]
+            return "%s" % entry[2][line - 1][:longest]
         return ""
 
     def locate(frame: "Any") -> "tuple[list[str], list[Any]]":
@@ -62,7 +67,8 @@ def make_locator() -> "Any":
             is_main = module in ("__main__", "__mp_main__", "None")
             if frame.f_code.co_name == "<module>" and not is_main:
                 importing.insert(0, module.partition(".")[0])
-            is_own = "-packages/" not in file and not file.startswith(not_own)
+            is_installed = "/site-packages/" in file or "/dist-packages/" in file
+            is_own = not is_installed and not file.startswith(not_own)
             if is_own and len(places) < most_places:
                 line = frame.f_lineno or 0
                 places.append((file, line, module, cell_line(file, line)))
@@ -145,12 +151,13 @@ def watch_variables(send: "Any", locate: "Any") -> None:
 def watch_tracebacks(send: "Any", stream: "Any") -> None:
     frame_at, original = sys._getframe, stream.write
     headers = ("Traceback (most recent", "Exception i", "Error in atexit", '  File "')
-    quota = [0]  # how many more writes may belong to a traceback
+    most_writes, longest, piece = TRACEBACK_WRITES, LONGEST_WRITE, PIECE_BYTES // 4  # in UTF-8
+    quota = [0]
 
     def watch_write(text: str) -> "Any":
         if text.__class__ is "".__class__:
             if [header for header in headers if header in text]:
-                quota[0] = 2000
+                quota[0] = most_writes
             if quota[0] > 0:
                 quota[0] -= 1
                 frame = frame_at(0)
@@ -159,10 +166,10 @@ def watch_tracebacks(send: "Any", stream: "Any") -> None:
                 # Once the main module's frame is gone, the program's own work is over.
                 outermost = frame.f_code.co_name
                 is_running = outermost in ("<module>", "_run_module_as_main", "_bootstrap")
-                tail = text[-20000:]
+                tail = text[-longest:]
                 while tail:
-                    send("stderr", tail[:900], is_running)
-                    tail = tail[900:]
+                    send("stderr", tail[:piece], is_running)
+                    tail = tail[piece:]
         return original(text)
 
     stream.write = watch_write

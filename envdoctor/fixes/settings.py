@@ -1,0 +1,154 @@
+"""The project's own settings that must move above a guard, so that it still comes after them."""
+
+import ast
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from envdoctor.environment.variables import is_secret
+from envdoctor.fixes.guard import Guard
+from envdoctor.workload.actions import Action, Call, Import, Setting, Statement
+from envdoctor.workload.project import Project, leading_to
+from envdoctor.workload.script_imports import describe_place
+
+_IMPORTS = (ast.Import, ast.ImportFrom)
+
+
+class CannotPlace(Exception):
+    """A guard would change what the program does. The message says how."""
+
+
+@dataclass(frozen=True)
+class MovedSettings:
+    statements: tuple[Statement, ...] = ()
+    modules: tuple[str, ...] = ()  # imported again, where one statement has them and the package
+
+
+@dataclass(frozen=True)
+class Variables:
+    read: frozenset[str] = frozenset()  # set by the project, and read by what the guard loads
+    may_move: bool = False
+    checked_files: frozenset[Path] = frozenset()  # which the command runs
+
+
+class SettingMover:
+    def __init__(self, guard: Guard, project: Project, variables: Variables) -> None:
+        self._guard, self._project, self._variables = guard, project, variables
+        bodies = [item for each in project.outlines.values() for item in each.functions.items()]
+        self._setting_functions = {n for n, body in bodies if any(map(self._is_setting, body))}
+        self._busy_functions = {n for n, body in bodies if not all(map(_only_sets, body))}
+        outlines = project.outlines.values()
+        setters = [each.file for each in outlines if any(map(self._sets_by_itself, each.actions))]
+        at_import = project.edges(lambda action: not action.statement.function)
+        self._setting_modules = leading_to(setters, at_import)
+
+    @property
+    def has_settings(self) -> bool:
+        return bool(self._variables.read or self._setting_modules or self._setting_functions)
+
+    def moved_for(
+        self, site: Action, scope: Sequence[Action], file: Path, triggering: Collection[Path]
+    ) -> MovedSettings:
+        """`scope` holds the actions of the site's function or module, in order.
+
+        A module in `triggering` imports the guard's package itself, and so has its own guard.
+        """
+        index = scope.index(site)
+        moved: dict[Statement, None] = {}
+        for action in scope[index:]:
+            if isinstance(action, Import) and self._is_early(action):
+                break
+            if action is site or not self._sets(action, triggering):
+                continue
+            if self._can_move(action, site.statement, list(moved), scope, file):
+                moved[action.statement.outermost] = None
+            elif not self._is_left_to_the_trial(action, file):
+                raise CannotPlace(_reason(action, file))
+        beside = (each for each in scope[:index] if each.statement is site.statement)
+        modules = [_module_of(each, file) for each in beside if self._sets(each, triggering)]
+        return MovedSettings(tuple(moved), tuple(modules))
+
+    def _is_early(self, action: Import) -> bool:
+        return bool(action.package) and action.package == self._guard.imported_package
+
+    def _is_setting(self, action: Action) -> bool:
+        """One whose name is computed may be any."""
+        if not isinstance(action, Setting) or not self._guard.loads_early:
+            return False
+        return action.name is None or action.name in self._variables.read
+
+    def _sets_by_itself(self, action: Action) -> bool:
+        is_call = isinstance(action, Call) and action.name in self._setting_functions
+        return is_call or self._is_setting(action)
+
+    def _sets(self, action: Action, triggering: Collection[Path]) -> bool:
+        if not isinstance(action, Import):
+            return self._sets_by_itself(action)
+        modules = set(self._project.own_imports.get(action, ()))
+        return bool(modules & self._setting_modules) and modules.isdisjoint(triggering)
+
+    def _is_left_to_the_trial(self, action: Action, file: Path) -> bool:
+        """A run shows which variables these really set."""
+        is_named = isinstance(action, Setting) and action.name is not None
+        return file in self._variables.checked_files and not is_named
+
+    def _can_move(
+        self,
+        action: Action,
+        site: Statement,
+        moved: Sequence[Statement],
+        scope: Sequence[Action],
+        file: Path,
+    ) -> bool:
+        """It must do nothing else, and pass nothing but imports that it does not use."""
+        statement = action.statement.outermost
+        has_end = bool(getattr(statement.node, "end_lineno", None))  # since Python 3.8
+        if not self._variables.may_move or site.outer or statement is site or not has_end:
+            return False
+        passed = [
+            each.node
+            for each in self._project.outlines[file].statements
+            if site.position <= each.position < statement.position
+            and each.function is site.function
+            and not each.outer
+            and each not in moved
+        ]
+        if not all(isinstance(node, _IMPORTS) for node in passed):
+            return False
+        if isinstance(statement.node, _IMPORTS):
+            return True
+        inside = (each for each in scope if each.statement.outermost is statement)
+        used = _names_in(statement.node) - {"os"}
+        is_independent = not any(used & _names_in(node) for node in passed)
+        return is_independent and all(map(self._does_nothing_else, inside))
+
+    def _does_nothing_else(self, action: Action) -> bool:
+        """A secret stays where it is, since the patch is printed."""
+        if isinstance(action, Call):
+            return action.name in self._setting_functions - self._busy_functions
+        return isinstance(action, Setting) and not is_secret(action.name or "")
+
+
+def _only_sets(action: Action) -> bool:
+    return isinstance(action, Setting) or (isinstance(action, Import) and action.module == "os")
+
+
+def _module_of(action: Action, file: Path) -> str:
+    if isinstance(action, Import) and action.module and action.package and not action.names:
+        return action.module
+    raise CannotPlace(_reason(action, file))
+
+
+def _reason(action: Action, file: Path) -> str:
+    return f"it would come before the setting at {describe_place(action, file)}"
+
+
+def _names_in(node: ast.AST) -> set[str]:
+    """Those that it binds or uses."""
+    names = set()
+    for each in ast.walk(node):
+        if isinstance(each, ast.Name):
+            names.add(each.id)
+        elif isinstance(each, ast.alias):
+            names |= {each.asname or each.name, each.name.partition(".")[0]}
+    return names
