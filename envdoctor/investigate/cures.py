@@ -14,12 +14,14 @@ from envdoctor.investigate.options import Option, changes_to_try, find_options, 
 from envdoctor.investigate.releases import Releases, ReleaseSearch
 from envdoctor.investigate.replay import Replay
 from envdoctor.mechanisms.ids import finding_id
-from envdoctor.model.change import Change, OnImport, Reorder, Rule
+from envdoctor.model.change import Change, ImportFirst, OnImport, Reorder, Rule
 from envdoctor.model.experiment import TRACED
 from envdoctor.model.hypothesis import Altered, Moved, Shadowed
 from envdoctor.model.workload import Order
 from envdoctor.probe.runner import Runner
 from envdoctor.workload.lines import names_in
+
+CLASHING_LIBRARIES = 3  # of a hypothesis's libraries, these hold the culprit and the victim
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,8 +119,22 @@ class _CureFinder:
         script = self._search.target.script
         if not (aimed := aim(option.change, failing, script)):
             return None
+        aimed = tuple(self._with_hidden_culprit(each, cause) for each in aimed)
         steps = [script.step(line).owner or line for lines in failing for line in lines]
         return Cure(option, aimed, packages_of(steps, script), cause, self._command, self._replay)
+
+    def _with_hidden_culprit(self, aimed: Change, cause: Diagnosis) -> Change:
+        """A step may only bring the culprit in, and another entry point import that directly."""
+        python, installed = self._replay.python, self._replay.files.installed
+        if not isinstance(aimed, OnImport) or aimed.module or not python:
+            return aimed
+        owners = filter(None, map(installed.owner, cause.hypothesis.libraries[:CLASHING_LIBRARIES]))
+        clashing = {package.partition(".")[0] for owner in owners for package in owner.packages}
+        brought = {each.package for each in python.imports if aimed.packages & set(each.inside)}
+        hidden = clashing & brought
+        if isinstance(aimed.change, ImportFirst):
+            hidden.discard(aimed.change.module.partition(".")[0])
+        return replace(aimed, packages=aimed.packages | hidden)
 
 
 def _lines_involved(diagnosis: Diagnosis) -> Order:

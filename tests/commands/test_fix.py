@@ -392,3 +392,13 @@ def test_no_secret_of_the_program_or_its_command_is_shown(site):
     report = site.fix("--", "env", "MY_API_KEY=key123456", site.python, "-u", "train.py")
 
     assert best(report)["verified"] and "abcdef" not in str(report) and "123456" not in str(report)
+
+
+def test_a_culprit_that_came_through_a_wrapper_is_guarded_where_it_is_imported_directly(site):
+    site.clash()
+    site.module("wrapper", "import alpha")
+    site.write("train.py", "import wrapper, beta\n")
+    site.write("other.py", "import alpha, beta\n")
+
+    assert site.fix("--apply", "--", site.python, "train.py")["status"] == 0
+    assert site.python_run("other.py").returncode == 0

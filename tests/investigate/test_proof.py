@@ -174,3 +174,18 @@ def test_one_culprit_with_two_victims_is_one_finding(site):
     assert finding["also"] == [["import culprit", "import right"]]
     assert finding["aliases"] == ["symbol-interposition:culprit+right"]
     assert finding["remedies"][0]["verified"]
+
+
+def test_the_likeliest_moved_symbol_is_given_back_first(site):
+    decoys = "".join(f"const int spare{number} = 1;" for number in range(20))
+    uses = " + ".join(f"*(volatile const int *)&spare{number}" for number in range(20))
+    site.library("first/libdecoy.so", decoys)
+    load = "import ctypes; ctypes.CDLL(__path__[0] + '/libdecoy.so', ctypes.RTLD_GLOBAL)\n"
+    site.compiled("first", "int *table;", python=load + GLOBALLY)
+    code = f"{decoys} static int cell; int *table = &cell;"
+    site.compiled("second", code, on_import=f"*table = {uses}")
+
+    done = site.envdoctor("scan", "--python", site.python, "--debug", "first", "second")
+
+    best = next(row for row in done.stderr.splitlines() if "hypothesis" in row)
+    assert "a writable variable" in best and done.stderr.count(" of the moved symbols") == 1
