@@ -10,11 +10,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from envdoctor.cli import main
+from envdoctor import cli
 
 _SERVER = multiprocessing.get_context("forkserver")
 _SERVER.set_forkserver_preload(
-    [__name__, "pystack.engine", *(f"envdoctor.commands.{each}" for each in ("scan", "fix", "gym"))]
+    [__name__, "pystack.engine", *(f"envdoctor.commands.{each}" for each in cli.cli.commands)]
 )
 
 
@@ -43,4 +43,4 @@ def _become(arguments, cwd, env, streams):
     os.environ.update(env)
     tempfile.tempdir = None
     sys.argv = arguments
-    main()
+    cli.main()

@@ -96,10 +96,13 @@ class Site:
             [*prefix, *COMMAND, *arguments], **self.options(env) | streams | options
         )
 
-    def envdoctor(self, *arguments, env=None, prefix=(), timeout=LONGEST_SECONDS, **options):
-        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        command = [*prefix, *COMMAND, *arguments]
-        return subprocess.run(command, timeout=timeout, **self.options(env) | streams | options)
+    def envdoctor(self, *arguments, **options):
+        """Any option, such as `env`, is a reason to start it as the user would."""
+        if not options:
+            return preloaded.run(arguments, self.work, self.options()["env"], LONGEST_SECONDS)
+        usual = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "timeout": LONGEST_SECONDS}
+        command = [*options.pop("prefix", ()), *COMMAND, *arguments]
+        return subprocess.run(command, **self.options(options.pop("env", None)) | usual | options)
 
     def report(self, command, *arguments, **options):
         arguments = (command, "--python", self.python, "--format", "json", *arguments)
@@ -116,16 +119,12 @@ class Site:
 
     def fix(self, *arguments, **options):
         """The report of `envdoctor fix`, with its exit status and its stderr."""
-        arguments = ("fix", "--format", "json", *arguments)
-        if options:
-            done = self.envdoctor(*arguments, **options)
-        else:
-            done = preloaded.run(arguments, self.work, self.options()["env"], LONGEST_SECONDS)
+        done = self.envdoctor("fix", "--format", "json", *arguments, **options)
         assert done.stdout, done.stderr
         return checked(done.stdout) | {"status": done.returncode, "stderr": done.stderr}
 
     def undo(self):
-        return preloaded.run(("fix", "--undo"), self.work, self.options()["env"], LONGEST_SECONDS)
+        return self.envdoctor("fix", "--undo")
 
     def clash(self, first="alpha", second="beta", python=""):
         """Two packages that crash in this order. `python` ends the second one's source."""

@@ -19,10 +19,12 @@ CHANNEL, TRACE, FILES = "events", "trace", "files"
 # a package has closed it, into whatever file comes next. Filling the low ones moves it far away.
 PADDING = 500
 
-_DRIVER = os.fsencode(Path(__file__).with_name("driver.py"))
+_DRIVER = str(Path(__file__).with_name("driver.py"))
+# The import system's loader keeps the driver's bytecode, which saves a fifth of a short trial.
 _BOOT = (
-    f"exec(compile((lambda file: (file.read(), file.close())[0])(open({_DRIVER!r}, 'rb')),"
-    " '<envdoctor>', 'exec'), {'__name__': 'envdoctor_driver'})"
+    "exec((lambda code: __import__('_imp')._fix_co_filename(code, '<envdoctor>') or code)("
+    f"__import__('_frozen_importlib_external').SourceFileLoader('d', {_DRIVER!a}).get_code('d')),"
+    " {'__name__': 'envdoctor_driver'})"
 )
 # What the driver's confine() does, for a plain script.
 _CONFINE = (
@@ -78,7 +80,7 @@ def _become(
         os.dup2(output, 1)
         os.dup2(output, 2)
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        for descriptor in range(3, padding):
+        for descriptor in reversed(range(3, padding)):  # so that the kernel's table grows only once
             os.dup2(0, descriptor)
         if job.folder:
             os.chdir(job.folder)
