@@ -1,3 +1,29 @@
-from envdoctor.cli import main
+"""Where the command starts, before any library is imported."""
 
-main()
+import os
+import sys
+
+
+def main() -> None:
+    _put_own_libraries_first()
+    from envdoctor import cli
+
+    cli.main()
+
+
+def _put_own_libraries_first() -> None:
+    """PYTHONPATH is meant for the examined Python, and may hold packages built for that one.
+
+    Its folders stay at the end of the path, since Nix and Spack provide libraries that way.
+    """
+    folders = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    try:
+        theirs = {os.path.abspath(folder) for folder in (os.curdir, *folders)}
+    except FileNotFoundError:  # the working folder is gone, which the command line reports
+        theirs = {os.path.normpath(folder) for folder in folders}
+    theirs.discard(os.path.dirname(os.path.dirname(__file__)))
+    sys.path.sort(key=lambda entry: entry in theirs)
+
+
+if __name__ == "__main__":
+    main()

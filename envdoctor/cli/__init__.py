@@ -29,6 +29,10 @@ def cli() -> None:
     Shell completion (bash; zsh_source and fish_source work alike):
       eval "$(_ENVDOCTOR_COMPLETE=bash_source envdoctor)"
     """
+    try:
+        os.getcwd()
+    except FileNotFoundError:
+        raise UsageError("the working folder has been deleted; change to one that exists") from None
 
 
 for module in (scan, run, fix, explain, gym):

@@ -1,26 +1,58 @@
-"""A progress bar on a terminal, and the signals that end the work early."""
+"""Progress on stderr, and the signals that end the work early."""
 
 import contextlib
 import os
 import signal
+import threading
+import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from envdoctor.cli.output import STDERR, say
+from envdoctor.english import plural
 from envdoctor.probe.progress import Progress
 
 if TYPE_CHECKING:
     from rich.progress import Progress as Bar
 
+LINE_SECONDS = 30  # CI systems end a job that stays silent for a few minutes
 
-class TerminalProgress(Progress):
+
+class ProgressLines(Progress):
+    """For a log: a line now and then. It gives no estimate, as the plan follows the results."""
+
+    def __init__(self, interval: float = LINE_SECONDS) -> None:
+        self._interval, self._began = interval, time.monotonic()
+        self._stage, self._done = "", 0
+        self._closed = threading.Event()
+
+    def stage(self, name: str) -> None:
+        is_first, self._stage = not self._stage, name
+        if is_first:  # and no earlier, since the runner forks as it starts
+            threading.Thread(target=self._print_lines, daemon=True).start()
+
+    def finished_trial(self) -> None:
+        self._done += 1
+
+    def announce(self, message: str) -> None:
+        say(message)
+
+    def close(self) -> None:
+        self._closed.set()
+
+    def _print_lines(self) -> None:
+        while not self._closed.wait(self._interval):
+            seconds = time.monotonic() - self._began
+            say(f"{self._stage}: {plural(self._done, 'trial')} done after {seconds:.0f} s.")
+
+
+class ProgressBar(Progress):
     def __init__(self) -> None:
         self._bar: Bar | None = None
         self._done = self._total = 0
 
     def stage(self, name: str) -> None:
-        if not self._bar and os.isatty(STDERR) and os.environ.get("TERM") != "dumb":
-            self._bar = _start_bar()
+        self._bar = self._bar or _start_bar()
         self._total = self._done
         self._update(name)
 
@@ -73,7 +105,9 @@ def _start_bar() -> "Bar":
 @contextlib.contextmanager
 def showing_progress() -> Iterator[Progress]:
     """The first Ctrl-C or SIGTERM asks for a partial report. A second one just ends it."""
-    progress = TerminalProgress()
+    progress: Progress = ProgressLines()
+    if os.isatty(STDERR) and os.environ.get("TERM") != "dumb":
+        progress = ProgressBar()
 
     def stop(number: int, _: object) -> None:
         if progress.signal:

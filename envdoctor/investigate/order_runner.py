@@ -1,7 +1,6 @@
 """Run the orders that the search asks for, and keep their trials for the diagnosis."""
 
 import itertools
-import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from enum import Enum, auto
@@ -22,7 +21,6 @@ RUNS_TO_FIND_A_CRASH = 20  # a crash is not explained away as readily as an exce
 COPIES = 10
 COPIES_THAT_COLLIDE = 4  # of each two that run side by side, one gets the file or port
 RESERVE = 0.25  # of the budget, kept back from the search once there is a failure to explain
-LONG_SCAN_SECONDS = 30
 
 
 class Reason(Enum):
@@ -131,13 +129,8 @@ class TargetOrderRunner:
         self._trials[order] = self._keep(again)
         return self._result(again)
 
-    def expect(self, trials: int, lines: Order) -> None:
-        progress = self._runner.progress
-        progress.planned(trials)
-        solos = [self._trials[line,] for line in lines if (line,) in self._trials]
-        seconds = trials * _seconds_together(solos) / self._runner.jobs
-        if seconds > LONG_SCAN_SECONDS:
-            progress.announce(f"Plan: about {trials} orders, taking roughly {_rounded(seconds)}.")
+    def expect(self, trials: int) -> None:
+        self._runner.progress.planned(trials)
 
     def _experiment(self, order: Order, is_traced: bool, anew: bool = False) -> Experiment:
         """An order that has been run is not run again just to watch it differently."""
@@ -205,20 +198,3 @@ def _runs_to_confirm(tally: Tally, first: Trial, seen: Trial) -> int:
     if first.seconds < QUICK_SECONDS:
         return RUNS
     return RUNS_OF_A_SLOW_FAILURE
-
-
-def _seconds_together(solos: list[Trial]) -> float:
-    """For all in one process, where what they have in common is imported once."""
-    seen: set[str] = set()
-    seconds = 0.0
-    for trial in solos:
-        modules = trial.modules
-        seconds += trial.seconds * (len(modules - seen) + 1) / (len(modules) + 1)
-        seen |= modules
-    return seconds
-
-
-def _rounded(seconds: float) -> str:
-    if seconds > 90:
-        return f"{math.ceil(seconds / 60)} min"
-    return f"{math.ceil(seconds / 10) * 10} s"

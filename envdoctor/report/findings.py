@@ -121,12 +121,17 @@ def in_report_order(findings: Iterable[Finding], ignores: Sequence[Ignore]) -> t
     def precedence(finding: Finding) -> tuple[int, bool]:
         return _SEVERITIES.index(finding.severity), finding.kind in ("alone", "only-after-another")
 
-    reasons = {ignore.id.strip().lower(): ignore.reason for ignore in ignores}
+    reasons = {ignore.key: ignore.reason for ignore in ignores}
     unique: dict[str, Finding] = {}
     for finding in sorted(findings, key=precedence):
         reason = next(filter(None, map(reasons.get, (finding.id, *finding.aliases))), None)
         unique.setdefault(finding.id, replace(finding, ignored=reason))
     return tuple(unique.values())
+
+
+def unmatched_ignores(findings: Iterable[Finding], ignores: Sequence[Ignore]) -> list[str]:
+    ids = {name for finding in findings for name in (finding.id, *finding.aliases)}
+    return [ignore.id.strip() for ignore in ignores if ignore.key not in ids]
 
 
 def _proven_symbols(proof: Proof, evidence: Evidence) -> tuple[str, ...]:

@@ -14,7 +14,7 @@ from envdoctor.model.trial import Trial
 from envdoctor.model.workload import Order
 from envdoctor.report.coverage import coverage_of, order_rows
 from envdoctor.report.faults import fault_finding
-from envdoctor.report.findings import describe_library, in_report_order
+from envdoctor.report.findings import describe_library, in_report_order, unmatched_ignores
 from envdoctor.report.outline import (
     describe_environment,
     hook_notices,
@@ -183,6 +183,7 @@ def _notices(examination: Examination, findings: Sequence[Finding]) -> Iterator[
         for lines in examination.unfinished[:MOST_UNFINISHED]:
             names = " → ".join(name_of(line, script) for line in lines)
             yield f"Still running when the scan ended: {names}."
+    yield from _unmatched_ignores(examination, findings)
     yield from own_order_claims(search)
     yield from hook_notices(search.target.environment.interpreter)
     is_shown = any(finding.severity != "note" for finding in findings)
@@ -191,3 +192,12 @@ def _notices(examination: Examination, findings: Sequence[Finding]) -> Iterator[
             "This scan combined every native package installed, perhaps some that you never use "
             "together. Narrow it with --from SCRIPT, or leave one out with --skip NAME."
         )
+
+
+def _unmatched_ignores(examination: Examination, findings: Sequence[Finding]) -> Iterator[str]:
+    """Only of a finished scan. A program or a Gym environment meets just some of the packages."""
+    target = examination.search.target
+    if examination.stopped or target.selection.is_replay or target.selection.orders:
+        return
+    for name in unmatched_ignores(findings, target.request.config.ignore):
+        yield f"The ignore entry {name} in pyproject.toml matches no finding of this scan."

@@ -43,7 +43,7 @@ class Explorer:
     def try_alone(self, is_excused: Callable[[str], bool]) -> None:
         """`is_excused` says whether a line that fails alone is simply to be left out."""
         problem = self._problem
-        self._runner.expect(len(problem.lines), ())
+        self._runner.expect(len(problem.lines))
         solos = list(self._runner.run(self._solo_orders(), traced=len(problem.lines)))
         self._learn(brings={order[-1]: each.brought[-1] for order, each in solos if each.passed})
         # A line is judged after those that it needs, and an exercise after its step.
@@ -68,7 +68,7 @@ class Explorer:
             # Sorted from the end, so that orders that run side by side seldom share a prefix.
             rest = sorted(itertools.permutations(steps), key=lambda order: order[::-1])
             orders = list(dict.fromkeys((steps, steps[::-1], *rest)))
-            self._runner.expect(len(orders), self._known.with_exercises(steps))
+            self._runner.expect(len(orders))
             self._run((order for order in orders if not self._known.is_decided(order)), traced)
         known = self._known
         if known.failures:  # one failure may stand in front of another in every order
@@ -77,8 +77,7 @@ class Explorer:
     def try_plan(self, pairs: Sequence[Order]) -> None:
         """The `pairs` in isolation, the order as given, and then a covering array."""
         steps = self._known.usable_steps
-        self._runner.expect(len(pairs), ())
-        self._runner.expect(len(steps) + 4, self._known.with_exercises(steps))
+        self._runner.expect(len(pairs) + len(steps) + 4)
         self.try_orders(pairs)
         self.try_orders([steps, steps[::-1]])
         covering = Covering(steps, self._known.needs, self._known.brings)
@@ -112,7 +111,7 @@ class Explorer:
         """Run it often enough to see a failure that comes only now and then."""
         known = self._known
         if known.is_runnable(order) and not any(known.holds(order, f) for f in known.failures):
-            self._runner.expect(repeats_to_see(RAREST_RATE), ())
+            self._runner.expect(repeats_to_see(RAREST_RATE))
             self._note(order, self._runner.repeat(order, repeats_to_see(RAREST_RATE)))
 
     def _learn(self, **facts: Any) -> None:

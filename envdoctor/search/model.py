@@ -104,8 +104,8 @@ class OrderRunner(Protocol):
     def dismiss(self, order: Order) -> Result:
         """It failed once, and never when confirmed. Return its result with nothing beside it."""
 
-    def expect(self, trials: int, lines: Order) -> None:
-        """About this many more trials are planned, with up to these lines each."""
+    def expect(self, trials: int) -> None:
+        """About this many more trials are planned."""
 
 
 def contains(order: Iterable[object], pattern: Iterable[object]) -> bool:

@@ -18,6 +18,11 @@ class Ignore(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     id: Text
     reason: Text
 
+    @property
+    def key(self) -> str:
+        """As a finding spells its id."""
+        return self.id.strip().lower()
+
 
 class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
     steps: tuple[Text, ...] = ()

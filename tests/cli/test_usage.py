@@ -1,4 +1,6 @@
 import re
+import shlex
+import subprocess
 import sys
 
 import click
@@ -6,8 +8,9 @@ import pytest
 
 from envdoctor import __version__
 from envdoctor.cli import cli, options
+from envdoctor.cli.progress import ProgressLines
 from envdoctor.errors import UsageError
-from tests.support import ROOT
+from tests.support import COMMAND, ROOT, wait_until
 
 
 @pytest.mark.parametrize(
@@ -76,3 +79,54 @@ def test_each_help_has_examples_and_each_option_is_in_the_manual(site, name):
     assert re.search(rf"Examples:\n +envdoctor {name}", site.envdoctor(name, "--help").stdout)
     for parameter in cli.commands[name].params:
         assert not isinstance(parameter, click.Option) or f"`{parameter.opts[0]}" in manual
+
+
+def test_a_deleted_working_folder_gets_one_line(site):
+    script = f"mkdir gone; cd gone; rmdir ../gone; exec {shlex.join(COMMAND)} scan"
+
+    done = subprocess.run(["sh", "-c", script], capture_output=True, timeout=60, **site.options())
+
+    assert done.returncode == 2
+    assert done.stderr.startswith("envdoctor: the working folder has been deleted;")
+
+
+def test_pythonpath_reaches_the_examined_python_and_not_envdoctor(site):
+    for name in ("click", "msgspec", "psutil", "json"):
+        site.write(f"theirs/{name}.py", "raise ImportError('built for another Python')")
+    site.write("theirs/mine.py", "")
+
+    done = site.envdoctor("scan", "--python", site.python, "mine", env={"PYTHONPATH": "theirs"})
+
+    assert done.stdout.endswith("Clean: mine passes by itself.\n"), done.stderr
+
+
+def test_with_no_terminal_progress_comes_as_lines(monkeypatch):
+    said = []
+    monkeypatch.setattr("envdoctor.cli.progress.say", said.append)
+    progress = ProgressLines(interval=0.01)
+    progress.finished_trial()
+
+    progress.stage("Import orders")
+
+    wait_until(lambda: len(said) > 1)
+    progress.close()
+    assert re.fullmatch(r"Import orders: 1 trial done after \d+ s\.", said[1])
+
+
+def test_only_an_ignore_that_matches_nothing_is_pointed_out(site):
+    site.clash()
+    site.write(
+        "pyproject.toml",
+        """
+        [tool.envdoctor]
+        ignore = [
+            { id = "Symbol-Interposition:alpha+beta", reason = "known" },
+            { id = "unknown:gamma", reason = "long gone" },
+        ]
+        """,
+    )
+
+    report = site.scan("alpha", "beta")
+
+    (notice,) = report["notices"]
+    assert (report["status"], "unknown:gamma" in notice) == (0, True)

@@ -37,7 +37,7 @@ class World:
     def start_early(self, order):
         pass
 
-    def expect(self, trials, lines):
+    def expect(self, trials):
         pass
 
 
