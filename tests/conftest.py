@@ -5,6 +5,7 @@ import resource
 import pytest
 from hypothesis import HealthCheck, settings
 
+from envdoctor.environment.variables import shown
 from fixtures import build
 from tests.support import ROOT, Site
 
@@ -32,8 +33,10 @@ def pytest_runtest_makereport(item, call):
 def _own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
-    for name in ("GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY", "FORCE_COLOR", "NO_COLOR", "PYTHONPATH"):
+    for name in ("GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY", "FORCE_COLOR", "NO_COLOR"):
         monkeypatch.delenv(name, raising=False)
+    for name in shown(os.environ):  # a report would print the machine's own settings
+        monkeypatch.delenv(name)
 
 
 @pytest.fixture

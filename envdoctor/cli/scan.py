@@ -32,6 +32,11 @@ from envdoctor.workload.request import Request
 )
 @click.option("--skip", multiple=True, metavar="NAME", help="Leave a package out. Repeatable.")
 @click.option(
+    "--thorough",
+    is_flag=True,
+    help="Run every step alone and first, and any three in every order. It is much slower.",
+)
+@click.option(
     "--exhaustive", is_flag=True, help="Run every order of up to 7 steps, not only of up to 4."
 )
 @shared.trial_options

@@ -23,7 +23,8 @@ def scan(python: Interpreter, request: Request, progress: Progress) -> tuple[Rep
         wanted = read_request(request, installed)
         environment = Environment(python, probe_environment()).with_variables(wanted.variables)
         with with_display_for(wanted.steps, environment, installed, request) as environment:
-            selection = choose_steps(wanted, environment, installed, runner)
-            target = make_target(selection, environment, LocalFiles(installed), request)
+            files = LocalFiles(installed)
+            selection = choose_steps(wanted, environment, files, runner)
+            target = make_target(selection, environment, files, request)
             examination = examine(target, runner)
         return scan_report(examination), inputs_of(runner.trials, installed, selection.files)

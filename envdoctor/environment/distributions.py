@@ -15,6 +15,7 @@ class Installed:
     def __init__(self, python: Interpreter) -> None:
         self.python = python
         self._real_root = functools.cache(os.path.realpath)
+        self._required_keys = functools.cache(self._read_required_keys)
         self.distributions: dict[str, Distribution] = {}
         for distribution in read_installed(python):
             self.distributions.setdefault(distribution.key, distribution)
@@ -77,11 +78,18 @@ class Installed:
         return any(each.is_conda_record for each in self.everything)
 
     def required_by(self, distribution: Distribution) -> list[Distribution]:
-        return [
-            other
-            for other in self.distributions.values()
-            if any(canonicalize_name(r.name) == distribution.key for r in self.requirements(other))
-        ]
+        others = self.distributions.values()
+        return [other for other in others if distribution.key in self._required_keys(other)]
+
+    def all_required(self, distribution: Distribution) -> set[str]:
+        """The keys of all that it requires, directly or through others."""
+        keys: set[str] = set()
+        queue = [distribution]
+        while queue:
+            new = self._required_keys(queue.pop()) - keys
+            keys |= new
+            queue += filter(None, map(self.named, new))
+        return keys - {distribution.key}
 
     def files_named(self, name: str) -> list[str]:
         return [path for path in self._by_file_name.get(name, []) if os.path.exists(path)]
@@ -111,6 +119,9 @@ class Installed:
         facts = {"python_version": version.rpartition(".")[0], "python_full_version": version}
         return not requirement.marker or requirement.marker.evaluate(facts | {"extra": ""})
 
+    def _read_required_keys(self, distribution: Distribution) -> set[str]:
+        return {canonicalize_name(each.name) for each in self.requirements(distribution)}
+
     def _relative(self, path: str) -> str | None:
         roots = [root for root in self._roots if path.startswith(root + "/")]
         if not roots:
@@ -138,7 +149,7 @@ class Installed:
 
     @functools.cached_property
     def _native(self) -> dict[str, Distribution]:
-        return {each.path(file): each for each in self.everything for file in each.native_files}
+        return {path: each for each in self.everything for path in each.native_paths}
 
     @functools.cached_property
     def _by_file_name(self) -> dict[str, list[str]]:

@@ -8,7 +8,7 @@ import itertools
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from email.parser import HeaderParser
 from pathlib import Path
@@ -47,6 +47,10 @@ class Distribution:
         return [file for file in self.files if ".so" in file and _NATIVE.search(file)]
 
     @functools.cached_property
+    def native_paths(self) -> set[str]:
+        return set(map(self.path, self.native_files))
+
+    @functools.cached_property
     def packages(self) -> list[str]:
         """Its outermost modules, looking through namespace packages: `google.protobuf`."""
         found: dict[str, None] = {}
@@ -72,15 +76,29 @@ class Distribution:
 
 def read_installed(python: Interpreter) -> Iterator[Distribution]:
     """In the order of sys.path, so that the first of a name is the one in use."""
-    for folder in dict.fromkeys(python.search_path):
-        for info in _listing(Path(folder)):
-            if info.suffix in (".dist-info", ".egg-info") and (read := _read(info, python)):
-                yield read
+    places = (
+        place for folder in dict.fromkeys(python.search_path) for place in listing(Path(folder))
+    )
+    infos = (place for place in places if place.suffix in (".dist-info", ".egg-info"))
+    found = {info: each for info in infos if (each := read_distribution(info))}
+    claimed = {top.lower() for info, each in found.items() for top in _top_levels(info, each)}
+    for info, each in found.items():
+        if _is_editable(info):
+            each = _with_files_at(each, _editable_places(info, each, claimed, python))
+            yield replace(each, installer=f"{each.installer} (editable)")
+        elif each.files:
+            yield each
+        else:
+            tops = {top.lower() for top in _top_levels(info, each)}
+            beside = listing(info.parent)
+            yield _with_files_at(
+                each, [p for p in beside if p.name.partition(".")[0].lower() in tops]
+            )
 
 
 def read_conda(prefix: str) -> Iterator[Distribution]:
     """conda's packages, many of which hold only libraries and so have no Python metadata."""
-    for file in _listing(Path(prefix, "conda-meta")):
+    for file in listing(Path(prefix, "conda-meta")):
         record = _json(file) if file.suffix == ".json" else {}
         if isinstance(files := record.get("files"), list):
             name, version = str(record.get("name")), str(record.get("version"))
@@ -137,33 +155,42 @@ def _origin(link: Mapping[str, Any], installer: str) -> str | None:
     return url
 
 
-def _read(info: Path, python: Interpreter) -> Distribution | None:
-    if not (found := read_distribution(info)):
-        return None
+def _is_editable(info: Path) -> bool:
     folder = _json(info / "direct_url.json").get("dir_info")
-    editable = isinstance(folder, dict) and folder.get("editable")
-    if found.files and not editable:
-        return found
-    # No list of the real files, so find its packages where the interpreter would.
-    tops = _text(info / "top_level.txt").split() or [found.key.replace("-", "_")]
-    if editable:
-        pointers = (_text(info.parent / file) for file in found.files if file.endswith(".pth"))
-        folders = [Path(row) for text in pointers for row in text.splitlines() if row[:1] == "/"]
-        tops += [p.name for f in folders for p in _listing(f) if (p / "__init__.py").exists()]
-        places = [Path(place) for place in locate(python, tops).values() if place]
-    else:
-        places = [place for top in tops for place in info.parent.glob(f"{top}*")]
-        places = [place for place in places if place.name.partition(".")[0] in tops]
-    root = places[0].parent if places else info.parent
-    every = (
-        file for place in places if place.parent == root for file in (place, *place.glob("**/*.*"))
-    )
-    files = {str(file.relative_to(root)): "" for file in itertools.islice(every, MOST_FILES)}
-    installer = f"{found.installer} (editable)" if editable else found.installer
-    return replace(found, installer=installer, root=str(root), files=files)
+    return isinstance(folder, dict) and bool(folder.get("editable"))
 
 
-def _listing(folder: Path) -> list[Path]:
+def _top_levels(info: Path, distribution: Distribution) -> list[str]:
+    return _text(info / "top_level.txt").split() or [distribution.key.replace("-", "_")]
+
+
+def _editable_places(
+    info: Path, distribution: Distribution, claimed: Set[str], python: Interpreter
+) -> list[Path]:
+    """Its packages are those that it names, and any in its folders that no other one names."""
+    tops = _top_levels(info, distribution)
+    others = claimed - {top.lower() for top in tops}
+    pointers = (_text(info.parent / file) for file in distribution.files if file.endswith(".pth"))
+    folders = [Path(row) for text in pointers for row in text.splitlines() if row[:1] == "/"]
+    packages = (p for folder in folders for p in listing(folder) if (p / "__init__.py").exists())
+    tops += [package.name for package in packages if package.name.lower() not in others]
+    return [Path(place) for place in locate(python, tops).values() if place]
+
+
+def _with_files_at(distribution: Distribution, places: Sequence[Path]) -> Distribution:
+    """For one whose metadata has no list of its real files."""
+    root = next((place.parent for place in places), Path(distribution.root))
+    return replace(distribution, root=str(root), files=files_under(root, places))
+
+
+def files_under(root: Path, places: Sequence[Path]) -> dict[str, str]:
+    """As `Distribution.files`, for those of these modules and packages that are in `root`."""
+    inside = (place for place in places if place.parent == root)
+    every = (file for place in inside for file in (place, *place.glob("**/*.*")))
+    return {str(file.relative_to(root)): "" for file in itertools.islice(every, MOST_FILES)}
+
+
+def listing(folder: Path) -> list[Path]:
     try:
         return sorted(folder.iterdir())
     except OSError:

@@ -175,13 +175,16 @@ class Observation:
 
     def dependencies(self, path: str) -> set[str]:
         """The file and all that it was linked to in this run."""
-        by_name = {self.files.name(other): other for other in self.libraries}
         found, queue = set(), [path]
         while queue:
             found.add(current := queue.pop())
-            linked = (by_name.get(name) for name in self.files.needed(current))
+            linked = (self._by_name.get(name) for name in self.files.needed(current))
             queue += [other for other in linked if other and other not in found]
         return found
+
+    @functools.cached_property
+    def _by_name(self) -> dict[str, str]:
+        return {self.files.name(path): path for path in self.libraries}
 
 
 def bindings_of(run: Run) -> dict[str, dict[str, list[bytes]]]:

@@ -7,14 +7,14 @@ from collections.abc import Mapping, Sequence
 from envdoctor.evidence.cxx import is_standard
 from envdoctor.evidence.files import Files, is_libstdcxx
 from envdoctor.evidence.shadows import served
-from envdoctor.model.trial import STARTUP, Trial
+from envdoctor.model.trial import STARTUP, Run
 
 PAIRS_A_STEP = 2
 _SAME_NAME = 1000  # weighs as much as this many symbols
 _STANDARD_WEIGHT = 0.05  # every C++ library has some of these
 
 
-def likely_pairs(solos: Mapping[str, Trial], files: Files) -> list[tuple[str, str]]:
+def likely_pairs(solos: Mapping[str, Run], files: Files) -> list[tuple[str, str]]:
     """Each (first, second), likeliest first, with no step second more than PAIRS_A_STEP times."""
     loaders: dict[str, set[str]] = defaultdict(set)
     globally: dict[str, set[str]] = defaultdict(set)
@@ -43,7 +43,7 @@ def likely_pairs(solos: Mapping[str, Trial], files: Files) -> list[tuple[str, st
     return chosen
 
 
-def reverse_may_differ(solos: Sequence[Trial]) -> bool:
+def reverse_may_differ(solos: Sequence[Run]) -> bool:
     """Whether a trace of these steps in reverse could show what one in this order does not.
 
     A shared name or a unique symbol shows either way round. What a step does to the lookups of

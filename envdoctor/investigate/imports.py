@@ -1,126 +1,205 @@
-"""For each distribution, find by trial the import that loads its native code."""
+"""For each distribution, find by trial the imports that load its native code."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
-from envdoctor.english import listed
 from envdoctor.environment.distributions import Installed
 from envdoctor.environment.metadata import Distribution
 from envdoctor.errors import Stopped, UsageError
+from envdoctor.evidence import messages
+from envdoctor.evidence.files import LocalFiles
+from envdoctor.evidence.stdlib import exposed_extensions
+from envdoctor.investigate.joint_imports import Import, import_jointly
+from envdoctor.investigate.main_imports import find_main_imports, loads_own_code
 from envdoctor.model.environment import Environment
-from envdoctor.model.experiment import TRACED, Experiment
-from envdoctor.model.trial import Load, Trial
-from envdoctor.model.workload import Order, Script
+from envdoctor.model.trial import Trial
+from envdoctor.model.workload import Order
 from envdoctor.probe.runner import Runner
 from envdoctor.workload import discovery
 from envdoctor.workload.catalogue import entries_for
+from envdoctor.workload.families import in_groups
+from envdoctor.workload.lines import label
 from envdoctor.workload.selection import Selection, Wanted
-from envdoctor.workload.steps import tidy
+from envdoctor.workload.steps import MOST_STEPS, tidy
 
-MOST_LISTED = 8
-
-_Imports = Mapping[Distribution, tuple[str, Trial]]  # the module, and the trial of its import
+# With as many again as there may be distributions, a plan still takes seconds to make.
+MOST_FURTHER_STEPS = MOST_STEPS
 
 
 def choose_steps(
-    wanted: Wanted, environment: Environment, installed: Installed, runner: Runner
+    wanted: Wanted, environment: Environment, files: LocalFiles, runner: Runner
 ) -> Selection:
     runner.progress.stage("Finding the packages")
-    distributions = [step for step in wanted.steps if isinstance(step, Distribution)]
     try:
-        imports = _find_imports(distributions, environment, installed, runner)
+        found = _find_imports(wanted, environment, files.installed, runner)
     except Stopped:
         return Selection()
+    named = [_named_step(step, found) for step in wanted.named]
     if wanted.selection.discovered:
-        imports = {each: imports[each] for each in imports if not _is_wrapper(each, imports)}
-    steps, idle = [], []
-    for step in wanted.steps:
-        if isinstance(step, str):
-            steps.append(step)
-        elif step in imports:
-            steps.append(f"import {imports[step][0]}")
-        elif step in wanted.named:
-            steps.append(f"import {_main_package(step)}")
-        elif step.native_files and step.packages:
-            idle.append(step.name)
-    notices = wanted.selection.notices
-    if idle:
-        names = listed(idle, MOST_LISTED)
-        notices += (f"Left out, as no import was found that loads their libraries: {names}.",)
-    lines = tuple(tidy(steps))
-    then = tuple(line for line in wanted.selection.then if line not in lines)
+        selection = _with_all_that_is_native(wanted, found, files)
+    else:
+        offered = [f"import {found.main[each]}" for each in wanted.offered if each in found.main]
+        selection = replace(wanted.selection, steps=tuple(tidy([*named, *offered])))
     judged: tuple[Order, ...] = ()
     if wanted.judges_own_order:
-        judged = tuple(script.order.lines for script in wanted.selection.scripts) or (lines,)
-    return replace(wanted.selection, steps=lines, then=then, notices=notices, judged=judged)
-
-
-def _main_package(distribution: Distribution) -> str:
-    if module := discovery.main_package(distribution):
-        return module
-    raise UsageError(f"{distribution.name} is installed, but has no module to import")
-
-
-def _find_imports(
-    distributions: Sequence[Distribution],
-    environment: Environment,
-    installed: Installed,
-    runner: Runner,
-) -> _Imports:
-    """For each, the first import that is seen to load its native code, or that fails."""
-    candidates = {each: discovery.candidate_modules(each, installed) for each in distributions}
-    chosen: dict[Distribution, tuple[str, Trial]] = {}
-    for depth in range(discovery.MOST_CANDIDATES):
-        batch = {
-            each: modules[depth]
-            for each, modules in candidates.items()
-            if each not in chosen and depth < len(modules)
-        }
-        runner.progress.planned(len(batch))
-        scripts = (Script.of([f"import {module}"]) for module in batch.values())
-        experiments = (Experiment(environment, script, observe=TRACED) for script in scripts)
-        trials = runner.run_all(experiments, "see which import loads a package's native code")
-        for (each, module), trial in zip(batch.items(), trials, strict=True):
-            if any(entry.module == module for entry in entries_for(each.name)):
-                is_right = True
-            elif trial.passed:
-                is_right = _loads_code(each, trial, installed)
-            else:  # a private module may well fail when it is imported by itself
-                is_right = depth == 0 or (bool(each.native_files) and "._" not in module)
-            if is_right:
-                chosen[each] = module, trial
-    return chosen
-
-
-def _is_wrapper(distribution: Distribution, imports: _Imports) -> bool:
-    """Whether it has no native code of its own, and another step sets it up and imports it."""
-    if distribution.native_files or entries_for(distribution.name):
-        return False
-    module, _ = imports[distribution]
-    return any(
-        each.native_files and module in trial.modules for each, (_, trial) in imports.items()
+        judged = tuple(script.order.lines for script in selection.scripts) or (selection.steps,)
+    return replace(
+        selection,
+        then=tuple(line for line in selection.then if line not in selection.steps),
+        judged=judged,
+        doubtful=tuple(line for line in selection.steps if line in found.failed_lines),
+        skipped={**dict(_never_loaded(wanted.offered, found)), **selection.skipped},
     )
 
 
-def _loads_code(distribution: Distribution, trial: Trial, installed: Installed) -> bool:
-    if distribution.native_files:
-        own = {distribution.path(file) for file in distribution.native_files}
-        return any(p in own or installed.owner(p) is distribution for p in trial.libraries)
-    if not trial.trace:
-        return True
-    # It ships none, so it counts if it opens a library by hand that no import of another does.
-    by_hand = (load for load in trial.loads if _is_opened_by_hand(load))
-    return any(not _is_imported(installed.owner(load.path), trial) for load in by_hand)
+@dataclass(frozen=True)
+class _Found:
+    installed: Installed
+    tried: Mapping[Distribution, Sequence[str]]  # jointly, in this order
+    imports: Mapping[str, Import]  # of those modules
+    joint_trials: Sequence[Trial]
+    main: Mapping[Distribution, str] = field(default_factory=dict)  # the first to load its code
+    alone: Mapping[Distribution, Trial] = field(default_factory=dict)  # of some of those
+
+    @property
+    def trials(self) -> list[Trial]:
+        return [*self.joint_trials, *self.alone.values()]
+
+    @property
+    def failed_lines(self) -> set[str]:
+        failed = {f"import {module}" for module, each in self.imports.items() if not each.passed}
+        return failed | {trial.lines[0] for trial in self.alone.values() if not trial.passed}
+
+    def adds_own_code(self, module: str, distribution: Distribution) -> bool:
+        each = self.imports[module]
+        added = set(each.libraries)
+        if alone := self.alone.get(distribution):
+            added -= alone.libraries.keys()
+        return each.passed and loads_own_code(added, distribution, self.installed)
+
+    def is_redundant(self, module: str, distribution: Distribution) -> bool:
+        """Whether it shows nothing that the distribution's earlier imports do not."""
+        if self.imports[module].passed:
+            return not self.adds_own_code(module, distribution)
+        loaded = {path for each in self.imports.values() if each.passed for path in each.libraries}
+        if alone := self.alone.get(distribution):
+            if not alone.passed:
+                return module.partition(".")[0] == self.main[distribution].partition(".")[0]
+            loaded.update(alone.libraries)
+        return discovery.extensions(distribution, self.installed).get(module) in loaded
 
 
-def _is_opened_by_hand(load: Load) -> bool:
-    is_by_ffi = "_ctypes." in load.requester or "_cffi_" in load.requester
-    return bool(load.path) and load.dlopened and is_by_ffi
+def _find_imports(
+    wanted: Wanted, environment: Environment, installed: Installed, runner: Runner
+) -> _Found:
+    """Most are settled by importing them together. Each of the others is imported by itself."""
+    groups = in_groups(wanted.offered, installed)
+    tried = {each: _to_try(each, wanted, installed) for group in groups for each in group}
+    modules = [list(dict.fromkeys(m for each in group for m in tried[each])) for group in groups]
+    imports, trials = import_jointly(modules, environment, runner)
+    joint = _Found(installed, tried, imports, trials)
+    main = {each: module for each in tried if (module := _main_module(each, joint))}
+    # Another package sets such a wrapper up before it imports it, as mujoco does PyOpenGL.
+    imported = {module.partition(".")[0] for trial in trials for module in trial.modules}
+    wrappers = [each for each in tried if not tried[each] and imported & set(each.packages)]
+    if not wanted.selection.discovered:
+        wrappers = []
+    named = [step for step in wanted.named if isinstance(step, Distribution)]
+    rest = [each for each in (*named, *tried) if each not in main and each not in wrappers]
+    alone = find_main_imports(rest, environment, installed, runner)
+    main |= {each: label(trial.lines[0]) for each, trial in alone.items()}
+    return replace(joint, main=main, alone=alone)
 
 
-def _is_imported(distribution: Distribution | None, trial: Trial) -> bool:
-    """Whether it has extension modules, and the trial imported it."""
-    if not distribution:
-        return False
-    has_extension = any(".cpython-" in file for file in distribution.native_files)
-    return has_extension and not trial.modules.isdisjoint(distribution.packages)
+def _to_try(distribution: Distribution, wanted: Wanted, installed: Installed) -> list[str]:
+    if not distribution.native_files and not entries_for(distribution.name):
+        return []
+    first = discovery.candidate_modules(distribution, installed)[:1]
+    if not wanted.selection.discovered:
+        return first
+    further = discovery.further_modules(distribution, installed)
+    return list(dict.fromkeys((*first, *(each for each in further if not wanted.skips(each)))))
+
+
+def _main_module(distribution: Distribution, joint: _Found) -> str | None:
+    """None if the joint import does not show it."""
+    modules = joint.tried[distribution]
+    if not modules or not joint.imports[modules[0]].passed:
+        return None
+    if any(entry.module == modules[0] for entry in entries_for(distribution.name)):
+        return modules[0]
+    if _came_earlier(modules[0], joint.trials):
+        return None
+    return next((each for each in modules if joint.adds_own_code(each, distribution)), None)
+
+
+def _came_earlier(module: str, trials: Sequence[Trial]) -> bool:
+    line = f"import {module}"
+    return any(
+        module in effects.modules
+        for trial in trials
+        if line in trial.lines
+        for effects in trial.effects[: trial.lines.index(line)]
+    )
+
+
+def _named_step(step: str | Distribution, found: _Found) -> str:
+    if isinstance(step, str):
+        return step
+    if module := found.main.get(step) or discovery.main_package(step):
+        return f"import {module}"
+    raise UsageError(f"{step.name} is installed, but has no module to import")
+
+
+def _with_all_that_is_native(wanted: Wanted, found: _Found, files: LocalFiles) -> Selection:
+    """Each distribution's main module and its further ones, and then the standard library's."""
+    owners: dict[str, str] = {}
+    further: set[str] = set()
+    skipped = dict(wanted.selection.skipped)
+    for distribution, modules in found.tried.items():
+        if main := found.main.get(distribution):
+            owners.setdefault(f"import {main}", distribution.key)
+        for module in modules:
+            line, tried = f"import {module}", found.imports[module]
+            if line in owners or found.is_redundant(module, distribution):
+                continue
+            if lack := _lack(tried):
+                skipped[module] = lack
+            elif len(further) == MOST_FURTHER_STEPS:
+                skipped[module] = f"it is past the limit of {MOST_FURTHER_STEPS} further modules"
+            else:
+                owners[line] = distribution.key
+                further.add(line)
+    exposed = exposed_extensions(found.trials, files)
+    standard = [f"import {module}" for module in exposed if not wanted.skips(module)]
+    return replace(
+        wanted.selection,
+        steps=tuple(dict.fromkeys((*owners, *standard))),
+        owners=owners,
+        further=frozenset((*further, *standard)),
+        skipped=skipped,
+    )
+
+
+def _lack(tried: Import) -> str | None:
+    """What an optional part of a package needs, and does not find in this environment."""
+    for raised in tried.raised.chain() if tried.raised else ():
+        if library := messages.missing_file(raised.message):
+            return f"it needs {os.path.basename(library)}, which was not found"
+        if raised.type == "ModuleNotFoundError" and raised.module:
+            return f"it needs the module {raised.module}, which is not installed"
+    return None
+
+
+def _never_loaded(offered: Sequence[Distribution], found: _Found) -> Iterator[tuple[str, str]]:
+    """The distributions, and then the extension modules, that no import has reached."""
+    loaded = {path for trial in found.trials for path in trial.libraries}
+    for each in offered:
+        is_reached = each in found.main or loads_own_code(loaded, each, found.installed)
+        if each.native_files and not is_reached:
+            yield each.name, "no import was found that loads its libraries"
+    for each in filter(found.main.__contains__, offered):
+        for module, path in discovery.extensions(each, found.installed).items():
+            if path not in loaded and module not in found.imports:
+                yield module, "none of the imports that were tried loads it"

@@ -7,7 +7,7 @@ from enum import Enum, auto
 
 from envdoctor.investigate.target import Target
 from envdoctor.model.experiment import TRACED, Experiment, Observe
-from envdoctor.model.trial import Trial
+from envdoctor.model.trial import Run, Trial
 from envdoctor.model.workload import Order, Role
 from envdoctor.probe.runner import Runner
 from envdoctor.probe.script import hang_seconds, reproducing_lines
@@ -45,7 +45,6 @@ class TargetOrderRunner:
         self._trials: dict[Order, Trial] = {}
         self._failed: dict[Order, Trial] = {}
         self._dismissed: list[Dismissed] = []
-        self._started_early: set[Order] = set()
         self._in_company: set[Order] = set()
         steps = target.script.lines_with(Role.STEP)
         self._step_importing = {module: s for s in steps if (module := names_in(s).module)}
@@ -54,6 +53,13 @@ class TargetOrderRunner:
     def trials(self) -> Mapping[Order, Trial]:
         """The trial that decides each order."""
         return self._trials
+
+    @property
+    def solos(self) -> dict[str, Run]:
+        """What each line does alone, if it passes: its own trial, or the start of a traced one."""
+        passed = [trial for trial in self._trials.values() if trial.passed]
+        solos = {trial.lines[0]: trial.first_line for trial in passed if trial.trace}
+        return solos | {trial.lines[-1]: trial for trial in passed if self._is_solo(trial.lines)}
 
     @property
     def failed(self) -> Mapping[Order, Trial]:
@@ -72,11 +78,6 @@ class TargetOrderRunner:
             if order not in self._trials:
                 self._trials[order] = self._keep(trial)
             yield order, self._result(self._trials[order])
-
-    def start_early(self, order: Order) -> None:
-        if self._runner.is_busy:
-            self._started_early.add(order)
-            self._runner.start_early(self._experiment(order, is_traced=True), "try an order")
 
     def first_failure(self, order: Order, tries: int) -> Result | None:
         experiment = self._target.experiment(order)
@@ -138,9 +139,12 @@ class TargetOrderRunner:
             return self._trials[order].experiment
         if self._runner.jobs > 1:
             self._in_company.add(order)
-        if is_traced or (order in self._started_early and not anew):
+        if is_traced or (self._is_solo(order) and not anew):
             return self._target.experiment(order, observe=TRACED)
         return self._target.experiment(order)
+
+    def _is_solo(self, order: Order) -> bool:
+        return order[:-1] == self._target.script.step(order[-1]).needs
 
     def _as_plain_script(self, order: Order) -> Trial:
         """A plain script does not say which line failed, so the shortest failing start tells."""

@@ -1,30 +1,39 @@
 """Search the orders of a target's steps."""
 
 import contextlib
-import functools
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from enum import Enum, auto
 from typing import Any
 
 from envdoctor.errors import Stopped, UsageError
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.predict import likely_pairs, reverse_may_differ
+from envdoctor.investigate.excuses import LeftOut, excuse_alone, rival_part
 from envdoctor.investigate.order_runner import Dismissed, TargetOrderRunner
+from envdoctor.investigate.quick_plan import QuickPlan
 from envdoctor.investigate.risks import Risk, RiskFinder, orders_to_repeat
 from envdoctor.investigate.target import Target
-from envdoctor.mechanisms.ranking import best_guess
 from envdoctor.model.experiment import TRACED
 from envdoctor.model.trial import Run, Trial
 from envdoctor.model.workload import Order, Role
 from envdoctor.probe.runner import Runner
 from envdoctor.search.explorer import Explorer
 from envdoctor.search.knowledge import Knowledge
-from envdoctor.search.model import Problem
+from envdoctor.search.model import RAREST_RATE, Problem, repeats_to_see
+from envdoctor.workload.families import likely_imports
 from envdoctor.workload.lines import names_in
 from envdoctor.workload.steps import not_installed
 
 EVERY_ORDER_UP_TO = 4
 EXHAUSTIVE_UP_TO = 7
+
+
+class Plan(Enum):
+    CHOSEN = auto()  # just the orders that the selection lists
+    EVERY_ORDER = auto()
+    THOROUGH = auto()
+    QUICK = auto()
 
 
 @dataclass(frozen=True)
@@ -35,17 +44,16 @@ class Search:
     known: Knowledge
     trials: Mapping[Order, Trial]
     failed: Mapping[Order, Trial]  # by the lines up to the one that failed
+    solos: Mapping[str, Run]  # of each line that is known to pass alone
     dismissed: tuple[Dismissed, ...]
-    left_out: Mapping[str, Trial]  # lines of our own choosing that fail alone, in an ordinary way
+    left_out: Mapping[str, LeftOut]
     risks: tuple[Risk, ...]
+    touching: Order | None  # the steps that can touch another, if the plan has asked
+    was_short_of_time: bool  # so the plan was made smaller
 
     @property
-    def ran_every_order(self) -> bool:
-        return _wants_every_order(self.known, self.target)
-
-    @functools.cached_property
-    def solos(self) -> dict[str, Trial]:
-        return _solos(self.known.problem, self.trials)
+    def plan(self) -> Plan:
+        return _plan(self.known, self.target)
 
     def evidence(self, run: Run, **more: Any) -> Evidence:
         return self.target.evidence(run, self.solos, **more)
@@ -60,10 +68,7 @@ def search_orders(target: Target, runner: Runner) -> Search:
         )
     searcher = _Searcher(target, runner)
     with contextlib.suppress(Stopped):
-        runner.progress.stage("Each step alone")
-        searcher.try_alone()
-        runner.progress.stage("Import orders")
-        searcher.try_together()
+        searcher.try_orders()
         # A replay is after the program's one failure, and not after all that might strike.
         if not (target.selection.is_replay and searcher.has_found_a_failure):
             searcher.repeat_doubtful_orders()
@@ -78,103 +83,146 @@ def search_orders(target: Target, runner: Runner) -> Search:
 class _Searcher:
     def __init__(self, target: Target, runner: Runner) -> None:
         self._target, self._runner = target, runner
-        self._problem = Problem.of(target.script, has_run_before=target.selection.is_replay)
-        self._orders = TargetOrderRunner(target, runner, while_idle=self._inspect_next)
-        self._explorer = Explorer(self._problem, self._orders)
+        self._problem = replace(
+            Problem.of(target.script), has_run_before=target.selection.is_replay
+        )
+        if not _is_thorough(target):
+            follows = likely_imports(target.selection.owners, target.files.installed)
+            self._problem = replace(self._problem, follows=follows)
+        self._orders = TargetOrderRunner(target, runner, while_idle=self._inspect_when_idle)
+        self._explorer = Explorer(self._problem, self._orders, self._excuse)
         self._risks = RiskFinder(target)
-        self._left_out: dict[str, Trial] = {}
+        self._left_out: dict[str, LeftOut] = {}
+        self._quick: QuickPlan | None = None
+        self._has_twins = False  # the lines that are to run alone have done so
 
     @property
     def has_found_a_failure(self) -> bool:
         return any(not failure.alone for failure in self._explorer.known.failures)
 
-    def try_alone(self) -> None:
-        self._explorer.try_alone(self._is_excused)
-        for failure in self._explorer.known.failures:
-            raised = self._orders.failed[failure.lines].exception
-            is_own_import = raised and len(raised.frames) == 1 and not failure.helpers
-            if raised and is_own_import and failure.alone and raised.type == "ModuleNotFoundError":
-                raise not_installed(raised.module or raised.message, self._target.files.installed)
-
-    def try_together(self) -> None:
-        explorer, target, solos = self._explorer, self._target, self._solos()
-        usable = {step: solos[step] for step in explorer.known.usable_steps if step in solos}
-        if target.selection.orders:
-            explorer.try_orders(target.selection.orders)
-        elif _wants_every_order(explorer.known, target):
-            explorer.try_every_order(traced=2 if reverse_may_differ(list(usable.values())) else 1)
+    def try_orders(self) -> None:
+        explorer, selection = self._explorer, self._target.selection
+        if _is_thorough(self._target):
+            self._try_thoroughly()
         else:
-            explorer.try_plan(likely_pairs(usable, target.files))
-        explorer.try_orders([script.order.lines for script in target.selection.scripts])
+            self._try_quickly()
+        explorer.try_orders([script.order.lines for script in selection.scripts])
         safe_order = explorer.find_safe_order()
         if safe_order and explorer.known.failures:  # it may have only moved the damage
             self._trace(explorer.known.with_exercises(safe_order))
 
     def repeat_doubtful_orders(self) -> None:
         """Where a binding moved or a name was shadowed, a crash often comes one run in three."""
-        while not self._runner.progress.signal and self._inspect_next():
-            pass
+        self._inspect_all()
         for order in orders_to_repeat(self._risks.found, self._explorer.known):
-            self._explorer.repeat(order)
+            if not self._quick or self._quick.allowance.has_time_for(repeats_to_see(RAREST_RATE)):
+                self._explorer.repeat(order)
         self._explorer.find_safe_order()
 
     def result(self) -> Search:
-        orders = self._orders
-        while not self._runner.progress.signal and self._inspect_next():
-            pass
+        orders, quick = self._orders, self._quick
+        self._inspect_all()
         return Search(
             self._target,
             self._explorer.known,
             dict(orders.trials),
             dict(orders.failed),
+            orders.solos,
             orders.dismissed,
             dict(self._left_out),
             self._risks.found,
+            touching=quick.touching_steps if quick else None,
+            was_short_of_time=bool(quick and quick.allowance.was_short_of_time),
         )
 
-    def _solos(self) -> dict[str, Trial]:
-        return _solos(self._problem, self._orders.trials)
+    def _try_thoroughly(self) -> None:
+        explorer, target = self._explorer, self._target
+        self._runner.progress.stage("Each step alone")
+        explorer.try_alone(self._problem.lines)
+        self._refuse_missing_modules()
+        self._has_twins = True
+        self._runner.progress.stage("Import orders")
+        plan, solos = _plan(explorer.known, target), self._orders.solos
+        usable = {step: solos[step] for step in explorer.known.usable_steps if step in solos}
+        if plan is Plan.CHOSEN:
+            explorer.try_orders(target.selection.orders)
+        elif plan is Plan.EVERY_ORDER:
+            explorer.try_every_order(traced=2 if reverse_may_differ(list(usable.values())) else 1)
+        else:
+            explorer.try_orders(likely_pairs(usable, target.files))
+            explorer.try_both_ways()
+            explorer.cover(explorer.known.usable_steps)
+
+    def _try_quickly(self) -> None:
+        explorer = self._explorer
+        self._runner.progress.stage("Import orders")
+        explorer.try_alone(self._target.selection.doubtful)
+        explorer.try_both_ways()
+        self._refuse_missing_modules()
+        wants_every_order = _plan(explorer.known, self._target) is Plan.EVERY_ORDER
+        if not wants_every_order:
+            explorer.find_safe_order()  # where both have failed, so that one trace is whole
+        self._quick = QuickPlan(self._target, explorer, self._orders, self._runner)
+        self._quick.try_suspects_alone()
+        self._has_twins = True
+        if _plan(explorer.known, self._target) is Plan.QUICK:
+            self._quick.try_further_orders()
+        if _plan(explorer.known, self._target) is Plan.EVERY_ORDER:
+            explorer.try_every_order()
+            if explorer.known.failures:  # the diagnosis compares each line with its own run
+                explorer.try_alone(self._problem.lines)
+        self._refuse_missing_modules()
+
+    def _refuse_missing_modules(self) -> None:
+        for failure in self._explorer.known.failures:
+            raised = self._orders.failed[failure.lines].exception
+            is_own_import = raised and len(raised.frames) == 1 and not failure.helpers
+            if raised and is_own_import and failure.alone and raised.type == "ModuleNotFoundError":
+                raise not_installed(raised.module or raised.message, self._target.files.installed)
 
     def _trace(self, order: Order) -> None:
         experiment = self._target.experiment(order, observe=TRACED)
         trial = self._runner.run(experiment, "see what the safe order leaves behind")
-        self._risks.inspect_first_of([trial], self._solos())
+        self._risks.inspect_first_of([trial], self._orders.solos)
+
+    def _inspect_when_idle(self) -> bool:
+        return self._has_twins and self._inspect_next()
+
+    def _inspect_all(self) -> None:
+        while self._has_twins and not self._runner.progress.signal and self._inspect_next():
+            pass
 
     def _inspect_next(self) -> bool:
-        """Look for risks in one more trial. False if none is left, or it is too early."""
-        trials = self._orders.trials
-        if any(self._problem.alone(line) not in trials for line in self._problem.lines):
-            return False
-        passed = [trial for trial in trials.values() if trial.passed and trial.effects]
+        """Look for risks in one more trial. False if none is left."""
+        passed = [trial for trial in self._orders.trials.values() if trial.passed and trial.effects]
         traced = [trial for trial in passed if trial.trace]
-        return self._risks.inspect_first_of(traced or passed, self._solos())
+        return self._risks.inspect_first_of(traced or passed, self._orders.solos)
 
-    def _is_excused(self, line: str) -> bool:
-        """Whether a line that fails alone is of our own choosing, and its code is not at fault."""
-        target, order = self._target, self._problem.alone(line)
-        is_optional = line in target.selection.optional
-        is_discovered = target.selection.discovered and line in self._problem.steps
-        if not (is_optional or is_discovered or line in self._problem.exercises):
-            return False
-        trial = self._orders.trials[order]
-        is_caught = is_optional and trial.exception
-        guess = best_guess(target.evidence(trial, {}, alone=True))
-        is_native = trial.outcome == "signal" or (guess.mechanism.is_native and not is_caught)
-        if is_native and not guess.lacks_device:
-            return False
-        may_have_collided = trial.outcome != "hang" and self._runner.jobs > 1
-        if may_have_collided and not self._orders.first_failure(order, 1):
-            return False
-        self._left_out[line] = trial
-        return True
+    def _excuse(self, lines: Order) -> str | None:
+        """Of the shortest lines that fail, the one to do without, if we chose it ourselves."""
+        line, left_out = lines[-1], None
+        if lines == self._problem.alone(line):
+            left_out = excuse_alone(self._orders.trials[lines], self._target)
+        elif part := rival_part(lines, self._target):
+            line, left_out = part, LeftOut(self._orders.failed[lines], is_worth_a_warning=False)
+        if not left_out:
+            return None
+        may_have_collided = left_out.trial.outcome != "hang" and self._runner.jobs > 1
+        if may_have_collided and not self._orders.first_failure(lines, 1):
+            return None
+        self._left_out[line] = left_out
+        return line
 
 
-def _wants_every_order(known: Knowledge, target: Target) -> bool:
-    limit = EXHAUSTIVE_UP_TO if target.request.exhaustive else EVERY_ORDER_UP_TO
-    return len(known.steps) <= limit and not target.selection.orders
+def _is_thorough(target: Target) -> bool:
+    """Whether every line runs alone first. A replay is known to fail, and has only suspects."""
+    selection = target.selection
+    return target.request.thorough or selection.is_replay or bool(selection.orders)
 
 
-def _solos(problem: Problem, trials: Mapping[Order, Trial]) -> dict[str, Trial]:
-    """The trial of each line that passes alone."""
-    alone = {line: trials.get(problem.alone(line)) for line in problem.lines}
-    return {line: trial for line, trial in alone.items() if trial and trial.passed}
+def _plan(known: Knowledge, target: Target) -> Plan:
+    if target.selection.orders:
+        return Plan.CHOSEN
+    if len(known.steps) <= (EXHAUSTIVE_UP_TO if target.request.exhaustive else EVERY_ORDER_UP_TO):
+        return Plan.EVERY_ORDER
+    return Plan.THOROUGH if _is_thorough(target) else Plan.QUICK

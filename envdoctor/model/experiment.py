@@ -16,6 +16,7 @@ class Observe(Flag):
     TRACE = auto()  # the loader's log of files and symbol bindings
     CALLS = auto()  # bind functions at their first call, so that the trace shows the calls
     STACKS = auto()  # where it crashed or hung
+    PAST_EXCEPTIONS = auto()  # go on to the next line after one that raises
     PROGRAM = auto()  # of a command: what its Python processes import, and where any crashes
 
 

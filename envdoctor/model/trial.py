@@ -4,7 +4,7 @@ import functools
 import re
 import signal
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from envdoctor.model.experiment import Experiment
@@ -28,6 +28,7 @@ class Effects:
     variables: Mapping[str, str | None] = field(default_factory=dict)  # None: removed
     dlopen_flags: int | None = None  # None: unchanged
     float_mode: str | None = None
+    raised: Raised | None = None  # in a run that goes on past exceptions
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,16 @@ class Trace:
     recent: tuple[bytes, ...] = ()  # the rows of the very last bindings
     failed_loads: tuple[FailedLoad, ...] = ()
 
+    def through(self, last: int) -> "Trace":
+        """As it stood at the end of this line."""
+        return Trace(
+            tuple(each for each in self.loads if each.line <= last),
+            {path: line for path, line in self.global_scope.items() if line <= last},
+            tuple(each for each in self.bindings if each.line <= last),
+            {line: path for line, path in self.constructors.items() if line <= last},
+            failed_loads=tuple(each for each in self.failed_loads if each.line <= last),
+        )
+
 
 @dataclass(frozen=True)
 class Signature:
@@ -113,6 +124,7 @@ class Run:
     died_in_pause: bool = False  # after the last line, while new threads were given time to run
     output: str = ""
     seconds: float = 0.0
+    cpu_seconds: float = 0.0  # which, unlike those, do not grow on a busy machine
     peak_memory: int = 0
     startup: tuple[str, ...] = ()  # libraries mapped before the first line
     effects: tuple[Effects, ...] = ()
@@ -161,6 +173,12 @@ class Run:
     @property
     def modules(self) -> set[str]:
         return {name for effects in self.effects for name in effects.modules}
+
+    @functools.cached_property
+    def first_line(self) -> "Run":
+        """Of a run that passed: it did just what that line does by itself, short of the exit."""
+        trace = self.trace and self.trace.through(0)
+        return replace(self, lines=self.lines[:1], at=1, effects=self.effects[:1], trace=trace)
 
     @functools.cached_property
     def libraries(self) -> Mapping[str, int]:

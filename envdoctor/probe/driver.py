@@ -185,12 +185,15 @@ def main(job: "dict[str, Any]") -> None:
         except SystemExit:
             raise
         except BaseException as error:
-            send(channel, "raised", describe(error))
-            report("line")
-            raise
+            if not job["past exceptions"]:
+                send(channel, "raised", describe(error))
+                report("line")
+                raise
+            send(channel, "caught", describe(error))
         report("line")
     pause_for_threads(channel)
 
 
 if __name__ == "envdoctor_driver":
-    main(marshal.loads(bytes.fromhex(sys.argv.pop())))
+    pieces, sys.argv[1:] = sys.argv[1:], []
+    main(marshal.loads(bytes.fromhex("".join(pieces))))

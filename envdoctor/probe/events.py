@@ -41,6 +41,7 @@ class Events:
         self.was_restarted = False  # a package started Python again, from the first line
         self.finished_in_child = False
         self.is_pausing = False
+        self._caught: Raised | None = None  # in the line that is running
         self._buffer = bytearray()
         self._libraries: set[str] = set()
         self._state: tuple[dict[bytes, bytes], int, str] = ({}, 0, "")
@@ -51,6 +52,8 @@ class Events:
         for kind, *fields in take_events(self._buffer):
             if kind == "raised":
                 self.exception, self.raised_at = _raised(*fields[0]), len(self.effects)
+            elif kind == "caught":
+                self._caught = _raised(*fields[0])
             elif kind == "variables":  # the driver's own change, which no line is to blame for
                 self._state = (fields[0], *self._state[1:])
             elif kind == "pause":
@@ -87,7 +90,8 @@ class Events:
             effects = replace(effects, dlopen_flags=flags)
         if mode != old_mode:
             effects = replace(effects, float_mode=mode)
-        self.effects.append(effects)
+        self.effects.append(replace(effects, raised=self._caught))
+        self._caught = None
 
 
 def _changed_variables(old: dict[bytes, bytes], new: dict[bytes, bytes]) -> dict[str, str | None]:

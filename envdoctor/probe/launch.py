@@ -18,6 +18,7 @@ CHANNEL, TRACE, FILES = "events", "trace", "files"
 # The loader opens its trace on the lowest free descriptor and goes on writing to that number after
 # a package has closed it, into whatever file comes next. Filling the low ones moves it far away.
 PADDING = 500
+LONGEST_ARGUMENT = 100_000  # Linux refuses one of 128 KiB
 
 _DRIVER = str(Path(__file__).with_name("driver.py"))
 # The import system's loader keeps the driver's bytecode, which saves a fifth of a short trial.
@@ -61,9 +62,12 @@ def _arguments(job: Job, scratch: Path, padding: int) -> tuple[str, ...]:
         "trace": job.is_traced and str(scratch / TRACE),
         "padding": padding,
         "lazy": Observe.CALLS in job.observe,
+        "past exceptions": Observe.PAST_EXCEPTIONS in job.observe,
         "lines": [(line, line in job.confined) for line in job.lines],
     }
-    return "-c", _BOOT, marshal.dumps(request, 2).hex()
+    text = marshal.dumps(request, 2).hex()
+    starts = range(0, len(text), LONGEST_ARGUMENT)
+    return "-c", _BOOT, *(text[start : start + LONGEST_ARGUMENT] for start in starts)
 
 
 def _become(

@@ -63,6 +63,7 @@ class Runner:
         self._ended: dict[Future[Run], Trial] = {}
         self._runs: dict[Experiment, list[Future[Run]]] = defaultdict(list)
         self._seconds_alone: dict[str, float] = {}
+        self._hung: dict[str, str] = {}  # a line or EXIT: the line whose time alone it is judged by
         self._patience: dict[str, float] = {}
 
     def __enter__(self) -> "Runner":
@@ -104,10 +105,6 @@ class Runner:
         """This many trials of it, counting those that there are. The caller may stop early."""
         return self._in_order(self._nth(number, experiment, why) for number in range(times))
 
-    def start_early(self, experiment: Experiment, why: str) -> None:
-        """Use a free CPU for a trial that will probably be asked for."""
-        self._nth(0, experiment, why)
-
     def run_one_at_a_time(self) -> None:
         self._jobs = 1
 
@@ -122,6 +119,7 @@ class Runner:
     def disregard(self, experiment: Experiment) -> None:
         """Its trials so far are not to be trusted, nor is any hang to shorten a timeout."""
         self._runs.pop(experiment, None)
+        self._hung.clear()
         self._patience.clear()
 
     def reserve(self, share: float) -> None:
@@ -133,13 +131,13 @@ class Runner:
         return self._jobs
 
     @property
+    def budget(self) -> float:
+        return self._budget
+
+    @property
     def command_runs(self) -> int:
         """How often the user's own command has been started."""
         return self._command_runs
-
-    @property
-    def is_busy(self) -> bool:
-        return bool(self._running)
 
     @property
     def seconds(self) -> float:
@@ -239,10 +237,12 @@ class Runner:
             return
         if trial.passed and len(trial.lines) == 1:
             self._seconds_alone[trial.lines[0]] = trial.seconds
-        alone = self._seconds_alone.get(trial.failing_line or trial.lines[-1])
-        if trial.outcome == "hang" and alone is not None:
-            patience = LEAST_PATIENCE + PATIENCE_FACTOR * alone
-            self._patience[trial.failing_line] = min(patience, job.timeout)
+        if trial.outcome == "hang":
+            self._hung[trial.failing_line] = trial.failing_line or trial.lines[-1]
+        for place, line in self._hung.items():
+            if line in self._seconds_alone:
+                patience = LEAST_PATIENCE + PATIENCE_FACTOR * self._seconds_alone[line]
+                self._patience[place] = min(patience, job.timeout)
 
 
 def _log_trial(number: int, trial: Trial, started: _Started) -> None:

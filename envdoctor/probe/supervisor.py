@@ -39,6 +39,7 @@ class Abandoned(Exception):
 class Ended(NamedTuple):
     status: int  # negative for a signal
     peak_memory: int
+    cpu_seconds: float
 
 
 class Supervisor:
@@ -52,6 +53,7 @@ class Supervisor:
         self._tracer: Tracer | None = None
         self._status: int | None = None
         self._peak = 0
+        self._cpu_seconds = 0.0
         self._out_of_memory = False
         self._survives_sigterm = False
 
@@ -98,7 +100,7 @@ class Supervisor:
                 os.read(self._wakeup, 4096)
             self._read(ready, channel, output)
             if ended := reap(self._pid, self._tracer):
-                self._status, self._peak = ended
+                self._status, self._peak, self._cpu_seconds = ended
             now = time.monotonic()
             # Not a mere difference: a package may start Python again and again.
             if len(self._events.offsets) > progress:
@@ -161,6 +163,7 @@ class Supervisor:
             died_in_pause=events.is_pausing,
             output=self._output.decode(errors="replace"),
             seconds=seconds,
+            cpu_seconds=self._cpu_seconds,
             peak_memory=self._peak,
             startup=events.startup,
             effects=tuple(events.effects),
@@ -239,7 +242,8 @@ def reap(root: int, tracer: Tracer | None) -> Ended | None:
         if tracer:
             tracer.handle(pid, status)
         if pid == root and not os.WIFSTOPPED(status):
-            ended = Ended(os.waitstatus_to_exitcode(status), usage.ru_maxrss * 1024)
+            code = os.waitstatus_to_exitcode(status)
+            ended = Ended(code, usage.ru_maxrss * 1024, usage.ru_utime + usage.ru_stime)
     return ended
 
 

@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from envdoctor.english import listed, plural
-from envdoctor.investigate.orders import EVERY_ORDER_UP_TO, Search
+from envdoctor.investigate.orders import EVERY_ORDER_UP_TO, Plan, Search
 from envdoctor.model.workload import Order
 from envdoctor.report.record import Coverage, OrderRow
 from envdoctor.report.titles import name_of, symptom
+from envdoctor.search.covering import Reach
 from envdoctor.search.knowledge import Knowledge
 from envdoctor.search.model import is_runnable
 
@@ -24,18 +25,23 @@ def coverage_of(search: Search) -> Coverage:
     orders = None
     if len(known.steps) <= COUNTABLE_STEPS:
         orders = math.factorial(len(known.steps))
-    decided = min(known.count_decided(search.ran_every_order), LARGEST_COUNT)
-    if search.ran_every_order and len(known.steps) > 1:
-        summary = _of_every_order(search)
-    else:
-        summary = _of_a_sample(known)
-    coverage = Coverage(
-        orders=orders, decided=decided, exhaustive=decided == orders, summary=summary
+    is_every_order = search.plan is Plan.EVERY_ORDER
+    decided = min(known.count_decided(is_every_order), LARGEST_COUNT)
+    coverage = Coverage(orders=orders, decided=decided, exhaustive=decided == orders)
+    if is_every_order and len(known.steps) > 1:
+        return replace(coverage, summary=_of_every_order(search))
+    if is_every_order or search.plan is Plan.CHOSEN:
+        return replace(coverage, summary=_of_chosen_orders(known))
+    reach = known.covering(known.usable_steps).reach
+    return replace(
+        coverage,
+        summary=_of_a_sample(search, reach),
+        firsts=reach.firsts,
+        pairs=reach.pairs,
+        pairs_possible=reach.possible_pairs,
+        triples=reach.triples,
+        triples_possible=reach.possible_triples,
     )
-    if not known.reach:
-        return coverage
-    firsts, triples, possible = known.reach
-    return replace(coverage, firsts=firsts, triples=triples, triples_possible=possible)
 
 
 def order_rows(search: Search) -> tuple[OrderRow, ...]:
@@ -71,21 +77,40 @@ def _of_every_order(search: Search) -> str:
     return f"Of {counts.total():,} orders, {listed(parts)}."
 
 
-def _of_a_sample(known: Knowledge) -> str:
-    steps = known.steps
-    if not steps:
+def _of_chosen_orders(known: Knowledge) -> str:
+    if not known.steps:
         return ""
-    alone = plural(sum(known.problem.alone(step) in known.results for step in steps), "step")
-    together = sum(len(set(order) & set(steps)) > 1 for order in known.results)
-    if reach := known.reach:
-        return (
-            f"Not every order was run: {alone} ran alone, and {reach.firsts} passed in first "
-            f"place. In {plural(together, 'order')}, {reach.triples:,} of the "
-            f"{reach.possible_triples:,} possible sequences of three steps were seen to pass."
-        )
-    if together:
+    alone = plural(len(known.tried_alone.intersection(known.steps)), "step")
+    if together := _count_together(known):
         return f"{alone} ran alone, and together in {plural(together, 'order')}."
     return f"{alone} ran alone."
+
+
+def _of_a_sample(search: Search, reach: Reach) -> str:
+    known = search.known
+    pairs = _share(reach.pairs, reach.possible_pairs)
+    triples = _share(reach.triples, reach.possible_triples)
+    alone = len(known.tried_alone.intersection(known.steps))
+    sentences = [
+        f"In {plural(_count_together(known), 'order')}, {pairs} of the ordered pairs of steps "
+        f"passed, and {triples} of the sequences of three."
+    ]
+    if search.touching:
+        sentences.append(f"{plural(len(search.touching), 'step')} can touch another.")
+    if alone:
+        sentences.append(f"{plural(alone, 'step')} ran alone.")
+    if search.was_short_of_time:
+        sentences.append("The plan was made smaller to fit the budget.")
+    return " ".join(sentences)
+
+
+def _share(part: int, whole: int) -> str:
+    """Rounded down, so that it never claims too much."""
+    return "all" if part == whole else f"{100 * part // whole}%"
+
+
+def _count_together(known: Knowledge) -> int:
+    return sum(len(set(order) & set(known.steps)) > 1 for order in known.results)
 
 
 def _orders_to_list(search: Search) -> Sequence[Order]:

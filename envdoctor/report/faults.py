@@ -16,7 +16,7 @@ from envdoctor.investigate.examine import Examination
 from envdoctor.investigate.faults import Fault, fails_in_every_order
 from envdoctor.investigate.fixes import Fix, partial_fix
 from envdoctor.investigate.options import Options
-from envdoctor.investigate.orders import Search
+from envdoctor.investigate.orders import Plan, Search
 from envdoctor.investigate.releases import Releases
 from envdoctor.investigate.target import Target
 from envdoctor.mechanisms.ids import finding_id
@@ -197,7 +197,7 @@ def _tried(fault: Fault, examination: Examination) -> Iterator[str]:
         return
     can_reorder = any(isinstance(option.change, Reorder) for option in options.cures)
     if not can_reorder and not fault.first.failure.alone and len(search.known.steps) > 1:
-        is_every_one = search.ran_every_order and len(examination.faults) == 1
+        is_every_one = search.plan is Plan.EVERY_ORDER and len(examination.faults) == 1
         yield "every import order" if is_every_one else "other import orders"
     files = search.target.files
     yield from (word(change, files).summary for change in options.useless)

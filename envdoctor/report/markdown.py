@@ -65,6 +65,9 @@ def _orders(report: Report) -> Iterator[str]:
         yield f"Safe order: {_code(arrows(report.safe_order))}"
     for name, why in report.not_exercised.items():
         yield f"Not exercised: {_plain(name)} ({_prose(why)})"
+    if report.skipped:
+        reasons = [(_code(name), _prose(why)) for name, why in report.skipped.items()]
+        yield _table(("Not scanned", "Reason"), reasons)
 
 
 def _environment(where: Environment, version: str) -> list[str]:

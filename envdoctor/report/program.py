@@ -177,8 +177,8 @@ def _notices(
     if not replay.python:
         yield _UNSEEN
     for line in search.known.problem.checks:
-        if trial := search.left_out.get(line):
-            yield f"`{line}` was left out, as it fails by itself ({trial.exception})."
+        if each := search.left_out.get(line):
+            yield f"`{line}` was left out, as it fails by itself ({each.trial.exception})."
     if replayed.steps and replayed.verdict == "clean":
         yield "Its imports, replayed in the same order, all pass."
 

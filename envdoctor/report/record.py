@@ -100,6 +100,8 @@ class Coverage(msgspec.Struct, frozen=True, kw_only=True):
     firsts: int | None = None
     triples: int | None = None
     triples_possible: int | None = None
+    pairs: int | None = None
+    pairs_possible: int | None = None
 
 
 class TrialRow(msgspec.Struct, frozen=True, kw_only=True):
@@ -163,6 +165,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     command_runs: int | None = None
     command_passes: bool | None = None
     changed_files: tuple[str, ...] = ()
+    skipped: dict[str, str] = {}
 
 
 NO_COVERAGE = Coverage(orders=0, decided=0, exhaustive=False)

@@ -41,9 +41,9 @@ _UNSETTLED = "The scan ended before that could be confirmed or explained."
 def lesser_findings(examination: Examination) -> Iterator[Finding]:
     search = examination.search
     yield from _risks(examination)
-    for line, trial in search.left_out.items():
-        if line in search.known.problem.steps:
-            yield _left_out(trial, search)
+    for line, each in search.left_out.items():
+        if line in search.known.problem.steps and each.is_worth_a_warning:
+            yield _left_out(each.trial, search)
     for dismissed in search.dismissed[:MOST_NOTES]:
         yield _failed_once(dismissed.trial, search, *_DISMISSALS[dismissed.reason])
     if order := search.known.unsettled:

@@ -52,7 +52,8 @@ def scan_report(examination: Examination) -> Report:
         steps=known.steps,
         exercises=tuple(line for line in exercises if line not in known.excused),
         not_exercised=_not_exercised(search),
-        not_imported=tuple(short(line) for line in known.problem.steps if line in known.excused),
+        not_imported=_not_imported(search),
+        skipped=_skipped(search),
         coverage=coverage_of(search),
         orders=order_rows(search),
         trials=tuple(map(trial_row, search.trials.values())),
@@ -93,29 +94,52 @@ def _safe_order(search: Search) -> Order | None:
 
 
 def _loaded_by_each_step(search: Search) -> dict[str, tuple[str, ...]]:
-    solos = {
-        step: search.trials.get(search.known.problem.alone(step)) for step in search.known.steps
-    }
-    return {
-        step: tuple(path for path, line in trial.libraries.items() if line >= 0)
-        for step, trial in solos.items()
-        if trial
-    }
+    """All that it loads by itself, or if it was not run alone, what it added to an order."""
+    known, loaded = search.known, {}
+    together = max(search.trials.values(), key=lambda trial: trial.at, default=None)
+    for step in known.steps:
+        if run := search.trials.get(known.problem.alone(step)) or search.solos.get(step):
+            loaded[step] = tuple(path for path, line in run.libraries.items() if line >= 0)
+        elif together and step in together.lines:
+            at = together.lines.index(step)
+            loaded[step] = tuple(path for path, line in together.libraries.items() if line == at)
+    return loaded
 
 
 def _not_exercised(search: Search) -> dict[str, str]:
-    def how(trial: Trial) -> str:
-        if trial.exception:
-            return f"raises {trial.exception.type}"
-        return "hangs" if trial.outcome == "hang" else "exits"
-
     entries = search.target.entries
     failing = {
-        entries[line].name: f"{how(trial)} by itself"
-        for line, trial in search.left_out.items()
+        entries[line].name: f"{_how_it_fails(each.trial)} by itself"
+        for line, each in search.left_out.items()
         if line in entries
     }
     return {**search.target.not_exercised, **failing}
+
+
+def _not_imported(search: Search) -> Order:
+    known, further = search.known, search.target.selection.further
+    excused = (line for line in known.problem.steps if line in known.excused)
+    return tuple(short(line) for line in excused if line not in further)
+
+
+def _skipped(search: Search) -> dict[str, str]:
+    selection = search.target.selection
+    skipped = dict(selection.skipped)
+    for line, each in search.left_out.items():
+        if line in selection.further:
+            where = (
+                "by itself" if each.trial.lines == (line,) else "beside its package's other parts"
+            )
+            skipped[short(line)] = f"it {_how_it_fails(each.trial)} {where}"
+    return skipped
+
+
+def _how_it_fails(trial: Trial) -> str:
+    if trial.exception:
+        return f"raises {trial.exception.type}"
+    if trial.outcome == "signal":
+        return f"dies of {trial.signal}"
+    return "hangs" if trial.outcome == "hang" else "exits"
 
 
 def _summary(report: Report, examination: Examination) -> Iterator[str]:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from rich.style import Style
 
-from envdoctor.english import arrows, plural, short
+from envdoctor.english import arrows, listed, plural, short
 from envdoctor.report import words
 from envdoctor.report.record import Finding, Remedy, Report
 
@@ -15,6 +15,7 @@ WIDEST = 100
 ORDERS_LISTED = 6
 OUTPUT_LINES = 3
 TRIED_LISTED = 4
+NAMES_LISTED = 8
 _PACKAGES_FOLDER = re.compile(r"(?<![\w/.])/\S{1,300}-packages/")
 _MARKS = {True: ("pass  ", "green"), False: ("FAIL  ", "red"), None: ("  -   ", "dim")}
 _COLOURS = {
@@ -78,6 +79,8 @@ class _Page:
         if self._verbose:
             self._details(report)
         notices = list(report.notices)
+        if report.skipped and not self._verbose:
+            notices.append(f"Not scanned: {listed([*report.skipped], NAMES_LISTED)}; -v says why.")
         notes = sum(finding.severity == "note" for finding in report.findings)
         if notes and not self._verbose:
             notices.append(f"{plural(notes, 'note')} not shown; -v shows all.")
@@ -97,7 +100,8 @@ class _Page:
             if rows:
                 rows += passed[:1]
         if not rows:
-            self._prose(", ".join(map(short, report.steps)), "", "", "Steps: ")
+            most = len(report.steps) if self._verbose else NAMES_LISTED
+            self._prose(listed([*map(short, report.steps)], most), "", "", "Steps: ")
         column = max((len(arrows(row.steps)) for row in rows), default=0)
         for row in rows:
             (mark, colour), text = _MARKS[row.passed], arrows(row.steps)
@@ -196,6 +200,7 @@ class _Page:
         for heading, rows in (
             ("Exercises", map(short, report.exercises)),
             ("Not exercised", skipped),
+            ("Not scanned", [f"{name}: {why}" for name, why in report.skipped.items()]),
         ):
             if shown := list(rows):
                 self._prose(heading, "", "bold")

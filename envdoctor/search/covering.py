@@ -5,6 +5,7 @@ bit mask. Every order ends in one more, `end`, so that a pair (a, b) is the trip
 """
 
 import copy
+import functools
 import itertools
 import random
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,6 +21,8 @@ class Reach(NamedTuple):
     """How much of a plan has been seen to pass."""
 
     firsts: int  # steps that led an order of all
+    pairs: int
+    possible_pairs: int
     triples: int
     possible_triples: int
 
@@ -27,14 +30,23 @@ class Reach(NamedTuple):
 class _Triples:
     """A set of ordered triples (a, b, c), indexed from both ends."""
 
-    def __init__(self, size: int, pairs_only: bool) -> None:
-        self.end = size
+    def __init__(self, earlier: Sequence[int], pairs_only: bool) -> None:
+        """All that can happen, where each step comes after those in its mask of `earlier`."""
+        self.end = size = len(earlier)
+        later = [_mask([b for b in range(size) if earlier[b] >> a & 1]) for a in range(size)]
         self.first = [[0] * size for _ in range(size)]  # [b][c]: every a
         self.last = [[0] * size for _ in range(size)]  # [a][b]: every c
         for one, other in itertools.permutations(range(size), 2):
-            if not pairs_only:
-                self.first[one][other] = (1 << size) - 1 & ~(1 << one | 1 << other)
-            self.last[one][other] = self.first[one][other] | 1 << self.end
+            if earlier[one] >> other & 1:
+                continue
+            rest = 0 if pairs_only else (1 << size) - 1 & ~(1 << one | 1 << other)
+            self.first[one][other] = rest & ~(later[one] | later[other])
+            self.last[one][other] = rest & ~(earlier[one] | earlier[other]) | 1 << self.end
+
+    def copy(self) -> "_Triples":
+        other = copy.copy(self)
+        other.first, other.last = [*map(list, self.first)], [*map(list, self.last)]
+        return other
 
     def remove_within(self, row: Sequence[int]) -> None:
         before, after = 0, _mask(row) | 1 << self.end
@@ -52,12 +64,10 @@ class _Triples:
         if c != self.end:
             self.first[b][c] &= ~(1 << a)
 
-    def remove_with(self, a: int, b: int) -> None:
-        """Every triple that has a anywhere before b."""
-        self.remove(a, b, self.end)
-        for other in set(range(self.end)) - {a, b}:
-            for triple in ((other, a, b), (a, other, b), (a, b, other)):
-                self.remove(*triple)
+    def paired_within(self, row: Sequence[int]) -> set[int]:
+        """The steps of the row that make a pair of the set with another."""
+        pairs = itertools.combinations(row, 2)
+        return {step for a, b in pairs if self.last[a][b] >> self.end for step in (a, b)}
 
     def __iter__(self) -> Iterator[tuple[int, int, int]]:
         """The caller may remove triples meanwhile, and must remove each that it is given."""
@@ -66,9 +76,10 @@ class _Triples:
                 while masks[b]:
                     yield a, b, (masks[b] & -masks[b]).bit_length() - 1
 
-    def count(self) -> int:
-        """Without the pairs."""
-        return sum(mask.bit_count() for masks in self.first for mask in masks)
+    def count(self) -> tuple[int, int]:
+        """The pairs, and the other triples."""
+        pairs = sum(mask >> self.end for masks in self.last for mask in masks)
+        return pairs, sum(mask.bit_count() for masks in self.first for mask in masks)
 
 
 class Covering:
@@ -76,30 +87,29 @@ class Covering:
         self,
         steps: Order,
         needs: Mapping[str, Order],
-        brings: Mapping[str, Order],
+        follows: Mapping[str, Order],
         pairs_only: bool = False,
     ) -> None:
-        """A step can only follow those that it `needs`, and those that it `brings` with it."""
-        self._steps, self._needs = steps, needs
+        """A step comes only after those that it `needs`, and where it can, those it `follows`."""
+        self._steps, self._needs, self._pairs_only = steps, needs, pairs_only
         self._number = {step: index for index, step in enumerate(steps)}
         self._before: list[list[int]] = [[] for _ in steps]
+        self._earlier = [0] * len(steps)  # the same, with those before them, as masks
         for index, step in enumerate(steps):
-            for other in self._numbers((*needs.get(step, ()), *brings.get(step, ()))):
-                if other != index and index not in self._closure([other]):  # else a cycle
-                    self._before[index].append(other)
-        self._wanted = _Triples(len(steps), pairs_only)
-        self._firsts = list(range(len(steps)))
-        if pairs_only:
-            self._firsts = []
-        for index in range(len(steps)):
-            for other in self._closure([index])[:-1]:
-                self._wanted.remove_with(index, other)
-        self._possible = self._wanted.count()
+            for other in self._numbers((*needs.get(step, ()), *follows.get(step, ()))):
+                self._put_before(other, index)
+        self._firsts = [] if pairs_only else list(range(len(steps)))
+
+    @functools.cached_property
+    def _wanted(self) -> _Triples:
+        return _Triples(self._earlier, self._pairs_only)
 
     @property
     def reach(self) -> Reach:
+        pairs, triples = _Triples(self._earlier, self._pairs_only).count()
+        pairs_left, triples_left = self._wanted.count()
         firsts = len(self._steps) - len(self._firsts)
-        return Reach(firsts, self._possible - self._wanted.count(), self._possible)
+        return Reach(firsts, pairs - pairs_left, pairs, triples - triples_left, triples)
 
     def record(self, asked: Order, happened: Order, whole: bool = True) -> None:
         """Count an order that passed. A step has been first only if it led all that can follow."""
@@ -107,9 +117,12 @@ class Covering:
         if whole:
             self._firsts = [n for n in self._firsts if asked[: len(self._lead(n))] != self._lead(n)]
 
-    def plan(self, forbidden: Sequence[Order]) -> Iterator[Order]:
-        """Orders that cover the rest if all pass, none of which holds a `forbidden` sequence."""
-        wanted, bans = copy.deepcopy(self._wanted), self._bans(forbidden)
+    def plan(self, forbidden: Sequence[Order], trimmed: bool = False) -> Iterator[Order]:
+        """Orders that cover the rest if all pass, none of which holds a `forbidden` sequence.
+
+        A `trimmed` order goes without the steps that give it no new pair.
+        """
+        wanted, bans = self._wanted.copy(), self._bans(forbidden)
         shuffler = random.Random(0)
         for step in list(self._firsts):
             seed = self._closure([step])
@@ -125,6 +138,8 @@ class Covering:
             for seed in seeds:
                 if contains(seed, chosen) and _allowed(seed, bans):
                     row = self._fill(seed, 0, bans, wanted, shuffler)
+                    if trimmed:
+                        row = self._only(row, {*chosen, *wanted.paired_within(row)})
                     wanted.remove_within(row)
                     yield self._names(row)
                     break
@@ -142,6 +157,20 @@ class Covering:
                 return self._names(row)
             shuffler.shuffle(queue)
         return None
+
+    def _put_before(self, other: int, step: int) -> None:
+        is_cycle = other == step or self._earlier[other] >> step & 1
+        if is_cycle or self._earlier[step] >> other & 1:
+            return
+        self._before[step].append(other)
+        added = self._earlier[other] | 1 << other
+        for each, mask in enumerate(self._earlier):
+            if each == step or mask >> step & 1:
+                self._earlier[each] |= added
+
+    def _only(self, row: list[int], steps: set[int]) -> list[int]:
+        kept = {needed for step in steps for needed in self._numbers(self._lead(step))}
+        return [step for step in row if step in kept]
 
     def _fill(
         self,

@@ -1,13 +1,12 @@
-"""The search itself: each line alone, then orders, planning again around each failure."""
+"""The search itself: lines alone and in orders, planning again around each failure."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from envdoctor.model.workload import Order
-from envdoctor.search.covering import Covering
-from envdoctor.search.failures import isolate
+from envdoctor.search.failures import isolate, shortest_failing
 from envdoctor.search.knowledge import Knowledge
 from envdoctor.search.model import (
     RAREST_RATE,
@@ -17,7 +16,6 @@ from envdoctor.search.model import (
     Result,
     contains,
     repeats_to_see,
-    unfold,
 )
 from envdoctor.search.shrink import shrink
 
@@ -27,12 +25,22 @@ MOST_DISMISSALS = 4  # of one order; a collision in an early line can hide a rea
 SAFE_ORDERS_TRIED = 4
 HELPERS_TRIED = 8
 
+Excuse = Callable[[Order], str | None]  # of lines that fail: the one to do without, if any will do
+Grant = Callable[[Order], bool]  # whether there is room for this order. One refusal ends a plan
+
+
+def _always(*_: object) -> bool:
+    return True
+
 
 class Explorer:
-    """Any method may be cut short by the runner's exception, and `known` is valid even then."""
+    """Any method may be cut short by the runner's exception, and `known` is valid even then.
 
-    def __init__(self, problem: Problem, runner: OrderRunner) -> None:
-        self._problem, self._runner = problem, runner
+    A line is run alone when `try_alone` asks for it, or else once it is part of a failure.
+    """
+
+    def __init__(self, problem: Problem, runner: OrderRunner, excuse: Excuse) -> None:
+        self._problem, self._runner, self._excuse = problem, runner, excuse
         self._known = Knowledge(problem, problem.needs)
         self._costly: set[str] = set()  # lines that hang, or take all the memory, by themselves
 
@@ -40,58 +48,64 @@ class Explorer:
     def known(self) -> Knowledge:
         return self._known
 
-    def try_alone(self, is_excused: Callable[[str], bool]) -> None:
-        """`is_excused` says whether a line that fails alone is simply to be left out."""
-        problem = self._problem
-        self._runner.expect(len(problem.lines))
-        solos = list(self._runner.run(self._solo_orders(), traced=len(problem.lines)))
-        self._learn(brings={order[-1]: each.brought[-1] for order, each in solos if each.passed})
+    def try_alone(self, lines: Iterable[str], has_time: Callable[[], bool] = _always) -> None:
+        """These, and the lines that they depend on."""
+        problem, old_failures = self._problem, self._known.failures
+        wanted = {each for line in lines for each in problem.depends_on(line)}
+        new = [line for line in problem.lines if line in wanted - self._known.tried_alone]
+        self._runner.expect(len(new))
+        solos = list(
+            self._runner.run(itertools.takewhile(lambda _: has_time(), map(problem.alone, new)))
+        )
+        self._learn(
+            tried_alone=self._known.tried_alone | {order[-1] for order, _ in solos},
+            brings={**self._known.brings}
+            | {order[-1]: result.brought[-1] for order, result in solos if result.passed},
+        )
         # A line is judged after those that it needs, and an exercise after its step.
         solos.sort(key=lambda solo: (solo[0][-1] in problem.exercises, len(solo[0])))
         for order, result in solos:
-            line, unusable = order[-1], self._known.unusable
-            depends_on = {*order, problem.exercises.get(line)}
-            if unusable & depends_on or (not result.passed and is_excused(line)):
-                self._learn(unusable=unusable | {line}, excused=self._known.excused | {line})
-            elif self._note(order, result):
-                self._learn(unusable=self._known.unusable | {line})
-                if result.is_costly:
-                    self._costly.add(line)
+            self._judge_alone(order, result)
         for failure in self._known.failures:
-            if failure.alone and not failure.at_exit and not failure.tally.is_intermittent:
+            is_steady = not failure.at_exit and not failure.tally.is_intermittent
+            if failure not in old_failures and failure.alone and is_steady:
                 self._find_helpers(failure)
+        self._excuse_dependents()
+
+    def try_both_ways(self) -> None:
+        """The order as given and its reverse, again without any line that proves unusable."""
+        tried = None
+        while tried != (state := self._known.unusable) and not self._known.gave_up:
+            tried, steps = state, self._known.usable_steps
+            self.try_orders(list(dict.fromkeys((steps, steps[::-1]))))
 
     def try_every_order(self, traced: int = 0) -> None:
         """The order as given comes first, and then its reverse."""
-        cheap = tuple(step for step in self._known.steps if step not in self._costly)
-        for steps in filter(None, dict.fromkeys((self._known.usable_steps, cheap))):
-            # Sorted from the end, so that orders that run side by side seldom share a prefix.
-            rest = sorted(itertools.permutations(steps), key=lambda order: order[::-1])
-            orders = list(dict.fromkeys((steps, steps[::-1], *rest)))
-            self._runner.expect(len(orders))
-            self._run((order for order in orders if not self._known.is_decided(order)), traced)
-        known = self._known
-        if known.failures:  # one failure may stand in front of another in every order
-            self._cover(Covering(known.usable_steps, known.needs, known.brings, pairs_only=True))
+        tried = None
+        while tried != (state := self._known.unusable):
+            tried = state
+            cheap = tuple(step for step in self._known.steps if step not in self._costly)
+            for steps in filter(None, dict.fromkeys((self._known.usable_steps, cheap))):
+                self._try_permutations(steps, traced)
+        if self._known.failures:  # one failure may stand in front of another in every order
+            self._cover(self._known.usable_steps, _always, pairs_only=True)
 
-    def try_plan(self, pairs: Sequence[Order]) -> None:
-        """The `pairs` in isolation, the order as given, and then a covering array."""
-        steps = self._known.usable_steps
-        self._runner.expect(len(pairs) + len(steps) + 4)
-        self.try_orders(pairs)
-        self.try_orders([steps, steps[::-1]])
-        covering = Covering(steps, self._known.needs, self._known.brings)
-        try:
-            self._cover(covering)
-        finally:
-            self._learn(reach=covering.reach)
-
-    def try_orders(self, orders: Sequence[Order]) -> None:
+    def try_orders(self, orders: Sequence[Order], grants: Grant = _always) -> None:
         def usable(order: Order) -> Order:
             return tuple(step for step in order if step not in self._known.unusable)
 
+        self._runner.expect(len(orders))
         runnable = (each for each in map(usable, orders) if each and self._known.is_runnable(each))
-        self._run(runnable, traced=len(orders))
+        self._run(runnable, len(orders), grants)
+
+    def cover(self, steps: Order, grants: Grant = _always) -> None:
+        """Orders of just these steps, until each has come first, and any three in every order."""
+        if len(steps) > 1:
+            self._cover(steps, grants)
+
+    def cover_pairs(self, grants: Grant = _always) -> None:
+        """The pairs that no order has had, as a third step imported one of them early."""
+        self._cover(self._known.usable_steps, grants, pairs_only=True, trimmed=True)
 
     def find_safe_order(self) -> Order | None:
         """Where not every order was run, build one that avoids the known failures, and try it."""
@@ -117,24 +131,47 @@ class Explorer:
     def _learn(self, **facts: Any) -> None:
         self._known = replace(self._known, **facts)
 
-    def _solo_orders(self) -> Iterator[Order]:
-        yield from map(self._problem.alone, self._problem.lines)
-        # One slow import would leave the other CPUs idle. Exercises must be vetted alone first.
-        steps = self._problem.steps
-        if len(steps) > 1 and steps == self._problem.lines and self._known.is_runnable(steps):
-            self._runner.start_early(steps)
+    def _judge_alone(self, order: Order, result: Result) -> None:
+        line = order[-1]
+        is_blocked = self._known.unusable & self._problem.depends_on(line)
+        if is_blocked or (not result.passed and self._excuse(order)):
+            self._do_without(line)
+        elif self._note(order, result):
+            self._learn(unusable=self._known.unusable | {line})
+            if result.is_costly:
+                self._costly.add(line)
 
-    def _run(self, arrangements: Iterable[Order], traced: int = 0) -> None:
+    def _do_without(self, line: str) -> None:
+        known = self._known
+        self._learn(unusable=known.unusable | {line}, excused=known.excused | {line})
+
+    def _excuse_dependents(self) -> None:
+        for line in self._problem.lines:
+            known = self._known
+            if line not in known.tried_alone and known.unusable & self._problem.depends_on(line):
+                self._do_without(line)
+
+    def _try_permutations(self, steps: Order, traced: int) -> None:
+        # Sorted from the end, so that orders that run side by side seldom share a prefix.
+        rest = sorted(itertools.permutations(steps), key=lambda order: order[::-1])
+        orders = list(dict.fromkeys((steps, steps[::-1], *rest)))
+        self._runner.expect(len(orders))
+        self._run((order for order in orders if not self._known.is_decided(order)), traced)
+
+    def _run(self, arrangements: Iterable[Order], traced: int = 0, grants: Grant = _always) -> None:
         orders = (self._known.with_exercises(steps) for steps in arrangements)
-        for order, result in self._runner.run(orders, traced):
+        for order, result in self._runner.run(itertools.takewhile(grants, orders), traced):
             self._note(order, result)
 
     def _note(self, order: Order, result: Result) -> Failure | None:
         """Record an order's result, and if it failed, the failure behind it."""
+        if not result.passed and self._is_excused(order, result):
+            return None
         result, failure = self._settle(order, result)
         known = self._known
         self._learn(results={**known.results, order: result})
         if not failure:
+            self._learn_brings(order, result)
             return None
         self._learn(blamed_on={**known.blamed_on, order: failure.lines})
         died = order[: result.at + 1]
@@ -144,6 +181,33 @@ class Explorer:
         if failure.alone and not failure.helpers:
             self._learn(unusable=known.unusable | {failure.lines[-1]})
         return failure
+
+    def _learn_brings(self, order: Order, result: Result) -> None:
+        """An order shows some of what a line imports, where it has not been run alone."""
+        brings = dict(self._known.brings)
+        for line, brought in zip(order, result.brought, strict=False):
+            if brought and line not in self._known.tried_alone:
+                brings[line] = tuple(dict.fromkeys((*brings.get(line, ()), *brought)))
+        self._learn(brings=brings)
+
+    def _is_excused(self, order: Order, result: Result) -> bool:
+        """Run the lines behind a failed order alone, and say whether it holds an excused one."""
+        ran, unsettled = order[: result.at + 1], self._known.unsettled
+        self._learn(unsettled=order)
+        suspects = order[result.at : result.at + 1]
+        while not self._known.excused.intersection(ran):
+            self.try_alone(suspects)
+            if self._known.excused.intersection(ran) or self._known.failure_behind(order, result):
+                break
+            suspects = shortest_failing(order, result, self._known, self._runner)
+            if self._known.tried_alone.issuperset(suspects):
+                if suspects != self._problem.alone(suspects[-1]) and (
+                    line := self._excuse(suspects)
+                ):
+                    self._do_without(line)
+                break
+        self._learn(unsettled=unsettled)
+        return bool(self._known.excused.intersection(ran))
 
     def _settle(self, order: Order, result: Result) -> tuple[Result, Failure | None]:
         """The order's true result. A failure that does not hold up by itself is run again."""
@@ -168,30 +232,28 @@ class Explorer:
         by_lines = {each.lines: each for each in (*self._known.failures, failure)}
         self._learn(failures=tuple(by_lines.values()))
 
-    def _cover(self, covering: Covering) -> None:
-        for order, result in self._known.results.items():
-            if result.passed:
-                is_whole = set(self._known.usable_steps) <= set(order)
-                covering.record(order, unfold(order, result.brought), is_whole)
+    def _cover(
+        self, steps: Order, grants: Grant, pairs_only: bool = False, trimmed: bool = False
+    ) -> None:
         clean_rounds = 0  # a second one retries what a step's own imports kept from happening
         for _ in range(MOST_REPLANS):
-            if len(self._known.failures) >= MOST_FAILURES:
+            known = self._known
+            if len(known.failures) >= MOST_FAILURES:
                 break
-            if self._run_plan(covering):
+            plan = known.covering(steps, pairs_only).plan(known.bans, trimmed)
+            if self._run_plan(plan, grants):
                 clean_rounds += 1
             if clean_rounds == 2:
                 return
         self._learn(gave_up=True)
 
-    def _run_plan(self, covering: Covering) -> bool:
+    def _run_plan(self, plan: Iterable[Order], grants: Grant) -> bool:
         """False if a new failure cut it short, so that it must be planned again."""
-        patterns = self._known.patterns
-        orders = map(self._with_safe_exercises, covering.plan(patterns))
+        bans = self._known.bans
+        orders = itertools.takewhile(grants, map(self._with_safe_exercises, plan))
         for order, result in self._runner.run(orders):
             self._note(order, result)
-            if (settled := self._known.results[order]).passed:
-                covering.record(order, unfold(order, settled.brought))
-            elif self._known.patterns != patterns:
+            if self._known.bans != bans:
                 return False
         return True
 

@@ -35,6 +35,12 @@ def isolate(order: Order, result: Result, known: Knowledge, runner: OrderRunner)
     return Failure(found.lines, tally, alone, found.at_exit, pattern)
 
 
+def shortest_failing(order: Order, result: Result, known: Knowledge, runner: OrderRunner) -> Order:
+    """As `isolate` begins, before anything is confirmed."""
+    seen = _Sequence(order[: result.at + 1], result.at == len(order))
+    return _shrink(seen, known, runner, tries=0).lines
+
+
 def _shrink(start: _Sequence, known: Knowledge, runner: OrderRunner, tries: int) -> _Sequence:
     """Any failure that is not already known counts, since one fault can show in several ways.
 

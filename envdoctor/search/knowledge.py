@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from envdoctor.model.workload import Order
-from envdoctor.search.covering import Covering, Reach
+from envdoctor.search.covering import Covering
 from envdoctor.search.model import Failure, Problem, Result, contains, is_runnable, unfold
 
 
@@ -20,10 +20,10 @@ class Knowledge:
     failures: tuple[Failure, ...] = ()
     blamed_on: Mapping[Order, Order] = field(default_factory=dict)  # an order: its failure's lines
     dead: Mapping[Order, Order] = field(default_factory=dict)  # steps that died: in which order
+    tried_alone: frozenset[str] = frozenset()
     unusable: frozenset[str] = frozenset()  # lines that cannot pass in any order
     excused: frozenset[str] = frozenset()  # those of them that do not count as failures
     unsettled: Order | None = None  # seen to fail, and not yet confirmed
-    reach: Reach | None = None  # of the covering plan, where one was used
     gave_up: bool = False
 
     @functools.cached_property
@@ -38,6 +38,21 @@ class Knowledge:
     @property
     def patterns(self) -> list[Order]:
         return [failure.pattern for failure in self.failures if not failure.helpers]
+
+    @property
+    def bans(self) -> list[Order]:
+        """The sequences that no planned order may hold."""
+        return [*self.patterns, *((line,) for line in sorted(self.unusable))]
+
+    def covering(self, steps: Order, pairs_only: bool = False) -> Covering:
+        """Of these steps, with what the orders that passed have covered so far."""
+        likely = self.problem.follows
+        follows = {step: (*self.brings.get(step, ()), *likely.get(step, ())) for step in steps}
+        covering = Covering(steps, self.needs, follows, pairs_only)
+        for order, result in self.results.items():
+            if result.passed:
+                covering.record(order, unfold(order, result.brought), set(steps) <= set(order))
+        return covering
 
     def unfold(self, order: Order) -> Order:
         return unfold(order, (self.brings.get(line, ()) for line in order))

@@ -23,16 +23,16 @@ class Problem:
     checks: Order = ()  # the user's exercises
     exercises: Mapping[str, str] = field(default_factory=dict)  # built in: the step each is for
     needs: Mapping[str, Order] = field(default_factory=dict)  # lines that define a line's names
+    follows: Mapping[str, Order] = field(default_factory=dict)  # steps that one is likely to import
     has_run_before: bool = False  # so no line can be passing only because this is its first time
 
     @classmethod
-    def of(cls, script: Script, has_run_before: bool = False) -> "Problem":
+    def of(cls, script: Script) -> "Problem":
         return cls(
             steps=script.lines_with(Role.STEP),
             checks=script.lines_with(Role.CHECK),
             exercises={step.code: step.owner for step in script.steps if step.owner},
             needs={step.code: step.needs for step in script.steps},
-            has_run_before=has_run_before,
         )
 
     @property
@@ -41,6 +41,13 @@ class Problem:
 
     def alone(self, line: str) -> Order:
         return (*self.needs.get(line, ()), line)
+
+    def depends_on(self, line: str) -> set[str]:
+        """The line itself, those that it needs, and for a built-in exercise its step."""
+        lines = set(self.alone(line))
+        if line in self.exercises:
+            lines.update(self.alone(self.exercises[line]))
+        return lines
 
     def exercises_after(self, steps: Sequence[str]) -> Order:
         """Built-in exercises follow the order of their steps, as they may load the real code."""
@@ -87,10 +94,10 @@ class OrderRunner(Protocol):
     """What the search needs of the outside world."""
 
     def run(self, orders: Iterable[Order], traced: int = 0) -> Iterator[tuple[Order, Result]]:
-        """Results in the order asked, each run once. The first `traced` also gather evidence."""
+        """Results in the order asked, each run once.
 
-    def start_early(self, order: Order) -> None:
-        """It will probably be asked for, traced, and there may be room to run it now."""
+        The first `traced` also gather evidence, as does any line that runs alone.
+        """
 
     def first_failure(self, order: Order, tries: int) -> Result | None:
         """Run it afresh until it fails, at most this often, with nothing else running."""

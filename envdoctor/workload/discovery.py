@@ -9,35 +9,62 @@ from packaging.utils import canonicalize_name
 
 from envdoctor.environment.distributions import Installed
 from envdoctor.environment.metadata import Distribution
-from envdoctor.workload.catalogue import entries_for
+from envdoctor.environment.unlisted import unlisted_packages
+from envdoctor.workload.catalogue import Entry, entries_for
 from envdoctor.workload.steps import is_module_name
 
 MOST_CANDIDATES = 5
+MOST_FURTHER = 40  # modules to try in one distribution; mypyc makes an extension of every file
 _LOADS_BY_HAND = re.compile(rb"(?:CDLL|LoadLibrary|\.dlopen|load_library)\((?!None)|ctypes\.cdll\b")
 _NOT_SHIPPED_CODE = re.compile(r"(^|/)(tests?|testing|examples?|_vendor|vendored)/|__main__")
+_TEST_EXTENSION = re.compile(r"tests?(_|$)")
 _INSTALLERS = {"pip", "setuptools", "wheel", "uv"}
 
 
-def native_distributions(installed: Installed) -> list[Distribution]:
-    left_out = _only_ours(installed) | _INSTALLERS
-    return [
-        each
-        for key, each in sorted(installed.distributions.items())
-        if key not in left_out and each.packages and candidate_modules(each, installed)
-    ]
+def native_distributions(installed: Installed) -> tuple[list[Distribution], dict[str, str]]:
+    """Those to scan, and the name of each other one that ships native code, with the reason."""
+    ours = _only_ours(installed)
+    offered, skipped = [], {}
+    everything = (*installed.distributions.values(), *unlisted_packages(installed))
+    for each in sorted(everything, key=lambda each: each.key):
+        if each.key in ours or each.key in _INSTALLERS:
+            if each.native_files:
+                skipped[each.name] = "only envdoctor or an installer needs it"
+        elif each.native_files or (each.packages and candidate_modules(each, installed)):
+            offered.append(each)
+    return offered, skipped
 
 
 def candidate_modules(distribution: Distribution, installed: Installed) -> list[str]:
     """Imports that may load its native code, the most public first. Empty if it has none."""
-    known = [entry.module for entry in entries_for(distribution.name)]
-    known = [module for module in known[:1] if _has_module(distribution, module)]
-    inner = list(_extensions(distribution, installed)) or list(_loaders(distribution))
+    entries = entries_for(distribution.name)[:1]
+    known = [entry.module for entry in entries if _is_installed(entry, installed, distribution)]
+    inner = list(extensions(distribution, installed)) or list(_loaders(distribution))
     if not (known or inner or distribution.native_files):
         return []
     outer = [main_package(distribution, inner)]
-    public = [name for module in inner[:2] for name in (re.split(r"\._", module)[0], module)]
+    public = [name for module in inner[:2] for name in (_public_part(module), module)]
     candidates = (name for name in (*known, *outer, *public) if name and is_module_name(name))
     return list(dict.fromkeys(candidates))[:MOST_CANDIDATES]
+
+
+def further_modules(distribution: Distribution, installed: Installed) -> list[str]:
+    """Imports that may load more of its native code: packages, public modules, private ones."""
+    inner = list(extensions(distribution, installed))
+    holders = [name for name in distribution.packages if _holds_native_code(distribution, name)]
+    modules = {*holders, *map(_public_part, inner), *inner}
+    modules |= {_public_part(module.rpartition(".")[0]) for module in inner if "." in module}
+
+    rank = {module: number for number, module in enumerate(inner)}
+
+    def precedence(module: str) -> tuple[bool, int, int, str]:
+        return is_private(module), rank.get(module, -1), module.count("."), module
+
+    return sorted(filter(is_module_name, modules), key=precedence)[:MOST_FURTHER]
+
+
+def is_private(module: str) -> bool:
+    return "._" in f".{module}"
 
 
 def main_package(distribution: Distribution, inner: list[str] | None = None) -> str | None:
@@ -49,28 +76,37 @@ def main_package(distribution: Distribution, inner: list[str] | None = None) -> 
     return min(distribution.packages, key=unlikeliness, default=None)
 
 
-def _has_module(distribution: Distribution, module: str) -> bool:
-    base = module.replace(".", "/")
-    return any(file.startswith((f"{base}/", f"{base}.")) for file in distribution.files)
-
-
-def _extensions(distribution: Distribution, installed: Installed) -> Iterator[str]:
-    """Largest first. A plain `.so` named like a library is one, and cannot be imported."""
-
-    def size(file: str) -> int:
-        path = distribution.path(file)
-        return os.path.getsize(path) if os.path.exists(path) else 0
-
-    for file in sorted(distribution.native_files, key=size, reverse=True):
+def extensions(distribution: Distribution, installed: Installed) -> dict[str, str]:
+    """Each module's file, largest first. A plain `.so` named like a library cannot be imported."""
+    found = {}
+    for file in distribution.native_files:
         base, _, suffix = os.path.basename(file).partition(".")
         is_library = suffix == "so" and base.startswith("lib")
+        is_module = f".{suffix}" in installed.python.suffixes and not is_library
         module = os.path.join(os.path.dirname(file), base).replace("/", ".")
-        if (
-            f".{suffix}" in installed.python.suffixes
-            and not is_library
-            and _is_shipped(file, module)
-        ):
-            yield module
+        if is_module and _is_shipped(file, module) and not _TEST_EXTENSION.search(module):
+            found[module.removesuffix(".__init__")] = distribution.path(file)
+    return dict(sorted(found.items(), key=lambda item: _size(item[1]), reverse=True))
+
+
+def _size(path: str) -> int:
+    return os.path.getsize(path) if os.path.exists(path) else 0
+
+
+def _public_part(module: str) -> str:
+    return module.partition("._")[0]
+
+
+def _holds_native_code(distribution: Distribution, package: str) -> bool:
+    folder = package.replace(".", "/") + "/"
+    return any(file.startswith(folder) for file in distribution.native_files)
+
+
+def _is_installed(entry: Entry, installed: Installed, distribution: Distribution) -> bool:
+    """The module may be a partner's, as psycopg-binary is imported through psycopg."""
+    base = entry.module.replace(".", "/")
+    holders = (distribution, *filter(None, map(installed.named, entry.distributions)))
+    return any(file.startswith((f"{base}/", f"{base}.")) for each in holders for file in each.files)
 
 
 def _loaders(distribution: Distribution) -> Iterator[str]:
@@ -93,15 +129,11 @@ def _is_shipped(file: str, module: str) -> bool:
 
 def _only_ours(installed: Installed) -> set[str]:
     """envdoctor and what it needs, unless something else needs that too."""
-
-    def with_requirements(keys: set[str]) -> set[str]:
-        queue = list(keys)
-        while queue:
-            if distribution := installed.named(queue.pop()):
-                wanted = {canonicalize_name(r.name) for r in installed.requirements(distribution)}
-                queue += wanted - keys - {"envdoctor"}
-                keys |= wanted - {"envdoctor"}
-        return keys
-
-    ours = with_requirements({"envdoctor"})
-    return ours - with_requirements(installed.distributions.keys() - ours)
+    if not (envdoctor := installed.named("envdoctor")):
+        return set()
+    ours = {envdoctor.key, *installed.all_required(envdoctor)}
+    others = [each for each in installed.distributions.values() if each.key not in ours]
+    # What a project needs only by way of envdoctor is still ours.
+    direct = {canonicalize_name(r.name) for each in others for r in installed.requirements(each)}
+    shared = filter(None, map(installed.named, (direct & ours) - {envdoctor.key}))
+    return ours.difference(*({each.key, *installed.all_required(each)} for each in shared))

@@ -15,6 +15,7 @@ class Request:
     then: tuple[str, ...] = ()
     sources: tuple[Path, ...] = ()
     own_order: bool = False
+    thorough: bool = False
     exhaustive: bool = False
     jobs: int | None = None
     try_versions: bool = False

@@ -1,6 +1,6 @@
 """What a scan is asked to try: the steps given, those in a file, or all that is installed."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from envdoctor.workload.own_order import OwnOrder, Variable
 from envdoctor.workload.request import Request
 from envdoctor.workload.script_steps import ScriptSteps
 from envdoctor.workload.sources import Sources
-from envdoctor.workload.steps import is_skipped, resolve_steps, tidy
+from envdoctor.workload.steps import MOST_STEPS, is_skipped, resolve_steps, tidy
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,10 @@ class Selection:
     own_orders: tuple[OwnOrder, ...] = ()  # of scripts or of a program, which place the settings
     judged: tuple[Order, ...] = ()  # if set, a failure that is in none of these is only a warning
     names: Mapping[str, str] = field(default_factory=dict)  # for steps too long to quote
+    owners: Mapping[str, str] = field(default_factory=dict)  # a discovered step: its distribution
+    further: frozenset[str] = frozenset()  # steps for an optional part of a package, or of Python
+    doubtful: Order = ()  # steps that have failed once already, as they were discovered
+    skipped: Mapping[str, str] = field(default_factory=dict)  # a name: why it has no step
     notices: tuple[str, ...] = ()
     files: tuple[Path, ...] = ()  # that were read to make it
 
@@ -53,6 +57,7 @@ class Wanted:
     variables: Mapping[str, str]  # that a script sets for itself
     selection: Selection  # with no steps yet
     judges_own_order: bool
+    skips: Callable[[str], bool]  # whether the user has asked to leave a module out
 
     @property
     def steps(self) -> tuple[str | Distribution, ...]:
@@ -74,7 +79,16 @@ def read_request(request: Request, installed: Installed) -> Wanted:
     is_bare = not is_given and not named
     if request.own_order and not named and not sources.scripts:
         raise UsageError("--own-order needs an order: name the steps, or give --from SCRIPT")
-    offered = discovery.native_distributions(installed) if is_bare else sources.required
+    offered, skipped = list(sources.required), dict[str, str]()
+    if is_bare:
+        offered, skipped = discovery.native_distributions(installed)
+    unwanted = [each for each in offered if is_skipped(each, sources.skip, installed)]
+    offered = [each for each in offered if each not in unwanted]
+    if (count := sum(bool(each.native_files) for each in offered)) > MOST_STEPS:
+        raise UsageError(
+            f"{count} native packages are over the limit of {MOST_STEPS}; name the steps, or "
+            "give --from SCRIPT"
+        )
     scripts = tuple(sources.scripts)
     selection = Selection(
         then=tuple(then),
@@ -82,15 +96,17 @@ def read_request(request: Request, installed: Installed) -> Wanted:
         optional=frozenset(step for script in scripts for step in script.optional),
         scripts=scripts,
         own_orders=tuple(script.order for script in scripts),
+        skipped={each.name: "you asked to skip it" for each in unwanted} | skipped,
         notices=(*sources.notices, *_idle_skips(sources.skip, named, installed)),
         files=tuple(sources.files),
     )
     return Wanted(
         tuple(step for step in named if not is_skipped(step, sources.skip, installed)),
-        tuple(step for step in offered if not is_skipped(step, sources.skip, installed)),
+        tuple(offered),
         {name: value for script in scripts for name, value in script.order.variables.items()},
         selection,
         judges_own_order=bool(named) and (request.own_order or request.config.own_order),
+        skips=lambda module: is_skipped(f"import {module}", sources.skip, installed),
     )
 
 

@@ -78,7 +78,7 @@ def test_a_healthy_set_repeats_nothing(site):
     site.compiled("first", "int one(void) { return 1; }", python=GLOBALLY)
     site.compiled("second", "int two(void) { return 2; }", on_import="two()", python=LOCALLY)
 
-    log = site.envdoctor("scan", "--python", site.python, "--debug").stderr
+    log = site.envdoctor("scan", "--python", site.python, "--debug", "first", "second").stderr
 
     assert log.count("] trial ") == 4
 

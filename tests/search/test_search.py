@@ -34,9 +34,6 @@ class World:
     def confirm(self, order):
         return Tally(not self.result(order).passed, 1)
 
-    def start_early(self, order):
-        pass
-
     def expect(self, trials):
         pass
 
@@ -45,10 +42,11 @@ def steps_of(count):
     return tuple(f"s{number}" for number in range(count))
 
 
-def explore(steps, world, every_order):
-    explorer = Explorer(Problem(steps), world)
-    explorer.try_alone(lambda line: False)
-    explorer.try_every_order() if every_order else explorer.try_plan([])
+def explore(steps, world, every_order, alone_first=True):
+    explorer = Explorer(Problem(steps), world, excuse=lambda lines: None)
+    explorer.try_alone(steps if alone_first else ())
+    explorer.try_both_ways()
+    explorer.try_every_order() if every_order else explorer.cover(steps)
     explorer.find_safe_order()
     return explorer.known
 
@@ -63,11 +61,11 @@ def worlds(draw, fewest, most):
     ]
 
 
-@given(worlds(2, 5))
-def test_every_order_is_decided_as_brute_force_would(world):
+@given(worlds(2, 5), st.booleans())
+def test_every_order_is_decided_as_brute_force_would(world, alone_first):
     steps, faults = world
 
-    known = explore(steps, World(faults), every_order=True)
+    known = explore(steps, World(faults), True, alone_first)
 
     truth = {order: World(faults).result(order).passed for order in itertools.permutations(steps)}
     assert {order: known.result_of(order)[1].passed for order in truth} == truth
@@ -77,17 +75,17 @@ def test_every_order_is_decided_as_brute_force_would(world):
 
 
 @settings(max_examples=60)
-@given(worlds(5, 10))
-def test_the_plan_finds_every_fault_and_claims_only_what_passed(world):
+@given(worlds(5, 10), st.booleans())
+def test_the_plan_finds_every_fault_and_claims_only_what_passed(world, alone_first):
     steps, faults = world
     simulated = World(faults)
 
-    known = explore(steps, simulated, every_order=False)
+    known = explore(steps, simulated, False, alone_first)
 
     passed = [order for order, result in known.results.items() if result.passed]
     seen = {triple for order in passed for triple in itertools.combinations(order, 3)}
     assert {failure.lines for failure in known.failures} == set(faults)
-    assert known.reach.triples == len(seen)
+    assert known.covering(steps).reach.triples == len(seen)
     assert seen == {t for t in itertools.permutations(steps, 3) if simulated.result(t).passed}
     if len(steps) <= 6:
         decided = [order for order in itertools.permutations(steps) if known.result_of(order)]
@@ -105,7 +103,8 @@ def test_a_step_that_imports_another_counts_as_it_really_happened(count, data):
 
     real = [unfold(order, result.brought) for order, result in known.results.items()]
     seen = {triple for order in real for triple in itertools.combinations(order, 3)}
-    assert known.reach.triples == known.reach.possible_triples == len(seen)
+    reach = known.covering(steps).reach
+    assert reach.triples == reach.possible_triples == len(seen)
     assert {order[0] for order in known.results if len(order) == count} == set(steps)
 
 

@@ -1,0 +1,110 @@
+"""Which lines can touch another, judging by traced runs of them all.
+
+Most packages cannot. Two meet in native code only through a library name, the global scope, a
+unique symbol, the C++ runtime that they share, or the state of the process.
+"""
+
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from envdoctor.evidence.cxx import is_facet_id, is_standard
+from envdoctor.evidence.files import LocalFiles, is_glibc, is_libstdcxx
+from envdoctor.evidence.observation import Observation
+from envdoctor.evidence.shadows import needs, served
+from envdoctor.model.trial import STARTUP, Bindings, Run
+
+
+class Way(Enum):
+    NAME = auto()  # it asks for a library name that more than one file has
+    SYMBOL = auto()  # it takes a symbol from a library that it is not linked to
+    PROVIDER = auto()  # another line takes one from it in that way
+    GLOBAL_SCOPE = auto()  # it puts a library where every later one looks first
+    CXX_RUNTIME = auto()  # it exports a copy of the C++ runtime's state
+    MODE = auto()  # it leaves the dlopen flags or the floating-point mode changed
+    VARIABLE = auto()  # it sets or removes an environment variable
+
+
+@dataclass(frozen=True)
+class Contact:
+    line: str
+    way: Way
+    subject: str  # the library or variable, for the debug log
+
+
+def find_contacts(runs: Sequence[Run], files: LocalFiles) -> list[Contact]:
+    """A library counts for the line that loads it in the first of the runs that has it."""
+    loaders: dict[str, str] = {}
+    for run in runs:
+        for path, at in run.libraries.items():
+            if STARTUP < at < len(run.lines) and not is_glibc(path):
+                loaders.setdefault(path, run.lines[at])
+    by_library = [*_contested_names(runs, files), *_own_cxx_runtimes(list(loaders), files)]
+    for run in runs:
+        by_library += _foreign_bindings(run, files)
+        by_library += [(path, Way.GLOBAL_SCOPE) for path in run.global_scope]
+    contacts = [Contact(loaders[path], way, path) for path, way in by_library if path in loaders]
+    contacts += [contact for run in runs for contact in _changes_of_state(run)]
+    return list(dict.fromkeys(contacts))
+
+
+def _contested_names(runs: Sequence[Run], files: LocalFiles) -> Iterator[tuple[str, Way]]:
+    """Each library that asks for such a name. A third line may hide its own file in every run."""
+    servers = [served(run, files) for run in runs]
+    requests = {
+        (path, name) for run in runs for path in run.libraries for name in needs(files, path)
+    }
+    requests |= {(load.requester, load.name) for run in runs for load in run.loads if load.path}
+    for user, name in sorted(requests):
+        paths = [names[name] for names in servers if name in names]
+        if not paths:
+            continue
+        rivals = {*paths, *files.installed.files_named(name)} - {paths[0]}
+        is_contested = any(not files.identical(paths[0], path) for path in rivals)
+        if is_contested or _is_borrowed(paths[0], user, files):
+            yield from ((path, Way.NAME) for path in (user, *paths))
+
+
+def _is_borrowed(path: str, user: str, files: LocalFiles) -> bool:
+    """Whether a package's library serves a stranger, which by itself would find the system's."""
+    owner, asker = files.party(path), files.party(user)
+    if not owner or owner == asker or files.is_shared(path) or files.is_python(user):
+        return False
+    distribution, other = files.installed.owner(user), files.installed.owner(path)
+    return not (distribution and other and other.key in files.installed.all_required(distribution))
+
+
+def _own_cxx_runtimes(paths: Sequence[str], files: LocalFiles) -> Iterator[tuple[str, Way]]:
+    """It does harm only if it is loaded before the system's, which a third line can prevent."""
+    for path in paths:
+        if not is_libstdcxx(path) and any(map(is_facet_id, files.symbols(path).unique)):
+            yield path, Way.CXX_RUNTIME
+
+
+def _foreign_bindings(run: Run, files: LocalFiles) -> Iterator[tuple[str, Way]]:
+    loaded = run.libraries
+    linked_to = functools.cache(Observation(run, files).dependencies)
+    for each in run.bindings:
+        lines = {loaded.get(each.referrer, STARTUP), loaded.get(each.provider, STARTUP)}
+        is_between_lines = len(lines) == 2 and STARTUP not in lines
+        if not is_between_lines or files.party(each.referrer) == files.party(each.provider):
+            continue
+        if each.provider not in linked_to(each.referrer) and _is_particular(each):
+            yield each.referrer, Way.SYMBOL
+            yield each.provider, Way.PROVIDER
+
+
+def _is_particular(bindings: Bindings) -> bool:
+    """Every C++ library shares a few of the standard library's constants with every other."""
+    symbols = (Bindings.parse(row)[0] for row in bindings.rows.splitlines())
+    return any(not is_standard(name) or is_facet_id(name) for name in symbols)
+
+
+def _changes_of_state(run: Run) -> Iterator[Contact]:
+    for line, effects in zip(run.lines, run.effects, strict=False):
+        yield from (Contact(line, Way.VARIABLE, name) for name in effects.variables)
+        if effects.dlopen_flags is not None:
+            yield Contact(line, Way.MODE, "the dlopen flags")
+        if effects.float_mode is not None:
+            yield Contact(line, Way.MODE, "the floating-point mode")

@@ -1,0 +1,57 @@
+"""How many trials a quick plan may add to the given order and its reverse."""
+
+from collections.abc import Mapping, Sequence
+
+from envdoctor.model.trial import Trial
+from envdoctor.model.workload import Order
+from envdoctor.probe.runner import Runner
+
+# Further orders may take as much CPU time as this many orders of all the steps. Small packages get
+# a fixed time, which is enough to put any three of them in every order.
+WHOLE_ORDERS = 3
+LEAST_SECONDS = 8
+CHEAP_SECONDS = 0.8  # for an order of all the steps, so that LEAST_SECONDS buys ten or more
+PLAN_SHARE = 0.7  # of the budget. The rest is for a late failure, and for a machine that slows down
+MOST_SLOWDOWN = 5  # that a busy CPU explains. Beyond it, the trial was waiting for a disk or a lock
+
+
+class Allowance:
+    """It counts CPU time, so that a busy machine runs the same plan while the budget lasts."""
+
+    def __init__(
+        self, surveys: Sequence[Trial], trials: Mapping[Order, Trial], runner: Runner
+    ) -> None:
+        """`surveys` are runs of all the steps, and `trials` gains each order as it ends."""
+        self._trials, self._runner = trials, runner
+        self._whole_cost = max(map(_cost, surveys), default=0)
+        self._whole_seconds = max((trial.seconds for trial in surveys), default=0)
+        self._granted: set[Order] = set()
+        self._was_short_of_time = False
+
+    @property
+    def is_cheap(self) -> bool:
+        return self._whole_cost <= CHEAP_SECONDS
+
+    @property
+    def was_short_of_time(self) -> bool:
+        """Whether the budget, and not the plan's own limit, has kept a trial from being run."""
+        return self._was_short_of_time
+
+    def has_time_for(self, trials: int = 1) -> bool:
+        """For these and the ones that are running, if each is as slow as the slowest so far."""
+        runner = self._runner
+        seconds = self._whole_seconds * (1 + trials / runner.jobs)
+        has_time = runner.seconds + seconds <= PLAN_SHARE * runner.budget
+        self._was_short_of_time |= not has_time
+        return has_time
+
+    def grants(self, order: Order) -> bool:
+        spent = sum(_cost(self._trials[each]) for each in self._granted & self._trials.keys())
+        if spent >= max(LEAST_SECONDS, WHOLE_ORDERS * self._whole_cost) or not self.has_time_for():
+            return False
+        self._granted.add(order)
+        return True
+
+
+def _cost(trial: Trial) -> float:
+    return max(trial.cpu_seconds, trial.seconds / MOST_SLOWDOWN)

@@ -1,0 +1,48 @@
+"""Which distributions belong together, because one requires another."""
+
+from collections.abc import Mapping, Sequence
+
+from envdoctor.environment.distributions import Installed
+from envdoctor.environment.metadata import Distribution
+from envdoctor.model.workload import Order
+
+
+def in_groups(
+    distributions: Sequence[Distribution], installed: Installed
+) -> list[list[Distribution]]:
+    """First those that have nothing to do with any other, and then each family.
+
+    In a family, each comes after those that it requires. An import moves its requirements ahead
+    of it, but never out of the family. So this order and its reverse put any two distributions of
+    different families both ways round.
+    """
+    keys = {each.key for each in distributions}
+    required = {each: installed.all_required(each) & keys for each in distributions}
+    families: list[set[str]] = []
+    for each in distributions:
+        family = {each.key, *required[each]}
+        related = [other for other in families if other & family]
+        families = [other for other in families if other not in related]
+        families.append(family.union(*related))
+    ordered = sorted(distributions, key=lambda each: len(required[each]))
+    single = set[str]().union(*(family for family in families if len(family) == 1))
+    groups = [single, *sorted((family for family in families if len(family) > 1), key=min)]
+    return [[each for each in ordered if each.key in group] for group in groups if group]
+
+
+def likely_imports(owners: Mapping[str, str], installed: Installed) -> dict[str, Order]:
+    """For each step, the earlier ones of its own distribution, and those of all that it requires.
+
+    `owners` has the key of each step's distribution. The nearest step comes first.
+    """
+    related = {key: {key} for key in owners.values()}
+    for key, keys in related.items():
+        if distribution := installed.named(key):
+            keys |= installed.all_required(distribution)
+    steps = list(owners)
+    return {
+        step: tuple(
+            other for other in reversed(steps[:at]) if owners[other] in related[owners[step]]
+        )
+        for at, step in enumerate(steps)
+    }
