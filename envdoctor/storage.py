@@ -22,7 +22,7 @@ def write_atomically(path: Path, data: bytes) -> None:
 def cache_read(name: str) -> bytes:
     """Empty if there is no such entry."""
     try:
-        return (platformdirs.user_cache_path("envdoctor") / name).read_bytes()
+        return _cache_path(name).read_bytes()
     except OSError:
         return b""
 
@@ -30,9 +30,28 @@ def cache_read(name: str) -> bytes:
 def cache_write(name: str, data: bytes) -> None:
     """A read-only home or a full disk costs only time."""
     with contextlib.suppress(OSError):
-        path = platformdirs.user_cache_path("envdoctor") / name
+        path = _cache_path(name)
         path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         write_atomically(path, data)
+
+
+def cache_names(folder: str) -> list[str]:
+    """Newest first."""
+    try:
+        entries = sorted(_cache_path(folder).iterdir(), key=os.path.getmtime, reverse=True)
+    except OSError:
+        return []
+    return [entry.name for entry in entries]
+
+
+def cache_remove(*names: str) -> None:
+    for name in names:
+        with contextlib.suppress(OSError):
+            _cache_path(name).unlink()
+
+
+def _cache_path(name: str) -> Path:
+    return platformdirs.user_cache_path("envdoctor") / name
 
 
 def identity(path: str) -> str | None:

@@ -1,11 +1,16 @@
 #!/usr/bin/env python3
 """Measure what docs/figures.md states. Run it on an otherwise idle machine.
 
-    python scripts/benchmark.py --healthy PYTHON --conflict PYTHON
+    python scripts/benchmark.py --service PYTHON --healthy PYTHON --conflict PYTHON [ROW ...]
 
-`--healthy` is an interpreter with torch, mujoco, vizdoom, opencv-python-headless, pyarrow, scipy,
-numpy and pygame-ce. `--conflict` is one with decord 0.6.0 and duckdb 1.0.0. The two sides of each
-comparison take turns, after one run to warm every cache, and the medians are compared.
+`--service` is an interpreter with the 83 distributions of an ordinary web and data service, among
+them pandas, scikit-learn, lightgbm, matplotlib, polars, pyarrow and orjson. `--healthy` has torch,
+mujoco, vizdoom, opencv-python-headless, pyarrow, scipy, numpy and pygame-ce. `--conflict` has
+mujoco, vizdoom, and torch with triton, on a machine with OSMesa. A row is left out if its
+interpreter is not given.
+
+The two sides of each comparison take turns, after one run to warm every cache, and the medians are
+compared. The status is 1 if a ratio is over its target.
 """
 
 import argparse
@@ -13,6 +18,7 @@ import itertools
 import json
 import os
 import resource
+import shutil
 import statistics
 import subprocess
 import sys
@@ -29,7 +35,10 @@ from fixtures import build
 
 TRIO = ("torch", "mujoco", "vizdoom")
 EIGHT = (*TRIO, "cv2", "pyarrow", "scipy.linalg", "numpy", "pygame")
-ROUNDS = 5
+CLASH = ("mujoco", "torch", "vizdoom")
+OPTIMIZER = "import torch; torch.optim.Adam([torch.zeros(1, requires_grad=True)])"
+LEAF = "orjson"  # nothing else in the service requires it
+PACKAGE_COUNTS = (30, 100, 300)
 # Runs a command, then prints the peak memory of the largest process under it.
 PEAK = (
     "import resource, subprocess, sys; subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL); "
@@ -41,8 +50,9 @@ def scan_command(python, *arguments):
     return [sys.executable, "-m", "envdoctor", "scan", "--python", python, *arguments]
 
 
-def scan(python, *arguments, verdict="clean"):
-    done = subprocess.run(scan_command(python, "--format=json", *arguments), capture_output=True)
+def scan(python, *arguments, verdict="clean", **variables):
+    command = scan_command(python, "--format=json", *arguments)
+    done = subprocess.run(command, capture_output=True, env=os.environ | variables)
     report = json.loads(done.stdout)
     assert report["verdict"] == verdict, report["summary"]
     return report
@@ -52,9 +62,9 @@ def imports(python, modules):
     subprocess.run([python, "-c", f"import {', '.join(modules)}"], capture_output=True, check=True)
 
 
-def medians(*sides):
+def medians(rounds, *sides):
     times = [[] for _ in sides]
-    for _ in range(ROUNDS + 1):
+    for _ in range(rounds + 1):
         for side, own in zip(sides, times, strict=True):
             began = time.perf_counter()
             side()
@@ -62,95 +72,170 @@ def medians(*sides):
     return [statistics.median(own[1:]) for own in times]
 
 
-def compare(name, ours, baseline):
-    first, second = medians(ours, baseline)
-    print(f"{name}: {first:.2f} s against {second:.2f} s, ratio {first / second:.3f}", flush=True)
+def peak_megabytes(command):
+    return int(subprocess.check_output([sys.executable, "-c", PEAK, *command])) * 1024 / 1e6
 
 
-def slowly(path):
-    with open(path, "rb") as file:
-        elf = ELFFile(file)
-        versions = elf.get_section_by_name(".gnu.version")
-        symbols = elf.get_section_by_name(".dynsym").iter_symbols()
-        return [(symbol.name, versions.get_symbol(n)["ndx"]) for n, symbol in enumerate(symbols)]
+def site_packages(python):
+    return next(Path(python).parent.parent.glob("lib/*/site-packages"))
 
 
-def names_slowly(path):
-    with open(path, "rb") as file:
-        return [s.name for s in ELFFile(file).get_section_by_name(".dynsym").iter_symbols()]
+def bare(python, rounds):
+    modules = [step.removeprefix("import ") for step in scan(python)["steps"]]
+    return medians(rounds, lambda: scan(python), lambda: imports(python, modules))
 
 
-def count_trials(folder, count):
-    site = build.make_environment(folder)
-    for name in (f"p{number}" for number in range(count)):
-        build.compile_library(site, f"{name}/_native.so", build.HERE / "python-error/user.c")
-        (site / name / "__init__.py").write_text("from . import _native\n")
-        build.add_distribution(site, name)
-    return len(scan(str(folder))["trials"])
+def eight(python, rounds):
+    return medians(
+        rounds, lambda: scan(python, "--no-exercise", *EIGHT), lambda: imports(python, EIGHT)
+    )
 
 
-def peak_memory_on_a_large_trace(folder):
+def trio(python, rounds):
+    return medians(
+        rounds,
+        lambda: scan(python, "--no-exercise", *TRIO),
+        lambda: [imports(python, order) for order in itertools.permutations(TRIO)],
+    )
+
+
+def cached(python, rounds):
+    return medians(
+        rounds,
+        lambda: scan(python, "--no-exercise", "--cache", *TRIO),
+        lambda: imports(python, ["torch"]),
+    )
+
+
+def upgraded(python, rounds):
+    """A copy of the leaf on PYTHONPATH gets the new versions, so the environment stays as it is."""
+    with tempfile.TemporaryDirectory() as folder:
+        for part in site_packages(python).glob(f"{LEAF}*"):
+            shutil.copytree(part, Path(folder, part.name))
+        versions = itertools.count(100)
+
+        def cold():
+            shutil.rmtree(Path(os.environ["XDG_CACHE_HOME"], "envdoctor"), ignore_errors=True)
+            scan(python, "--cache", PYTHONPATH=folder)
+
+        def after_upgrade():
+            (info,), version = Path(folder).glob("*.dist-info"), next(versions)
+            info.rename(info.with_name(f"{LEAF}-{version}.dist-info"))
+            for file in (*Path(folder, LEAF).glob("*.py"), *Path(folder, LEAF).glob("*.so")):
+                file.write_bytes(file.read_bytes() + b"\n")
+            assert not scan(python, "--cache", PYTHONPATH=folder)["cached"]
+
+        return medians(rounds, cold, after_upgrade)[::-1]
+
+
+def fixed(python, rounds):
+    findings = []
+
+    def diagnose():
+        arguments = ("--no-exercise", *CLASH, "--then", OPTIMIZER)
+        findings[:] = scan(python, *arguments, verdict="conflict", MUJOCO_GL="osmesa")["findings"]
+        assert findings[0]["remedies"][0]["verified"]
+
+    def reproduce():
+        assert subprocess.run(findings[0]["reproducer"], shell=True, capture_output=True).returncode
+
+    return medians(rounds, diagnose, reproduce)
+
+
+# Each with the interpreter that it needs, what it is compared with, and the ratio to reach.
+RATIOS = {
+    bare: ("service", "a bare scan, against one import of its steps", 10),
+    eight: ("healthy", "eight steps, against one import of them", 6),
+    trio: ("healthy", "three steps, against a serial loop over their orders", 0.65),
+    cached: ("healthy", "the same from the cache, against importing torch", 0.12),
+    upgraded: ("service", "a cached scan after one upgrade, against the cold scan", 0.4),
+    fixed: ("conflict", "a conflict to its verified fix, against its reproducer", 20),
+}
+
+
+def symbols(python, rounds):
+    def slowly():
+        with open(library, "rb") as file:
+            elf = ELFFile(file)
+            versions = elf.get_section_by_name(".gnu.version")
+            table = elf.get_section_by_name(".dynsym").iter_symbols()
+            return [(symbol.name, versions.get_symbol(n)["ndx"]) for n, symbol in enumerate(table)]
+
+    library = site_packages(python) / "torch/lib/libtorch_cpu.so"
+    ours, theirs = medians(rounds, lambda: read_symbols(str(library)), slowly)
+    print(f"symbols: {ours:.2f} s for libtorch_cpu.so, against {theirs:.2f} s with iter_symbols")
+
+
+def growth(rounds):
+    for count in PACKAGE_COUNTS:
+        with tempfile.TemporaryDirectory() as folder:
+            site = build.make_environment(folder)
+            build.compile_library(Path(folder), "empty.so", build.HERE / "python-error/user.c")
+            for name in (f"p{number}" for number in range(count)):
+                (site / name).mkdir()
+                shutil.copy(Path(folder, "empty.so"), site / name / "_native.so")
+                (site / name / "__init__.py").write_text("from . import _native\n")
+                build.add_distribution(site, name)
+            (seconds,) = medians(rounds, lambda folder=folder: scan(folder))
+            peak = peak_megabytes(scan_command(folder))
+            print(f"growth: {count} packages take {seconds:.1f} s and {peak:.0f} MB", flush=True)
+
+
+def memory():
     """A library looks up a symbol of libc again and again, so that every row must be kept."""
-    site = build.make_environment(folder)
-    source = folder / "chatty.c"
-    source.write_text(
-        "#define _GNU_SOURCE\n#include <dlfcn.h>\n"
-        "void chat(long n) { while (n--) if (!dlsym(RTLD_DEFAULT, "
-        '"pthread_mutexattr_setprotocol")) return; }'
-    )
-    build.compile_library(site, "libchatty.so", source, ["-ldl"])
-    row = len(str(site / "libchatty.so")) + 110  # at least this long
-    (site / "chatty.py").write_text(
-        f"import ctypes; ctypes.CDLL('{site}/libchatty.so').chat({250_000_000 // row})"
-    )
-    variables = os.environ | {"LD_DEBUG": "bindings", "LD_DEBUG_OUTPUT": str(folder / "trace")}
-    subprocess.run([folder / "bin/python", "-c", "import chatty"], env=variables, check=True)
-    size = sum(file.stat().st_size for file in folder.glob("trace.*"))
-    peak = subprocess.check_output(
-        [sys.executable, "-c", PEAK, *scan_command(str(folder), "chatty")]
-    )
-    print(
-        f"peak memory on a {size / 1e6:.0f} MB trace: {int(peak) * 1024 / 1e6:.0f} MB", flush=True
-    )
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        site, source = build.make_environment(folder), folder / "chatty.c"
+        source.write_text(
+            "#define _GNU_SOURCE\n#include <dlfcn.h>\n"
+            "void chat(long n) { while (n--) if (!dlsym(RTLD_DEFAULT, "
+            '"pthread_mutexattr_setprotocol")) return; }'
+        )
+        build.compile_library(site, "libchatty.so", source, ["-ldl"])
+        row = len(str(site / "libchatty.so")) + 110  # at least this long
+        (site / "chatty.py").write_text(
+            f"import ctypes; ctypes.CDLL('{site}/libchatty.so').chat({250_000_000 // row})"
+        )
+        variables = os.environ | {"LD_DEBUG": "bindings", "LD_DEBUG_OUTPUT": str(folder / "trace")}
+        subprocess.run([folder / "bin/python", "-c", "import chatty"], env=variables, check=True)
+        size = sum(file.stat().st_size for file in folder.glob("trace.*"))
+        peak = peak_megabytes(scan_command(name, "chatty"))
+        print(f"memory: {peak:.0f} MB on a trace of {size / 1e6:.0f} MB", flush=True)
+
+
+def measure(options):
+    """Whether every ratio is within its target."""
+    is_reached = True
+    for row, (interpreter, title, target) in RATIOS.items():
+        if row.__name__ in options.rows and (python := getattr(options, interpreter)):
+            ours, theirs = row(python, options.rounds)
+            is_reached &= ours / theirs <= target
+            figures = f"{ours:.2f} s / {theirs:.2f} s = {ours / theirs:.3g} (target {target})"
+            print(f"{row.__name__}: {title}: {figures}", flush=True)
+    if "symbols" in options.rows and options.healthy:
+        symbols(options.healthy, options.rounds)
+    if "growth" in options.rows:
+        growth(options.rounds)
+    if "memory" in options.rows:
+        memory()
+    return is_reached
 
 
 def main():
+    rows = [row.__name__ for row in (*RATIOS, symbols, growth, memory)]
     parser = argparse.ArgumentParser(usage=__doc__)
-    parser.add_argument("--healthy", required=True)
-    parser.add_argument("--conflict", required=True)
+    for interpreter in ("--service", "--healthy", "--conflict"):
+        parser.add_argument(interpreter)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("rows", nargs="*", default=rows, help=", ".join(rows))
     options = parser.parse_args()
-    healthy = options.healthy
+    if unknown := set(options.rows) - set(rows):
+        parser.error(f"no such row: {', '.join(sorted(unknown))}")
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    compare(
-        "trio, against a serial loop over its orders",
-        lambda: scan(healthy, "--no-exercise", *TRIO),
-        lambda: [imports(healthy, order) for order in itertools.permutations(TRIO)],
-    )
-    compare(
-        "eight, against one process that imports them",
-        lambda: scan(healthy, "--no-exercise", *EIGHT),
-        lambda: imports(healthy, EIGHT),
-    )
-    compare(
-        "cached trio, against importing torch",
-        lambda: scan(healthy, "--no-exercise", "--cache", *TRIO),
-        lambda: imports(healthy, ["torch"]),
-    )
-    library = next(
-        Path(healthy).parent.parent.glob("lib/*/site-packages/torch/lib/libtorch_cpu.so")
-    )
-    ours, names, both = medians(
-        lambda: read_symbols(str(library)), lambda: names_slowly(library), lambda: slowly(library)
-    )
-    print(f"libtorch_cpu.so: {ours:.3f} s; iter_symbols {names:.2f} s, with versions {both:.2f} s")
-    print(f"trio with exercises: {medians(lambda: scan(healthy, *TRIO))[0]:.1f} s", flush=True)
-    (fixed,) = medians(lambda: scan(options.conflict, "decord", "duckdb", verdict="conflict"))
-    print(f"decord and duckdb, to a verified fix: {fixed:.1f} s", flush=True)
-    with tempfile.TemporaryDirectory() as root:
-        few, many = (count_trials(Path(root, str(count)), count) for count in (4, 40))
-        print(f"trials for 4 and 40 packages: {few} and {many}", flush=True)
-        peak_memory_on_a_large_trace(Path(root, "trace"))
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["XDG_CACHE_HOME"] = cache
+        return int(not measure(options))
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

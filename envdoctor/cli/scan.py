@@ -3,12 +3,12 @@ from typing import Any
 
 import click
 
+from envdoctor.cache.store import Cache
 from envdoctor.cli import options as shared
 from envdoctor.cli.output import Destination
 from envdoctor.cli.progress import final_status, showing_progress
 from envdoctor.environment.interpreter import find_interpreter
 from envdoctor.probe.progress import Progress
-from envdoctor.report.cache import cached_report, keep_report
 from envdoctor.report.record import Report
 from envdoctor.workload.request import Request
 
@@ -65,17 +65,17 @@ def command(**options: Any) -> int:
     config = shared.configured(options)
     destination = Destination(options, config.fail_on)
     with showing_progress() as progress:
-        report = _cached_scan(shared.request_from(options, config), progress)
+        report = _scan(shared.request_from(options, config), progress)
     return final_status(progress, destination.deliver(report))
 
 
-def _cached_scan(request: Request, progress: Progress) -> Report:
+def _scan(request: Request, progress: Progress) -> Report:
     python = find_interpreter(request.python)
-    if request.cache and (report := cached_report(request, python)):
+    cache = Cache(request, python) if request.cache else None
+    if cache and (report := cache.report()):
         return report
-    from envdoctor.commands.scan import scan  # slow to import, and a hit must be quick
+    from envdoctor.commands import scan  # slow to import, and a hit must be quick
 
-    report, inputs = scan(python, request, progress)
-    if request.cache:
-        keep_report(report, inputs, request, python)
-    return report
+    if cache:
+        return scan.scan_after_miss(python, request, progress, cache)
+    return scan.scan(python, request, progress)

@@ -1,4 +1,4 @@
-"""Native packages that no installer has a record of, as after `cp -r` or `make install`."""
+"""Packages that no installer has a record of, as after `cp -r` or `make install`."""
 
 import os
 from collections.abc import Iterator
@@ -22,10 +22,7 @@ def unlisted_packages(installed: Installed) -> Iterator[Distribution]:
             name = place.name.partition(".")[0]
             if name.isidentifier() and name not in taken and _may_be_native(place, name):
                 taken.add(name)
-                files = files_under(place.parent, [place])
-                found = Distribution(name, "", "none", folder, files)
-                if found.native_files:
-                    yield found
+                yield Distribution(name, "", "none", folder, files_under(place.parent, [place]))
 
 
 def _may_be_native(place: Path, name: str) -> bool:

@@ -16,23 +16,24 @@ from envdoctor.model.experiment import Experiment
 from envdoctor.model.workload import Command, Role, Script
 from envdoctor.probe.job import Job
 from envdoctor.probe.progress import Progress
-from envdoctor.probe.runner import Runner
-from envdoctor.workload.config import Config
+from envdoctor.probe.runner import Recall, Runner
 from envdoctor.workload.request import Request
 
 
 @contextlib.contextmanager
-def start_runner(request: Request, progress: Progress) -> Iterator[Runner]:
+def start_runner(
+    request: Request, progress: Progress, recall: Recall | None = None
+) -> Iterator[Runner]:
     """On the way out it ends every trial, and removes any patched library."""
     with contextlib.ExitStack() as cleanup:
-        writer = _JobWriter(request.config, cleanup)
-        with Runner(writer.job, request.config.budget, request.jobs, progress) as runner:
+        writer = _JobWriter(request, cleanup)
+        with Runner(writer.job, request.config.budget, request.jobs, progress, recall) as runner:
             yield runner
 
 
 class _JobWriter:
-    def __init__(self, config: Config, cleanup: contextlib.ExitStack) -> None:
-        self._config, self._cleanup = config, cleanup
+    def __init__(self, request: Request, cleanup: contextlib.ExitStack) -> None:
+        self._config, self._is_cached, self._cleanup = request.config, request.cache, cleanup
         self._overlays: dict[Interpreter, Overlay] = {}
 
     def job(self, experiment: Experiment) -> Job:
@@ -48,6 +49,7 @@ class _JobWriter:
             variables=environment.variables,
             timeout=experiment.timeout or self._config.timeout,
             observe=experiment.observe,
+            logs_accesses=self._is_cached,
             folder=environment.folder,
         )
         path: list[str] = []

@@ -157,10 +157,10 @@ def _with_all_that_is_native(wanted: Wanted, found: _Found, files: LocalFiles) -
     owners: dict[str, str] = {}
     further: set[str] = set()
     skipped = dict(wanted.selection.skipped)
-    for distribution, modules in found.tried.items():
+    for distribution in _in_order(found):
         if main := found.main.get(distribution):
             owners.setdefault(f"import {main}", distribution.key)
-        for module in modules:
+        for module in found.tried[distribution]:
             line, tried = f"import {module}", found.imports[module]
             if line in owners or found.is_redundant(module, distribution):
                 continue
@@ -180,6 +180,22 @@ def _with_all_that_is_native(wanted: Wanted, found: _Found, files: LocalFiles) -
         further=frozenset((*further, *standard)),
         skipped=skipped,
     )
+
+
+def _in_order(found: _Found) -> list[Distribution]:
+    """As they were tried, but one that a later group imports unasked moves to that group."""
+    groups = [(trial.lines, trial.modules) for trial in found.joint_trials]
+
+    def place(distribution: Distribution) -> int:
+        line = f"import {found.main.get(distribution)}"
+        users = [
+            number
+            for number, (lines, modules) in enumerate(groups)
+            if line in lines or not modules.isdisjoint(distribution.packages)
+        ]
+        return max(users, default=0)
+
+    return sorted(found.tried, key=place)
 
 
 def _lack(tried: Import) -> str | None:

@@ -130,6 +130,7 @@ class Run:
     effects: tuple[Effects, ...] = ()
     trace: Trace | None = None
     crashes: tuple[Crash, ...] = ()
+    accesses: bytes = b""  # the driver's log of the files and folders used, compressed
     ptrace_denied: bool = False
     program: Program | None = None  # where the workload was the user's command
 

@@ -20,6 +20,7 @@ _open, _write, _read, _close = posix.open, posix.write, posix.read, posix.close
 
 THREAD_SECONDS = 0.5  # how long a new thread gets to run before the process exits
 CLOCK_BOOTTIME = 7  # what /proc counts a thread's start from
+READ, WRITTEN, LISTED = b"r", b"w", b"l"  # how each row of the log of accesses begins
 FUTEX_CALL = {"x86_64": b"202", "aarch64": b"98", "ppc64le": b"221", "s390x": b"238"}
 
 
@@ -133,6 +134,43 @@ def pause_for_threads(channel: str) -> None:
     send(channel, "pause", False)
 
 
+class AccessLog:
+    """The files and folders that Python code uses. Each is noted at once, in case of a crash."""
+
+    def __init__(self, file: str) -> None:
+        self.file, self.os = file, sys.modules["os"]
+        self.seen = {(WRITTEN, file)}
+        if hasattr(sys, "addaudithook"):  # Python 3.8
+            sys.addaudithook(self.on_event)
+
+    def on_event(self, event: str, arguments: "tuple[Any, ...]") -> None:
+        if event == "open" and type(arguments[2]) is int:
+            self.add(WRITTEN if arguments[2] & posix.O_ACCMODE else READ, arguments[0])
+        elif event in ("os.listdir", "os.scandir"):
+            self.add(LISTED, arguments[0] or ".")
+        elif event == "subprocess.Popen" and isinstance(arguments[0], str):
+            for folder in self.os.environ.get("PATH", "").split(":"):
+                self.add(READ, self.os.path.join(folder, arguments[0]))
+
+    def add_imports(self, modules: "dict[str, str | None]") -> None:
+        """These came before the hook did, or where there is none."""
+        for file in modules.values():
+            self.add(READ, file)
+        for folder in list(sys.path_importer_cache):
+            self.add(LISTED, folder)
+
+    def add(self, kind: bytes, path: "Any") -> None:
+        try:
+            if (kind, path) not in self.seen:
+                self.seen.add((kind, path))
+                row = kind + self.os.path.abspath(self.os.fsencode(path)) + b"\0"
+                descriptor = _open(self.file, posix.O_WRONLY | posix.O_APPEND | posix.O_CREAT)
+                _write(descriptor, row)
+                _close(descriptor)
+        except Exception:  # it is a descriptor and no path, or the interpreter is shutting down
+            pass
+
+
 def claim(channel: str) -> bool:
     """False in a child that a package has started with its parent's command line."""
     owner = channel + ".owner"
@@ -166,6 +204,7 @@ def main(job: "dict[str, Any]") -> None:
     if job["lazy"]:
         sys.setdlopenflags(sys.getdlopenflags() & ~posix.RTLD_NOW | posix.RTLD_LAZY)
     seen: set[str] = set()
+    accesses = job["accesses"] and AccessLog(job["accesses"])
 
     def report(kind: str) -> None:
         try:
@@ -173,7 +212,10 @@ def main(job: "dict[str, Any]") -> None:
         except OSError:  # this loader writes no trace
             offset = 0
         state = (variables(), sys.getdlopenflags(), float_mode())
-        send(channel, kind, PID, offset, read("/proc/self/maps"), new_modules(seen), state)
+        modules = new_modules(seen)
+        if accesses:
+            accesses.add_imports(modules)
+        send(channel, kind, PID, offset, read("/proc/self/maps"), modules, state)
 
     report("start")
     for line, confined in job["lines"]:

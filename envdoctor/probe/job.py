@@ -21,6 +21,7 @@ class Job:
     confined: frozenset[str] = frozenset()  # lines that run in a temporary folder
     originals: Mapping[str, str] = field(default_factory=dict)  # a copy: the file it stands for
     exclusive: bool = False  # nothing may run beside it
+    logs_accesses: bool = False  # to files and folders, for the cache
     folder: str | None = None
     memory: int | None = None
 

@@ -14,7 +14,7 @@ from envdoctor.probe.job import Job
 from envdoctor.probe.script import source
 from envdoctor.probe.system import die_with_parent
 
-CHANNEL, TRACE, FILES = "events", "trace", "files"
+CHANNEL, TRACE, FILES, ACCESSES = "events", "trace", "files", "accesses"
 # The loader opens its trace on the lowest free descriptor and goes on writing to that number after
 # a package has closed it, into whatever file comes next. Filling the low ones moves it far away.
 PADDING = 500
@@ -60,6 +60,7 @@ def _arguments(job: Job, scratch: Path, padding: int) -> tuple[str, ...]:
         "channel": str(scratch / CHANNEL),
         "scratch": str(scratch / FILES),
         "trace": job.is_traced and str(scratch / TRACE),
+        "accesses": job.logs_accesses and str(scratch / ACCESSES),
         "padding": padding,
         "lazy": Observe.CALLS in job.observe,
         "past exceptions": Observe.PAST_EXCEPTIONS in job.observe,

@@ -20,6 +20,7 @@ from envdoctor.probe.pool import Pool
 from envdoctor.probe.progress import Progress
 
 T = TypeVar("T")
+Recall = Callable[[Experiment], Run | None]  # a run of an earlier scan that still holds
 
 POLL_SECONDS = 0.1
 # Once a line has hung, later trials give it this many seconds, plus a multiple of its time alone.
@@ -49,9 +50,10 @@ class Runner:
         budget: float,
         jobs: int | None,
         progress: Progress,
+        recall: Recall | None = None,
     ) -> None:
         self.progress = progress
-        self._prepare, self._budget = prepare, budget
+        self._prepare, self._budget, self._recall = prepare, budget, recall
         self._began = time.monotonic()
         self._reserve = 0.0
         self._command_runs = 0
@@ -185,6 +187,12 @@ class Runner:
     def _nth(self, number: int, experiment: Experiment, why: str) -> Future[Run]:
         if number < len(self._runs[experiment]):
             return self._runs[experiment][number]
+        if number == 0 and self._recall and (earlier := self._recall(experiment)):
+            run: Future[Run] = Future()
+            run.set_result(earlier)
+            return self._enter(
+                run, _Started(experiment, "reuse the cache", self._prepare(experiment))
+            )
         return self._start(experiment, why)
 
     def _start(self, experiment: Experiment, why: str) -> Future[Run]:
@@ -195,9 +203,11 @@ class Runner:
             self.progress.announce(f"Run {self._command_runs} of your command, to {why}.")
         elif not job.is_plain:
             job = replace(job, patience=dict(self._patience))
-        run = self._pool.submit(job)
-        self._running[run] = _Started(experiment, why, job)
-        self._runs[experiment].append(run)
+        return self._enter(self._pool.submit(job), _Started(experiment, why, job))
+
+    def _enter(self, run: Future[Run], started: _Started) -> Future[Run]:
+        self._running[run] = started
+        self._runs[started.experiment].append(run)
         return run
 
     def _wait(self) -> None:

@@ -6,6 +6,7 @@ import select
 import shutil
 import signal
 import time
+import zlib
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -18,7 +19,7 @@ from envdoctor.probe import limits
 from envdoctor.probe.driver import THREAD_SECONDS
 from envdoctor.probe.events import Events
 from envdoctor.probe.job import Job
-from envdoctor.probe.launch import CHANNEL, FILES, TRACE, launch
+from envdoctor.probe.launch import ACCESSES, CHANNEL, FILES, TRACE, launch
 from envdoctor.probe.system import has_signal, proc_status, read_proc
 from envdoctor.probe.trace import parse_trace
 from envdoctor.probe.tracer import WAIT_ALL, Tracer
@@ -169,6 +170,8 @@ class Supervisor:
             effects=tuple(events.effects),
             trace=self._trace(),
         )
+        if (accesses := self._scratch / ACCESSES).exists():
+            run = replace(run, accesses=zlib.compress(accesses.read_bytes(), level=1))
         if status is not None and status < 0:
             run = replace(run, signal=signal_name(-status))
         else:

@@ -34,6 +34,7 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename="ke
     budget: Seconds = 900
     fail_on: Literal["error", "warning", "never"] = "error"
     ignore: tuple[Ignore, ...] = ()
+    cache_ignores: tuple[Text, ...] = ()
 
 
 def find_config() -> Config:

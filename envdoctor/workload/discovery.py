@@ -25,7 +25,8 @@ def native_distributions(installed: Installed) -> tuple[list[Distribution], dict
     """Those to scan, and the name of each other one that ships native code, with the reason."""
     ours = _only_ours(installed)
     offered, skipped = [], {}
-    everything = (*installed.distributions.values(), *unlisted_packages(installed))
+    unlisted = (each for each in unlisted_packages(installed) if each.native_files)
+    everything = (*installed.distributions.values(), *unlisted)
     for each in sorted(everything, key=lambda each: each.key):
         if each.key in ours or each.key in _INSTALLERS:
             if each.native_files:

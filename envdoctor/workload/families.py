@@ -6,11 +6,13 @@ from envdoctor.environment.distributions import Installed
 from envdoctor.environment.metadata import Distribution
 from envdoctor.model.workload import Order
 
+GROUP_SIZE = 6  # so that the CPUs share the work, and an upgrade leaves most groups as they were
+
 
 def in_groups(
     distributions: Sequence[Distribution], installed: Installed
 ) -> list[list[Distribution]]:
-    """First those that have nothing to do with any other, and then each family.
+    """First those that have nothing to do with any other, a few at a time, and then each family.
 
     In a family, each comes after those that it requires. An import moves its requirements ahead
     of it, but never out of the family. So this order and its reverse put any two distributions of
@@ -25,9 +27,10 @@ def in_groups(
         families = [other for other in families if other not in related]
         families.append(family.union(*related))
     ordered = sorted(distributions, key=lambda each: len(required[each]))
-    single = set[str]().union(*(family for family in families if len(family) == 1))
-    groups = [single, *sorted((family for family in families if len(family) > 1), key=min)]
-    return [[each for each in ordered if each.key in group] for group in groups if group]
+    single = sorted(min(family) for family in families if len(family) == 1)
+    groups = [set(single[at : at + GROUP_SIZE]) for at in range(0, len(single), GROUP_SIZE)]
+    groups += sorted((family for family in families if len(family) > 1), key=min)
+    return [[each for each in ordered if each.key in group] for group in groups]
 
 
 def likely_imports(owners: Mapping[str, str], installed: Installed) -> dict[str, Order]:

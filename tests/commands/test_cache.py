@@ -1,6 +1,13 @@
+import os
+import shutil
+import zlib
+from pathlib import Path
+
+import msgspec
 import pytest
 
 from fixtures import build
+from tests.support import SEGFAULT
 
 
 @pytest.fixture
@@ -47,6 +54,145 @@ def test_a_change_makes_it_run_again(site, cached, change):
     CHANGES[change](site)
 
     assert not cached()
+
+
+def reads_a_file(site):
+    site.write("mode.txt", "gentle")
+    site.module("b", f"if open('mode.txt').read() != 'gentle': {SEGFAULT}")
+    return lambda: site.write("mode.txt", "violent")
+
+
+def misses_a_file(site):
+    site.module("b", f"try: open('settings.ini')\nexcept OSError: pass\nelse: {SEGFAULT}")
+    return lambda: site.write("settings.ini", "")
+
+
+def follows_a_link(site):
+    for folder, answer in (("old", 1), ("new", 0)):
+        site.library(f"{folder}/libh.so", f"int helper(void) {{ return {answer}; }}")
+    link = site.root / "current"
+    link.symlink_to(site.packages / "old")
+    site.variables["LD_LIBRARY_PATH"] = str(link)
+    site.module("b", f"import ctypes\nif not ctypes.CDLL('libh.so').helper(): {SEGFAULT}")
+    return lambda: (link.unlink(), link.symlink_to(site.packages / "new"))
+
+
+def starts_with(file):
+    def arrange(site):
+        (site.packages / file).write_text("import sys\n")
+        site.module("b", f"import sys\nif hasattr(sys, 'taken'): {SEGFAULT}")
+        return lambda: (site.packages / file).write_text("import sys; sys.taken = 1\n")
+
+    return arrange
+
+
+def has_an_optional_extension(site):
+    (site.packages / "b").mkdir()
+    (site.packages / "b/__init__.py").write_text(
+        "try: from . import _native\nexcept ImportError: pass"
+    )
+    return lambda: site.library("b/_native.so", "ON_IMPORT(REQUIRE(0))")
+
+
+def starts_a_program(site):
+    tool = Path(site.write("bin/tool", "#!/bin/sh\nexit 0\n"))
+    tool.chmod(0o755)
+    site.variables["PATH"] = f"{tool.parent}:{os.environ['PATH']}"
+    site.module("b", f"import subprocess\nif subprocess.call(['tool']): {SEGFAULT}")
+    return lambda: tool.write_text("#!/bin/sh\nexit 1\n")
+
+
+@pytest.mark.parametrize(
+    "arrange",
+    [
+        reads_a_file,
+        misses_a_file,
+        follows_a_link,
+        starts_with("sitecustomize.py"),
+        starts_with("early.pth"),
+        has_an_optional_extension,
+        starts_a_program,
+    ],
+)
+def test_a_change_in_what_a_trial_read_changes_the_verdict(site, arrange):
+    change = arrange(site)
+    assert site.scan("b", "--cache")["verdict"] == "clean"
+    assert site.scan("b", "--cache")["cached"]
+
+    change()
+
+    assert site.scan("b", "--cache")["verdict"] == "broken"
+
+
+@pytest.mark.parametrize("fault", ["raise RuntimeError", SEGFAULT])
+def test_a_failing_module_that_is_mended_is_seen_and_named(site, fault):
+    site.write("mine.py", "import inner")
+    inner = site.write("inner.py", fault)
+    assert site.scan("mine", "--cache")["verdict"] == "broken"
+
+    site.write("inner.py", "")
+
+    report = site.scan("mine", "--cache")
+    assert report["verdict"] == "clean" and f"Changed: {inner}." in report["notices"][-1]
+
+
+def test_a_pure_package_that_gains_an_extension_is_scanned(site):
+    site.native("a")
+    (site.packages / "b").mkdir()
+    (site.packages / "b/__init__.py").write_text("")
+    assert site.scan("--cache")["steps"] == ["import a"]
+
+    shutil.copy(site.packages / "a/_native.so", site.packages / "b")
+
+    assert site.scan("--cache")["steps"] == ["import a", "import b._native"]
+
+
+def test_a_miss_names_a_variable_that_the_configuration_can_spare(site):
+    site.native("a")
+    site.scan("--cache", env={"IMAGE_TAG": "1"})
+
+    (notice,) = site.scan("--cache", env={"IMAGE_TAG": "2"})["notices"]
+    site.write("pyproject.toml", '[tool.envdoctor]\ncache-ignores = ["image_*"]')
+    hits = [site.scan("--cache", env={"IMAGE_TAG": tag})["cached"] for tag in "34"]
+
+    assert "Changed: $IMAGE_TAG." in notice and "cache-ignores" in notice
+    assert hits == [False, True]
+
+
+def test_after_an_upgrade_only_the_trials_with_that_package_are_run(site):
+    site.native("a", "print('a', file=open('log', 'a'), end='')")
+    site.native("b", "print('b', file=open('log', 'a'), end='')")
+    site.scan("a", "b", "--cache")
+    log = Path(site.write("log", ""))
+
+    (site.packages / "b-1.0.dist-info").rename(site.packages / "b-2.0.dist-info")
+    with (site.packages / "b/__init__.py").open("a") as source:
+        source.write("\nVERSION = 2")
+    (notice,) = site.scan("a", "b", "--cache")["notices"]
+
+    assert "Changed: the installation of b. 1 earlier trial still held." in notice
+    assert (log.read_text().count("a"), log.read_text().count("b")) == (2, 3)
+
+
+def test_a_file_that_changes_during_the_scan_keeps_the_result_out(site):
+    site.write("mode.txt", "")
+    site.module("b", "import os; open('mode.txt').read(); os.system('echo >> mode.txt')")
+
+    (notice,) = site.scan("b", "--cache")["notices"]
+
+    assert notice.endswith("/mode.txt changed during the scan.")
+
+
+def test_the_cache_holds_no_secret(site):
+    site.module("b", "import os; print(os.environ['API_TOKEN'])")
+    site.module("c", "print('harmless')")
+
+    site.scan("b", "c", "--cache", env={"API_TOKEN": "hunter2hunter2"})
+
+    (file,) = (site.root / "cache").rglob("*.trials")
+    kept = msgspec.msgpack.decode(file.read_bytes().partition(b"\n")[2])
+    (run,) = (zlib.decompress(each["run"]) for each in kept.values())
+    assert b"harmless" in run and b"hunter2" not in run
 
 
 def test_a_corrupt_cache_does_no_harm(site, cached):

@@ -1,0 +1,96 @@
+"""The files and folders on which a trial depends, and those on which only the report does."""
+
+import contextlib
+import glob
+import importlib.util
+import os
+import re
+import tempfile
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from envdoctor.environment.distributions import Installed
+from envdoctor.environment.unlisted import unlisted_packages
+from envdoctor.model.environment import Interpreter
+from envdoctor.model.trial import Load, Run
+from envdoctor.probe.driver import LISTED, READ, WRITTEN
+
+_LOADER_FILES = ("/etc/ld.so.cache", "/etc/ld.so.preload")
+_OF_THE_KERNEL = ("/proc/", "/sys/", "/dev/")
+_METADATA_FOLDER = re.compile(r".*\.dist-info(?=/)")
+
+
+@dataclass(frozen=True)
+class Inputs:
+    files: frozenset[str] = frozenset()
+    folders: frozenset[str] = frozenset()
+
+    def __or__(self, other: "Inputs") -> "Inputs":
+        return Inputs(self.files | other.files, self.folders | other.folders)
+
+
+def of_any_trial(python: Interpreter) -> Inputs:
+    """What the loader and Python read before the first line. An entry of the path may be a zip."""
+    pointers = (
+        f for folder in python.search_path for f in glob.glob(f"{glob.escape(folder)}/*.pth")
+    )
+    files = {python.path, *_LOADER_FILES, *python.search_path, *pointers}
+    return Inputs(frozenset(files), frozenset(python.search_path))
+
+
+def of_trial(run: Run, loads: Iterable[Load]) -> Inputs:
+    """`loads` are those of all the traced trials, which show where an untraced one has looked."""
+    files = {*run.libraries, *map(_source_of, _logged(run, READ))}
+    # A package that looks through the installed ones depends on their versions.
+    files |= {f"{found[0]}/METADATA" for path in files if (found := _METADATA_FOLDER.match(path))}
+    folders = set(_logged(run, LISTED))
+    for load in loads:
+        if load.requester in run.libraries and (not load.path or load.path in run.libraries):
+            folders.update(load.searched)
+            files.add(_as_asked_for(load))
+    return Inputs(frozenset(files), frozenset(folders))
+
+
+def of_report(installed: Installed, read: Iterable[Path]) -> Inputs:
+    """What was read to choose the steps. Without a RECORD, that is a package's folders."""
+    files, folders = {os.path.abspath(path) for path in read}, set[str]()
+    for each in (*installed.distributions.values(), *unlisted_packages(installed)):
+        records = [file for file in each.files if file.endswith(".dist-info/RECORD")]
+        files.update(map(each.path, records))
+        if not records:
+            folders.update(os.path.dirname(os.path.join(each.root, file)) for file in each.files)
+    return Inputs(frozenset(files), frozenset(folders))
+
+
+def changed_since(began: float, inputs: Inputs, runs: Sequence[Run]) -> Iterator[str]:
+    """The files that somebody else has written meanwhile, so that a trial may have read the old."""
+    own = {path for run in runs for path in _logged(run, WRITTEN)}
+    for path in sorted(inputs.files - own):
+        with contextlib.suppress(OSError, ValueError):
+            if os.path.isfile(path) and os.stat(path).st_ctime > began:
+                yield path
+
+
+def _logged(run: Run, kind: bytes) -> Iterator[str]:
+    scratch = os.path.join(tempfile.gettempdir(), "envdoctor-")
+    for row in zlib.decompress(run.accesses).split(b"\0") if run.accesses else ():
+        if row[:1] == kind:
+            path = os.fsdecode(row[1:])
+            if not f"{path}/".startswith((*_OF_THE_KERNEL, scratch)):
+                yield path
+
+
+def _source_of(path: str) -> str:
+    """Bytecode is written anew by every install, and Python checks it against the source."""
+    if "/__pycache__/" in path:
+        with contextlib.suppress(ValueError):
+            return importlib.util.source_from_cache(path)
+    return path
+
+
+def _as_asked_for(load: Load) -> str:
+    """With its links unresolved, since one of them may come to lead elsewhere."""
+    folder = load.searched[-1] if load.searched else os.getcwd()
+    return os.path.join(folder, load.name)

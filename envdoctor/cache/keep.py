@@ -1,0 +1,55 @@
+"""Put a finished scan in the cache, if its result will last."""
+
+import functools
+import operator
+from collections.abc import Sequence
+
+from packaging.version import Version
+
+from envdoctor.cache import inputs
+from envdoctor.cache.store import Cache
+from envdoctor.cache.trials import EarlierTrials
+from envdoctor.investigate.target import Target
+from envdoctor.model.trial import Trial
+from envdoctor.report.record import Report
+
+FIRST_WITH_AUDIT_HOOKS = Version("3.8")  # before it, what a failing import has read is not seen
+
+
+def keep_scan(
+    report: Report,
+    target: Target,
+    trials: Sequence[Trial],
+    began: float,
+    cache: Cache,
+    earlier: EarlierTrials,
+) -> str | None:
+    """The reason, if it is not kept. `began` is by the clock that files' times follow."""
+    if reason := _reason_not_to_last(report, target, trials):
+        return reason
+    common = inputs.of_any_trial(target.environment.interpreter)
+    loads = {load for trial in trials for load in trial.loads}
+    by_trial = [(trial, common | inputs.of_trial(trial, loads)) for trial in trials]
+    own = common | inputs.of_report(target.files.installed, target.selection.files)
+    whole = functools.reduce(operator.or_, (each for _, each in by_trial), own)
+    if path := next(inputs.changed_since(began, whole, trials), None):
+        return f"{path} changed during the scan"
+    cache.keep(report, whole.files, whole.folders, earlier.encode(by_trial))
+    return None
+
+
+def _reason_not_to_last(report: Report, target: Target, trials: Sequence[Trial]) -> str | None:
+    if report.stopped or report.verdict == "inconclusive":
+        return "it is not conclusive"
+    if target.request.try_versions:
+        return "it depends on the package index"
+    for finding in report.findings:
+        if finding.out_of_memory or finding.outcome == "hang":
+            return "it depends on time or memory"
+        came_once = finding.outcome and finding.mechanism == "unknown" and not finding.runs
+        if came_once or finding.failed_runs != finding.runs:
+            return "a failure comes and goes"
+    version = Version(target.environment.interpreter.version)
+    if version < FIRST_WITH_AUDIT_HOOKS and not all(trial.passed for trial in trials):
+        return f"Python {version} does not show what a failing import has read"
+    return None

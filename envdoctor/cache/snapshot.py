@@ -1,0 +1,76 @@
+"""The state of some files and folders, and which of them differ from it now."""
+
+import contextlib
+import hashlib
+import os
+import re
+import stat
+from collections.abc import Iterable
+
+import msgspec
+
+from envdoctor import storage
+from envdoctor.model.environment import is_in_site_packages
+
+LARGEST_DIGESTED = 4 * 1024**3  # bytes; a larger file counts as changed whenever it is touched
+_LOADABLE = re.compile(r".*\.(py|pyc|so|pth|zip|so\.[\w.]+)$")
+
+
+class Snapshot(msgspec.Struct, frozen=True):
+    files: dict[str, tuple[str | None, str | None]] = {}  # path: identity, digest
+    folders: dict[str, str] = {}  # path: a digest of its names
+
+    def changed(self) -> list[str]:
+        """A fresh checkout or install changes a file's identity, so then its content decides."""
+        files = [
+            path
+            for path, (identity, digest) in self.files.items()
+            if storage.identity(path) != identity and _digest(path) != digest
+        ]
+        return files + [path for path, names in self.folders.items() if _listing(path) != names]
+
+
+def take_snapshot(files: Iterable[str], folders: Iterable[str], earlier: Snapshot) -> Snapshot:
+    """`earlier` spares reading the files that have not been touched since."""
+    states = {}
+    for path in sorted(files):
+        identity, known = storage.identity(path), earlier.files.get(path)
+        states[path] = known if known and known[0] == identity else (identity, _digest(path))
+    return Snapshot(states, {folder: _listing(folder) for folder in sorted(folders)})
+
+
+def short_digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:32]
+
+
+def _digest(path: str) -> str | None:
+    """Of the content, through any link, and of whether it may be run. None if it is unreadable."""
+    with contextlib.suppress(OSError, ValueError):
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode):
+            return "not a file"
+        if status.st_size > LARGEST_DIGESTED:
+            return storage.identity(path)
+        with open(path, "rb") as file:
+            content = hashlib.file_digest(file, "sha256").hexdigest()
+        return f"{content[:32]} {status.st_mode & stat.S_IXUSR}"
+    return None
+
+
+def _listing(folder: str) -> str:
+    names = []
+    with contextlib.suppress(OSError, ValueError), os.scandir(folder) as entries:
+        is_in_package, is_working_folder = is_in_site_packages(folder), folder == os.getcwd()
+        for entry in entries:
+            if is_in_package or _is_loadable(entry, is_working_folder):
+                names.append(entry.name)
+    return short_digest(sorted(set(names) - {"__pycache__"}))
+
+
+def _is_loadable(entry: os.DirEntry[str], is_in_working_folder: bool) -> bool:
+    """So that a report or a build folder beside the user's modules changes nothing."""
+    if not entry.is_dir():
+        return bool(_LOADABLE.match(entry.name))
+    if is_in_working_folder:
+        return os.path.exists(f"{entry.path}/__init__.py")
+    return entry.name.isidentifier()
