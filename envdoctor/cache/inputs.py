@@ -4,7 +4,6 @@ import contextlib
 import glob
 import importlib.util
 import os
-import re
 import tempfile
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -19,7 +18,6 @@ from envdoctor.probe.driver import LISTED, READ, WRITTEN
 
 _LOADER_FILES = ("/etc/ld.so.cache", "/etc/ld.so.preload")
 _OF_THE_KERNEL = ("/proc/", "/sys/", "/dev/")
-_METADATA_FOLDER = re.compile(r".*\.dist-info(?=/)")
 
 
 @dataclass(frozen=True)
@@ -43,8 +41,6 @@ def of_any_trial(python: Interpreter) -> Inputs:
 def of_trial(run: Run, loads: Iterable[Load]) -> Inputs:
     """`loads` are those of all the traced trials, which show where an untraced one has looked."""
     files = {*run.libraries, *map(_source_of, _logged(run, READ))}
-    # A package that looks through the installed ones depends on their versions.
-    files |= {f"{found[0]}/METADATA" for path in files if (found := _METADATA_FOLDER.match(path))}
     folders = set(_logged(run, LISTED))
     for load in loads:
         if load.requester in run.libraries and (not load.path or load.path in run.libraries):

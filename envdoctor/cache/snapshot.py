@@ -1,6 +1,7 @@
 """The state of some files and folders, and which of them differ from it now."""
 
 import contextlib
+import glob
 import hashlib
 import os
 import re
@@ -14,6 +15,7 @@ from envdoctor.model.environment import is_in_site_packages
 
 LARGEST_DIGESTED = 4 * 1024**3  # bytes; a larger file counts as changed whenever it is touched
 _LOADABLE = re.compile(r".*\.(py|pyc|so|pth|zip|so\.[\w.]+)$")
+_IN_METADATA = re.compile(r"(?P<name>.*/[^/-]+)-(?P<version>[^/]+)\.dist-info/(?P<file>.*)")
 
 
 class Snapshot(msgspec.Struct, frozen=True):
@@ -25,7 +27,7 @@ class Snapshot(msgspec.Struct, frozen=True):
         files = [
             path
             for path, (identity, digest) in self.files.items()
-            if storage.identity(path) != identity and _digest(path) != digest
+            if storage.identity(now := _successor(path)) != identity and _digest(now) != digest
         ]
         return files + [path for path, names in self.folders.items() if _listing(path) != names]
 
@@ -34,13 +36,24 @@ def take_snapshot(files: Iterable[str], folders: Iterable[str], earlier: Snapsho
     """`earlier` spares reading the files that have not been touched since."""
     states = {}
     for path in sorted(files):
-        identity, known = storage.identity(path), earlier.files.get(path)
-        states[path] = known if known and known[0] == identity else (identity, _digest(path))
+        now, known = _successor(path), earlier.files.get(path)
+        identity = storage.identity(now)
+        states[path] = known if known and known[0] == identity else (identity, _digest(now))
     return Snapshot(states, {folder: _listing(folder) for folder in sorted(folders)})
 
 
 def short_digest(value: object) -> str:
     return hashlib.sha256(ascii(value).encode()).hexdigest()[:32]
+
+
+def _successor(path: str) -> str:
+    """An upgrade renames the metadata folder, in which a package may have looked for plugins."""
+    if ".dist-info/" not in path or not (found := _IN_METADATA.fullmatch(path)):
+        return path
+    if os.path.isdir(f"{found['name']}-{found['version']}.dist-info"):
+        return path
+    folders = glob.glob(f"{glob.escape(found['name'])}-*.dist-info")
+    return next((f"{folder}/{found['file']}" for folder in folders), path)
 
 
 def _digest(path: str) -> str | None:

@@ -12,7 +12,7 @@ from envdoctor.investigate.options import Option, Options, find_options
 from envdoctor.investigate.orders import Search
 from envdoctor.investigate.releases import Releases, ReleaseSearch
 from envdoctor.model.change import Change, Isolate, Pin, Reorder
-from envdoctor.model.experiment import Experiment, Observe
+from envdoctor.model.experiment import TRACED, Experiment, Observe
 from envdoctor.model.hypothesis import Concern
 from envdoctor.model.workload import Order
 from envdoctor.probe.runner import Runner
@@ -172,6 +172,9 @@ class _FixFinder:
 
     def _is_cured(self, failure: Failure, changes: Sequence[Change]) -> bool:
         experiment = self._target.experiment(failure.lines, changes)
+        traced = replace(experiment, observe=TRACED)
+        if self._repeats == 1 and self._runner.has_passed(traced):
+            return True
         return self._all_pass([experiment], "see that a fix cures each failure")
 
     def _order_avoiding(self, failures: Sequence[Failure]) -> Order | None:

@@ -169,8 +169,6 @@ class _Searcher:
             self._quick.try_further_orders()
         if _plan(explorer.known, self._target) is Plan.EVERY_ORDER:
             explorer.try_every_order()
-            if explorer.known.failures:  # the diagnosis compares each line with its own run
-                explorer.try_alone(self._problem.lines)
         self._refuse_missing_modules()
 
     def _refuse_missing_modules(self) -> None:

@@ -107,6 +107,11 @@ class Runner:
         """This many trials of it, counting those that there are. The caller may stop early."""
         return self._in_order(self._nth(number, experiment, why) for number in range(times))
 
+    def has_passed(self, experiment: Experiment) -> bool:
+        """Whether it has been run, and every trial of it has passed."""
+        trials = [self._ended.get(run) for run in self._runs.get(experiment, ())]
+        return bool(trials) and all(trial and trial.passed for trial in trials)
+
     def run_one_at_a_time(self) -> None:
         self._jobs = 1
 

@@ -24,6 +24,7 @@ MOST_REPLANS = 100
 MOST_DISMISSALS = 4  # of one order; a collision in an early line can hide a real failure after it
 SAFE_ORDERS_TRIED = 4
 HELPERS_TRIED = 8
+ALL_SUSPECT_UP_TO = 4  # steps; so few are best run alone side by side, at the first failure
 
 Excuse = Callable[[Order], str | None]  # of lines that fail: the one to do without, if any will do
 Grant = Callable[[Order], bool]  # whether there is room for this order. One refusal ends a plan
@@ -195,6 +196,8 @@ class Explorer:
         ran, unsettled = order[: result.at + 1], self._known.unsettled
         self._learn(unsettled=order)
         suspects = order[result.at : result.at + 1]
+        if len(self._problem.steps) <= ALL_SUSPECT_UP_TO:
+            suspects = self._problem.lines
         while not self._known.excused.intersection(ran):
             self.try_alone(suspects)
             if self._known.excused.intersection(ran) or self._known.failure_behind(order, result):

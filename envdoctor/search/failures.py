@@ -19,8 +19,8 @@ def isolate(order: Order, result: Result, known: Knowledge, runner: OrderRunner)
     """None if no part of the order fails as a plain script."""
     seen = _Sequence(order[: result.at + 1], result.at == len(order))
     found = _shrink(seen, known, runner, tries=0)
-    if old := next((each for each in known.failures if each.lines == found.lines), None):
-        return replace(old, pattern=found.lines)  # it takes less than we thought
+    if old := next((each for each in known.failures if _is_same(each, found)), None):
+        return replace(old, pattern=old.lines)  # it takes less than we thought
     tally = runner.confirm(found.lines)
     if not tally.failed and found != seen:  # trials that ran side by side misled the shrinking
         found = _shrink(seen, known, runner, tries=1)
@@ -39,6 +39,16 @@ def shortest_failing(order: Order, result: Result, known: Knowledge, runner: Ord
     """As `isolate` begins, before anything is confirmed."""
     seen = _Sequence(order[: result.at + 1], result.at == len(order))
     return _shrink(seen, known, runner, tries=0).lines
+
+
+def _is_same(old: Failure, found: _Sequence) -> bool:
+    """It may also hold, early on, the one step that the old one's exercise imports for itself."""
+    if old.lines == found.lines:
+        return True
+    imported = set(old.pattern) - set(old.lines)
+    others = tuple(line for line in found.lines if line not in imported)
+    is_alike = others == old.lines and old.at_exit == found.at_exit
+    return is_alike and len(imported) == 1 and not old.tally.is_intermittent
 
 
 def _shrink(start: _Sequence, known: Knowledge, runner: OrderRunner, tries: int) -> _Sequence:

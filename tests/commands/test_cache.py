@@ -94,6 +94,18 @@ def has_an_optional_extension(site):
     return lambda: site.library("b/_native.so", "ON_IMPORT(REQUIRE(0))")
 
 
+def looks_for_plugins(site):
+    site.native("host")
+    found = "importlib.metadata.entry_points(group='hooks')"
+    site.module("b", f"import importlib.metadata\nif {found}: {SEGFAULT}")
+
+    def upgrade():
+        info = (site.packages / "host-1.0.dist-info").rename(site.packages / "host-2.0.dist-info")
+        (info / "entry_points.txt").write_text("[hooks]\nnew = host\n")
+
+    return upgrade
+
+
 def starts_a_program(site):
     tool = Path(site.write("bin/tool", "#!/bin/sh\nexit 0\n"))
     tool.chmod(0o755)
@@ -111,6 +123,7 @@ def starts_a_program(site):
         starts_with("sitecustomize.py"),
         starts_with("early.pth"),
         has_an_optional_extension,
+        looks_for_plugins,
         starts_a_program,
     ],
 )
