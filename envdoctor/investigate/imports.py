@@ -82,6 +82,9 @@ class _Found:
         """Whether it shows nothing that the distribution's earlier imports do not."""
         if self.imports[module].passed:
             return not self.adds_own_code(module, distribution)
+        parent = self.imports.get(module.rpartition(".")[0])
+        if parent and not parent.passed:
+            return True
         loaded = {path for each in self.imports.values() if each.passed for path in each.libraries}
         if alone := self.alone.get(distribution):
             if not alone.passed:
@@ -98,11 +101,13 @@ def _find_imports(
     tried = {each: _to_try(each, wanted, installed) for group in groups for each in group}
     modules = [list(dict.fromkeys(m for each in group for m in tried[each])) for group in groups]
     imports, trials = import_jointly(modules, environment, runner)
+    tried = {each: [module for module in tried[each] if module in imports] for each in tried}
     joint = _Found(installed, tried, imports, trials)
     main = {each: module for each in tried if (module := _main_module(each, joint))}
     # Another package sets such a wrapper up before it imports it, as mujoco does PyOpenGL.
     imported = {module.partition(".")[0] for trial in trials for module in trial.modules}
-    wrappers = [each for each in tried if not tried[each] and imported & set(each.packages)]
+    pure = (each for each in tried if not each.native_files and not tried[each])
+    wrappers = [each for each in pure if imported.intersection(each.packages)]
     if not wanted.selection.discovered:
         wrappers = []
     named = [step for step in wanted.named if isinstance(step, Distribution)]

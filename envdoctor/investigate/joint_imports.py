@@ -1,6 +1,6 @@
 """Import many modules in one process, to see what each adds at the cost of one import of all."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 
 from envdoctor.model.environment import Environment
@@ -30,19 +30,26 @@ def import_jointly(
     """Each group of modules gets a process, and the rest of it another where one is fatal."""
     imports: dict[str, Import] = {}
     trials: list[Trial] = []
-    while groups := [rest for group in groups if (rest := [m for m in group if m not in imports])]:
-        runner.progress.planned(len(groups))
-        scripts = (Script.of(f"import {module}" for module in group) for group in groups)
+    while pending := [(group, rest) for group in groups if (rest := _untried(group, imports))]:
+        runner.progress.planned(len(pending))
+        scripts = (Script.of(f"import {module}" for module in rest) for _, rest in pending)
         observe = TRACED | Observe.PAST_EXCEPTIONS
         experiments = (Experiment(environment, script, observe=observe) for script in scripts)
         ran = runner.run_all(experiments, "see which imports load native code")
-        for group, trial in zip(groups, ran, strict=True):
-            imports.update(zip(group, _imports_in(trial), strict=False))
+        for (group, rest), trial in zip(pending, ran, strict=True):
+            seen = {path for each in group if each in imports for path in imports[each].libraries}
+            imports.update(zip(rest, _imports_in(trial, seen), strict=False))
         trials += ran
     return imports, trials
 
 
-def _imports_in(trial: Trial) -> Iterator[Import]:
+def _untried(group: Sequence[str], imports: Mapping[str, Import]) -> list[str]:
+    """A module inside one that was fatal would only be fatal again."""
+    fatal = tuple(f"{module}." for module, each in imports.items() if each.was_fatal)
+    return [module for module in group if module not in imports and not module.startswith(fatal)]
+
+
+def _imports_in(trial: Trial, seen: Set[str]) -> Iterator[Import]:
     for effects in trial.effects:
-        yield Import(effects.libraries, effects.raised)
+        yield Import(tuple(path for path in effects.libraries if path not in seen), effects.raised)
     yield Import(was_fatal=not trial.passed)

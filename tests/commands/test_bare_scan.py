@@ -1,7 +1,11 @@
+import _bz2
 import json
+import shutil
+
+import pytest
 
 from fixtures import build
-from tests.support import SEGFAULT, after, findings, verified
+from tests.support import GLOBALLY, LOCALLY, SEGFAULT, after, findings, verified
 
 
 def test_one_scan_finds_four_conflicts_among_forty_packages(site):
@@ -31,7 +35,7 @@ def test_a_predicted_pair_is_run_in_isolation(site):
     for name in "abcd":
         site.native(name)
 
-    report = site.scan()
+    report = site.scan("--thorough")
 
     assert report["trials"][6]["steps"] == ["import legacy", "import modern"]
 
@@ -73,13 +77,105 @@ def test_an_editable_package_counts(site):
     assert site.scan()["steps"] == ["import mine"]
 
 
+def test_editable_packages_that_share_a_folder_are_told_apart(site):
+    site.clash()
+    source = site.root / "src"
+    source.mkdir()
+    for name in ("alpha", "beta"):
+        (site.packages / name).rename(source / name)
+        (site.packages / f"{name}.pth").write_text(f"{source}\n")
+        (site.packages / f"{name}-1.0.dist-info/RECORD").write_text(f"{name}.pth,,\n")
+        link = {"url": source.as_uri(), "dir_info": {"editable": True}}
+        (site.packages / f"{name}-1.0.dist-info/direct_url.json").write_text(json.dumps(link))
+
+    assert findings(site.scan())[0]["id"] == "symbol-interposition:alpha+beta"
+
+
+def test_packages_with_no_record_or_no_metadata_are_scanned(site):
+    for name in ("MixedCase", "copied"):
+        site.native(name)
+    (site.packages / "MixedCase-1.0.dist-info/RECORD").unlink()
+    shutil.rmtree(site.packages / "copied-1.0.dist-info")
+
+    assert site.scan()["steps"] == ["import copied", "import MixedCase"]
+
+
+def with_parts(site, name, parts):
+    """A distribution whose own import leaves out these extensions: {file: C code}."""
+    site.native(name)
+    for file, code in parts.items():
+        site.library(f"{name}/{file}/_native.so", code)
+        (site.packages / name / file / "__init__.py").write_text(LOCALLY)
+    shutil.rmtree(site.packages / f"{name}-1.0.dist-info")
+    build.add_distribution(site.packages, name)
+
+
+def test_a_further_extension_can_be_the_victim(site):
+    site.compiled("alpha", "int ready(void) { return 0; }", python=GLOBALLY)
+    with_parts(site, "beta", {"io": "int ready(void) { return 1; } ON_IMPORT(REQUIRE(ready()))"})
+
+    assert findings(site.scan())[0]["steps"] == ["import alpha", "import beta.io"]
+
+
+def test_optional_parts_that_cannot_work_here_are_listed_and_raise_no_alarm(site):
+    clash = 'ON_IMPORT(REQUIRE(!getenv("TAKEN")); setenv("TAKEN", "1", 1))'
+    parts = dict.fromkeys(("cpu", "gpu"), f"#include <stdlib.h>\n{clash}")
+    with_parts(site, "big", parts | {"avx": "ON_IMPORT(raise(SIGILL))", "plot": "ON_IMPORT()"})
+    (site.packages / "big/plot/__init__.py").write_text("import absent\n" + LOCALLY)
+    site.native("unwanted")
+
+    report = site.scan("--skip", "unwanted")
+
+    assert (report["verdict"], report["findings"]) == ("clean", [])
+    assert report["steps"] == ["import big", "import big.cpu"]
+    assert (
+        report["skipped"].items()
+        >= {
+            "unwanted": "you asked to skip it",
+            "big.avx": "it dies of SIGILL by itself",
+            "big.gpu": "it dies of SIGSEGV beside its package's other parts",
+            "big.plot": "it needs the module absent, which is not installed",
+        }.items()
+    )
+
+
+def test_a_public_part_that_crashes_by_itself_is_an_error(site):
+    with_parts(site, "big", {"io": "ON_IMPORT(REQUIRE(0))"})
+
+    report = site.scan()
+
+    assert [each["steps"] for each in findings(report)] == [["import big.io"]]
+
+
+def test_an_extension_of_python_is_scanned_where_a_package_exports_its_symbol(site):
+    if not hasattr(_bz2, "__file__"):
+        pytest.skip("this Python has _bz2 built in")
+    site.compiled("packer", "int BZ2_bzCompressInit(void) { return 0; }", python=GLOBALLY)
+    site.native("plain")
+
+    assert site.scan()["steps"] == ["import packer", "import plain", "import _bz2"]
+
+
+def test_too_many_packages_are_refused_before_any_is_imported(site):
+    for number in range(301):
+        site.native(f"p{number}", "open('imported', 'w')")
+
+    done = site.envdoctor("scan", "--python", site.python)
+
+    assert (done.returncode, "over the limit of 300" in done.stderr) == (2, True)
+    assert not (site.work / "imported").exists()
+
+
 def test_what_only_envdoctor_needs_is_left_out(site):
     site.native("envdoctor", requires=["ours", "common"])
     site.native("ours")
     site.native("common")
     site.native("theirs", requires=["common"])
 
-    assert site.scan()["steps"] == ["import common", "import theirs"]
+    report = site.scan()
+
+    assert report["steps"] == ["import common", "import theirs"]
+    assert list(report["skipped"]) == ["envdoctor", "ours"]
 
 
 def test_a_discovered_package_that_raises_is_only_a_warning(site):
