@@ -1,4 +1,4 @@
-"""Files that envdoctor writes. A reader sees the old content or the new, never a part."""
+"""Reading and writing files. Of one that is written, a reader never sees a part."""
 
 import contextlib
 import os
@@ -6,6 +6,10 @@ import secrets
 from pathlib import Path
 
 import platformdirs
+
+from envdoctor.errors import UsageError
+
+MOST_BYTES = 64 * 1024**2  # of a file of the user's; a notebook with its pictures can be large
 
 
 def write_atomically(path: Path, data: bytes) -> None:
@@ -50,8 +54,12 @@ def cache_remove(*names: str) -> None:
             _cache_path(name).unlink()
 
 
+def cache_folder() -> Path:
+    return platformdirs.user_cache_path("envdoctor")
+
+
 def _cache_path(name: str) -> Path:
-    return platformdirs.user_cache_path("envdoctor") / name
+    return cache_folder() / name
 
 
 def identity(path: str) -> str | None:
@@ -61,3 +69,14 @@ def identity(path: str) -> str | None:
     except (OSError, ValueError):
         return None
     return f"{stat.st_dev}-{stat.st_ino}-{stat.st_size}-{stat.st_mtime_ns}-{stat.st_ctime_ns}"
+
+
+def read_bytes(file: Path) -> bytes:
+    try:
+        with file.open("rb") as stream:
+            data = stream.read(MOST_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"cannot read {file}: {error.strerror}") from None
+    if len(data) > MOST_BYTES:
+        raise UsageError(f"{file} is over the limit of {MOST_BYTES // 1024**2} MB")
+    return data

@@ -7,7 +7,7 @@ from typing import NoReturn
 import click
 
 from envdoctor import __version__
-from envdoctor.cli import explain, fix, gym, run, scan
+from envdoctor.cli import compare, explain, fix, gym, run, scan
 from envdoctor.cli.output import say
 from envdoctor.errors import UsageError
 
@@ -23,6 +23,7 @@ def cli() -> None:
       envdoctor scan torch mujoco          these two, in both orders
       envdoctor run -- python train.py     the program that crashes
       envdoctor fix -- python train.py     a patch with which it works
+      envdoctor compare old.txt .venv      what has changed since it worked
       envdoctor explain crash.log          a log that somebody pasted
 
     \b
@@ -35,7 +36,7 @@ def cli() -> None:
         raise UsageError("the working folder has been deleted; change to one that exists") from None
 
 
-for module in (scan, run, fix, explain, gym):
+for module in (scan, run, fix, compare, explain, gym):
     cli.add_command(module.command)
 
 

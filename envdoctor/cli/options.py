@@ -121,8 +121,7 @@ def try_versions_option(function: F) -> F:
     return click.option(
         "--try-versions",
         is_flag=True,
-        help="Download up to 12 nearby releases for each finding, and try them outside the "
-        "environment.",
+        help="Download other releases for each finding, and try them in a temporary environment.",
     )(function)
 
 

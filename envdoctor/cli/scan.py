@@ -23,7 +23,14 @@ from envdoctor.workload.request import Request
     multiple=True,
     metavar="FILE",
     type=click.Path(path_type=Path),
-    help="Take the steps from a script, notebook, requirements file or pyproject.toml. Repeatable.",
+    help="Take the steps from a script, a notebook, or a file that lists packages. Repeatable.",
+)
+@click.option(
+    "--with",
+    "additions",
+    multiple=True,
+    metavar="X",
+    help="Scan as if this requirement, wheel or file of requirements were installed. Repeatable.",
 )
 @click.option(
     "--own-order",
@@ -59,6 +66,7 @@ def command(**options: Any) -> int:
       envdoctor scan
       envdoctor scan torch mujoco vizdoom --python .venv
       envdoctor scan torch sentencepiece --then "torch.zeros(2)"
+      envdoctor scan --with "duckdb>=1.2"
       envdoctor scan --from train.py --output report.md
     """
     shared.require_linux()
@@ -71,7 +79,8 @@ def command(**options: Any) -> int:
 
 def _scan(request: Request, progress: Progress) -> Report:
     python = find_interpreter(request.python)
-    cache = Cache(request, python) if request.cache else None
+    # What an install would give depends on the package index.
+    cache = Cache(request, python) if request.cache and not request.additions else None
     if cache and (report := cache.report()):
         return report
     from envdoctor.commands import scan  # slow to import, and a hit must be quick

@@ -12,6 +12,7 @@ from envdoctor.environment.distributions import Installed
 from envdoctor.environment.variables import probe_environment
 from envdoctor.evidence.files import LocalFiles
 from envdoctor.fixes.jobs import start_runner
+from envdoctor.investigate.additions import install_temporarily, older_faults
 from envdoctor.investigate.examine import Examination, examine
 from envdoctor.investigate.imports import choose_steps
 from envdoctor.investigate.target import make_target, with_display_for
@@ -20,13 +21,18 @@ from envdoctor.probe.progress import Progress
 from envdoctor.probe.runner import Runner
 from envdoctor.report.record import Report
 from envdoctor.report.scan import scan_report
+from envdoctor.report.temporary import addition_report
 from envdoctor.workload.request import Request
 from envdoctor.workload.selection import read_request
 
 
 def scan(python: Interpreter, request: Request, progress: Progress) -> Report:
     with start_runner(request, progress) as runner:
-        return scan_report(_examine(python, request, runner))
+        if not request.additions:
+            return scan_report(_examine(python, request, runner))
+        addition = install_temporarily(request.additions, Installed(python), runner)
+        examination = _examine(addition.python, request, runner)
+        return addition_report(examination, addition, older_faults(examination, addition, runner))
 
 
 def scan_after_miss(

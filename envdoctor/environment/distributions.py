@@ -4,8 +4,10 @@ import functools
 import os
 from collections.abc import Iterator
 
+from packaging.markers import Marker
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion
 
 from envdoctor.environment.metadata import Distribution, read_conda, read_installed
 from envdoctor.model.environment import Interpreter
@@ -114,10 +116,12 @@ class Installed:
             if self.applies(requirement):
                 yield requirement
 
+    def satisfies(self, requirement: Requirement) -> bool:
+        found = self.named(requirement.name)
+        return bool(found and is_allowed(found.version, requirement))
+
     def applies(self, requirement: Requirement) -> bool:
-        version = self.python.version
-        facts = {"python_version": version.rpartition(".")[0], "python_full_version": version}
-        return not requirement.marker or requirement.marker.evaluate(facts | {"extra": ""})
+        return holds(requirement.marker, self.python.version)
 
     def _read_required_keys(self, distribution: Distribution) -> set[str]:
         return {canonicalize_name(each.name) for each in self.requirements(distribution)}
@@ -158,6 +162,20 @@ class Installed:
             for file in each.native_files:
                 index.setdefault(os.path.basename(file), []).append(os.path.join(each.root, file))
         return index
+
+
+def holds(marker: Marker | None, python_version: str) -> bool:
+    """On this machine, for this version of Python, and with no extra."""
+    minor = ".".join(python_version.split(".")[:2])
+    facts = {"python_version": minor, "python_full_version": python_version, "extra": ""}
+    return not marker or marker.evaluate(facts)
+
+
+def is_allowed(version: str, requirement: Requirement) -> bool:
+    try:
+        return requirement.specifier.contains(version, prereleases=True)
+    except InvalidVersion:
+        return not requirement.specifier
 
 
 def _related(module: str, package: str) -> bool:

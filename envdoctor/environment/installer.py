@@ -1,158 +1,193 @@
-"""Other releases of a distribution, installed beside the environment and never into it."""
+"""Have pip or uv resolve and download, under the user's own settings, into a stage.
+
+A stage is a virtual environment that holds only the metadata of what is installed. The installer
+decides there just as it would in the user's environment, and the files that it leaves are the
+difference.
+"""
 
 import importlib.util
-import itertools
 import os
 import re
 import shutil
-import sys
-from collections.abc import Callable, Iterator
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from packaging.requirements import Requirement
-from packaging.specifiers import SpecifierSet
-from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from envdoctor.environment.builds import as_version
 from envdoctor.environment.distributions import Installed
-from envdoctor.environment.metadata import Distribution, read_distribution
+from envdoctor.environment.installer_errors import InstallerError, error_in
+from envdoctor.environment.metadata import Distribution, listing, read_distribution
+from envdoctor.environment.venvs import make_venv, python_of, site_of
+from envdoctor.model.change import NEW_PYTHON
 
-MOST_COMPANIONS = 6  # other distributions that a release may bring along
-Run = Callable[[list[str]], str | None]  # a command's output, or None if it failed
+# A command and its further variables give whether it passed, and the end of its output.
+Execute = Callable[[Sequence[str], Mapping[str, str]], tuple[bool, str]]
+
+MOST_VERSIONS_WALKED = 32  # on each side, as uv takes one call for each
+FIRST_RECENT_PIP = Version("20.3")  # older ones know neither today's wheel tags nor its resolver
+_STAND_IN = "envdoctor stand-in"
+_NO_SUCH_VERSION = "0.0.0.0.0.0.1"
+# The user's choice of index stands. Their choice of how and where to install must not.
+_OFF = (
+    *("QUIET", "VERBOSE", "USER", "PRE", "DRY_RUN", "NO_DEPS", "NO_DEPENDENCIES"),
+    *("UPGRADE", "FORCE_REINSTALL", "IGNORE_INSTALLED", "REQUIRE_HASHES"),
+)
+_SETTINGS = {f"PIP_{name}": "0" for name in _OFF} | {
+    "PIP_RETRIES": "1",
+    "PIP_NO_INPUT": "1",
+    "PIP_PYTHON": "",
+    "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+    "UV_REQUIRE_HASHES": "0",
+    "NO_COLOR": "1",
+}
 
 
-class Unavailable(Exception):
-    """No release can be fetched. The message says why."""
+@dataclass(frozen=True)
+class Fetch:
+    """What to ask the installer for."""
+
+    lines: tuple[str, ...]  # of a requirements file
+    beside: tuple[Distribution, ...] = ()  # these count as installed
+    constraints: tuple[str, ...] = ()
+    with_dependencies: bool = True
 
 
-class Downloader:
-    """pip or uv, whichever the user has configured, so that their index settings hold."""
+class Installer:
+    """Each method raises InstallerError, whose message says what went wrong."""
 
-    def __init__(self, installed: Installed, run: Run) -> None:
-        self._python, self._run = installed.python, run
+    def __init__(self, installed: Installed, folder: Path, execute: Execute) -> None:
+        self._python, self._folder, self._execute = installed.python, folder, execute
+        self._private = {key for key, each in installed.distributions.items() if each.origin}
         uv, pip = shutil.which("uv"), _find_pip(installed)
         self._is_uv = bool(uv) and (not pip or _uv_is_configured())
-        if not (program := [uv, "pip"] if uv and self._is_uv else pip):
-            raise Unavailable("neither pip nor uv was found")
-        self._program = program
-        target = (
-            ["--python", self._python.path]
-            if self._is_uv
-            else ["--python-version", self._python.version]
-        )
-        self._options = [*target, "--only-binary=:all:"]
+        if self._is_uv:
+            self._command: tuple[str, ...] = (str(uv), "pip", "install", "--python", NEW_PYTHON)
+        elif pip:
+            self._command = (NEW_PYTHON, pip, "install", "--no-user", "--target=", "--root=/")
+        else:
+            raise InstallerError("neither pip nor uv was found")
 
     @property
-    def install_command(self) -> tuple[str, ...]:
-        """It is followed by --target, a folder, and the requirements."""
-        return (*self._program, "install", "-q", "--no-deps", *self._options)
+    def command(self) -> tuple[str, ...]:
+        """For a user to run. It installs wheels for the interpreter that NEW_PYTHON stands for."""
+        return (*self._command, "--only-binary=:all:")
 
-    def install(self, requirement: str, folder: str) -> bool:
-        return self._run([*self.install_command, "--target", folder, requirement]) is not None
+    def fetch(self, wanted: Fetch) -> list[Distribution]:
+        """The distributions that an install would add or replace, each with its files.
 
-    def versions(self, name: str, near: Version, count: int) -> list[Version]:
-        """At least the `count` releases on each side of `near`."""
+        A distribution that came from a path or a repository is held to its version, so the
+        index's namesake never takes its place.
+        """
+        stage = self._stage(wanted.beside)
+        held = [f"{each.name}=={each.version}" for each in wanted.beside if each.origin]
+        (stage / "wanted.txt").write_text("\n".join(wanted.lines))
+        (stage / "constraints.txt").write_text("\n".join((*held, *wanted.constraints)))
+        arguments = ["-r", f"{stage}/wanted.txt", "-c", f"{stage}/constraints.txt"]
+        if not wanted.with_dependencies:
+            arguments.append("--no-deps")
+        self._require(stage, arguments)
+        infos = (
+            info for info in listing(site_of(self._python, stage)) if info.suffix == ".dist-info"
+        )
+        found = [
+            each for each in map(read_distribution, infos) if each and each.installer != _STAND_IN
+        ]
+        for each in found:
+            if each.key in self._private and not each.origin:
+                raise InstallerError(f"it would replace your own {each.name} with the index's")
+        return found
+
+    def versions(self, name: str, near: Version) -> list[Version]:
+        """The final releases that have a wheel for the examined Python, or many on each side."""
+        stage = self._stage(())
         if self._is_uv:
-            return [
-                found
-                for sign in "<>"
-                for found in itertools.islice(self._walk(name, near, sign), count)
-            ]
-        listing = self._run([*self._program, "index", "versions", *self._options, name]) or ""
-        words = "".join(re.findall(r"(?m)^Available versions: (.*)$", listing)).split(", ")
-        return [version for word in words if (version := as_version(word))]
+            found = [each for sign in "<>" for each in self._walk(stage, name, near, sign)]
+        else:  # every release of pip lists them when it is asked for one that is not there
+            _, output = self._run(stage, [f"{name}=={_NO_SUCH_VERSION}"])
+            listed = "".join(re.findall(r"\(from versions: (.*)\)", output)[-1:])
+            found = list(filter(None, map(as_version, listed.split(", "))))
+        if not found:
+            self._require(stage, ["--no-deps", f"{name}!={near.public}"])
+        return sorted({version for version in found if not version.is_prerelease})
 
-    def _walk(self, name: str, version: Version, sign: str) -> Iterator[Version]:
+    def _walk(self, stage: Path, name: str, version: Version, sign: str) -> Iterator[Version]:
         """uv lists no versions, but will resolve to the nearest on one side."""
         resolution = "--resolution=" + ("highest" if sign == "<" else "lowest")
-        while True:
-            command = [
-                *self._program,
-                "install",
-                "--dry-run",
-                "--reinstall",
-                "--no-deps",
-                resolution,
-            ]
-            answer = self._run([*command, *self._options, f"{name}{sign}{version.public}"]) or ""
-            match = re.search(r"^ \+ \S+==(\S+)", answer, re.MULTILINE)
+        for _ in range(MOST_VERSIONS_WALKED):
+            wanted = f"{name}{sign}{version.public}"
+            _, output = self._run(stage, ["--dry-run", "--no-deps", resolution, wanted])
+            match = re.search(r"^ \+ \S+==(\S+)", output, re.MULTILINE)
             if not match or not (found := as_version(match[1])):
                 return
             yield (version := found)
 
+    def _require(self, stage: Path, arguments: Sequence[str]) -> None:
+        has_passed, output = self._run(stage, arguments)
+        if not has_passed:  # only its debug log tells a refused login from a missing release
+            raise error_in(output, self._run(stage, ["-vv", *arguments])[1])
 
-def neighbours(
-    distribution: Distribution, installed: Installed, downloader: Downloader, count: int
-) -> list[Version]:
-    """Nearest first, newer before older, and only those that the other packages allow."""
-    if not (current := as_version(distribution.version)):
-        return []
-    allowed = _allowed(distribution.name, installed, {distribution.key})
-    versions = downloader.versions(distribution.name, current, count)
-    usable = sorted(v for v in versions if v in allowed and v.public != current.public)
-    sides = ([v for v in usable if v > current], [v for v in reversed(usable) if v < current])
-    # The next patch on each side, then a release of each series: a cure is seldom far within one.
-    spread = [side[:1] + _one_a_series(side[1:], side[:1]) for side in sides]
-    return [version for pair in itertools.zip_longest(*spread) for version in pair if version]
+    def _run(self, stage: Path, arguments: Sequence[str]) -> tuple[bool, str]:
+        argv = [python_of(stage) if word == NEW_PYTHON else word for word in self.command]
+        if not self._is_uv:
+            argv.append(f"--prefix={stage}")
+        return self._execute([*argv, *arguments], _SETTINGS | {"TMPDIR": str(self._folder)})
 
-
-def build_overlay(
-    name: str, version: Version, folder: Path, installed: Installed, downloader: Downloader
-) -> tuple[str, ...] | None:
-    """Install a release and what it lacks. Return the pins, or None if that cannot be done."""
-    placed: dict[str, Distribution] = {}
-    queue = [Requirement(f"{name}=={version}")]
-    while queue:
-        wanted = queue.pop()
-        key = canonicalize_name(wanted.name)
-        present = placed.get(key) or installed.named(key)
-        if present and wanted.specifier.contains(present.version, prereleases=True):
-            continue
-        specifier = wanted.specifier & _allowed(key, installed, {*placed, key})
-        if key in placed or len(placed) > MOST_COMPANIONS:
-            return None
-        # pip will not merge into a folder that is there, and distributions can share one.
-        if not downloader.install(f"{wanted.name}{specifier}", str(folder / "parts" / key)):
-            return None
-        infos = (read_distribution(info) for info in (folder / "parts" / key).glob("*.dist-info"))
-        if not (new := next(filter(None, infos), None)):
-            return None
-        shutil.copytree(
-            folder / "parts" / key, folder / "site", copy_function=os.replace, dirs_exist_ok=True
-        )
-        placed[key] = new
-        queue += installed.requirements(new)
-    return tuple(f"{each.name}=={each.version}" for each in placed.values())
+    def _stage(self, beside: Iterable[Distribution]) -> Path:
+        stage = Path(tempfile.mkdtemp(prefix="stage-", dir=self._folder))
+        make_venv(self._python, stage)
+        for each in beside:
+            if as_version(each.version):  # an installer refuses to work beside any other
+                _write_stand_in(each, site_of(self._python, stage))
+        return stage
 
 
-def _allowed(name: str, installed: Installed, replaced: set[str]) -> SpecifierSet:
-    allowed = SpecifierSet()
-    for other in installed.distributions.values():
-        for requirement in installed.requirements(other) if other.key not in replaced else ():
-            if canonicalize_name(requirement.name) == canonicalize_name(name):
-                allowed &= requirement.specifier
-    return allowed
+def _write_stand_in(distribution: Distribution, site: Path) -> None:
+    info = site / f"{distribution.key.replace('-', '_')}-{distribution.version}.dist-info"
+    extras = {
+        name
+        for text in distribution.requires
+        for name in re.findall(r"extra *== *.([\w.-]+)", text)
+    }
+    headers = [
+        "Metadata-Version: 2.1",
+        f"Name: {distribution.name}",
+        f"Version: {distribution.version}",
+    ]
+    headers += [f"Provides-Extra: {name}" for name in sorted(extras)]
+    headers += [f"Requires-Dist: {text}" for text in distribution.requires]
+    files = {
+        "METADATA": "\n".join(headers),
+        "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any",
+        "INSTALLER": _STAND_IN,
+    }
+    files["RECORD"] = "\n".join(f"{info.name}/{name},," for name in (*files, "RECORD"))
+    info.mkdir()
+    for name, text in files.items():
+        (info / name).write_text(f"{text}\n", encoding="utf-8")
 
 
-def _one_a_series(versions: list[Version], taken: list[Version]) -> list[Version]:
-    series: dict[tuple[int, ...], Version] = {}
-    for version in versions:
-        series.setdefault(version.release[:2], version)
-    done = {version.release[:2] for version in taken}
-    firsts = [version for key, version in series.items() if key not in done]
-    return firsts + [version for version in versions if version not in firsts]
+def _find_pip(installed: Installed) -> str | None:
+    """A script or folder that runs pip under the examined Python, and so with its wheel tags."""
+    found = []
+    if own := installed.named("pip"):
+        found.append((as_version(own.version), _runner_in(Path(own.root, "pip"))))
+    for folder in (f"{installed.python.stdlib}/ensurepip/_bundled", "/usr/share/python-wheels"):
+        for wheel in Path(folder).glob("pip-*.whl"):
+            found.append((as_version(wheel.name.split("-")[1]), f"{wheel}/pip"))
+    recent = [path for version, path in found if version and version >= FIRST_RECENT_PIP]
+    ours = importlib.util.find_spec("pip")
+    if not found and ours and ours.origin:
+        return _runner_in(Path(ours.origin).parent)
+    return next(iter(recent or [path for _, path in found]), None)
 
 
-def _find_pip(installed: Installed) -> list[str] | None:
-    # The environment's own comes first, as it may have a pip.conf. An old one cannot list versions.
-    own = installed.named("pip")
-    if own and (version := as_version(own.version)) and version >= Version("21.2"):
-        return [installed.python.path, "-m", "pip"]
-    if importlib.util.find_spec("pip"):
-        return [sys.executable, "-m", "pip"]
-    program = shutil.which("pip") or shutil.which("pip3")
-    return [program] if program else None
+def _runner_in(package: Path) -> str:
+    """Without that script, pip also sees the packages that are installed beside it."""
+    runner = package / "__pip-runner__.py"
+    return str(runner if runner.exists() else package)
 
 
 def _uv_is_configured() -> bool:

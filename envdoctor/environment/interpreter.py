@@ -21,13 +21,24 @@ _BOOT = f"""import sys
 if sys.version_info < (3, 6): sys.exit("envdoctor-too-old:%d.%d" % sys.version_info[:2])
 exec(open({_INSPECTOR!r}, "rb").read(), {{"__name__": "envdoctor_inspector"}})"""
 
+# The site module then finds the folders as usual, but runs nothing that it finds in them.
+_INERT_SITE = """import site
+vars(site).update(dict.fromkeys(["exec", "execsitecustomize", "execusercustomize"], lambda *_: 0))
+getattr(site, "main", int)()
+"""
 
-def find_interpreter(given: str | None, variables: Mapping[str, str] | None = None) -> Interpreter:
-    """`variables` are those that it runs with, where they are not envdoctor's own."""
+
+def find_interpreter(
+    given: str | None, variables: Mapping[str, str] | None = None, is_inert: bool = False
+) -> Interpreter:
+    """`variables` are those that it runs with, where they are not envdoctor's own.
+
+    An inert one runs no line of a .pth file, and no sitecustomize.
+    """
     path = _resolve(given) if given is not None else next(_defaults(), None)
     if not path:
         raise UsageError("found no environment to examine; name one with --python")
-    answer = _ask(path, variables=variables)
+    answer = _ask(path, variables=variables, is_inert=is_inert)
     if answer["implementation"] != "cpython":
         raise UsageError(f"{path} is {answer['implementation']}; only CPython can be examined")
     return Interpreter(
@@ -35,6 +46,7 @@ def find_interpreter(given: str | None, variables: Mapping[str, str] | None = No
         **{name: answer[name] for name in ("version", "libc", "prefix", "executable", "stdlib")},
         search_path=tuple(answer["search_path"]),
         suffixes=tuple(answer["suffixes"]),
+        is_inert=is_inert,
     )
 
 
@@ -42,7 +54,8 @@ def locate(
     python: Interpreter, modules: Iterable[str], variables: Mapping[str, str] | None = None
 ) -> Mapping[str, str | None]:
     """Each module's file or folder: "" if it is built in, None if it is not installed."""
-    return dict(_ask(python.path, modules=modules, variables=variables)["modules"])
+    answer = _ask(python.path, modules=modules, variables=variables, is_inert=python.is_inert)
+    return dict(answer["modules"])
 
 
 def check_syntax(python: Interpreter, lines: Sequence[str]) -> None:
@@ -98,10 +111,12 @@ def _ask(
     modules: Iterable[str] = (),
     lines: Iterable[str] = (),
     variables: Mapping[str, str] | None = None,
+    is_inert: bool = False,
 ) -> dict[str, Any]:
+    arguments = ["-S", "-c", _INERT_SITE + _BOOT] if is_inert else ["-c", _BOOT]
     try:
         done = subprocess.run(
-            [python, "-c", _BOOT],
+            [python, *arguments],
             input=marshal.dumps((list(modules), list(lines)), 2),
             env=variables or probe_environment(),
             capture_output=True,

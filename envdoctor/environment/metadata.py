@@ -17,7 +17,7 @@ from typing import Any
 from packaging.utils import canonicalize_name
 
 from envdoctor.environment.interpreter import locate
-from envdoctor.model.environment import Interpreter
+from envdoctor.model.environment import Interpreter, is_in_site_packages
 
 MOST_FILES = 50_000  # to look through in a package that has no list of its files
 _NATIVE = re.compile(r"\.so(\.[\w.]+)?$")
@@ -36,11 +36,19 @@ class Distribution:
     requires: tuple[str, ...] = ()
     tracker: str | None = None
     origin: str | None = None  # the folder, file or repository, if it came from no index
+    record: str = ""  # the path of its metadata
     is_conda_record: bool = False  # from conda-meta, whose names can differ from Python's
 
     @property
     def key(self) -> str:
         return canonicalize_name(self.name)
+
+    @property
+    def requirement(self) -> str:
+        """What makes an installer fetch this very release."""
+        if self.origin:
+            return f"{self.name} @ {self.origin}"
+        return f"{self.name}=={self.version}"
 
     @functools.cached_property
     def native_files(self) -> list[str]:
@@ -89,11 +97,7 @@ def read_installed(python: Interpreter) -> Iterator[Distribution]:
         elif each.files:
             yield each
         else:
-            tops = {top.lower() for top in _top_levels(info, each)}
-            beside = listing(info.parent)
-            yield _with_files_at(
-                each, [p for p in beside if p.name.partition(".")[0].lower() in tops]
-            )
+            yield _with_files_beside(info, each)
 
 
 def read_conda(prefix: str) -> Iterator[Distribution]:
@@ -138,10 +142,37 @@ def read_distribution(info: Path) -> Distribution | None:
         installer=installer,
         root=str(info.parent),
         files=files,
-        requires=tuple(map(str, headers.get_all("Requires-Dist", []))),
+        requires=tuple(map(str, headers.get_all("Requires-Dist") or _egg_requirements(info))),
         tracker=next(iter(trackers), None),
-        origin=_origin(_json(info / "direct_url.json"), installer),
+        origin=_origin(_json(info / "direct_url.json"), installer) or _source_tree(info),
+        record=str(info),
     )
+
+
+def recorded_files(info: Path) -> list[str]:
+    """What an uninstall would remove, as paths from the folder that holds the metadata."""
+    own = list(files_under(info.parent, [info]))
+    own += [f"{info.name}/{each.name}" for each in listing(info)]
+    if not (found := read_distribution(info)):
+        return own
+    return list(dict.fromkeys((*own, *(found.files or _with_files_beside(info, found).files))))
+
+
+def _egg_requirements(info: Path) -> list[str]:
+    if info.suffix != ".egg-info":
+        return []
+    import importlib.metadata  # slow to import, and seldom needed
+
+    with contextlib.suppress(ValueError):
+        return importlib.metadata.PathDistribution(info).requires or []
+    return []
+
+
+def _source_tree(info: Path) -> str | None:
+    """`setup.py develop` leaves the metadata in the project's own folder."""
+    if info.suffix == ".egg-info" and not is_in_site_packages(str(info)):
+        return info.parent.absolute().as_uri()
+    return None
 
 
 def _origin(link: Mapping[str, Any], installer: str) -> str | None:
@@ -175,6 +206,12 @@ def _editable_places(
     packages = (p for folder in folders for p in listing(folder) if (p / "__init__.py").exists())
     tops += [package.name for package in packages if package.name.lower() not in others]
     return [Path(place) for place in locate(python, tops).values() if place]
+
+
+def _with_files_beside(info: Path, distribution: Distribution) -> Distribution:
+    tops = {top.lower() for top in _top_levels(info, distribution)}
+    places = [each for each in listing(info.parent) if each.name.partition(".")[0].lower() in tops]
+    return _with_files_at(distribution, places)
 
 
 def _with_files_at(distribution: Distribution, places: Sequence[Path]) -> Distribution:

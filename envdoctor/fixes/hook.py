@@ -32,6 +32,13 @@ class InstalledHook:
     folder: str  # in which `fix` was run
 
 
+def relocating_source(python: Interpreter, new_python: str) -> str:
+    """For a trial in a temporary environment, where a wrapper may name the user's own Python."""
+    return (
+        f"{(_STARTUP / 'relocate.py').read_text()}\nrelocate({[python.prefix]!a}, {new_python!a})"
+    )
+
+
 def startup_sources(
     changes: Sequence[Change], overlays: Sequence[str], python: Interpreter
 ) -> tuple[str, ...]:

@@ -1,13 +1,18 @@
 """An experiment as a job that the probe can start."""
 
 import contextlib
+import functools
+import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from envdoctor.environment.assembly import Assembler, temporary_folder
 from envdoctor.environment.overlay import Overlay
-from envdoctor.fixes.hook import startup_sources
+from envdoctor.environment.venvs import activated, python_of
+from envdoctor.errors import Stopped
+from envdoctor.fixes.hook import relocating_source, startup_sources
 from envdoctor.fixes.script import apply_changes
 from envdoctor.fixes.variables import changed_variables, with_changes
 from envdoctor.model.change import Change, Control, Patch, Pin, Rebind
@@ -35,6 +40,8 @@ class _JobWriter:
     def __init__(self, request: Request, cleanup: contextlib.ExitStack) -> None:
         self._config, self._is_cached, self._cleanup = request.config, request.cache, cleanup
         self._overlays: dict[Interpreter, Overlay] = {}
+        self._assemblers: dict[Interpreter, Assembler] = {}
+        self._prefix_with = functools.cache(self._assemble)
 
     def job(self, experiment: Experiment) -> Job:
         """Raises OSError if there is no room for a patched library."""
@@ -52,6 +59,8 @@ class _JobWriter:
             logs_accesses=self._is_cached,
             folder=environment.folder,
         )
+        if pins := tuple(change for change in changes if isinstance(change, Pin)):
+            job = _moved(job, self._prefix_with(pins, environment.interpreter))
         path: list[str] = []
         if rebind := _rebind_in(changes):
             # One copy of each library serves every trial, so these run one at a time.
@@ -87,20 +96,44 @@ class _JobWriter:
         self, job: Job, workload: Command, experiment: Experiment, path: list[str]
     ) -> Job:
         """Overlays go by the hook, since the command may set PYTHONPATH for itself."""
-        pins = [change for change in experiment.changes if isinstance(change, Pin)]
-        changes = [change for change in experiment.changes if change not in pins]
-        path = [*path, *(pin.overlay for pin in pins)]
+        changes, python, program = (
+            experiment.changes,
+            experiment.environment.interpreter,
+            workload.argv[0],
+        )
+        startup: tuple[str, ...] = ()
+        if job.program != python.path:  # it has been moved to a temporary environment
+            prefix = Path(job.program).parent.parent
+            program = _program_in(prefix, program, python)
+            startup = (relocating_source(python, job.program),)
+            python = replace(python, prefix=str(prefix))
         return replace(
             job,
-            program=workload.argv[0],
+            program=program,
             arguments=workload.argv[1:],
             variables=with_changes(job.variables, changed_variables(changes, job.variables)),
             timeout=experiment.timeout or self._config.budget,
-            startup=startup_sources(changes, path, experiment.environment.interpreter),
+            startup=(*startup, *startup_sources(changes, path, python)),
             passes_after=workload.passes_after,
             input_file=workload.input_file,
             exclusive=True,
         )
+
+    def _assemble(self, pins: tuple[Pin, ...], python: Interpreter) -> Path:
+        """Of two pins that bring one distribution, the later counts."""
+        added = {
+            Path(record).name.partition("-")[0].lower(): record
+            for pin in pins
+            for record in pin.added
+        }
+        removed = [record for pin in pins for record in pin.removed]
+        try:
+            if python not in self._assemblers:
+                folder = self._cleanup.enter_context(temporary_folder(python))
+                self._assemblers[python] = Assembler(python, Path(folder))
+            return self._assemblers[python].assemble(list(added.values()), removed)
+        except OSError as error:
+            raise Stopped(f"no temporary environment could be made ({error.strerror})") from None
 
     def _patched_overlay(self, rebind: Rebind, python: Interpreter) -> Overlay:
         if python not in self._overlays:
@@ -110,6 +143,19 @@ class _JobWriter:
         overlay.add(rebind.packages)
         overlay.patch(rebind.patches)
         return overlay
+
+
+def _moved(job: Job, prefix: Path) -> Job:
+    variables = activated(job.variables, str(prefix))
+    return replace(job, program=python_of(prefix), variables=variables)
+
+
+def _program_in(prefix: Path, program: str, python: Interpreter) -> str:
+    """The temporary environment's own copy, where the program is one of the user's environment."""
+    path = Path(os.path.abspath(program))
+    if "/" in program and path.parent == Path(python.prefix, "bin"):
+        return str(prefix / "bin" / path.name)
+    return program
 
 
 def _rebind_in(changes: Sequence[Change]) -> Rebind | None:

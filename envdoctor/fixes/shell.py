@@ -2,12 +2,14 @@
 
 import shlex
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from envdoctor.environment.variables import shown
+from envdoctor.environment.venvs import site_folders, site_of
 from envdoctor.fixes.script import apply_changes
 from envdoctor.fixes.variables import changed_variables
-from envdoctor.model.change import Change, Pin, SetVariable
-from envdoctor.model.environment import Environment
+from envdoctor.model.change import NEW_PYTHON, Change, Pin, SetVariable
+from envdoctor.model.environment import Environment, Interpreter
 from envdoctor.model.workload import Script
 from envdoctor.probe.script import source
 
@@ -29,27 +31,34 @@ def command(
 
 
 def command_with(changes: Sequence[Change], script: Script, environment: Environment) -> str:
-    """It runs the script with the changes. Other releases go into an overlay of its own."""
+    """It runs the script with the changes. Other releases go into a copy of the environment."""
     pins = [change for change in changes if isinstance(change, Pin)]
-    variables = {**shown(environment.variables), **_settings(changes, environment)}
+    variables = shown(environment.variables) | changed_variables(changes, environment.variables)
     lines = apply_changes(script, changes, environment.variables).lines
     if not pins:
         return command(environment.interpreter.path, lines, variables)
-    path = '"$overlay"'
-    if own_path := variables.pop("PYTHONPATH", None):
-        path += shlex.quote(f":{own_path}")
-    releases = shlex.join(release for pin in pins for release in pin.releases)
-    install = f'{shlex.join(pins[0].installer)} --target "$overlay" {releases}'
-    run = command(environment.interpreter.path, lines, variables)
-    return f"overlay=$(mktemp -d) && {install} && PYTHONPATH={path} {run}"
+    run = command(NEW_PYTHON, lines, variables)
+    run = run.replace(shlex.quote(NEW_PYTHON), '"$overlay/bin/python"', 1)
+    return f"{overlay_command(pins, environment.interpreter, 'overlay')} && {run}"
+
+
+def overlay_command(pins: Sequence[Pin], python: Interpreter, variable: str) -> str:
+    """It copies the environment to a new folder, named in this variable, and installs there."""
+    prefix = f'"${variable}"'
+    site = prefix + shlex.quote(str(site_of(python, Path("/"))))
+    steps = [
+        f"{variable}=$(mktemp -d)",
+        f"{shlex.quote(python.path)} -m venv --without-pip {prefix}",
+    ]
+    for folder in reversed(site_folders(python)):
+        steps.append(f"cp -a --reflink=auto {shlex.quote(f'{folder}/.')} {site}")
+    releases = [release for pin in pins for release in pin.releases]
+    install = shlex.join((*pins[0].installer, "-q", "--no-deps", "--force-reinstall", *releases))
+    install = install.replace(shlex.quote(NEW_PYTHON), f'"${variable}/bin/python"')
+    return " && ".join((*steps, install))
 
 
 def exports(changes: Sequence[Change], environment: Environment) -> list[str]:
     """What sets the changes' variables in the user's own shell."""
-    return [SetVariable(*setting).as_shell for setting in _settings(changes, environment).items()]
-
-
-def _settings(changes: Sequence[Change], environment: Environment) -> dict[str, str | None]:
-    """Without the folder of a Pin, which is gone by the time that the user reads this."""
-    lasting = [change for change in changes if not isinstance(change, Pin)]
-    return changed_variables(lasting, environment.variables)
+    settings = changed_variables(changes, environment.variables)
+    return [SetVariable(*setting).as_shell for setting in settings.items()]

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 
 from envdoctor.fixes.script import HARMLESS_LIBRARY
-from envdoctor.model.change import Change, Control, LoadFirst, Means, Pin, SetVariable
+from envdoctor.model.change import Change, Control, LoadFirst, Means, SetVariable
 
 HARMLESS_VARIABLE = "ENVDOCTOR_CONTROL"  # what a control sets; nothing reads it
 
@@ -29,8 +29,6 @@ def changed_variables(
                 put_first("LD_PRELOAD", name)
             case LoadFirst(path=path, means=Means.LD_LIBRARY_PATH):
                 put_first("LD_LIBRARY_PATH", os.path.dirname(path))
-            case Pin(overlay=overlay):
-                put_first("PYTHONPATH", overlay)
             case Control(LoadFirst(means=Means.LD_PRELOAD)):
                 put_first("LD_PRELOAD", HARMLESS_LIBRARY)
             case Control(SetVariable(value=value)):

@@ -1,99 +1,155 @@
 """`--try-versions`: the nearest release of a blamed distribution with which a fault is gone."""
 
-import itertools
-import tempfile
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
+from typing import NamedTuple
 
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from envdoctor.english import listed
-from envdoctor.environment.installer import Downloader, Unavailable, build_overlay, neighbours
+from envdoctor.environment.builds import as_version
+from envdoctor.environment.installer import Fetch, Installer
+from envdoctor.environment.installer_errors import InstallerError
 from envdoctor.environment.metadata import Distribution
 from envdoctor.investigate.faults import Fault
+from envdoctor.investigate.installs import pin_of, start_installer
 from envdoctor.investigate.orders import Search
 from envdoctor.investigate.proof import run_to_believe
 from envdoctor.model.change import Pin
-from envdoctor.model.experiment import Experiment, Observe
-from envdoctor.model.workload import Command
 from envdoctor.probe.runner import Runner
+from envdoctor.search.nearest import nearest_working
+from envdoctor.workload.lines import names_in
 
-MOST_TRIES = 12  # for each fault
-RELEASES_A_SIDE = 4
-INSTALL_SECONDS = 600
-_QUIET_INSTALLER = {"PIP_RETRIES": "1", "PIP_NO_INPUT": "1", "NO_COLOR": "1"}
+MOST_TRIES = 10  # upgrades for one fault, and then as many downgrades
+MOST_BLAMED = 3
 
 
 @dataclass(frozen=True)
 class Releases:
     pin: Pin | None = None
     failed: tuple[str, ...] = ()
-    none_because: str | None = None  # why no release was tried at all
+    none_because: str | None = None  # why no release, or no further one, was tried
+
+
+class _Release(NamedTuple):
+    of: Distribution
+    version: Version
 
 
 class ReleaseSearch:
     """The releases that it installs last as long as the runner."""
 
     def __init__(self, search: Search, runner: Runner) -> None:
-        self._target, self._runner = search.target, runner
-        self._installed = search.target.files.installed
-        self._folder = runner.hold(tempfile.TemporaryDirectory(prefix="envdoctor-"))
+        self._installed, self._runner = search.target.files.installed, runner
+
+    @functools.cached_property
+    def _installer(self) -> Installer:
+        return start_installer(self._installed, self._runner)
 
     def find(self, fault: Fault, suits_the_whole: Callable[[Pin], bool]) -> Releases:
+        """An upgrade if any works, since a downgrade brings old faults back."""
         self._runner.progress.stage("Other releases")
-        try:
-            downloader = Downloader(self._installed, self._run_installer)
-            candidates = self._candidates(self._blamed(fault), downloader)
-        except Unavailable as error:
-            return Releases(none_because=str(error))
-        failed = []
-        for name, version in candidates[:MOST_TRIES]:
-            folder = Path(tempfile.mkdtemp(dir=self._folder))
-            releases = build_overlay(name, version, folder, self._installed, downloader)
-            if not releases:
-                failed.append(f"{name} {version} (would not install)")
-                continue
-            pin = Pin(releases, str(folder / "site"), downloader.install_command)
+        working: dict[_Release, Pin] = {}
+        failed: list[str] = []
+
+        def works(release: _Release) -> bool:
+            name = f"{release.of.name} {release.version}"
+            try:
+                pin = self._fetch(release)
+            except InstallerError as error:
+                if error.is_about_index:
+                    raise
+                failed.append(f"{name} ({error})")
+                return False
             if self._cures(pin, fault) and suits_the_whole(pin):
-                return Releases(pin, tuple(failed))
-            failed.append(f"{name} {version}")
+                working[release] = pin
+            else:
+                failed.append(name)
+            return release in working
+
+        try:
+            for lists in zip(*self._candidates(self._blamed(fault)), strict=True):
+                if found := nearest_working(lists, works, MOST_TRIES):
+                    return Releases(working[found], tuple(failed))
+        except InstallerError as error:
+            return Releases(next(reversed(working.values()), None), tuple(failed), f"{error}.")
         return Releases(None, tuple(failed))
 
     def _blamed(self, fault: Fault) -> list[Distribution]:
+        """With no known cause, those in which it failed, and those that its lines import."""
+        installed = self._installed
         hypotheses = (diagnosis.hypothesis for diagnosis in fault.diagnoses)
-        names = (name for each in hypotheses for name in (each.blame, *each.parties) if name)
-        if blamed := list(dict.fromkeys(filter(None, map(self._installed.named, names)))):
-            return blamed
-        raise Unavailable("no distribution is blamed.")
+        names = [name for each in hypotheses for name in (each.blame, *each.parties) if name]
+        names += fault.first.evidence.packages
+        lines = reversed(fault.first.failure.lines)
+        modules = (module for line in lines for module in names_in(line).imports)
+        found = [*filter(None, map(installed.named, names))]
+        found += [each for module in modules for each in installed.providing(module)]
+        blamed = list(dict.fromkeys(found))
+        if public := [each for each in blamed if not each.origin]:
+            return public[:MOST_BLAMED]
+        if blamed:
+            names = [each.name for each in blamed]
+            raise InstallerError(f"{listed(names)} came from a path or a repository, and no index")
+        raise InstallerError("no distribution is blamed")
 
     def _candidates(
-        self, blamed: list[Distribution], downloader: Downloader
-    ) -> list[tuple[str, Version]]:
-        """The nearest release of each distribution, then the second nearest of each, and so on."""
-        by_distribution = [
-            [(each.name, v) for v in neighbours(each, self._installed, downloader, RELEASES_A_SIDE)]
-            for each in blamed
-        ]
-        rows = itertools.zip_longest(*by_distribution)
-        if candidates := [release for row in rows for release in row if release]:
-            return candidates
-        raise Unavailable(
-            f"the index offered none of {listed([each.name for each in blamed])} that the other "
-            "packages allow. Is the network reachable?"
+        self, blamed: list[Distribution]
+    ) -> list[tuple[list[_Release], list[_Release]]]:
+        """For each, the upgrades and the downgrades that the others allow, nearest first."""
+        found, errors = [], []
+        for each in blamed:
+            try:
+                found.append(self._both_sides(each))
+            except InstallerError as error:
+                if error.is_about_index:
+                    raise
+                errors.append(each.name)
+        if any(upgrades or downgrades for upgrades, downgrades in found):
+            return found
+        if not found:
+            raise InstallerError(
+                f"the index has no other wheel of {listed(errors)} for this Python"
+            )
+        names = listed([each.name for each in blamed])
+        raise InstallerError(f"the index has no other release of {names} that your packages allow")
+
+    def _both_sides(self, blamed: Distribution) -> tuple[list[_Release], list[_Release]]:
+        if not (current := as_version(blamed.version)):
+            return [], []
+        allowed = SpecifierSet()
+        for key, specifier in self._pins_apart_from(blamed):
+            if key == blamed.key:
+                allowed &= specifier
+        versions = self._installer.versions(blamed.name, current)
+        others = [each for each in versions if each in allowed and each.public != current.public]
+        upgrades = [_Release(blamed, each) for each in others if each > current]
+        return upgrades, [_Release(blamed, each) for each in reversed(others) if each < current]
+
+    def _pins_apart_from(self, blamed: Distribution) -> Iterator[tuple[str, SpecifierSet]]:
+        """What the other distributions require, unless the environment breaks that already."""
+        installed = self._installed
+        for other in installed.distributions.values():
+            for wanted in installed.requirements(other) if other is not blamed else ():
+                key = canonicalize_name(wanted.name)
+                if wanted.specifier and (key == blamed.key or installed.satisfies(wanted)):
+                    yield key, wanted.specifier
+
+    def _fetch(self, release: _Release) -> Pin:
+        installed = self._installed
+        wanted = Fetch(
+            (f"{release.of.name}=={release.version}",),
+            tuple(installed.distributions.values()),
+            tuple(f"{key}{specifier}" for key, specifier in self._pins_apart_from(release.of)),
         )
+        added = sorted(self._installer.fetch(wanted), key=lambda each: each.key != release.of.key)
+        return pin_of(added, installed, self._installer.command)
 
     def _cures(self, pin: Pin, fault: Fault) -> bool:
         why = f"try {' and '.join(pin.releases)}"
         baselines = (diagnosis.baseline for diagnosis in fault.diagnoses)
         trials = (run_to_believe(b.experiment([pin]), b, self._runner, why, 1) for b in baselines)
         return all(trial.passed for trial in trials)
-
-    def _run_installer(self, argv: list[str]) -> str | None:
-        environment = self._target.environment.with_variables(
-            {**_QUIET_INSTALLER, "TMPDIR": self._folder}
-        )
-        command = Command(tuple(argv))
-        experiment = Experiment(environment, command, (), Observe.NOTHING, INSTALL_SECONDS)
-        trial = self._runner.run(experiment, "ask the installer")
-        return trial.output if trial.passed else None

@@ -96,11 +96,17 @@ class SetVariable:
         return f"export {self.name}={shlex.quote(self.value)}"
 
 
+NEW_PYTHON = "<the new Python>"
+
+
 @dataclass(frozen=True)
 class Pin:
-    releases: tuple[str, ...]  # each as name==version
-    overlay: str  # the folder in which they are installed
-    installer: tuple[str, ...]  # the command that did it, without its target and the releases
+    """Run in a temporary environment, in which some distributions are replaced."""
+
+    releases: tuple[str, ...]  # that it gains, as an installer takes them
+    added: tuple[str, ...]  # the path of each one's metadata, wherever its files are
+    removed: tuple[str, ...]  # the same, in the user's environment
+    installer: tuple[str, ...] = ()  # a command that would install the releases for NEW_PYTHON
 
 
 @dataclass(frozen=True)

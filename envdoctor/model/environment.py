@@ -19,6 +19,11 @@ class Interpreter:
     stdlib: str
     search_path: tuple[str, ...]
     suffixes: tuple[str, ...]
+    is_inert: bool = False  # it is asked about itself without its packages' start-up code
+
+    @property
+    def minor_version(self) -> str:
+        return self.version.rpartition(".")[0]
 
     def is_own(self, path: str) -> bool:
         """Whether a file is part of Python itself."""

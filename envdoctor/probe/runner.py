@@ -202,7 +202,11 @@ class Runner:
 
     def _start(self, experiment: Experiment, why: str) -> Future[Run]:
         self._check()
-        job = self._prepare(experiment)
+        try:
+            job = self._prepare(experiment)
+        except Stopped as error:
+            self._stopped = error
+            raise
         if Observe.PROGRAM in job.observe:
             self._command_runs += 1
             self.progress.announce(f"Run {self._command_runs} of your command, to {why}.")

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
+from packaging.requirements import Requirement
 
 from envdoctor.english import listed, upper_first
 from envdoctor.environment.distributions import Installed
@@ -92,7 +93,7 @@ def shell_lines(
     releases = [name for each in changes if isinstance(each, Pin) for name in each.releases]
     if not releases:
         return tuple(exports)
-    installer = installer_of(releases[0].partition("=")[0], installed)
+    installer = installer_of(Requirement(releases[0]).name, installed)
     return installer.install(*releases), *exports
 
 

@@ -15,7 +15,8 @@ def render(report: Report, fail_on: FailOn = "error") -> str:
     whole = ElementTree.SubElement(
         suite, "testcase", classname=name, name="completed", time=seconds
     )
-    if report.verdict == "inconclusive":
+    is_only_a_list = report.command == "compare" and report.command_runs is None
+    if report.verdict == "inconclusive" and not is_only_a_list:
         ElementTree.SubElement(whole, "error", message=words.verdict_line(report))
     ElementTree.SubElement(whole, "system-out").text = words.verdict_line(report)
     for finding in report.findings:

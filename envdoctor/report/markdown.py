@@ -8,6 +8,8 @@ from envdoctor.report import words
 from envdoctor.report.record import Environment, Finding, Library, Remedy, Report
 from envdoctor.report.redact import Identity, redact
 
+DIFFERENCES_SHOWN = 15
+DIFFERENCES_FOLDED = 200
 LIMIT = 65_536  # GitHub's, for an issue or a comment
 _CUT = "\n\n_Left out to fit the size limit: {}. The JSON report has all of it._\n"
 
@@ -44,6 +46,8 @@ def _parts(report: Report, verbose: bool) -> Iterator[Part]:
             worth, name = 90, "the finding"
         yield worth, name, "\n\n".join(_finding(finding, report))
         yield from _evidence(finding, worth - 35)
+    if report.differences:
+        yield 80, "the differences", _differences(report)
     if report.notices:
         yield 50, "notices", "\n".join(f"- {_prose(notice)}" for notice in report.notices)
     if report.coverage.summary:
@@ -54,6 +58,20 @@ def _parts(report: Report, verbose: bool) -> Iterator[Part]:
     if report.libraries:
         table = _libraries(report.libraries, _LIBRARY_COLUMNS[:3])
         yield 1, "the list of loaded libraries", _folded("All loaded libraries", [table])
+
+
+def _differences(report: Report) -> str:
+    rows = [
+        (*map(_code, words.difference_row(each)), each.kind, "**guilty**" if each.guilty else "")
+        for each in report.differences
+    ]
+    heading = ("Difference", "Good", "Bad", "Kind", "Result")
+    table, rest = _table(heading, rows[:DIFFERENCES_SHOWN]), rows[DIFFERENCES_SHOWN:]
+    if not rest:
+        return table
+    return (
+        f"{table}\n\n{_folded('Further differences', [_table(heading, rest[:DIFFERENCES_FOLDED])])}"
+    )
 
 
 def _orders(report: Report) -> Iterator[str]:

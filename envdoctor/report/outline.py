@@ -8,6 +8,7 @@ from envdoctor import __version__
 from envdoctor.environment import cuda
 from envdoctor.environment.distributions import Installed
 from envdoctor.environment.machine import system_name
+from envdoctor.environment.metadata import Distribution
 from envdoctor.environment.variables import scrub, shown
 from envdoctor.evidence.files import LocalFiles
 from envdoctor.fixes.hook import installed_hooks
@@ -57,15 +58,15 @@ def describe_environment(
     modules = (module for step in steps for module in names_in(step).imports)
     owners = [owner for module in modules for owner in installed.providing(module)]
     owners += filter(None, map(installed.owner, libraries))
-    packages = sorted({(each.name, each.version, each.installer) for each in owners})
     return record.Environment(
         python=python.path,
         python_version=python.version,
         system=system_name(),
         libc=python.libc,
         variables={name: scrub(value, variables) for name, value in shown(variables).items()},
-        packages=tuple(record.Package(name=n, version=v, installer=i) for n, v, i in packages),
+        packages=_describe_packages(owners),
         cuda=_describe_cuda(environment, installed),
+        installed=_describe_packages(installed.distributions.values()),
     )
 
 
@@ -76,6 +77,14 @@ def hook_notices(python: Interpreter) -> Iterator[str]:
             f"{hook.summary} ({hook.file}). To remove it, run `envdoctor fix --undo` in "
             f"{hook.folder}."
         )
+
+
+def _describe_packages(distributions: Iterable[Distribution]) -> tuple[record.Package, ...]:
+    rows = {(each.name, each.version, each.installer, bool(each.origin)) for each in distributions}
+    return tuple(
+        record.Package(name=name, version=version, installer=installer, is_local=is_local)
+        for name, version, installer, is_local in sorted(rows)
+    )
 
 
 def _describe_cuda(environment: Environment, installed: Installed) -> record.Cuda | None:

@@ -121,6 +121,7 @@ class Package(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     version: str
     installer: str
+    is_local: bool = False
 
 
 class Cuda(msgspec.Struct, frozen=True, kw_only=True):
@@ -138,6 +139,15 @@ class Environment(msgspec.Struct, frozen=True, kw_only=True):
     variables: dict[str, str] = {}
     packages: tuple[Package, ...] = ()
     cuda: Cuda | None = None
+    installed: tuple[Package, ...] = ()
+
+
+class Difference(msgspec.Struct, frozen=True, kw_only=True):
+    kind: Literal["distribution", "library", "variable", "python", "system"]
+    name: str
+    good: str | None
+    bad: str | None
+    guilty: bool
 
 
 class Report(msgspec.Struct, frozen=True, kw_only=True):
@@ -166,6 +176,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     command_passes: bool | None = None
     changed_files: tuple[str, ...] = ()
     skipped: dict[str, str] = {}
+    differences: tuple[Difference, ...] = ()
 
 
 NO_COVERAGE = Coverage(orders=0, decided=0, exhaustive=False)

@@ -49,7 +49,7 @@ def redact(report: Report, identity: Identity) -> Report:
             return text
         if field in _SHELL_FIELDS:
             home = own_home if re.search(own_home, text) else any_home
-            return _in_shell(_in_shell(text, home, "$HOME"), user_folder, "$(id -un)")
+            return in_shell(in_shell(text, home, "$HOME"), user_folder, "$(id -un)")
         text = re.sub("|".join(hosts), "<host>", re.sub(any_home, "~", text))
         return re.sub(user, "<user>", text)
 
@@ -67,7 +67,7 @@ def _patterns(name: str, packages: set[str]) -> tuple[str, str]:
     return rf"(?<![^\W_]){word}(?![^\W_])", rf"(?<![^\W_]){word}(?![^\W_])(?=[\w.-]*/)"
 
 
-def _in_shell(command: str, pattern: str, expansion: str) -> str:
+def in_shell(command: str, pattern: str, expansion: str) -> str:
     """Replace with something that the shell expands, stepping out of single quotes to do so."""
 
     def replace(match: re.Match[str]) -> str:

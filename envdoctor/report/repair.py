@@ -76,7 +76,7 @@ def _of_one_run(first: Trial | None, request: Request) -> Report:
 def _of_failures(repair: Repair, application: Application, request: Request) -> Report:
     fix, own = repair.fix, []
     for each in repair.rounds:
-        first, *others = _findings(each)
+        first, *others = findings_of_round(each)
         if fix and each.best:
             first = _with_remedy(first, command_remedy(fix, application), application)
             first = replace(first, next_command=_to_apply(fix, request))
@@ -90,7 +90,7 @@ def _of_failures(repair: Repair, application: Application, request: Request) -> 
     )
 
 
-def _findings(round_: Round) -> list[Finding]:
+def findings_of_round(round_: Round) -> list[Finding]:
     failed = round_.failed
     ending = failed.endings[0]
     seen, *others = findings_as_seen(ending)

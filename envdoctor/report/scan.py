@@ -202,7 +202,7 @@ def _notices(examination: Examination, findings: Sequence[Finding]) -> Iterator[
     yield from selection.notices
     reasons = (each.none_because for each in examination.fixes.releases.values())
     for reason in dict.fromkeys(filter(None, reasons)):
-        yield f"No other release was tried: {reason}"
+        yield f"Other releases could not be tried: {reason}"
     if examination.stopped:
         for lines in examination.unfinished[:MOST_UNFINISHED]:
             names = " → ".join(name_of(line, script) for line in lines)

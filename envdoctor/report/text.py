@@ -16,6 +16,7 @@ ORDERS_LISTED = 6
 OUTPUT_LINES = 3
 TRIED_LISTED = 4
 NAMES_LISTED = 8
+DIFFERENCES_LISTED = 25
 _PACKAGES_FOLDER = re.compile(r"(?<![\w/.])/\S{1,300}-packages/")
 _MARKS = {True: ("pass  ", "green"), False: ("FAIL  ", "red"), None: ("  -   ", "dim")}
 _COLOURS = {
@@ -73,7 +74,9 @@ class _Page:
             if where.cuda:
                 self._prose(words.cuda_line(where.cuda), "", "dim")
             self._line()
-        is_only_a_means = report.command in ("run", "fix") and not self._verbose
+        if report.differences:
+            self._differences(report)
+        is_only_a_means = report.command in ("run", "fix", "compare") and not self._verbose
         if report.coverage.summary and not is_only_a_means:
             self._orders(report)
         if self._verbose:
@@ -91,6 +94,21 @@ class _Page:
         head, colon, rest = words.verdict_line(report).partition(":")
         colour = _COLOURS["clean" if report.command_passes else report.verdict]
         self._line(self._paint(head + colon, colour) + rest)
+
+    def _differences(self, report: Report) -> None:
+        """Once one is proven guilty, the others are of little interest."""
+        shown = list(report.differences)
+        if not self._verbose:
+            shown = [each for each in shown if each.guilty] or shown[:DIFFERENCES_LISTED]
+        rows = [words.difference_row(each) for each in shown]
+        column = max(len(name) for name, _, _ in rows)
+        self._prose("Differences, likeliest cause first:", "", "bold")
+        for each, (name, good, bad) in zip(shown, rows, strict=True):
+            mark = "GUILTY  " if each.guilty else "  "
+            self._prose(f"{name:{column}}  {good} → {bad}", "", "", mark, "bold red", hang=True)
+        if rest := len(report.differences) - len(shown):
+            self._prose(f"and {rest} more; -v lists all.", style="dim")
+        self._line()
 
     def _orders(self, report: Report) -> None:
         rows = list(report.orders)

@@ -7,7 +7,7 @@ import msgspec
 
 from envdoctor.english import listed, plural, upper_first
 from envdoctor.printable import printable
-from envdoctor.report.record import Cuda, Finding, Library, Remedy, Report
+from envdoctor.report.record import Cuda, Difference, Finding, Library, Remedy, Report
 
 SYMBOLS_SHOWN = 10
 NO_DRIVER = "not found"
@@ -53,9 +53,18 @@ def headline(report: Report) -> str:
     """The verdict, which is never just "clean" where a package could not be imported."""
     if report.command_passes and report.changed_files:
         return "fixed"
+    if report.command == "compare" and report.command_runs is None:
+        return "compared"
     if report.verdict == "clean" and report.not_imported:
         return f"clean, but {listed(report.not_imported)} could not be imported"
     return report.verdict
+
+
+def difference_row(difference: Difference) -> tuple[str, str, str]:
+    """Its name, and its state on each side."""
+    absent = "unset" if difference.kind == "variable" else "absent"
+    good, bad = (absent if each is None else each for each in (difference.good, difference.bad))
+    return difference.name, good, bad
 
 
 def cuda_line(cuda: Cuda) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from envdoctor.errors import UsageError
 from envdoctor.model.program import Interpreted, Place
-from envdoctor.workload.config import read_bytes
+from envdoctor.storage import read_bytes
 from envdoctor.workload.notebook import as_compiled, as_python, cells_in, is_notebook
 
 _CELL_MAGIC_CALL = "get_ipython().run_cell_magic("

@@ -7,8 +7,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from envdoctor.errors import UsageError
-
-MOST_BYTES = 64 * 1024**2  # a notebook with its pictures can be large
+from envdoctor.storage import read_bytes
 
 Seconds = Annotated[float, msgspec.Meta(gt=0, le=1e6)]
 Text = Annotated[str, msgspec.Meta(pattern=r"\S")]
@@ -70,14 +69,3 @@ def read_text(file: Path) -> str:
         return read_bytes(file).decode("utf-8-sig")
     except UnicodeDecodeError:
         raise UsageError(f"{file} is not UTF-8 text; save it as UTF-8") from None
-
-
-def read_bytes(file: Path) -> bytes:
-    try:
-        with file.open("rb") as stream:
-            data = stream.read(MOST_BYTES + 1)
-    except OSError as error:
-        raise UsageError(f"cannot read {file}: {error.strerror}") from None
-    if len(data) > MOST_BYTES:
-        raise UsageError(f"{file} is over the limit of {MOST_BYTES // 1024**2} MB")
-    return data

@@ -9,6 +9,7 @@ from typing import Any
 
 from envdoctor.environment.syntax import Invalid, parse_sources
 from envdoctor.model.environment import Interpreter
+from envdoctor.storage import read_bytes
 from envdoctor.workload.actions import (
     Action,
     Call,
@@ -18,7 +19,6 @@ from envdoctor.workload.actions import (
     When,
     WithBlock,
 )
-from envdoctor.workload.config import read_bytes
 from envdoctor.workload.constants import (
     CURRENT_FLAGS,
     Value,

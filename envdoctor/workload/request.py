@@ -14,6 +14,7 @@ class Request:
     python: str | None = None
     then: tuple[str, ...] = ()
     sources: tuple[Path, ...] = ()
+    additions: tuple[str, ...] = ()
     own_order: bool = False
     thorough: bool = False
     exhaustive: bool = False

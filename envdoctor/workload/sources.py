@@ -1,21 +1,23 @@
-"""`--from FILE`: the steps in a script, a notebook, a requirements file or a pyproject.toml."""
+"""`--from FILE`: the steps in a script, a notebook, a pyproject.toml or a list of packages."""
 
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
 
+from envdoctor.english import listed
 from envdoctor.environment.distributions import Installed
+from envdoctor.environment.lists.model import Listed, PackageList, Source
+from envdoctor.environment.lists.reader import read_package_list
+from envdoctor.environment.lists.requirements import RequirementsReader, read_decoded
 from envdoctor.environment.metadata import Distribution
 from envdoctor.errors import UsageError
-from envdoctor.workload.config import config_in, read_text, read_toml
+from envdoctor.workload.config import config_in, read_toml
 from envdoctor.workload.script_steps import ScriptSteps, read_script
 from envdoctor.workload.steps import not_installed, resolve_steps
 
-_INCLUDE = re.compile(r"(?:-r|--requirement)[ =]?\s*(.+)")
-_NAMED_LINK = re.compile(r"[#&]egg=([\w.-]+)|(?:^|/)([\w.]+)-\d[^/]*\.(?:whl|tar\.gz|zip)\b")
+_LISTS = (".txt", ".in", ".pip", ".lock", ".yml", ".yaml")
 
 
 @dataclass
@@ -33,18 +35,22 @@ class Sources:
 
     def read(self, file: Path) -> None:
         suffix = file.suffix.lower()
-        if suffix == ".toml":
-            self._project(file)
-        elif suffix in (".txt", ".in", ".pip", ".lock") or (
-            "requirements" in file.name.lower() and not suffix
+        name = file.name.lower()
+        if (
+            suffix in _LISTS
+            or name.startswith("pylock.")
+            or ("requirements" in name and not suffix)
         ):
-            self._require(self._requirement_rows(file), file)
+            version = self.installed.python.version
+            self._require(read_package_list(file, read_decoded(file), version))
+        elif suffix == ".toml":
+            self._project(file)
         elif suffix in (".py", ".pyw", ".ipynb", ""):
             self._script(file)
         else:
             raise UsageError(
-                f"cannot take steps from {file}: it must be a script, a notebook, a requirements "
-                "file or a pyproject.toml"
+                f"cannot take steps from {file}: it must be a script, a notebook, a pyproject.toml "
+                "or a list of packages"
             )
 
     def _script(self, file: Path) -> None:
@@ -65,42 +71,45 @@ class Sources:
             return
         match document:
             case {"project": {"dependencies": list(rows)}}:
-                self._require(map(str, rows), file)
+                self._require_rows(map(str, rows), file)
             case {"tool": {"poetry": {"dependencies": dict(table)}}}:
                 plain = (
                     n for n, v in table.items() if isinstance(v, str) or self.installed.named(n)
                 )
-                self._require((name for name in plain if name != "python"), file)
+                self._require_rows((name for name in plain if name != "python"), file)
             case _:
                 raise UsageError(f"{file} lists no dependencies, and no [tool.envdoctor] steps")
 
-    def _requirement_rows(self, file: Path) -> Iterator[str]:
-        if file.resolve() in self.files:
-            return
-        self.files.append(file.resolve())
-        for row in re.sub(r"\\[ \t]*\r?\n", " ", read_text(file)).splitlines():
-            row = re.split(r"(?:^|\s)#|\s--(?:hash|config-settings)", row)[0].strip()
-            if include := _INCLUDE.fullmatch(row):
-                yield from self._requirement_rows(file.parent / include[1])
-            elif re.match(r"-e\b|--editable|[./]|[\w+]+://|\S+\.whl$", row):
-                if link := _NAMED_LINK.search(row):
-                    yield link[1] or link[2]
-                else:
-                    self.notices.append(
-                        f"Left out: a line of {file.name} that gives a path and no name."
-                    )
-            elif row and not row.startswith("-"):
-                yield row
+    def _require_rows(self, rows: Iterable[str], file: Path) -> None:
+        reader = RequirementsReader(self.installed.python.version)
+        self._require(reader.read_lines(((str(file), row) for row in rows), file.parent))
 
-    def _require(self, rows: Iterable[str], file: Path) -> None:
-        for row in rows:
-            try:
-                requirement = Requirement(row)
-            except InvalidRequirement:
-                raise UsageError(f"{file}: {row[:80]!r} is not a requirement") from None
-            if not self.installed.applies(requirement):
-                continue
-            if distribution := self.installed.named(requirement.name):
+    def _require(self, found: PackageList) -> None:
+        self.files += found.files
+        if found.unnamed:
+            self.notices.append(
+                f"Left out, for giving a path and no name: {listed(found.unnamed)}."
+            )
+        for each in found.packages:
+            if distribution := self._installed_as(each):
                 self.required.append(distribution)
-            elif requirement.name.lower() not in map(str.lower, self.skip):
-                raise UsageError(f"{file}: {not_installed(requirement.name, self.installed)}")
+            elif self._must_be_installed(each):
+                name = each.requirement.name
+                raise UsageError(f"{each.place}: {not_installed(name, self.installed)}")
+
+    def _installed_as(self, wanted: Listed) -> Distribution | None:
+        """conda may have its own name for it, as it has pytorch for torch."""
+        installed = self.installed
+        if (found := installed.named(wanted.key)) or wanted.source is not Source.CONDA:
+            return found
+        record = installed.conda_package(wanted.requirement.name)
+        every = installed.distributions.values()
+        return next(
+            (each for each in every if record and installed.conda_package(each.name) is record),
+            None,
+        )
+
+    def _must_be_installed(self, wanted: Listed) -> bool:
+        """A conda package may be a mere library, and a lock file holds the project itself."""
+        is_skipped = any(canonicalize_name(name) == wanted.key for name in self.skip)
+        return wanted.is_fetchable and not wanted.is_optional and not is_skipped

@@ -74,4 +74,4 @@ def test_with_no_index_the_rest_of_the_report_stands(site):
     )
 
     assert findings(report)[0]["mechanism"] == "unique-symbol"
-    assert "network" in " ".join(report["notices"])
+    assert "no other wheel" in " ".join(report["notices"])

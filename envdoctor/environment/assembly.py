@@ -1,0 +1,154 @@
+"""Temporary environments: the user's, as it would be with some distributions replaced.
+
+Each is a real virtual environment. No installer ever runs in one, and no file in one is written
+in place, so it can share the large files with the environments that they come from.
+"""
+
+import contextlib
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+
+from envdoctor import storage
+from envdoctor.environment.metadata import listing, recorded_files
+from envdoctor.environment.venvs import make_venv, python_of, site_folders, site_of
+from envdoctor.model.environment import Interpreter
+
+# A package may rewrite its own source or data. Nobody writes into a library or into bytecode.
+_SAFE_TO_SHARE = re.compile(r"\.(pyc|a|so(\.[\w.]+)?)$")
+# pip and uv fall back on /bin/sh where the interpreter's path is long or has a space in it.
+_SHEBANG = re.compile(rb"#!(/bin/sh\n'''exec' .*\n' '''|.*python[\d.]*( .*)?)\n")
+LONGEST_SHEBANG = 4096
+
+
+def temporary_folder(python: Interpreter) -> tempfile.TemporaryDirectory[str]:
+    """On the environment's own file system if it can be, since only there can files be shared."""
+    device = os.stat(python.prefix).st_dev
+    with contextlib.suppress(OSError):
+        if os.stat(tempfile.gettempdir()).st_dev != device:
+            storage.cache_folder().mkdir(parents=True, exist_ok=True)
+            if os.stat(storage.cache_folder()).st_dev == device:
+                return tempfile.TemporaryDirectory(prefix="envdoctor-", dir=storage.cache_folder())
+    return tempfile.TemporaryDirectory(prefix="envdoctor-")
+
+
+class Assembler:
+    """Its methods raise OSError where the disk is full."""
+
+    def __init__(self, python: Interpreter, folder: Path) -> None:
+        self._python, self._folder = python, Path(os.path.realpath(folder))
+        self._copies: dict[str, str] = {}  # each file is copied once, and later ones link to that
+
+    def assemble(self, added: Sequence[str], removed: Sequence[str]) -> Path:
+        """Return its prefix. Each distribution is given as the path of its metadata."""
+        prefix = Path(tempfile.mkdtemp(prefix="env-", dir=self._folder))
+        make_venv(self._python, prefix)
+        site = site_of(self._python, prefix)
+        gone = {path for record in removed for path in _paths_of(record)}
+        for folder in site_folders(self._python):
+            for place in listing(Path(folder)):
+                if not os.path.lexists(site / place.name):
+                    self._place_tree(str(place), str(site / place.name), gone)
+        self._add_neighbours(prefix, gone)
+        for record in added:
+            for file in recorded_files(Path(record)):
+                source = os.path.normpath(os.path.join(os.path.dirname(record), file))
+                self._replace(source, Path(os.path.normpath(site / file)), prefix)
+        return prefix
+
+    def _place_tree(self, source: str, target: str, gone: Collection[str]) -> None:
+        """A folder is made only once it has a file, or it would be imported as an empty package."""
+        if os.path.islink(source) or not os.path.isdir(source):
+            if _source_file(source) not in gone:
+                self._place(source, target)
+            return
+        for name in os.listdir(source):
+            self._place_tree(f"{source}/{name}", f"{target}/{name}", gone)
+
+    def _add_neighbours(self, prefix: Path, gone: Collection[str]) -> None:
+        """The environment's programs, and links to the libraries and data beside its packages."""
+        own = Path(self._python.prefix)
+        for program in listing(own / "bin"):
+            link = prefix / "bin" / program.name
+            is_wanted = str(program) not in gone and not os.path.lexists(link)
+            if is_wanted and not _copy_script(str(program), prefix):
+                link.symlink_to(program)
+        for place in (*listing(own), *listing(own / "lib")):
+            link = prefix / place.relative_to(own)
+            if str(place) not in gone and not os.path.lexists(link):
+                link.symlink_to(place)
+
+    def _replace(self, source: str, target: Path, prefix: Path) -> None:
+        if not target.is_relative_to(prefix) or not os.path.lexists(source):
+            return
+        for parent in reversed(target.relative_to(prefix).parents):
+            _make_real(prefix / parent)
+        if not target.is_dir() or target.is_symlink():
+            target.unlink(missing_ok=True)
+            if target.parent != prefix / "bin" or not _copy_script(source, prefix):
+                self._place(source, str(target))
+
+    def _place(self, source: str, target: str) -> None:
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+        if os.path.islink(source):
+            os.symlink(_link_text(source), target)
+        elif os.path.isfile(source) and not self._share(source, target):
+            shutil.copy2(source, target)  # with its time, so that its bytecode stays valid
+            self._copies[source] = target
+
+    def _share(self, source: str, target: str) -> bool:
+        is_ours = source.startswith(f"{self._folder}/")
+        if source not in self._copies and not is_ours and not _SAFE_TO_SHARE.search(source):
+            return False
+        try:
+            os.link(self._copies.get(source, source), target)
+        except OSError:  # another file system, or another user's file
+            return False
+        return True
+
+
+def _paths_of(record: str) -> Iterator[str]:
+    for file in recorded_files(Path(record)):
+        yield os.path.normpath(os.path.join(os.path.dirname(record), file))
+
+
+def _source_file(path: str) -> str:
+    """Bytecode goes with its source."""
+    folder, is_bytecode, name = path.rpartition("/__pycache__/")
+    return f"{folder}/{name.partition('.')[0]}.py" if is_bytecode else path
+
+
+def _link_text(link: str) -> str:
+    """A link to a file beside it stays one. Any other must still lead where it did."""
+    text = os.readlink(link)
+    return text if "/" not in text else os.path.realpath(link)
+
+
+def _make_real(folder: Path) -> None:
+    """Through a link to a folder, a new file would land in the user's own environment."""
+    if folder.is_symlink() and folder.name != "lib64":
+        entries = listing(folder.resolve())
+        folder.unlink()
+        folder.mkdir()
+        for entry in entries:
+            (folder / entry.name).symlink_to(entry)
+
+
+def _copy_script(source: str, prefix: Path) -> bool:
+    """So that it runs under the new Python. False if it is no Python script."""
+    try:
+        with open(source, "rb") as file:
+            head = file.read(LONGEST_SHEBANG)
+            if not (shebang := _SHEBANG.match(head)):
+                return False
+            body = head[shebang.end() :] + file.read()
+    except OSError:
+        return False
+    script = prefix / "bin" / os.path.basename(source)
+    python = os.fsencode(python_of(prefix))
+    script.write_bytes(b"#!/bin/sh\n'''exec' \"" + python + b'" "$0" "$@"\n\' \'\'\'\n' + body)
+    script.chmod(0o755)
+    return True

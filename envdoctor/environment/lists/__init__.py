@@ -1,0 +1,1 @@
+"""Files that list packages: requirements, lock files and conda's environment.yml."""

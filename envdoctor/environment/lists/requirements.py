@@ -1,0 +1,154 @@
+"""Requirements files, as pip reads them."""
+
+import contextlib
+import os
+import re
+import shlex
+import urllib.parse
+from collections.abc import Iterable, Iterator
+from optparse import Values
+from pathlib import Path
+
+import pip_requirements_parser as pip
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import (
+    InvalidSdistFilename,
+    InvalidWheelFilename,
+    parse_sdist_filename,
+    parse_wheel_filename,
+)
+
+from envdoctor.environment.distributions import holds
+from envdoctor.environment.lists.model import Listed, PackageList, Source
+from envdoctor.errors import UsageError
+from envdoctor.storage import read_bytes
+
+LONGEST_QUOTE = 80
+_VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")  # the only form that pip expands
+_LINK = re.compile(r"[./~]|[\w+]+://|file:|[^@]+\.(whl|tar\.gz|zip)$")
+_EGG = re.compile(r"[#&]egg=([A-Za-z0-9][\w.-]*)")
+_CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@")
+
+
+def read_decoded(file: Path) -> str:
+    """By its byte order mark, so that the UTF-16 of PowerShell's `pip freeze >` is read."""
+    try:
+        return str(pip.auto_decode(read_bytes(file)))
+    except (UnicodeError, LookupError):
+        raise UsageError(f"{file} is not text; save it as UTF-8") from None
+
+
+class RequirementsReader:
+    def __init__(self, python_version: str) -> None:
+        self._python_version = python_version
+        self._seen: set[Path] = set()
+        self._parse_line = pip.get_line_parser()
+
+    def read(self, file: Path, text: str) -> PackageList:
+        self._seen.add(file.resolve())
+        rows = (row for row in pip.preprocess(text) if isinstance(row, pip.TextLine))
+        lines = ((f"{file}, line {row.line_number}", row.line) for row in rows)
+        return PackageList(files=(file.resolve(),)) + self.read_lines(lines, file.parent)
+
+    def read_lines(self, lines: Iterable[tuple[str, str]], folder: Path) -> PackageList:
+        """Each line comes with its place. Any file that it names is looked for in `folder`."""
+        return _joined([self._read_line(text.strip(), place, folder) for place, text in lines])
+
+    def _read_line(self, text: str, place: str, folder: Path) -> PackageList:
+        expanded = _VARIABLE.sub(lambda found: os.environ.get(found[1]) or found[0], text)
+        try:
+            words, options, _ = self._parse_line(expanded)
+        except (pip.OptionParsingError, pip.PipError, ValueError):
+            raise UsageError(f"{place}: {_quoted(text)} has an option that pip lacks") from None
+        if options.requirements:
+            return self._include(folder / options.requirements[0], place)
+        if not (wanted := words.strip() or next(iter(options.editables), "")):
+            return PackageList(options=tuple(_index_options(options, folder)))
+        try:
+            listed = _listed(wanted, place, options)
+        except InvalidRequirement:
+            problem = "is not a requirement"
+            if unset := _VARIABLE.search(expanded):
+                problem = f"needs the variable {unset[1]}, which is not set"
+            raise UsageError(f"{place}: {_quoted(text)} {problem}") from None
+        if not listed:
+            return PackageList(unnamed=(place,))
+        if not holds(listed.requirement.marker, self._python_version):
+            return PackageList()
+        return PackageList((listed,))
+
+    def _include(self, file: Path, place: str) -> PackageList:
+        if file.resolve() in self._seen:
+            return PackageList()
+        if not file.is_file():
+            raise UsageError(f"{place}: {_quoted(str(file))} is not a file")
+        return self.read(file, read_decoded(file))
+
+
+def _joined(parts: list[PackageList]) -> PackageList:
+    return PackageList(
+        tuple(each for part in parts for each in part.packages),
+        tuple(each for part in parts for each in part.options),
+        tuple(each for part in parts for each in part.unnamed),
+        tuple(each for part in parts for each in part.files),
+    )
+
+
+def _listed(text: str, place: str, options: Values) -> Listed | None:
+    """None for a path that does not show what it holds."""
+    hashes = tuple(options.hashes or ())
+    if options.editables or _LINK.match(text):
+        link, _, marker = text.partition("; ")
+        if not (name := _name_in(link)):
+            return None
+        requirement = Requirement(f"{name}; {marker}" if marker else name)
+    else:
+        requirement = Requirement(text)
+        link = requirement.url or ""
+    if not link:
+        return Listed(requirement, place, hashes=hashes)
+    link = link.strip()
+    if ":" not in link:
+        link = Path(link).expanduser().absolute().as_uri()
+    if not (wheel := _wheel_in(link)):
+        return Listed(requirement, place, Source.ELSEWHERE, _CREDENTIALS.sub("", link))
+    requirement.specifier = Requirement(wheel).specifier
+    return Listed(requirement, place, Source.WHEEL, link, hashes)
+
+
+def _name_in(link: str) -> str | None:
+    if egg := _EGG.search(link):
+        return egg[1]
+    with contextlib.suppress(InvalidSdistFilename):
+        return parse_sdist_filename(_file_name(link))[0]
+    return _wheel_in(link)
+
+
+def _wheel_in(link: str) -> str | None:
+    """As name==version."""
+    try:
+        name, version, *_ = parse_wheel_filename(_file_name(link))
+    except InvalidWheelFilename:
+        return None
+    return f"{name}=={version}"
+
+
+def _file_name(link: str) -> str:
+    return urllib.parse.unquote(link.strip().partition("#")[0].rpartition("/")[2])
+
+
+def _index_options(options: Values, folder: Path) -> Iterator[str]:
+    def located(name: str) -> str:
+        return shlex.quote(str((folder / name).absolute())) if (folder / name).exists() else name
+
+    if options.index_url:
+        yield f"--index-url {options.index_url}"
+    if options.no_index:
+        yield "--no-index"
+    yield from (f"--extra-index-url {url}" for url in options.extra_index_urls or ())
+    yield from (f"--find-links {located(name)}" for name in options.find_links or ())
+    yield from (f"-c {located(name)}" for name in options.constraints or ())
+
+
+def _quoted(text: str) -> str:
+    return repr(_CREDENTIALS.sub("", text)[:LONGEST_QUOTE])

@@ -1,0 +1,50 @@
+"""Empty virtual environments, made for the examined Python without running it."""
+
+import os
+import re
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+from envdoctor.model.environment import Interpreter
+
+
+def make_venv(python: Interpreter, prefix: Path) -> None:
+    site_of(python, prefix).mkdir(parents=True)
+    (prefix / "lib64").symlink_to("lib")  # Fedora's Python installs there
+    (prefix / "bin").mkdir()
+    for name in ("python", "python3", f"python{python.minor_version}"):
+        (prefix / "bin" / name).symlink_to(python.executable)
+    settings = f"home = {_home(python)}\ninclude-system-site-packages = false\n"
+    (prefix / "pyvenv.cfg").write_text(f"{settings}version = {python.version}\n")
+    if os.path.isfile(own_settings := f"{python.prefix}/pip.conf"):
+        shutil.copy(own_settings, prefix)
+
+
+def activated(variables: Mapping[str, str], prefix: str) -> dict[str, str]:
+    """As the `activate` script would leave them."""
+    path = os.pathsep.join((f"{prefix}/bin", variables.get("PATH", os.defpath)))
+    return {**variables, "PATH": path, "VIRTUAL_ENV": prefix}
+
+
+def python_of(prefix: Path | str) -> str:
+    return f"{prefix}/bin/python"
+
+
+def site_of(python: Interpreter, prefix: Path) -> Path:
+    return prefix / "lib" / os.path.basename(python.stdlib) / "site-packages"
+
+
+def site_folders(python: Interpreter) -> list[str]:
+    """Where its packages are installed, in the order of the search. Not PYTHONPATH's folders."""
+    given = set(map(os.path.abspath, os.environ.get("PYTHONPATH", "").split(os.pathsep)))
+    folders = (each for each in dict.fromkeys(python.search_path) if each not in given)
+    return [each for each in folders if each.endswith("-packages") and os.path.isdir(each)]
+
+
+def _home(python: Interpreter) -> str:
+    """An environment that was made with --copies has an executable of its own."""
+    settings = Path(python.prefix, "pyvenv.cfg")
+    if settings.is_file() and (found := re.search(r"(?m)^home *= *(.+)$", settings.read_text())):
+        return found[1].strip()
+    return os.path.dirname(python.executable)

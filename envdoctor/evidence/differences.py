@@ -1,0 +1,195 @@
+"""What differs between an environment that works and one that does not, likeliest cause first."""
+
+import filecmp
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from packaging.utils import canonicalize_name
+
+from envdoctor.elf.store import ElfStore
+from envdoctor.environment.builds import as_version
+from envdoctor.environment.distributions import is_allowed
+from envdoctor.environment.inventory import Build, Inventory, Release
+from envdoctor.environment.lists.model import Source
+from envdoctor.environment.metadata import Distribution
+from envdoctor.environment.variables import is_set_in_time
+from envdoctor.workload.catalogue import entries_for
+
+Kind = Literal["distribution", "library", "variable", "python", "system"]
+
+# The weights only order the list, and the bisection's first guesses. None is a verdict.
+CULPRIT = 20  # a report has named it first, by experiment
+INVOLVED = 10
+LOADER_VARIABLE = 7  # it changes which file every library name leads to
+NEW_PYTHON = 6  # a new minor version comes with a new build of every extension
+NEW_SYSTEM = 5
+NATIVE_CODE = 4
+SYSTEM_LIBRARY = 4
+OTHER_VARIABLE = 3
+ANOTHER_BUILD = 2  # the same version with other files is seldom meant
+NEW_SERIES = 1
+NEW_LIBRARY = 1  # a release has gained, lost or renamed a library
+BUNDLED_LIBRARY = -1  # it only tells more about a distribution's own row
+# `pip freeze` leaves these out, so their absence from a list says nothing.
+_NEVER_FROZEN = {"pip", "setuptools", "wheel", "distribute"}
+BUILD_ID_DIGITS = 8
+
+
+@dataclass(frozen=True)
+class Delta:
+    kind: Kind
+    name: str
+    good: str | None  # None where it is absent
+    bad: str | None
+    weight: float = 0
+
+    @property
+    def key(self) -> str:
+        return canonicalize_name(self.name)
+
+
+def differences(good: Inventory, bad: Inventory) -> list[Delta]:
+    kinds = (_distributions, _libraries, _variables, _platform)
+    found = [each for kind in kinds for each in kind(good, bad)]
+    return sorted(found, key=lambda each: (-each.weight, each.name.lower()))
+
+
+def _distributions(good: Inventory, bad: Inventory) -> Iterator[Delta]:
+    for key in good.releases.keys() | bad.releases.keys():
+        old, new = good.releases.get(key), bad.releases.get(key)
+        weight = _weight_of(key, old, new, good, bad)
+        if old and not new and _is_known_absent(old, bad):
+            yield Delta("distribution", old.name, old.version or "any", None, weight)
+        elif new and not old and _is_known_absent(new, good):
+            yield Delta("distribution", new.name, None, new.version or "any", weight)
+        elif old and new and not (_fits(old, new) or _fits(new, old)):
+            yield Delta("distribution", new.name, old.version, new.version, weight)
+        elif old and new and _is_another_build(old.on_disk, new.on_disk):
+            other = f"{new.version} (another build)"
+            yield Delta("distribution", new.name, old.version, other, weight + ANOTHER_BUILD)
+
+
+def _is_known_absent(release: Release, other: Inventory) -> bool:
+    if not other.is_whole or (release.listed and release.listed.is_optional):
+        return False
+    is_list = other.system is None
+    is_of_conda = not (release.on_disk or release.listed or release.is_from_an_index)
+    lists_conda = any(e.listed and e.listed.source is Source.CONDA for e in other.releases.values())
+    if is_list and is_of_conda and not lists_conda:
+        return False
+    return not (is_list and canonicalize_name(release.name) in _NEVER_FROZEN)
+
+
+def _fits(wanted: Release, other: Release) -> bool:
+    """Whether a list's line allows the other's version. conda's `=1.26` allows any 1.26."""
+    if wanted.version == other.version or not wanted.listed:
+        return wanted.version == other.version
+    if wanted.listed.source is Source.CONDA:
+        return not wanted.version or other.version.startswith(f"{wanted.version}.")
+    is_range = not wanted.listed.version
+    is_same = as_version(wanted.version) == as_version(other.version) is not None
+    return is_same or (is_range and is_allowed(other.version, wanted.listed.requirement))
+
+
+def _is_another_build(old: Distribution | None, new: Distribution | None) -> bool:
+    if not old or not new:
+        return False
+    if old.origin != new.origin or _source_hashes(old) != _source_hashes(new):
+        return True
+    if sorted(old.native_files) != sorted(new.native_files):
+        return True
+    return not all(_is_same_file(old.path(file), new.path(file)) for file in old.native_files)
+
+
+def _source_hashes(distribution: Distribution) -> set[tuple[str, str]]:
+    """A script is left out, as its first line names the environment."""
+    files = distribution.files.items()
+    return {(file, digest) for file, digest in files if file.endswith(".py") and file[:3] != "../"}
+
+
+def _weight_of(
+    key: str, old: Release | None, new: Release | None, good: Inventory, bad: Inventory
+) -> float:
+    weight = 0
+    if key in bad.blamed and key not in good.blamed:
+        weight += CULPRIT if key == bad.blamed[0] else INVOLVED
+    if any(each and each.is_native for each in (old, new)) or entries_for(key):
+        weight += NATIVE_CODE
+    if not old or not new or _series(old) != _series(new):
+        weight += NEW_SERIES
+    names = [
+        {each.name for (owner, _), each in side.builds.items() if owner == key}
+        for side in (good, bad)
+    ]
+    if all(names) and names[0] != names[1]:
+        weight += NEW_LIBRARY
+    return weight
+
+
+def _series(release: Release) -> list[str]:
+    """Up to the first number that is not zero, as in 2 for 2.1.0 and 0.4 for 0.4.2."""
+    parts = release.version.split(".")
+    return parts[:2] if parts[0] == "0" else parts[:1]
+
+
+def _libraries(good: Inventory, bad: Inventory) -> Iterator[Delta]:
+    """A report has only the libraries that were loaded, and a folder only those of its packages."""
+    elf, keys = ElfStore(), good.builds.keys() & bad.builds.keys()
+    if good.builds and bad.builds and bool(good.installed) == bool(bad.installed):
+        keys = good.builds.keys() | bad.builds.keys()
+    for key in sorted(keys):
+        old, new = good.builds.get(key), bad.builds.get(key)
+        build = new or good.builds[key]
+        # An extension changes with every release, and its distribution has a row already.
+        if build.name.startswith("lib") and (shown := _shown_if_different(old, new, elf)):
+            if build.owner:
+                yield Delta("library", f"{key[1]} of {build.owner}", *shown, BUNDLED_LIBRARY)
+            else:
+                yield Delta("library", key[1], *shown, SYSTEM_LIBRARY)
+
+
+def _shown_if_different(
+    old: Build | None, new: Build | None, elf: ElfStore
+) -> tuple[str | None, str | None] | None:
+    if not old or not new or old.name != new.name:
+        return old.name if old else None, new.name if new else None
+    if old.path and new.path and _is_same_file(old.path, new.path):
+        return None
+    ids = [_build_id(each, elf) for each in (old, new)]
+    if all(ids) and ids[0] != ids[1]:
+        return f"{old.name} (build {ids[0]})", f"{new.name} (build {ids[1]})"
+    if old.path and new.path:
+        return old.name, f"{new.name} (another build)"
+    return None
+
+
+def _build_id(build: Build, elf: ElfStore) -> str:
+    library = elf.library(build.path) if build.path else None
+    return (build.build_id or (library and library.build_id) or "")[:BUILD_ID_DIGITS]
+
+
+def _is_same_file(first: str, second: str) -> bool:
+    try:
+        return filecmp.cmp(first, second)
+    except OSError:  # an installer may have left out a file that it lists
+        return os.path.exists(first) == os.path.exists(second)
+
+
+def _variables(good: Inventory, bad: Inventory) -> Iterator[Delta]:
+    if good.variables is None or bad.variables is None:
+        return
+    for name in {name for name, _ in good.variables.items() ^ bad.variables.items()}:
+        weight = OTHER_VARIABLE if is_set_in_time(name) else LOADER_VARIABLE
+        yield Delta("variable", name, good.variables.get(name), bad.variables.get(name), weight)
+
+
+def _platform(good: Inventory, bad: Inventory) -> Iterator[Delta]:
+    if good.python and bad.python:
+        old, new = good.python.split("."), bad.python.split(".")
+        if any(one != other for one, other in zip(old, new, strict=False)):
+            weight = NEW_PYTHON if old[:2] != new[:2] else NEW_SERIES
+            yield Delta("python", "Python", good.python, bad.python, weight)
+    if good.system and bad.system and good.system != bad.system:
+        yield Delta("system", "the system", good.system, bad.system, NEW_SYSTEM)

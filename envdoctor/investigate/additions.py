@@ -1,0 +1,125 @@
+"""`scan --with`: the environment that an install would give."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from envdoctor.english import listed
+from envdoctor.environment.assembly import Assembler, temporary_folder
+from envdoctor.environment.distributions import Installed
+from envdoctor.environment.installer_errors import InstallerError
+from envdoctor.environment.interpreter import find_interpreter
+from envdoctor.environment.lists.model import Listed, PackageList, Source
+from envdoctor.environment.lists.reader import read_package_list
+from envdoctor.environment.lists.requirements import RequirementsReader, read_decoded
+from envdoctor.environment.metadata import Distribution
+from envdoctor.environment.venvs import python_of
+from envdoctor.errors import Stopped, UsageError
+from envdoctor.investigate.examine import Examination
+from envdoctor.investigate.faults import Fault
+from envdoctor.investigate.installs import fetch_listed, pin_of, start_installer
+from envdoctor.model.change import Pin
+from envdoctor.model.environment import Interpreter
+from envdoctor.probe.runner import Runner
+
+_FILE_SUFFIXES = (".txt", ".in", ".lock", ".toml", ".yml", ".yaml", ".whl")
+MOST_NAMED = 12
+
+
+@dataclass(frozen=True)
+class Addition:
+    before: Installed
+    python: Interpreter  # of the temporary environment, which lasts as long as the runner
+    pin: Pin | None  # None if all is installed already
+    notices: tuple[str, ...]
+
+
+def install_temporarily(words: Sequence[str], installed: Installed, runner: Runner) -> Addition:
+    wanted = sum((_read(word, installed) for word in words), PackageList())
+    packages = [each for each in wanted.packages if not each.is_optional]
+    fetchable = [each for each in packages if _is_to_fetch(each, installed)]
+    left_out = [each.requirement.name for each in packages if _is_left_out(each, installed)]
+    notices = []
+    if left_out := [*left_out, *wanted.unnamed]:
+        notices.append(f"Not installed, as only wheels are used: {listed(left_out, MOST_NAMED)}.")
+    runner.progress.stage("Installing")
+    try:
+        installer = start_installer(installed, runner)
+        added = fetch_listed(fetchable, wanted.options, installer, installed)
+        if not added:
+            notices.append("Installing that would change nothing, so your environment was scanned.")
+            return Addition(installed, installed.python, None, tuple(notices))
+        pin = pin_of(added, installed, installer.command)
+        folder = Path(runner.hold(temporary_folder(installed.python)))
+        prefix = Assembler(installed.python, folder).assemble(pin.added, pin.removed)
+    except (InstallerError, Stopped, OSError) as error:
+        if runner.progress.signal:
+            raise KeyboardInterrupt from None
+        raise UsageError(f"cannot install {listed(words)}: {error}") from None
+    python = find_interpreter(python_of(prefix))
+    notices += _consequences(added, installed, Installed(python))
+    return Addition(installed, python, pin, tuple(notices))
+
+
+def older_faults(examination: Examination, addition: Addition, runner: Runner) -> list[Fault]:
+    """Those that fail in the same way in the user's environment as it is."""
+    search, older = examination.search, []
+    today = replace(search.target.environment, interpreter=addition.before.python)
+    with contextlib.suppress(Stopped):
+        for fault in examination.faults if addition.pin else ():
+            baseline = fault.first.baseline
+            experiment = replace(baseline.experiment(()), environment=today)
+            trial = runner.run(experiment, "see whether it fails without the new packages")
+            is_missing = trial.exception and trial.exception.type == "ModuleNotFoundError"
+            if baseline.is_matched_by(trial) and not is_missing:
+                older.append(fault)
+    return older
+
+
+def _read(word: str, installed: Installed) -> PackageList:
+    version, is_path = installed.python.version, "://" not in word and " @ " not in word
+    if is_path and word.lower().endswith(_FILE_SUFFIXES) and not os.path.exists(word):
+        raise UsageError(f"--with {word}: there is no such file")
+    if os.path.isfile(word) and not word.endswith((".whl", ".tar.gz", ".zip")):
+        return read_package_list(Path(word), read_decoded(Path(word)), version)
+    found = RequirementsReader(version).read_lines([("--with", word)], Path())
+    if found.unnamed or found.options or not all(each.is_fetchable for each in found.packages):
+        raise UsageError(
+            "--with takes a requirement, a wheel or a file of them; build a wheel first"
+        )
+    return found
+
+
+def _is_to_fetch(wanted: Listed, installed: Installed) -> bool:
+    present = installed.named(wanted.key)
+    is_namesake = wanted.source is Source.INDEX and present and present.origin
+    if is_namesake and not installed.satisfies(wanted.requirement):
+        raise UsageError(
+            f"{wanted.place}: your {wanted.key} came from a path or a repository, so the index's "
+            "may be a stranger's; give the wheel that you mean"
+        )
+    return wanted.is_fetchable
+
+
+def _is_left_out(wanted: Listed, installed: Installed) -> bool:
+    is_there = installed.named(wanted.key) or installed.conda_package(wanted.requirement.name)
+    return not wanted.is_fetchable and not is_there
+
+
+def _consequences(
+    added: Sequence[Distribution], before: Installed, after: Installed
+) -> Iterator[str]:
+    def change(new: Distribution) -> str:
+        old = before.named(new.name)
+        return f"{new.name} {new.version}" + (f" (in place of {old.version})" if old else "")
+
+    yield (
+        f"This is how your environment would be with {listed([*map(change, added)], MOST_NAMED)}. "
+        "Nothing in it was changed."
+    )
+    for each in after.distributions.values():
+        for wanted in after.requirements(each):
+            if before.satisfies(wanted) and not after.satisfies(wanted):
+                yield f"{each.name} requires {wanted.name}{wanted.specifier}, which would not hold."

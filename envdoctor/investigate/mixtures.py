@@ -1,0 +1,156 @@
+"""Environments between a good one and a bad one, in which some of the differences are made."""
+
+import functools
+from collections.abc import Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from envdoctor.environment.distributions import Installed, is_allowed
+from envdoctor.environment.installer import Installer
+from envdoctor.environment.installer_errors import InstallerError
+from envdoctor.environment.inventory import Inventory, Release
+from envdoctor.environment.lists.model import Listed
+from envdoctor.environment.metadata import Distribution
+from envdoctor.environment.variables import HIDDEN
+from envdoctor.evidence.differences import Delta, differences
+from envdoctor.investigate.installs import fetch_listed, pin_of, start_installer
+from envdoctor.model.change import Change, SetVariable
+from envdoctor.probe.runner import Runner
+
+
+@dataclass(frozen=True)
+class Swap:
+    """The two states of one distribution, each with its files. None where it is absent."""
+
+    good: Distribution | None
+    bad: Distribution | None
+
+
+class Mixtures:
+    """Each is the `base` environment, which is on this disk, with some changes."""
+
+    def __init__(self, good: Inventory, bad: Inventory, base: Installed, runner: Runner) -> None:
+        self._good, self._bad, self._base, self._runner = good, bad, base, runner
+        self.deltas = differences(good, bad)
+        self.untested: dict[Delta, str] = {}  # with the reason
+        self._unfetched: dict[Listed, str] = {}
+        wanted = [each for each in self.deltas if each.kind == "distribution"]
+        keys = {each.key for each in wanted}
+        # Where neither side is on this disk, the base lacks even what they have in common.
+        common = set() if bad.installed or good.installed else bad.releases.keys() - keys
+        old, new = self._files_of(good, keys), self._files_of(bad, keys | common)
+        self._common = [new[key] for key in sorted(common) if key in new]
+        self.swaps: dict[Delta, Swap] = {}
+        for each in wanted:
+            if reason := self._lack(good, each.key, old) or self._lack(bad, each.key, new):
+                self.untested[each] = reason
+            else:
+                self.swaps[each] = Swap(old.get(each.key), new.get(each.key))
+
+    @functools.cached_property
+    def installer(self) -> Installer:
+        return start_installer(self._base, self._runner)
+
+    @property
+    def testable(self) -> list[Delta]:
+        """Likeliest first."""
+        return [each for each in self.deltas if each in self.swaps or _is_settable(each)]
+
+    def changes(self, made: Set[Delta]) -> tuple[Change, ...]:
+        """What turns the base into the good environment with these differences made."""
+        chosen = {d.key: swap.bad if d in made else swap.good for d, swap in self.swaps.items()}
+        chosen |= {each.key: each for each in self._common}
+        added, removed = [], []
+        for key, wanted in chosen.items():
+            present = self._base.named(key)
+            if wanted and not (present and present.record == wanted.record):
+                added.append(wanted)
+            elif present and not wanted:
+                removed.append(present)
+        changes: list[Change] = [
+            SetVariable(each.name, each.bad if each in made else each.good)
+            for each in self.testable
+            if each.kind == "variable"
+        ]
+        if added or removed:
+            changes.append(pin_of(added, self._base, removed=removed))
+        return tuple(changes)
+
+    def ties(self) -> dict[Delta, set[Delta]]:
+        """For each upgrade, those without which no installer would make it."""
+        by_key = {each.key: each for each in self.swaps}
+        ties: dict[Delta, set[Delta]] = {each: set() for each in self.swaps}
+        for delta, swap in self.swaps.items():
+            for other in self._rejected(swap.bad, by_key, is_bad=True):
+                ties[delta].add(other)
+            for other in self._rejected(swap.good, by_key, is_bad=False):
+                ties[other].add(delta)
+        return ties
+
+    def _rejected(
+        self, user: Distribution | None, by_key: Mapping[str, Delta], is_bad: bool
+    ) -> Iterator[Delta]:
+        """The distributions whose state on the other side does not meet its requirements."""
+        for wanted in self._base.requirements(user) if user else ():
+            if delta := by_key.get(canonicalize_name(wanted.name)):
+                swap = self.swaps[delta]
+                own, other = (swap.bad, swap.good) if is_bad else (swap.good, swap.bad)
+                is_met = [bool(each and is_allowed(each.version, wanted)) for each in (own, other)]
+                if is_met == [True, False]:
+                    yield delta
+
+    def _files_of(self, side: Inventory, keys: Set[str]) -> dict[str, Distribution]:
+        found, listed = {}, []
+        for key in sorted(keys & side.releases.keys()):
+            release = side.releases[key]
+            if on_disk := self._on_disk(release, side):
+                found[key] = on_disk
+            elif wanted := self._to_fetch(release):
+                listed.append(wanted)
+        return found | {each.key: each for each in self._fetch(listed, side.options)}
+
+    def _on_disk(self, release: Release, side: Inventory) -> Distribution | None:
+        """An extension is built for one minor version of Python."""
+        if release.on_disk and side.installed:
+            is_alike = side.installed.python.minor_version == self._base.python.minor_version
+            return release.on_disk if is_alike or not release.is_native else None
+        present = self._base.named(release.name)
+        return present if present and present.version == release.version else None
+
+    def _to_fetch(self, release: Release) -> Listed | None:
+        """Never the index's namesake of what either side has from a path or a repository."""
+        key = canonicalize_name(release.name)
+        if release.listed and release.listed.link and release.listed.is_fetchable:
+            return release.listed
+        sides = (side.releases.get(key) for side in (self._good, self._bad))
+        if any(each and not each.is_from_an_index for each in sides):
+            return None
+        return release.listed or Listed(Requirement(f"{key}=={release.version}"), release.name)
+
+    def _fetch(self, listed: Sequence[Listed], options: Sequence[str]) -> list[Distribution]:
+        """All at once, or else in halves, so that one missing wheel does not cost the others."""
+        if not listed:
+            return []
+        self._runner.progress.stage("Fetching releases")
+        try:
+            return fetch_listed(listed, options, self.installer)
+        except InstallerError as error:
+            if error.is_about_index:
+                raise
+            if len(listed) == 1:
+                self._unfetched[listed[0]] = str(error)
+                return []
+        half = len(listed) // 2
+        return [*self._fetch(listed[:half], options), *self._fetch(listed[half:], options)]
+
+    def _lack(self, side: Inventory, key: str, found: Mapping[str, Distribution]) -> str | None:
+        if key in found or key not in side.releases:
+            return None
+        reasons = (reason for listed, reason in self._unfetched.items() if listed.key == key)
+        return next(reasons, "no package index has the release")
+
+
+def _is_settable(delta: Delta) -> bool:
+    return delta.kind == "variable" and HIDDEN not in f"{delta.good}{delta.bad}"

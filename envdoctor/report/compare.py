@@ -1,0 +1,167 @@
+"""The report of `compare`."""
+
+import dataclasses
+import shlex
+from collections.abc import Collection, Iterator, Sequence
+
+from msgspec.structs import replace
+
+from envdoctor.english import listed, plural, upper_first
+from envdoctor.environment.distributions import Installed
+from envdoctor.environment.inventory import Inventory
+from envdoctor.environment.package_commands import installer_of
+from envdoctor.evidence.differences import Delta
+from envdoctor.investigate.comparison import Comparison, Result
+from envdoctor.investigate.failed_run import FailedRun
+from envdoctor.investigate.repair import Round
+from envdoctor.model.change import Pin, SetVariable
+from envdoctor.probe.runner import Runner
+from envdoctor.report.outline import new_report
+from envdoctor.report.program import program_report
+from envdoctor.report.record import Difference, Remedy, Report
+from envdoctor.report.repair import findings_of_round
+from envdoctor.report.temporary import as_if_installed
+from envdoctor.workload.request import Request
+
+MOST_UNTESTED = 8
+
+_WITHOUT_BLAME = {
+    Result.UNFINISHED: "the bisection did not end, so nothing is blamed",
+    Result.BAD_PASSES: "the command passes in {bad} too, so nothing is blamed",
+    Result.GOOD_FAILS: "the command fails in {good} too, so nothing is blamed",
+    Result.BEYOND_THE_PACKAGES: (
+        "the command still fails with all that could be taken from {good}, so nothing is blamed"
+    ),
+    Result.UNSTEADY: "the failure comes and goes, so nothing is blamed",
+    Result.BISECTED: "the mixtures fail in other ways, so nothing is blamed",
+}
+
+
+def listing_report(good: Inventory, bad: Inventory, deltas: Sequence[Delta]) -> Report:
+    """Nothing has been run, so it has no verdict to give."""
+    summary = f"nothing differs between {good.name} and {bad.name}, as far as they tell."
+    notices = list(_blind_spots(good, bad))
+    if deltas:
+        summary = f"{plural(len(deltas), 'difference')}, of which none was tested."
+        command = shlex.join(["envdoctor", "compare", good.name, bad.name])
+        notices.append(f"To find the one that matters, run: {command} -- COMMAND")
+    report = new_report("compare", "inconclusive", summary)
+    return replace(report, differences=_rows(deltas, ()), notices=tuple(notices))
+
+
+def unfetched_report(good: Inventory, bad: Inventory, deltas: Sequence[Delta], why: str) -> Report:
+    report = new_report("compare", "inconclusive", f"no release could be fetched, as {why}.")
+    notices = tuple(_blind_spots(good, bad))
+    return replace(report, differences=_rows(deltas, ()), notices=notices, command_runs=0)
+
+
+def comparison_report(
+    comparison: Comparison,
+    good: Inventory,
+    bad: Inventory,
+    base: Installed,
+    request: Request,
+    runner: Runner,
+) -> Report:
+    guilty, failed = comparison.culprits.guilty, comparison.failed
+    report = new_report("compare", "broken" if guilty else "inconclusive")
+    if comparison.result is Result.BAD_PASSES:
+        report = replace(report, verdict="clean")
+    if failed:
+        own = findings_of_round(Round(failed))
+        if remedy := _undoing(comparison, base):
+            own[0] = replace(own[0], remedies=(remedy, *own[0].remedies))
+        report = program_report(failed.program, failed.endings, failed.replay, request.config, own)
+        report = _as_in_the_base(report, failed, comparison, base)
+    summary = _WITHOUT_BLAME[comparison.result].format(good=good.name, bad=bad.name)
+    if guilty:
+        summary = f"the command fails because of {listed([*map(_described, guilty)])}"
+    if runner.stopped:
+        summary += f"; it is incomplete, as {runner.stopped}"
+    return replace(
+        report,
+        command="compare",
+        summary=f"{summary}.",
+        differences=_rows(comparison.mixtures.deltas, guilty),
+        notices=(*report.notices, *_blind_spots(good, bad), *_notices(comparison, runner)),
+        stopped=str(runner.stopped) if runner.stopped else None,
+        seconds=round(runner.seconds, 2),
+        command_runs=runner.command_runs,
+    )
+
+
+def _as_in_the_base(
+    report: Report, failed: FailedRun, comparison: Comparison, base: Installed
+) -> Report:
+    """Where the bad side is a file, it has failed in a temporary environment."""
+    pins = [each for each in failed.subject.changes if isinstance(each, Pin)]
+    if not pins or not failed.replay:
+        return report
+    pin = dataclasses.replace(pins[0], installer=comparison.mixtures.installer.command)
+    return as_if_installed(report, failed.replay.environment.interpreter.prefix, base.python, pin)
+
+
+def _rows(deltas: Sequence[Delta], guilty: Collection[Delta]) -> tuple[Difference, ...]:
+    return tuple(
+        Difference(
+            kind=each.kind, name=each.name, good=each.good, bad=each.bad, guilty=each in guilty
+        )
+        for each in sorted(deltas, key=lambda each: each not in guilty)
+    )
+
+
+def _described(delta: Delta) -> str:
+    if delta.good is None:
+        return f"the new {delta.name} ({delta.bad})"
+    if delta.bad is None:
+        return f"the missing {delta.name}"
+    return f"{delta.name} {delta.good} → {delta.bad}"
+
+
+def _undoing(comparison: Comparison, base: Installed) -> Remedy | None:
+    """The pin, with which the command has passed in the bad environment."""
+    mixtures = comparison.mixtures
+    if not (undone := [each for each in mixtures.deltas if each in comparison.culprits.to_undo]):
+        return None
+    swaps = {each: mixtures.swaps[each] for each in undone if each in mixtures.swaps}
+    pins = [swap.good.requirement for swap in swaps.values() if swap.good]
+    rebuilt = any(s.good and s.bad and s.good.version == s.bad.version for s in swaps.values())
+    extra = [each.name for each, swap in swaps.items() if not swap.good]
+    settings = [SetVariable(each.name, each.good) for each in undone if each not in swaps]
+    installer = installer_of(next(iter(undone)).name, base)
+    words, lines = [], []
+    if extra:
+        words.append(f"uninstall {listed(extra)}")
+        lines.append(installer.uninstall(*extra))
+    if pins:
+        words.append(f"install {listed(pins)}")
+        lines.append(installer.reinstall(*pins) if rebuilt else installer.install(*pins))
+    words += [f"put {each.name} back" for each in settings]
+    return Remedy(
+        summary=upper_first(listed(words)),
+        verified=True,
+        verified_on="command",
+        command=None,
+        shell=(*lines, *(each.as_shell for each in settings)),
+        cost="It keeps you on what worked, so report the fault and lift the pin later."
+        if pins
+        else None,
+        caveat="The index may not have the very build that worked." if rebuilt else None,
+    )
+
+
+def _blind_spots(good: Inventory, bad: Inventory) -> Iterator[str]:
+    for side in (good, bad):
+        if not side.is_whole:
+            yield f"{side.name} names only some packages, and any other is not compared."
+
+
+def _notices(comparison: Comparison, runner: Runner) -> Iterator[str]:
+    by_reason: dict[str, list[str]] = {}
+    for delta, reason in comparison.mixtures.untested.items():
+        by_reason.setdefault(reason, []).append(delta.name)
+    for reason, names in by_reason.items():
+        yield f"Not tested, as {reason}: {listed(names, MOST_UNTESTED)}."
+    if comparison.unclear:
+        yield f"Skipped, for failing in another way: {plural(comparison.unclear, 'mixture')}."
+    yield f"Your command was run {plural(runner.command_runs, 'time')}."

@@ -1,0 +1,94 @@
+"""Which of many changes make a command fail, in a logarithmic number of runs.
+
+A mixture is the good environment with some of the changes made. Some changes cannot be made
+without others, so each mixture that is asked for is first closed under those ties.
+"""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Generic, TypeVar
+
+from envdoctor.search.shrink import narrow, sufficient_prefix
+
+T = TypeVar("T", bound=Hashable)
+
+
+class Outcome(Enum):
+    PASSES = auto()
+    FAILS = auto()  # as the bad environment does
+    UNCLEAR = auto()  # it fails in some other way, so it is evidence for nothing
+
+
+@dataclass(frozen=True)
+class Culprits(Generic[T]):
+    guilty: tuple[T, ...] = ()  # the failure comes with these, and goes if any is taken back
+    to_undo: frozenset[T] = frozenset()  # the bad environment passes with these taken back
+
+
+class Bisection(Generic[T]):
+    """It is for the caller to see that the mixture of none passes, and that of all fails."""
+
+    def __init__(
+        self,
+        ranked: Sequence[T],
+        ties: Mapping[T, Iterable[T]],
+        outcome: Callable[[frozenset[T]], Outcome],
+    ) -> None:
+        """`ties` has the changes that each one needs. `outcome` may be asked the same twice."""
+        self._outcome, self._all = outcome, frozenset(ranked)
+        self._needs = {each: _closure(each, ties) for each in ranked}
+        # What a change needs is tried before it, or it would take the blame for that.
+        ordered = (
+            sorted(self._needs[each], key=lambda n: (len(self._needs[n]), ranked.index(n)))
+            for each in ranked
+        )
+        self._ranked = tuple(dict.fromkeys(each for group in ordered for each in group))
+
+    def find(self) -> Culprits[T]:
+        *_, (suspects, _) = narrow(self._ranked, self._fails_with)
+        mixture = self._with(suspects)
+        guilty = [each for each in suspects if self._passes(mixture - self._needing([each]))]
+        undone = self._undo((*guilty, *(each for each in self._ranked if each not in guilty)))
+        # Where two changes each fail by themselves, only the undoing meets the second.
+        guilty += [each for each in undone if each not in guilty and self._is_needed(each, undone)]
+        inseparable = (
+            other for each in guilty for other in self._needs[each] & self._needing([each])
+        )
+        return Culprits(tuple(dict.fromkeys((*guilty, *inseparable))), self._needing(undone))
+
+    def _undo(self, ranked: tuple[T, ...]) -> tuple[T, ...]:
+        def cures(changes: tuple[T, ...]) -> bool:
+            return self._passes(self._all - self._needing(changes))
+
+        if not (enough := sufficient_prefix(ranked, cures)):
+            return ()
+        *_, (fewest, _) = narrow(enough, cures)
+        return fewest
+
+    def _is_needed(self, change: T, undone: Sequence[T]) -> bool:
+        others = [each for each in undone if each != change]
+        return self._outcome(self._all - self._needing(others)) is Outcome.FAILS
+
+    def _fails_with(self, changes: Sequence[T]) -> bool:
+        return self._outcome(self._with(changes)) is Outcome.FAILS
+
+    def _passes(self, mixture: frozenset[T]) -> bool:
+        return self._outcome(mixture) is Outcome.PASSES
+
+    def _with(self, changes: Iterable[T]) -> frozenset[T]:
+        return frozenset[T]().union(*(self._needs[each] for each in changes))
+
+    def _needing(self, changes: Iterable[T]) -> frozenset[T]:
+        """These, and all that cannot stay without them."""
+        gone = set(changes)
+        return frozenset(each for each in self._all if self._needs[each] & gone)
+
+
+def _closure(start: T, ties: Mapping[T, Iterable[T]]) -> frozenset[T]:
+    found, queue = {start}, [start]
+    while queue:
+        new = set(ties.get(queue.pop(), ())) - found
+        found |= new
+        queue += new
+    return frozenset(found)
