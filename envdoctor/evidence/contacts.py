@@ -1,7 +1,7 @@
 """Which lines can touch another, judging by traced runs of them all.
 
 Most packages cannot. Two meet in native code only through a library name, the global scope, a
-unique symbol, the C++ runtime that they share, or the state of the process.
+unique symbol, a library that they share, or the state of the process.
 """
 
 import functools
@@ -9,11 +9,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from envdoctor.evidence.cxx import is_facet_id, is_standard
+from envdoctor.elf.records import WRITABLE, Symbols
+from envdoctor.evidence.cxx import is_facet_id, is_standard, is_type_information
 from envdoctor.evidence.files import LocalFiles, is_glibc, is_libstdcxx
 from envdoctor.evidence.observation import Observation
 from envdoctor.evidence.shadows import needs, served
 from envdoctor.model.trial import STARTUP, Bindings, Run
+
+_OF_THE_LINKER = {"_init", "_fini", "_end", "_edata", "__bss_start", "__end__", "_bss_end__"}
 
 
 class Way(Enum):
@@ -21,7 +24,7 @@ class Way(Enum):
     SYMBOL = auto()  # it takes a symbol from a library that it is not linked to
     PROVIDER = auto()  # another line takes one from it in that way
     GLOBAL_SCOPE = auto()  # it puts a library where every later one looks first
-    CXX_RUNTIME = auto()  # it exports a copy of the C++ runtime's state
+    FIRST_LOADER = auto()  # it exports a copy of part of a shared library, such as libstdc++
     MODE = auto()  # it leaves the dlopen flags or the floating-point mode changed
     VARIABLE = auto()  # it sets or removes an environment variable
 
@@ -40,7 +43,7 @@ def find_contacts(runs: Sequence[Run], files: LocalFiles) -> list[Contact]:
         for path, at in run.libraries.items():
             if STARTUP < at < len(run.lines) and not is_glibc(path):
                 loaders.setdefault(path, run.lines[at])
-    by_library = [*_contested_names(runs, files), *_own_cxx_runtimes(list(loaders), files)]
+    by_library = [*_contested_names(runs, files), *_first_loaders(runs, files)]
     for run in runs:
         by_library += _foreign_bindings(run, files)
         by_library += [(path, Way.GLOBAL_SCOPE) for path in run.global_scope]
@@ -75,11 +78,30 @@ def _is_borrowed(path: str, user: str, files: LocalFiles) -> bool:
     return not (distribution and other and other.key in files.installed.all_required(distribution))
 
 
-def _own_cxx_runtimes(paths: Sequence[str], files: LocalFiles) -> Iterator[tuple[str, Way]]:
-    """It does harm only if it is loaded before the system's, which a third line can prevent."""
-    for path in paths:
-        if not is_libstdcxx(path) and any(map(is_facet_id, files.symbols(path).unique)):
-            yield path, Way.CXX_RUNTIME
+def _first_loaders(runs: Sequence[Run], files: LocalFiles) -> Iterator[tuple[str, Way]]:
+    """Whoever loads a shared library first serves that library's references to its own symbols.
+
+    A third line that loads it earlier hides this from every trace, so the files must tell.
+    """
+    names = {name: path for run in runs for name, path in served(run, files).items()}
+    for path in dict.fromkeys(path for run in runs for path in run.libraries):
+        if not (party := files.party(path)) or is_libstdcxx(path):
+            continue
+        shared = [names[name] for name in needs(files, path) if name in names]
+        shared = [each for each in shared if files.party(each) != party]
+        table = files.symbols(path)
+        is_copied = any(_copies_part_of(each, table, files) for each in shared)
+        if is_copied or any(map(is_facet_id, table.unique)):
+            yield path, Way.FIRST_LOADER
+
+
+def _copies_part_of(shared: str, table: Symbols, files: LocalFiles) -> bool:
+    """Any C++ wheel has copies of libstdc++'s newer functions. Only its variables do harm."""
+    names = (files.symbols(shared).defined.keys() & table.strong) - _OF_THE_LINKER
+    if not is_libstdcxx(shared):
+        return bool(names)
+    symbols = filter(None, map(table.definition, names))
+    return any(each.place == WRITABLE and not is_type_information(each.name) for each in symbols)
 
 
 def _foreign_bindings(run: Run, files: LocalFiles) -> Iterator[tuple[str, Way]]:

@@ -55,6 +55,12 @@ class QuickPlan:
     def try_further_orders(self) -> None:
         """The likeliest to fail come first, since the allowance may end at any point."""
         explorer, grants, solos = self._explorer, self.allowance.grants, self._orders.solos
+        steps = explorer.known.usable_steps
+        leaders = self._steps_of([each for each in self._contacts if each.way is Way.FIRST_LOADER])
+        led = [
+            tuple(dict.fromkeys((*explorer.known.problem.alone(each), *steps))) for each in leaders
+        ]
+        explorer.try_orders(led, lambda _: self.allowance.has_time_for())
         usable = {step: solos[step] for step in explorer.known.usable_steps if step in solos}
         explorer.try_orders(likely_pairs(usable, self._target.files), grants)
         native = [each for each in self._contacts if each.way is not Way.VARIABLE]

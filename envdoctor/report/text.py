@@ -36,6 +36,15 @@ def render(report: Report, verbose: bool = False, width: int = 80, colour: bool 
     return words.inert(page.buffer.getvalue())
 
 
+def _skipped(report: Report) -> str:
+    whole = [name for name in report.skipped if "." not in name]
+    tops = [*dict.fromkeys(name.partition(".")[0] for name in report.skipped if "." in name)]
+    parts = [listed(whole, NAMES_LISTED)]
+    if tops:
+        parts.append(f"{plural(len(report.skipped) - len(whole), 'module')} of {listed(tops)}")
+    return "; ".join(filter(None, parts))
+
+
 def _brief_evidence(finding: Finding) -> dict[str, Sequence[str]]:
     said = finding.output.splitlines()[-OUTPUT_LINES:]
     if finding.exception:
@@ -83,7 +92,7 @@ class _Page:
             self._details(report)
         notices = list(report.notices)
         if report.skipped and not self._verbose:
-            notices.append(f"Not scanned: {listed([*report.skipped], NAMES_LISTED)}; -v says why.")
+            notices.append(f"Not scanned: {_skipped(report)}. -v says why.")
         notes = sum(finding.severity == "note" for finding in report.findings)
         if notes and not self._verbose:
             notices.append(f"{plural(notes, 'note')} not shown; -v shows all.")

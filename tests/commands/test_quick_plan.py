@@ -1,5 +1,7 @@
 """The quick plan runs few trials, and still finds what the order and its reverse do not."""
 
+import os
+
 from tests.support import GLOBALLY, LOCALLY, SEGFAULT, findings
 
 SLOW = "import time\nbegan = time.process_time()\nwhile time.process_time() < began + 0.9: pass\n"
@@ -55,6 +57,20 @@ def test_a_pair_that_is_masked_both_ways_round_is_found_where_orders_are_dear(si
     site.compiled("culprit", "int ready(void) { return 0; }", python=GLOBALLY)
     code = "int ready(void) { return 1; }"
     site.compiled("victim", code, on_import="REQUIRE(ready())", python=LOCALLY)
+    site.native("slow", SLOW)
+
+    assert failing_steps(site.scan()) == [["culprit", "victim"]]
+
+
+def test_a_package_that_harms_only_as_the_first_loader_leads_an_order(site):
+    code = "int level(void) { return 1; } int ready(void) { return level(); }"
+    shared = site.library("../../../libshared.so", code, "-Wl,-soname,libshared.so")
+    site.variables["LD_LIBRARY_PATH"] = os.path.dirname(shared)
+    user = "int ready(void); int use(void) { return ready(); }"
+    for name in ("a_shield", "z_shield"):
+        site.compiled(name, user, shared)
+    site.compiled("culprit", f"{user} int level(void) {{ return 0; }}", shared)
+    site.compiled("victim", user, shared, on_import="REQUIRE(use())")
     site.native("slow", SLOW)
 
     assert failing_steps(site.scan()) == [["culprit", "victim"]]
