@@ -75,10 +75,11 @@ def find_release(failed: FailedRun, runner: Runner) -> tuple[Releases, list[Cure
         return Releases(), []
     search = ReleaseSearch(diagnosis.baseline.search, runner)
     releases = search.find(Fault((diagnosis,)), suits_the_whole=lambda _: True)
-    if not (pin := releases.pin):
-        return releases, []
-    option = Option(pin, diagnosis.failure.lines)
-    return releases, [Cure(option, (pin,), frozenset(), diagnosis, failed.program.command, replay)]
+    lines, command = diagnosis.failure.lines, failed.program.command
+    pins = releases.pins[:1]
+    return releases, [
+        Cure(Option(p, lines), (p,), frozenset(), diagnosis, command, replay) for p in pins
+    ]
 
 
 class _CureFinder:
@@ -90,7 +91,7 @@ class _CureFinder:
 
     def of_fault(self, fault: Fault) -> Iterator[Cure]:
         options = list(find_options(fault, self._runner).cures)
-        if pin := self._fixes.releases.get(fault, Releases()).pin:
+        for pin in self._fixes.releases.get(fault, Releases()).pins:
             options.append(Option(pin, fault.first.failure.lines))
         failing = [(*each.helpers, *each.lines) for each in fault.failures]
         for option in options:

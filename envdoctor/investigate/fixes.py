@@ -107,10 +107,10 @@ class _FixFinder:
     def _cures(self, fault: Fault) -> list[Option]:
         """Where a package does not fit by itself, the right release comes before a loader trick."""
         cures = list(self.found.options[fault].cures)
-        if pin := self.found.releases.get(fault, Releases()).pin:
-            cures.append(Option(pin, fault.first.failure.lines))
+        if pins := self.found.releases.get(fault, Releases()).pins:
+            cures += [Option(pin, fault.first.failure.lines) for pin in pins]
             is_mismatch = fault.first.failure.alone
-            cures.sort(key=lambda each: (is_mismatch and each.change != pin, each.rank))
+            cures.sort(key=lambda each: (is_mismatch and each.change not in pins, each.rank))
         return cures
 
     def _verify_combinations(self) -> None:

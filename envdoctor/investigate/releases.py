@@ -29,7 +29,7 @@ MOST_BLAMED = 3
 
 @dataclass(frozen=True)
 class Releases:
-    pin: Pin | None = None
+    pins: tuple[Pin, ...] = ()  # each cures it; best first
     failed: tuple[str, ...] = ()
     none_because: str | None = None  # why no release, or no further one, was tried
 
@@ -37,6 +37,9 @@ class Releases:
 class _Release(NamedTuple):
     of: Distribution
     version: Version
+
+
+_Candidates = dict[Distribution, tuple[list[_Release], list[_Release]]]  # upgrades and downgrades
 
 
 class ReleaseSearch:
@@ -50,11 +53,13 @@ class ReleaseSearch:
         return start_installer(self._installed, self._runner)
 
     def find(self, fault: Fault, suits_the_whole: Callable[[Pin], bool]) -> Releases:
-        """An upgrade if any works, since a downgrade brings old faults back."""
+        """Where two distributions do not fit each other, either may move, so it tries for both."""
+        wanted = 2 if fault.first.failure.alone else 1
         self._runner.progress.stage("Other releases")
         working: dict[_Release, Pin] = {}
         failed: list[str] = []
 
+        @functools.cache
         def works(release: _Release) -> bool:
             name = f"{release.of.name} {release.version}"
             try:
@@ -70,13 +75,16 @@ class ReleaseSearch:
                 failed.append(name)
             return release in working
 
+        found: list[_Release] = []
         try:
-            for lists in zip(*self._candidates(self._blamed(fault)), strict=True):
-                if found := nearest_working(lists, works, MOST_TRIES):
-                    return Releases(working[found], tuple(failed))
+            candidates = self._candidates(self._blamed(fault))
+            while len(found) < wanted and (release := _nearest(candidates, works)):
+                found.append(release)
+                candidates.pop(release.of)
         except InstallerError as error:
-            return Releases(next(reversed(working.values()), None), tuple(failed), f"{error}.")
-        return Releases(None, tuple(failed))
+            pins = [working[each] for each in found] or list(working.values())[-1:]
+            return Releases(tuple(pins), tuple(failed), f"{error}.")
+        return Releases(tuple(working[each] for each in found), tuple(failed))
 
     def _blamed(self, fault: Fault) -> list[Distribution]:
         """With no known cause, those in which it failed, and those that its lines import."""
@@ -96,19 +104,17 @@ class ReleaseSearch:
             raise InstallerError(f"{listed(names)} came from a path or a repository, and no index")
         raise InstallerError("no distribution is blamed")
 
-    def _candidates(
-        self, blamed: list[Distribution]
-    ) -> list[tuple[list[_Release], list[_Release]]]:
-        """For each, the upgrades and the downgrades that the others allow, nearest first."""
-        found, errors = [], []
+    def _candidates(self, blamed: list[Distribution]) -> _Candidates:
+        """Those that the other distributions allow, nearest first."""
+        found, errors = {}, []
         for each in blamed:
             try:
-                found.append(self._both_sides(each))
+                found[each] = self._both_sides(each)
             except InstallerError as error:
                 if error.is_about_index:
                     raise
                 errors.append(each.name)
-        if any(upgrades or downgrades for upgrades, downgrades in found):
+        if any(upgrades or downgrades for upgrades, downgrades in found.values()):
             return found
         if not found:
             raise InstallerError(
@@ -153,3 +159,12 @@ class ReleaseSearch:
         baselines = (diagnosis.baseline for diagnosis in fault.diagnoses)
         trials = (run_to_believe(b.experiment([pin]), b, self._runner, why, 1) for b in baselines)
         return all(trial.passed for trial in trials)
+
+
+def _nearest(candidates: _Candidates, works: Callable[[_Release], bool]) -> _Release | None:
+    """An upgrade if any works, since a downgrade brings old faults back."""
+    found = (
+        nearest_working(lists, works, MOST_TRIES)
+        for lists in zip(*candidates.values(), strict=True)
+    )
+    return next(filter(None, found), None)

@@ -50,7 +50,9 @@ def fault_finding(fault: Fault, examination: Examination, is_cured: bool = False
         partial = (partial_fix(option, fault, search) for option in options.cures[:1])
         remedies = [replace(_remedy(fix, search.target), caveat=_PARTIAL) for fix in partial]
     is_fixed = is_cured or any(not _is_isolating(fix) for fix in fixes.verified)
-    remedies = _with_advice(remedies, is_fixed, diagnosis, options, search.target)
+    has_release = any(isinstance(each, Pin) for fix in fixes.verified for each in fix.changes)
+    if not has_release:  # advice could only guess at one
+        remedies = _with_advice(remedies, is_fixed, diagnosis, options, search.target)
     own_id = finding_id(hypothesis, failure.lines)
     return replace(
         finding,
@@ -110,8 +112,7 @@ def _with_advice(
     tried = {tuple(shell.exports([change], target.environment)) for change in changes} - {()}
     advice = advice_for(diagnosis.hypothesis, diagnosis.evidence, diagnosis.proof)
     advice = [each for each in advice if each.shell not in tried]
-    has_release = is_fixed and target.request.try_versions
-    leading = [each for each in advice if each.leads and not has_release][:1]
+    leading = [each for each in advice if each.leads][:1]
     rest = [each for each in advice if each not in leading and (each.leads or not is_fixed)]
     return [*map(as_remedy, leading), *tested, *map(as_remedy, rest)]
 
