@@ -1,6 +1,7 @@
 """Real environments, and the real command run on them."""
 
 import contextlib
+import copy
 import json
 import os
 import shutil
@@ -8,6 +9,7 @@ import subprocess
 import sys
 import textwrap
 import time
+import zipfile
 from pathlib import Path
 
 import jsonschema
@@ -76,6 +78,27 @@ class Site:
         self.library(f"{name}/_native.so", f"{code}\nON_IMPORT({on_import})", *flags)
         (self.packages / name / "__init__.py").write_text(python)
         build.add_distribution(self.packages, name, **metadata)
+
+    def another(self, name):
+        """A second environment, with the same working folder."""
+        other = copy.copy(self)
+        other.packages = build.make_environment(self.root / name)
+        other.python = str(self.root / name / "bin/python")
+        return other
+
+    def wheel(self, name, version):
+        """Pack an installed distribution, and put it on this test's only index."""
+        index = self.root / "index"
+        index.mkdir(exist_ok=True)
+        self.variables.update(PIP_NO_INDEX="1", PIP_FIND_LINKS=str(index), HOME=str(self.root))
+        info = self.packages / f"{name}-{version}.dist-info"
+        files = [row.partition(",")[0] for row in (info / "RECORD").read_text().splitlines()]
+        with zipfile.ZipFile(index / f"{name}-{version}-py3-none-any.whl", "w") as wheel:
+            for file in (*files, f"{info.name}/METADATA"):
+                wheel.write(self.packages / file, file)
+            tags = "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+            wheel.writestr(f"{info.name}/WHEEL", tags)
+        return wheel.filename
 
     def write(self, name, text):
         (self.work / name).parent.mkdir(parents=True, exist_ok=True)

@@ -7,6 +7,7 @@ difference.
 
 import importlib.util
 import os
+import platform
 import re
 import shutil
 import tempfile
@@ -170,17 +171,20 @@ def _write_stand_in(distribution: Distribution, site: Path) -> None:
 
 
 def _find_pip(installed: Installed) -> str | None:
-    """A script or folder that runs pip under the examined Python, and so with its wheel tags."""
+    """A script or folder that runs pip under the examined Python, and so with its wheel tags.
+
+    One that is installed starts five times faster than the wheel that comes with Python.
+    """
+    python, ours = installed.python, importlib.util.find_spec("pip")
     found = []
     if own := installed.named("pip"):
         found.append((as_version(own.version), _runner_in(Path(own.root, "pip"))))
-    for folder in (f"{installed.python.stdlib}/ensurepip/_bundled", "/usr/share/python-wheels"):
+    if ours and ours.origin and platform.python_version().startswith(f"{python.minor_version}."):
+        found.append((FIRST_RECENT_PIP, _runner_in(Path(ours.origin).parent)))
+    for folder in (f"{python.stdlib}/ensurepip/_bundled", "/usr/share/python-wheels"):
         for wheel in Path(folder).glob("pip-*.whl"):
             found.append((as_version(wheel.name.split("-")[1]), f"{wheel}/pip"))
     recent = [path for version, path in found if version and version >= FIRST_RECENT_PIP]
-    ours = importlib.util.find_spec("pip")
-    if not found and ours and ours.origin:
-        return _runner_in(Path(ours.origin).parent)
     return next(iter(recent or [path for _, path in found]), None)
 
 

@@ -92,6 +92,11 @@ class _Packages:
             return action.module in python.unfinished_imports
         if failed.run.outcome == "exit":
             return True
+        # The loader's own error has no frame in the package, but comes from the import's line.
+        frames = (frame for raised in failed.raised for frame in raised.frames[:1])
+        lines = {(os.path.basename(each.file), each.line) for each in frames}
+        if any((os.path.basename(each.file), each.line) in lines for each in action.stack[:1]):
+            return True
         names = [raised.module or "" for raised in failed.raised]
         names += [frame.file for raised in failed.raised for frame in raised.frames]
         return any(action.package in name.replace(".", "/").split("/") for name in names)

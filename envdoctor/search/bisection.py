@@ -38,22 +38,19 @@ class Bisection(Generic[T]):
         """`ties` has the changes that each one needs. `outcome` may be asked the same twice."""
         self._outcome, self._all = outcome, frozenset(ranked)
         self._needs = {each: _closure(each, ties) for each in ranked}
-        # What a change needs is tried before it, or it would take the blame for that.
-        ordered = (
-            sorted(self._needs[each], key=lambda n: (len(self._needs[n]), ranked.index(n)))
-            for each in ranked
-        )
-        self._ranked = tuple(dict.fromkeys(each for group in ordered for each in group))
+        self._needed_by = {each: self._needing([each]) for each in ranked}
+        self._ranked = _companions_first(ranked, self._needs)
 
     def find(self) -> Culprits[T]:
         *_, (suspects, _) = narrow(self._ranked, self._fails_with)
         mixture = self._with(suspects)
-        guilty = [each for each in suspects if self._passes(mixture - self._needing([each]))]
-        undone = self._undo((*guilty, *(each for each in self._ranked if each not in guilty)))
+        guilty = [each for each in suspects if self._passes(mixture - self._needed_by[each])]
+        likeliest = list(dict.fromkeys((*guilty, *self._ranked)))
+        undone = self._undo(_companions_first(likeliest, self._needed_by))
         # Where two changes each fail by themselves, only the undoing meets the second.
         guilty += [each for each in undone if each not in guilty and self._is_needed(each, undone)]
         inseparable = (
-            other for each in guilty for other in self._needs[each] & self._needing([each])
+            other for each in guilty for other in self._needs[each] & self._needed_by[each]
         )
         return Culprits(tuple(dict.fromkeys((*guilty, *inseparable))), self._needing(undone))
 
@@ -83,6 +80,13 @@ class Bisection(Generic[T]):
         """These, and all that cannot stay without them."""
         gone = set(changes)
         return frozenset(each for each in self._all if self._needs[each] & gone)
+
+
+def _companions_first(ranked: Sequence[T], brings: Mapping[T, frozenset[T]]) -> tuple[T, ...]:
+    """What a change brings along is tried before it, or it would take the blame for that."""
+    place = {each: (len(brings[each]), number) for number, each in enumerate(ranked)}
+    groups = (sorted(brings[each], key=place.__getitem__) for each in ranked)
+    return tuple(dict.fromkeys(each for group in groups for each in group))
 
 
 def _closure(start: T, ties: Mapping[T, Iterable[T]]) -> frozenset[T]:

@@ -12,6 +12,8 @@ from envdoctor.cli.progress import ProgressLines
 from envdoctor.errors import UsageError
 from tests.support import COMMAND, ROOT, wait_until
 
+PAGES = ("commands.md", "fix.md", "environments.md")
+
 
 @pytest.mark.parametrize(
     ("arguments", "words"),
@@ -74,7 +76,7 @@ def test_version_and_completion(site):
 
 @pytest.mark.parametrize("name", cli.commands)
 def test_each_help_has_examples_and_each_option_is_in_the_manual(site, name):
-    manual = "".join((ROOT / "docs" / page).read_text() for page in ("commands.md", "fix.md"))
+    manual = "".join((ROOT / "docs" / page).read_text() for page in PAGES)
 
     assert re.search(rf"Examples:\n +envdoctor {name}", site.envdoctor(name, "--help").stdout)
     for parameter in cli.commands[name].params:

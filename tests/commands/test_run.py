@@ -379,3 +379,11 @@ def test_an_import_that_the_program_caught_before_it_exited_is_explained(site):
     caught, own = findings(report)
     assert (caught["mechanism"], own["mechanism"]) == ("missing-library", "unknown")
     assert "failed in the program too" in caught["remarks"][0]
+
+
+def test_an_extension_that_cannot_load_is_replayed_where_it_ended_the_program(site):
+    site.compiled("gui", "int gone(void); int use(void) { return gone(); }", python="")
+
+    _, report = site.run("from gui import _native")
+
+    assert findings(report)[0]["steps"] == ["import gui._native"]
