@@ -64,8 +64,8 @@ class QuickPlan:
         usable = {step: solos[step] for step in explorer.known.usable_steps if step in solos}
         explorer.try_orders(likely_pairs(usable, self._target.files), grants)
         native = [each for each in self._contacts if each.way is not Way.VARIABLE]
-        explorer.cover(self._steps_of(native), grants)
         explorer.cover_pairs(grants)
+        explorer.cover(self._steps_of(native), grants)
         explorer.cover(self.touching_steps, grants)
         if self.allowance.is_cheap:
             self._cover_all()

@@ -41,10 +41,21 @@ class RiskFinder:
         for trial in trials:
             if trial.passed and trial.lines not in self._by_order:
                 evidence = self._target.evidence(trial, solos)
-                risks = [Risk(evidence, each) for each in rank(evidence) if each.concern]
+                doubts = (each for each in rank(evidence) if each.concern)
+                risks = [
+                    Risk(evidence, each) for each in doubts if _is_between_packages(each, evidence)
+                ]
                 self._by_order[trial.lines] = risks
                 return True
         return False
+
+
+def _is_between_packages(hypothesis: Hypothesis, evidence: Evidence) -> bool:
+    """The libraries of one package are built to be loaded together, in any order."""
+    if not isinstance(moved := hypothesis.difference, Moved):
+        return True
+    parties = {evidence.files.party(path) for path in (moved.referrer, moved.old, moved.new)}
+    return len(parties) > 1 or None in parties
 
 
 def orders_to_repeat(risks: Sequence[Risk], known: Knowledge) -> list[Order]:

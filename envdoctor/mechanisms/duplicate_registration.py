@@ -38,7 +38,7 @@ def _hypothesis(evidence: Evidence, match: Match) -> Hypothesis:
         for path, line in evidence.libraries.items()
         if line >= 0 and not files.is_python(path) and files.contains(path, name)
     ]
-    pair = _registrants(evidence, holders)
+    pair = _registrants(evidence, holders, match.row.marker)
     facts = _Registered(evidence, match, name, pair)
     if not pair:
         signs = (LIBRARY_SAID_SO, HOLDERS_UNKNOWN)
@@ -59,7 +59,7 @@ def _hypothesis(evidence: Evidence, match: Match) -> Hypothesis:
     )
 
 
-def _registrants(evidence: Evidence, holders: list[str]) -> tuple[str, str] | None:
+def _registrants(evidence: Evidence, holders: list[str], marker: str) -> tuple[str, str] | None:
     """Among the files that hold the name, the one that registered it and the one that failed to."""
     late = [path for path in holders if evidence.libraries[path] == evidence.run.at]
     if not late:
@@ -71,7 +71,10 @@ def _registrants(evidence: Evidence, holders: list[str]) -> tuple[str, str] | No
     if not others:
         return None
     earlier = [path for path in others if path not in late] or others
-    # A short name is in many files. The true twin has the most symbols in common.
+    # A short name is in many files. The true twin has the most symbols in common, and where the
+    # registry's code is compiled into each user, as pybind11's is, it has the message too.
+    if evidence.files.contains(second, marker):
+        earlier = [path for path in earlier if evidence.files.contains(path, marker)] or earlier
     symbols = evidence.files.symbols
     names = symbols(second).defined.keys()
     return max(earlier, key=lambda path: len(names & symbols(path).defined.keys())), second

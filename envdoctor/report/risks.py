@@ -7,12 +7,12 @@ from msgspec.structs import replace
 from envdoctor.english import listed
 from envdoctor.investigate.examine import Examination
 from envdoctor.investigate.order_runner import Reason
-from envdoctor.investigate.orders import Search
+from envdoctor.investigate.orders import EVERY_ORDER_UP_TO, Search
 from envdoctor.investigate.risks import Risk
 from envdoctor.mechanisms import unknown
 from envdoctor.mechanisms.ids import finding_id, parties_id
 from envdoctor.mechanisms.ranking import best_guess
-from envdoctor.model.hypothesis import Concern
+from envdoctor.model.hypothesis import Concern, Moved, Shadowed
 from envdoctor.model.trial import Trial
 from envdoctor.report.faults import reproducer
 from envdoctor.report.findings import build_finding
@@ -73,6 +73,10 @@ def _risks(examination: Examination) -> Iterator[Finding]:
 def _risk_finding(risk: Risk, search: Search, severity: Severity, remark: str) -> Finding:
     finding = build_finding(risk.hypothesis, risk.evidence, severity)
     steps = tuple(line for line in finding.steps if line not in search.known.problem.exercises)
+    difference = risk.hypothesis.difference
+    if len(steps) > EVERY_ORDER_UP_TO and isinstance(difference, Moved | Shadowed):
+        behind = risk.evidence.lines_behind(difference)
+        steps = tuple(line for line in finding.steps if line in behind)
     return replace(finding, steps=steps or finding.steps, remarks=(remark,))
 
 
