@@ -169,6 +169,7 @@ def test_fix_works_in_the_oldest_and_a_newer_python(tmp_path, version, into):
     own_syntax = "async = 1" if version == "3.6" else "type Pair = tuple[int, int]"
     site.write("train.py", f"import os\nos.environ['A'] = 'b'\n{own_syntax}\nimport alpha, beta\n")
 
+    assert "envdoctor" not in site.scan("int('x')")["findings"][0]["output"]
     assert site.scan("--from", "train.py")["environment"]["python_version"].startswith(version)
     assert site.fix("--apply", "--into", into, "--", site.python, "train.py")["status"] == 0
     assert site.python_run("train.py").returncode == 0

@@ -10,7 +10,7 @@ import msgspec
 from envdoctor.cache.inputs import Inputs
 from envdoctor.cache.setting import lasting_variables
 from envdoctor.cache.snapshot import short_digest
-from envdoctor.environment.variables import is_secret, scrub
+from envdoctor.environment.secrets import is_secret, scrub
 from envdoctor.model.experiment import Experiment
 from envdoctor.model.trial import Effects, Run, Trace, Trial
 

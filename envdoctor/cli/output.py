@@ -12,6 +12,7 @@ from envdoctor.errors import UsageError
 from envdoctor.printable import printable
 from envdoctor.report import github, junit, markdown, text, words
 from envdoctor.report.record import FailOn, Report, exit_status, to_json
+from envdoctor.report.redact import without_secrets
 from envdoctor.storage import write_atomically
 
 _EXTENSIONS = {
@@ -51,7 +52,7 @@ class Destination:
         """Return the exit status. One destination that fails does not cost the others."""
         if status is None:
             status = exit_status(report, self._fail_on)
-        problems = []
+        report, problems = without_secrets(report), []
         for path, name in self.files.items():
             data = self._render(report, name).encode()
             try:

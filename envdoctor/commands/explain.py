@@ -12,9 +12,9 @@ from envdoctor.report.record import Report, from_json
 from envdoctor.workload.config import Config
 
 MOST_BYTES = 10 * 1000**2
-SAMPLE_BYTES = 4096
+SAMPLE_CHARACTERS = 4096
 MOST_CONTROL_SHARE = 0.05  # of a text; a crashed program's log may hold a few stray bytes
-_CONTROLS = re.compile(rb"[\x00-\x06\x0e-\x1a\x1c-\x1f]")
+_CONTROLS = re.compile(r"[\x00-\x06\x0e-\x1a\x1c-\x1f]")
 
 
 def explain(file: BinaryIO, config: Config) -> Report:
@@ -32,12 +32,14 @@ def _read(file: BinaryIO) -> str:
         raise UsageError(
             f"the log is over the limit of {limit}; give its end, as `tail -c 1M` does"
         )
-    if not data.strip():
+    # It tells UTF-8 from the UTF-16 that PowerShell writes, with or without a byte order mark.
+    text = data.decode(json.detect_encoding(data), errors="replace")
+    if not text.strip():
         raise UsageError("the log is empty; a crash is written to stderr, so save it with 2>&1")
-    sample = data[:SAMPLE_BYTES]
+    sample = text[:SAMPLE_CHARACTERS]
     if len(_CONTROLS.findall(sample)) > MOST_CONTROL_SHARE * len(sample):
-        raise UsageError("this is a binary file, or UTF-16; give the log as UTF-8 text")
-    return data.decode("utf-8-sig", errors="replace")
+        raise UsageError("this is a binary file; give the log as text")
+    return text
 
 
 def _saved_report(text: str) -> Report | None:

@@ -11,7 +11,8 @@ from envdoctor.environment.distributions import Installed
 from envdoctor.environment.lists.model import Listed, PackageList, Source
 from envdoctor.environment.machine import system_name
 from envdoctor.environment.metadata import Distribution
-from envdoctor.environment.variables import probe_environment, scrub, shown
+from envdoctor.environment.secrets import scrub
+from envdoctor.environment.variables import probe_environment, shown
 
 
 @dataclass(frozen=True)

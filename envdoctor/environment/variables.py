@@ -1,10 +1,11 @@
-"""Which environment variables may be shown, and which values must never be."""
+"""The environment variables that trials get, and those that may be shown."""
 
 import os
 import re
 from collections.abc import Mapping
 
-HIDDEN = "<hidden>"
+from envdoctor.environment.secrets import is_secret
+
 _SHOWN = re.compile(
     r"""LD_(LIBRARY_PATH|PRELOAD|AUDIT|BIND_NOW|DYNAMIC_WEAK) | GLIBC_TUNABLES | MALLOC_\w+
     | PYTHON(PATH|HOME|NOUSERSITE|USERBASE|SAFEPATH|MALLOC|OPTIMIZE|WARNINGS|DEVMODE|_GIL)
@@ -17,13 +18,6 @@ _SHOWN = re.compile(
     HDF5_PLUGIN_PATH | ARROW_DEFAULT_MEMORY_POOL""",
     re.VERBOSE,
 )
-_SECRET = re.compile(
-    r"TOKEN|SECRET|PASSW|PASSPHRASE|CREDENTIAL|COOKIE|APIKEY|WEBHOOK|SIGNATURE"
-    r"|(^|_)(KEYS?|PASS|AUTH|AUTHORIZATION|PAT|DSN|PRIVATE)($|_)|._PWD$",
-    re.IGNORECASE,
-)
-_URL_PASSWORD = re.compile(r"://(?:[^/@\s:]*:)?([^/@\s]+)@")
-_SHORTEST_SECRET = 5  # "1" or "true" would take the meaning out of any text
 # What any new shell has, and so a reproducer need not carry.
 _OF_ANY_SHELL = re.compile(r"PATH|HOME|USER|LOGNAME|LANG|LC_\w+|TMPDIR|DISPLAY|XAUTHORITY|XDG_\w+")
 
@@ -44,11 +38,7 @@ def probe_environment() -> dict[str, str]:
 
 
 def is_shown(name: str) -> bool:
-    return bool(_SHOWN.fullmatch(name)) and not _SECRET.search(name)
-
-
-def is_secret(name: str) -> bool:
-    return bool(_SECRET.search(name))
+    return bool(_SHOWN.fullmatch(name)) and not is_secret(name)
 
 
 def is_set_in_time(name: str) -> bool:
@@ -64,14 +54,3 @@ def shown(environment: Mapping[str, str]) -> dict[str, str]:
 def unshown(environment: Mapping[str, str]) -> list[str]:
     """The variables that a reproducer would lack in a fresh shell."""
     return sorted(n for n in environment if not is_shown(n) and not _OF_ANY_SHELL.fullmatch(n))
-
-
-def scrub(text: str, environment: Mapping[str, str]) -> str:
-    secrets = {value for name, value in environment.items() if _SECRET.search(name)}
-    secrets |= {found for value in environment.values() for found in _URL_PASSWORD.findall(value)}
-    # Output is shown by the line, so each line of a key must go by itself.
-    pieces = {piece.strip() for secret in secrets for piece in secret.splitlines()}
-    for piece in sorted(pieces, key=len, reverse=True):
-        if len(piece) >= _SHORTEST_SECRET and piece.lower() != "false":
-            text = text.replace(piece, HIDDEN)
-    return text

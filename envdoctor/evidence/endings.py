@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import Enum
 
-from envdoctor.environment.variables import is_secret, probe_environment
+from envdoctor.environment.secrets import holds_secret
+from envdoctor.environment.variables import probe_environment
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.files import Files
 from envdoctor.evidence.log.clean import clean
@@ -66,9 +67,12 @@ def _with_its_variables(ending: Ending, program: Program) -> Ending:
     """Also so that a secret which a wrapper or the program has set can be hidden."""
     if not (python := python_behind(ending, program)):
         return ending
-    assigned = (each for each in python.actions if isinstance(each, Assigned))
+    actions = (action for each in program.pythons.values() for action in each.actions)
+    assigned = {
+        each.name: each.value for each in actions if isinstance(each, Assigned) and each.value
+    }
     variables = {**ending.evidence.variables, **python.variables}
-    variables |= {each.name: each.value for each in assigned if each.value and is_secret(each.name)}
+    variables |= {name: value for name, value in assigned.items() if holds_secret(name, value)}
     return replace(ending, evidence=replace(ending.evidence, variables=variables))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from envdoctor.environment.variables import is_secret
+from envdoctor.environment.secrets import is_secret
 from envdoctor.fixes.guard import Guard
 from envdoctor.workload.actions import Action, Call, Import, Setting, Statement
 from envdoctor.workload.project import Project, leading_to

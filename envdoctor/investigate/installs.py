@@ -8,7 +8,8 @@ from envdoctor.environment.distributions import Installed
 from envdoctor.environment.installer import Fetch, Installer
 from envdoctor.environment.lists.model import Listed, Source
 from envdoctor.environment.metadata import Distribution
-from envdoctor.environment.variables import probe_environment, scrub
+from envdoctor.environment.secrets import scrub
+from envdoctor.environment.variables import probe_environment
 from envdoctor.model.change import Pin
 from envdoctor.model.environment import Environment
 from envdoctor.model.experiment import Experiment, Observe

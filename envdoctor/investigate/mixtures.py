@@ -13,7 +13,7 @@ from envdoctor.environment.installer_errors import InstallerError
 from envdoctor.environment.inventory import Inventory, Release
 from envdoctor.environment.lists.model import Listed
 from envdoctor.environment.metadata import Distribution
-from envdoctor.environment.variables import HIDDEN
+from envdoctor.environment.secrets import HIDDEN
 from envdoctor.evidence.differences import Delta, differences
 from envdoctor.investigate.installs import fetch_listed, pin_of, start_installer
 from envdoctor.model.change import Change, SetVariable

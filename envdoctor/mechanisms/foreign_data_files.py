@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from envdoctor.environment.variables import is_secret
+from envdoctor.environment.secrets import is_secret
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.model.change import SetVariable
 from envdoctor.model.hypothesis import (

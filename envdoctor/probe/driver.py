@@ -184,6 +184,10 @@ def claim(channel: str) -> bool:
 
 
 def run(line: str) -> None:
+    # Python 3.13 keeps the source of `-c` for tracebacks, and would show ours in place of the line.
+    sources = getattr(sys.modules.get("linecache"), "cache", {})
+    if "<string>" in sources:
+        sources["<string>"] = (len(line), None, line.splitlines(True), "<string>")
     exec(compile(line, "<string>", "exec", dont_inherit=True), vars(sys.modules["__main__"]))
 
 

@@ -1,5 +1,6 @@
 """Each fault of an examination as an error finding, with its reproducer and remedies."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
@@ -30,6 +31,7 @@ from envdoctor.model.trial import Run
 from envdoctor.model.workload import Order
 from envdoctor.probe.script import hang_seconds, reproducing_lines
 from envdoctor.report.findings import as_remedy, build_finding
+from envdoctor.report.portable import portable_script
 from envdoctor.report.record import Finding, Kind, Remedy, Stage
 from envdoctor.report.titles import failure_title
 
@@ -63,6 +65,7 @@ def fault_finding(fault: Fault, examination: Examination, is_cured: bool = False
         reproducer=reproducer(
             failure.lines, search.failed[failure.lines], search.target, _culprits(diagnosis)
         ),
+        script=_script(diagnosis, search),
         remedies=tuple(remedies),
         kind=kind,
         stage=_stage(diagnosis, search),
@@ -82,9 +85,23 @@ def reproducer(lines: Order, failed: Run, target: Target, culprits: Sequence[str
     return shell.command(
         environment.interpreter.path,
         reproducing_lines(lines, failed, timeout),
-        shown(environment.variables) | {name: environment.variables[name] for name in culprits},
+        _carried(environment, culprits),
         hang_seconds(failed, timeout),
     )
+
+
+def _script(diagnosis: Diagnosis, search: Search) -> str:
+    target, lines = search.target, diagnosis.failure.lines
+    failed, timeout = search.failed[lines], target.request.config.timeout
+    # With an alarm, a hang ends by itself where no `timeout` stands in front of the script.
+    failed = dataclasses.replace(failed, survives_sigterm=failed.outcome == "hang")
+    variables = _carried(target.environment, _culprits(diagnosis))
+    code = reproducing_lines(lines, failed, timeout)
+    return portable_script(code, diagnosis.evidence.run, variables, target.files)
+
+
+def _carried(environment: Environment, culprits: Sequence[str]) -> dict[str, str]:
+    return shown(environment.variables) | {name: environment.variables[name] for name in culprits}
 
 
 def shell_lines(

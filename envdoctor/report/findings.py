@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from envdoctor.elf.names import brief, demangle
 from envdoctor.english import as_sentences, listed, plural, upper_first
-from envdoctor.environment.variables import scrub
+from envdoctor.environment.secrets import holds_secret, scrub
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.files import Files
 from envdoctor.fixes.words import word
@@ -44,8 +44,10 @@ def build_finding(
     """With no `title`, it takes the mechanism's own."""
     run, files, description = evidence.run, evidence.files, hypothesis.facts.describe(proof)
 
+    variables = _with_those_it_set(evidence)
+
     def safe(text: str) -> str:
-        return scrub(text, evidence.variables)
+        return scrub(text, variables)
 
     proven = _proven_symbols(proof, evidence)
     paths = list(dict.fromkeys(hypothesis.libraries))[:MOST_LIBRARIES]
@@ -81,8 +83,16 @@ def build_finding(
         exception=run.exception and safe(str(run.exception))[:LONGEST_ROW],
         signal=run.signal,
         out_of_memory=run.out_of_memory,
-        output=last_output(run.output, evidence.variables),
+        output=last_output(run.output, variables),
     )
+
+
+def _with_those_it_set(evidence: Evidence) -> dict[str, str]:
+    """A package may load a key from a file into the environment, as python-dotenv does."""
+    runs = (evidence.run, *evidence.twins.values())
+    changes = (item for run in runs for each in run.effects for item in each.variables.items())
+    added = {name: value for name, value in changes if value and holds_secret(name, value)}
+    return {**evidence.variables, **added}
 
 
 def last_output(output: str, variables: Mapping[str, str]) -> str:

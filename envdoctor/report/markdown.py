@@ -113,6 +113,9 @@ def _finding(finding: Finding, report: Report) -> Iterator[str]:
     yield f"### {label}: {_prose(finding.title)}"
     if finding.reproducer:
         yield _fence(finding.reproducer, "sh")
+    if finding.script:
+        yield "On another machine, save this as `repro.py` and run `uv run repro.py`:"
+        yield _fence(finding.script, "python")
     if finding.ignored:
         yield f"Ignored because: {_prose(finding.ignored)}"
     if finding.process:

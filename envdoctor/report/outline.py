@@ -9,7 +9,8 @@ from envdoctor.environment import cuda
 from envdoctor.environment.distributions import Installed
 from envdoctor.environment.machine import system_name
 from envdoctor.environment.metadata import Distribution
-from envdoctor.environment.variables import scrub, shown
+from envdoctor.environment.secrets import scrub
+from envdoctor.environment.variables import shown
 from envdoctor.evidence.files import LocalFiles
 from envdoctor.fixes.hook import installed_hooks
 from envdoctor.mechanisms.ranking import CLASHES

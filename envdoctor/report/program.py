@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from envdoctor.english import plural
-from envdoctor.environment.variables import probe_environment, scrub
+from envdoctor.environment.secrets import scrub
+from envdoctor.environment.variables import probe_environment
 from envdoctor.evidence.endings import Ending, Part
 from envdoctor.investigate.replay import Replay
 from envdoctor.mechanisms import python_error

@@ -90,6 +90,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     aliases: tuple[str, ...] = ()
     sites: tuple[Site, ...] = ()
     brief_stack: tuple[str, ...] = ()
+    script: str | None = None
 
 
 class Coverage(msgspec.Struct, frozen=True, kw_only=True):

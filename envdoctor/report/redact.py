@@ -1,16 +1,21 @@
-"""Take the home folder, user name and host name out of a report that will be made public."""
+"""Take secrets out of any report, and what names the user out of one that will be public."""
 
+import functools
 import getpass
 import os
 import re
 import socket
 from dataclasses import dataclass
 
+from envdoctor.environment.secrets import holds_secret, scrub
 from envdoctor.report.record import Report
 from envdoctor.report.words import map_text
 
 _SHELL_FIELDS = ("reproducer", "command", "next_command", "shell")
 _FIXED_FIELDS = ("verdict", "severity", "mechanism", "confidence", "kind", "stage", "outcome", "id")
+_QUOTING_FIELDS = {"output", "exception", "process", "remarks", "tried", "notices", "good", "bad"}
+# Names and paths of libraries, which are most of a report's text and hold no secret.
+_LIBRARY_FIELDS = {"path", "soname", "build_id", "versions_needed", "versions_provided"}
 # Names that are also words, and tell nothing about anybody.
 _COMMON = {"root", "user", "admin", "runner", "test", "dev", "app", "python", "build", "docker"}
 _COMMON |= {"ubuntu", "debian", "fedora", "linux", "localhost", "host", "server", "node", "main"}
@@ -29,6 +34,21 @@ class Identity:
         except (KeyError, OSError):  # a container's user may have no name
             user = ""
         return cls(os.path.expanduser("~").rstrip("/"), user, socket.gethostname())
+
+
+def without_secrets(report: Report) -> Report:
+    """For any format. It also catches one that the user has typed, or an older report has kept."""
+    variables = {name: value for name, value in os.environ.items() if holds_secret(name, value)}
+
+    @functools.cache
+    def change(field: str, text: str) -> str:
+        if field in _FIXED_FIELDS or field in _LIBRARY_FIELDS:
+            return text
+        if field in _QUOTING_FIELDS:
+            return scrub(text, variables)
+        return scrub(text, {})  # a variable's value could be any word, so only shapes count here
+
+    return map_text(report, change)
 
 
 def redact(report: Report, identity: Identity) -> Report:

@@ -9,7 +9,8 @@ from pathlib import Path
 from envdoctor.english import listed
 from envdoctor.environment.distributions import Installed
 from envdoctor.environment.interpreter import locate
-from envdoctor.environment.variables import is_secret, is_set_in_time, is_shown
+from envdoctor.environment.secrets import is_secret
+from envdoctor.environment.variables import is_set_in_time, is_shown
 from envdoctor.errors import UsageError
 from envdoctor.workload.actions import Import, Setting, Statement, When
 from envdoctor.workload.own_order import Load, OwnOrder, Variable, own_order

@@ -96,17 +96,23 @@ def test_the_exit_status(site, log, status, verdict):
     ("data", "words"),
     [
         (b"x" * (explain.MOST_BYTES + 1), "over the limit"),
-        (SAMPLES["abort"][0].encode("utf-16"), "UTF-16"),
         (b'{"schema": 1, "verdict": "cle', "not a whole"),
         (b'{"schema": 2, "verdict": "clean"}', "upgrade"),
         (b" \r\n", "empty"),
         (random.Random(0).randbytes(5000), "binary"),
     ],
-    ids=["large", "utf-16", "cut", "newer", "empty", "binary"],
+    ids=["large", "cut", "newer", "empty", "binary"],
 )
 def test_what_cannot_be_read_is_refused_with_the_cause(data, words):
     with pytest.raises(UsageError, match=words):
         read(data)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-8-sig"])
+def test_a_log_gives_the_same_report_in_any_encoding_of_unicode(encoding):
+    log = SAMPLES["abort"][0]
+
+    assert read(log.replace("\n", "\r\n").encode(encoding)) == read(log.encode())
 
 
 def test_fuzzed_logs_always_give_a_report():

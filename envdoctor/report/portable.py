@@ -1,0 +1,94 @@
+"""A reproducer for another machine: a script with inline metadata (PEP 723), for `uv run`."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+
+from envdoctor.environment.metadata import Distribution
+from envdoctor.environment.variables import is_set_in_time
+from envdoctor.evidence.files import LocalFiles, is_glibc, is_libstdcxx
+from envdoctor.evidence.shadows import needs
+from envdoctor.knowledge.system_libraries import providers_of
+from envdoctor.model.trial import Run
+from envdoctor.printable import printable
+from envdoctor.workload.lines import literal, names_in
+
+_OF_ANY_LINUX = ("libgcc_s.so.1", "libz.so.1")
+# The loader and Python read theirs as the process starts, so the script must start again.
+_RESTART = """\
+if any(os.environ.get(name) != value for name, value in _settings.items()):
+    os.execve(sys.executable, [sys.executable, *sys.argv], {**os.environ, **_settings})"""
+
+
+def portable_script(
+    lines: Sequence[str], failed: Run, variables: Mapping[str, str], files: LocalFiles
+) -> str:
+    """`variables` are those that the reproducer on this machine carries."""
+    needed = _needed(lines, failed, files)
+    pins = [f"{each.name}=={each.version}" for each in needed if not each.origin]
+    settings = {name: value for name, value in variables.items() if "/" not in value}
+    header = [
+        "/// script",
+        f'requires-python = "=={files.installed.python.minor_version}.*"',
+        f"dependencies = {json.dumps(pins)}",
+        "///",
+    ]
+    notes = _notes(needed, sorted(variables.keys() - settings.keys()), failed, files)
+    rows = (*map(_comment, header), "", *map(_comment, notes), *_setting(settings), *lines)
+    return "\n".join(rows)
+
+
+def _comment(text: str) -> str:
+    """A package's name or version must not be able to end it."""
+    return f"# {printable(' '.join(text.split()))}"
+
+
+def _needed(lines: Sequence[str], failed: Run, files: LocalFiles) -> list[Distribution]:
+    """Those that the lines import, and those whose libraries were loaded."""
+    installed = files.installed
+    modules = (module for line in lines for module in names_in(line).imports)
+    found = [each for module in modules for each in installed.providing(module)]
+    found += filter(None, map(installed.owner, failed.libraries))
+    return sorted({each for each in found if not each.is_conda_record}, key=lambda each: each.key)
+
+
+def _notes(
+    needed: Sequence[Distribution], with_paths: Sequence[str], failed: Run, files: LocalFiles
+) -> Iterator[str]:
+    if packages := _system_packages(failed, files):
+        yield f"It also needs these Debian or Ubuntu packages: {' '.join(packages)}"
+    if own := [each.name for each in needed if each.origin]:
+        yield f"It also needs these, which came from no index: {', '.join(own)}"
+    if variants := [each.name for each in needed if "+" in each.version and not each.origin]:
+        yield f"These builds come from their makers' own index: {', '.join(variants)}"
+    if any(map(files.is_shared, failed.libraries)):
+        yield "It failed with conda's own libraries, so it may take a conda environment."
+    if with_paths:
+        yield f"It failed with these set to local paths: {', '.join(with_paths)}"
+
+
+def _system_packages(failed: Run, files: LocalFiles) -> list[str]:
+    """Of the libraries that a package asks for. Any Linux with Python has the few left out."""
+    own = [path for path in failed.libraries if files.party(path)]
+    asked_for = {name for path in own for name in needs(files, path)}
+    asked_for |= {os.path.basename(load.name) for load in failed.loads if load.dlopened}
+    of_system = (path for path in failed.libraries if path.startswith(("/usr/lib", "/lib")))
+    names = {
+        files.name(path)
+        for path in of_system
+        if not files.party(path) and not files.is_python(path)
+    }
+    usual = {
+        name for name in names if is_glibc(name) or is_libstdcxx(name) or name in _OF_ANY_LINUX
+    }
+    return sorted({providers_of(name).apt for name in names & asked_for - usual})
+
+
+def _setting(variables: Mapping[str, str]) -> Iterator[str]:
+    if not variables:
+        return
+    pairs = ", ".join(f"{literal(name)}: {literal(value)}" for name, value in variables.items())
+    if all(map(is_set_in_time, variables)):
+        yield f"import os; os.environ.update({{{pairs}}})"
+    else:
+        yield from ("import os, sys", f"_settings = {{{pairs}}}", _RESTART)

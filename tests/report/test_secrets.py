@@ -1,0 +1,68 @@
+"""No secret reaches a report, and the text around it does."""
+
+import pytest
+
+from envdoctor.environment.secrets import scrub
+from tests.support import findings
+
+KEY = "made-up-6666-made-up-6666"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "cannot reach postgres://ann:{}@db.invalid/x",
+        "cloning https://{}@host.invalid/x.git failed",
+        "GET https://h.invalid/x?a=1&X-Amz-Signature={}&b=2",
+        "AccountName=a;AccountKey={};Suffix=x",
+        "Server=db;Uid=sa;Pwd={};",
+        "host=db password={} user=me",
+        "Authorization: Bearer {}",
+        "headers={{'Authorization': 'Basic {}'}}",
+        "X-Api-Key: {}",
+        '{{"access_token": "{}", "expires": 3}}',
+        "login(password='{}')",
+    ],
+)
+def test_a_secret_is_known_by_what_stands_around_it(text):
+    assert scrub(text.format(KEY), {}) == text.format("<hidden>")
+
+
+@pytest.mark.parametrize(
+    "secret", ["eyJ" + "a" * 9 + ".b" + "b" * 9 + ".c-c", "hf_" + "A" * 34, f"sk-{KEY}"]
+)
+def test_a_secret_is_known_by_its_own_shape(secret):
+    assert scrub(f"refused {secret} (401)", {}) == "refused <hidden> (401)"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "undefined symbol: _ZN5token6secretEv",
+        "load(name, token=token)",
+        "connect(password=os.environ['DB'])",
+        "git+ssh://git@host.invalid/x.git",
+        "http://localhost:8080/a@b",
+        "SyntaxError: invalid token: unexpected",
+        "/lib/site-packages/hf_xet/hf_xet.abi3.so",
+    ],
+)
+def test_what_only_looks_alike_stays(text):
+    assert scrub(text, {}) == text
+
+
+def test_the_secret_part_of_any_variable_is_hidden_where_it_stands_alone():
+    variables = {"DATA": f"https://h.invalid/x?token={KEY}"}
+
+    assert scrub(f"bad key {KEY}", variables) == "bad key <hidden>"
+
+
+def test_a_key_that_a_package_loads_or_the_user_types_is_in_no_format(site):
+    site.module("loader", f"import os; os.environ['MY_TOKEN'] = '{KEY}a'")
+    fails = f"import loader, os; url = 'x://me:{KEY}b@db'; raise OSError(os.environ['MY_TOKEN'])"
+    outputs = [f"report.{suffix}" for suffix in ("txt", "md", "xml")]
+
+    report = site.scan(fails, *(f"--output={name}" for name in outputs))
+
+    assert findings(report)[0]["exception"] == "OSError: <hidden>"
+    assert KEY not in str(report) + "".join((site.work / name).read_text() for name in outputs)
