@@ -166,6 +166,12 @@ def symbols(python, rounds):
     print(f"symbols: {ours:.2f} s for libtorch_cpu.so, against {theirs:.2f} s with iter_symbols")
 
 
+def audit(python, rounds):
+    command = [sys.executable, "-m", "envdoctor", "audit", "--python", python, "torch"]
+    (seconds,) = medians(rounds, lambda: subprocess.run(command, capture_output=True, check=True))
+    print(f"audit: torch takes {seconds:.1f} s and {peak_megabytes(command):.0f} MB", flush=True)
+
+
 def growth(rounds):
     for count in PACKAGE_COUNTS:
         with tempfile.TemporaryDirectory() as folder:
@@ -214,6 +220,8 @@ def measure(options):
             print(f"{row.__name__}: {title}: {figures}", flush=True)
     if "symbols" in options.rows and options.healthy:
         symbols(options.healthy, options.rounds)
+    if "audit" in options.rows and options.healthy:
+        audit(options.healthy, options.rounds)
     if "growth" in options.rows:
         growth(options.rounds)
     if "memory" in options.rows:
@@ -222,7 +230,7 @@ def measure(options):
 
 
 def main():
-    rows = [row.__name__ for row in (*RATIOS, symbols, growth, memory)]
+    rows = [row.__name__ for row in (*RATIOS, symbols, audit, growth, memory)]
     parser = argparse.ArgumentParser(usage=__doc__)
     for interpreter in ("--service", "--healthy", "--conflict"):
         parser.add_argument(interpreter)

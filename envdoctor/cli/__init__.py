@@ -7,7 +7,7 @@ from typing import NoReturn
 import click
 
 from envdoctor import __version__
-from envdoctor.cli import compare, explain, fix, gym, run, scan
+from envdoctor.cli import audit, compare, explain, fix, gym, run, scan
 from envdoctor.cli.output import say
 from envdoctor.errors import UsageError
 
@@ -24,6 +24,7 @@ def cli() -> None:
       envdoctor run -- python train.py     the program that crashes
       envdoctor fix -- python train.py     a patch with which it works
       envdoctor compare old.txt .venv      what has changed since it worked
+      envdoctor audit dist/*.whl           a wheel, before its release
       envdoctor explain crash.log          a log that somebody pasted
 
     \b
@@ -36,7 +37,7 @@ def cli() -> None:
         raise UsageError("the working folder has been deleted; change to one that exists") from None
 
 
-for module in (scan, run, fix, compare, explain, gym):
+for module in (scan, run, fix, compare, audit, explain, gym):
     cli.add_command(module.command)
 
 

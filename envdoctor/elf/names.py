@@ -29,6 +29,16 @@ def brief(symbol: str) -> str:
     return prefix + of + name.replace("__cxx11::", "")
 
 
+def short_name(path: str) -> str:
+    """`_core.so` for `pkg/_core.cpython-312-x86_64-linux-gnu.so`."""
+    return re.sub(r"\.(cpython-[\w-]+|abi3)\.so$", ".so", os.path.basename(path))
+
+
+def has_hash(name: str) -> bool:
+    """Whether auditwheel has made the name unique, as in `libz-eb09ad1d.so.1.2.3`."""
+    return bool(re.search(r"-[0-9a-f]{8}[.-]", name))
+
+
 def stem(path: str) -> str:
     """`libz` for `libz-eb09ad1d.so.1.2.3`: what stays the same between builds and machines."""
     name = os.path.basename(path).partition(".")[0]

@@ -16,7 +16,10 @@ T = TypeVar("T")
 _NEEDED, _STRTAB, _SYMTAB, _STRSZ, _SONAME, _RPATH, _RUNPATH, _FLAGS = 1, 5, 6, 10, 14, 15, 29, 30
 _GNU_HASH, _VERSYM, _VERDEF, _VERNEED = 0x6FFFFEF5, 0x6FFFFFF0, 0x6FFFFFFC, 0x6FFFFFFE
 _DF_STATIC_TLS, _PF_X, _PF_W = 0x10, 1, 2
+_RELA, _RELASZ, _INIT_ARRAY, _INIT_ARRAYSZ = 7, 8, 25, 27
+_R_AARCH64_TLS_TPREL = 1030
 _MOST_VERSIONS = 4096
+_CODE_BYTES = 64  # of an initializer; enough to recognise the few that the compiler adds
 
 
 def read_library(path: str) -> Library | None:
@@ -31,6 +34,19 @@ def read_symbols(path: str) -> Symbols | None:
 def read_entries(path: str) -> dict[str, list[Entry]]:
     """Each name's rows, of which there is one for each version. Empty if it cannot be read."""
     return _read(path, _File.symbol_entries) or {}
+
+
+def read_initializers(path: str) -> list[bytes]:
+    """The start of each function that runs when a 64-bit library is loaded."""
+    return _read(path, _File.initializers) or []
+
+
+def is_elf(path: str) -> bool:
+    try:
+        with open(path, "rb") as file:
+            return file.read(4) == b"\x7fELF"
+    except OSError:
+        return False
 
 
 def _read(path: str, part: Callable[["_File"], T]) -> T | None:
@@ -74,7 +90,9 @@ class _File:
             return None
 
     def offset(self, tag: int) -> int:
-        address = self.tags[tag]
+        return self.offset_of(self.tags[tag])
+
+    def offset_of(self, address: int) -> int:
         return next(
             int(address - segment.p_vaddr + segment.p_offset)
             for segment in self.segments
@@ -131,12 +149,41 @@ class _File:
             versions_needed=needs,
             versions_provided=tuple(name for _, name in self.definitions()),
             tls_size=tls.p_memsz if tls else 0,
-            static_tls=bool(self.tags.get(_FLAGS, 0) & _DF_STATIC_TLS),
+            static_tls=self.has_static_tls(machine),
             # On x86 a missing header asks for one too (glibc's sysdeps/x86_64/stackinfo.h).
             executable_stack=bool(stack.p_flags & _PF_X) if stack else machine in ("X86_64", "386"),
             build_id=self.build_id(),
             compilers=tuple(filter(None, notes.decode(errors="replace").split("\0")))[:4],
         )
+
+    def has_static_tls(self, machine: str) -> bool:
+        if self.tags.get(_FLAGS, 0) & _DF_STATIC_TLS:
+            return True
+        if machine != "AARCH64" or not self.segment("PT_TLS"):
+            return False
+        # GNU ld sets no flag on this CPU, so only the relocations tell.
+        return any(kind == _R_AARCH64_TLS_TPREL for _, kind, _ in self.relocations())
+
+    def relocations(self) -> Iterator[tuple[int, int, int]]:
+        """Each one's address, type and addend. Only 64-bit files are read."""
+        if _RELA in self.tags and self.elf.elfclass == 64:
+            start = self.offset(_RELA)
+            table = self.data[start : start + self.tags[_RELASZ]]
+            for address, info, addend in struct.iter_unpack(self.order + "QQq", table):
+                yield address, info & 0xFFFFFFFF, addend
+
+    def initializers(self) -> list[bytes]:
+        if _INIT_ARRAY not in self.tags or self.elf.elfclass != 64:
+            return []
+        first, start = self.tags[_INIT_ARRAY], self.offset(_INIT_ARRAY)
+        array = self.data[start : start + self.tags[_INIT_ARRAYSZ]]
+        rows = enumerate(struct.iter_unpack(self.order + "Q", array))
+        functions = {first + 8 * index: address for index, (address,) in rows}
+        for slot, _, addend in self.relocations():  # some linkers leave the array itself empty
+            if slot in functions:
+                functions[slot] = addend
+        starts = (self.offset_of(address) for address in functions.values() if address > 0)
+        return [self.data[at : at + _CODE_BYTES] for at in starts]
 
     def build_id(self) -> str | None:
         for segment in self.segments:

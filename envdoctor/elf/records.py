@@ -9,6 +9,7 @@ import msgspec
 
 GLOBAL, WEAK, UNIQUE = 1, 2, 10  # pyelftools has no name for STB_GNU_UNIQUE
 OBJECT, TLS = 1, 6
+OF_THE_LINKER = {"_init", "_fini", "_end", "_edata", "__bss_start", "__end__", "_bss_end__"}
 UNDEFINED, READ_ONLY, WRITABLE = 0, 1, 2
 
 
@@ -76,6 +77,12 @@ class Symbols(msgspec.Struct, frozen=True, dict=True):
     def strong(self) -> list[str]:
         """The exported names that are the library's own, and come from no header."""
         return [name for name, row in self.defined.items() if self.infos[row] >> 4 == GLOBAL]
+
+    @property
+    def required(self) -> set[str]:
+        """The names that it cannot be loaded without."""
+        rows = zip(self.names, self.places, self.infos, strict=True)
+        return {name for name, place, info in rows if place == UNDEFINED and info >> 4 == GLOBAL}
 
     @functools.cached_property
     def standard(self) -> list[str]:

@@ -16,7 +16,7 @@ from envdoctor.elf.records import Library, Symbols
 
 T = TypeVar("T", Library, Symbols)
 
-FORMAT = 1
+FORMAT = 2
 TABLES_IN_MEMORY = 96
 PATCHED_IN_MEMORY = 32
 LONGEST_STRING = 200

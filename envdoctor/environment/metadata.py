@@ -82,6 +82,11 @@ class Distribution:
         return os.path.realpath(os.path.join(self.root, file))
 
 
+def is_code(file: str) -> bool:
+    """Whether it is a module or a library."""
+    return bool(_CODE.search(file))
+
+
 def read_installed(python: Interpreter) -> Iterator[Distribution]:
     """In the order of sys.path, so that the first of a name is the one in use."""
     places = (
@@ -119,7 +124,7 @@ def _conda_hashes(record: Mapping[str, Any]) -> dict[str, str]:
     with contextlib.suppress(KeyError, TypeError, ValueError):
         for entry in record["paths_data"]["paths"]:
             file, digest = entry["_path"], entry.get("sha256_in_prefix")
-            if digest and _CODE.search(file):
+            if digest and is_code(file):
                 encoded = base64.urlsafe_b64encode(bytes.fromhex(digest)).decode().rstrip("=")
                 hashes[file] = f"sha256={encoded}"
     return hashes

@@ -9,14 +9,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from envdoctor.elf.records import WRITABLE, Symbols
+from envdoctor.elf.records import OF_THE_LINKER, WRITABLE, Symbols
 from envdoctor.evidence.cxx import is_facet_id, is_standard, is_type_information
 from envdoctor.evidence.files import LocalFiles, is_glibc, is_libstdcxx
 from envdoctor.evidence.observation import Observation
 from envdoctor.evidence.shadows import needs, served
 from envdoctor.model.trial import STARTUP, Bindings, Run
-
-_OF_THE_LINKER = {"_init", "_fini", "_end", "_edata", "__bss_start", "__end__", "_bss_end__"}
 
 
 class Way(Enum):
@@ -97,7 +95,7 @@ def _first_loaders(runs: Sequence[Run], files: LocalFiles) -> Iterator[tuple[str
 
 def _copies_part_of(shared: str, table: Symbols, files: LocalFiles) -> bool:
     """Any C++ wheel has copies of libstdc++'s newer functions. Only its variables do harm."""
-    names = (files.symbols(shared).defined.keys() & table.strong) - _OF_THE_LINKER
+    names = (files.symbols(shared).defined.keys() & table.strong) - OF_THE_LINKER
     if not is_libstdcxx(shared):
         return bool(names)
     symbols = filter(None, map(table.definition, names))

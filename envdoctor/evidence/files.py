@@ -3,7 +3,7 @@
 import os
 import re
 
-from envdoctor.elf.names import stem
+from envdoctor.elf.names import short_name, stem
 from envdoctor.elf.records import Entry, Library, Symbols
 from envdoctor.elf.store import ElfStore
 from envdoctor.environment.distributions import Installed
@@ -84,7 +84,7 @@ class Files:
         name = os.path.basename(path)
         if name.startswith(f"{self.name(path)}."):  # libz.so.1 is better known than libz.so.1.2.13
             return self.name(path)
-        return re.sub(r"\.(cpython-[\w-]+|abi3)\.so$", ".so", name)
+        return short_name(path)
 
     def describe(self, path: str) -> str:
         """As in "torch's libshm.so"."""

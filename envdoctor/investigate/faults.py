@@ -60,7 +60,10 @@ def find_rule(fault: Fault, known: Knowledge) -> tuple[Rule, Order] | None:
 def fails_in_every_order(fault: Fault, known: Knowledge) -> bool:
     """Whether its steps were tried in more than one order, and never passed."""
     involved = {line for failure in fault.failures for line in failure.pattern}
-    steps = involved & set(known.problem.steps)
+    exercises = involved - set(known.problem.steps)
+    # A pattern holds what an exercise imports only if the order that failed first had it so.
+    involved.update(step for line in exercises for step in known.brings.get(line, ()))
+    steps = involved - exercises
     orders = (order for order in map(known.unfold, known.results) if involved <= set(order))
     arrangements = {tuple(line for line in order if line in steps) for order in orders}
     return len(arrangements) > 1 and not _passing_orders(fault, known)

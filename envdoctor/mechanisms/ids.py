@@ -4,7 +4,7 @@ import re
 import zlib
 from collections.abc import Sequence
 
-from envdoctor.model.hypothesis import Hypothesis
+from envdoctor.model.hypothesis import Hypothesis, Mechanism
 from envdoctor.workload.lines import names_in
 
 MOST_PARTIES = 4
@@ -14,6 +14,11 @@ LONGEST_NAME = 40
 def finding_id(hypothesis: Hypothesis, lines: Sequence[str] = ()) -> str:
     """From who is involved, never from paths or versions, so that it is the same everywhere."""
     return ":".join(filter(None, (hypothesis.mechanism.name, parties_id(hypothesis, lines))))
+
+
+def flaw_id(mechanism: Mechanism, package: str, variant: str) -> str:
+    """Of what `audit` finds in one package."""
+    return ":".join(filter(None, (mechanism.name, _as_word(package), variant)))
 
 
 def parties_id(hypothesis: Hypothesis, lines: Sequence[str] = ()) -> str:

@@ -12,6 +12,7 @@ from envdoctor.model.change import Change
 from envdoctor.model.hypothesis import Description, Hypothesis, Mechanism, Proof
 
 MECHANISM = Mechanism("static-tls", is_clash=True)
+RESERVE_BYTES = 1664  # glibc's default, from elf/dl-tls.c
 SPARE_BYTES = 4096  # asked for beyond what the libraries in this run need
 UNKNOWN_NEED = 28 * 1024  # a log does not tell; each thread pays this once, so be generous
 
@@ -87,8 +88,8 @@ class _ReserveUsedUp:
             lasting_fix = f"Build {files.short(self.largest)} with -ftls-model=global-dynamic."
         return Description(
             f"{victim} needs {need} of the space that the loader sets aside for the thread-local "
-            f"data of libraries loaded later, about 1,664 bytes in all, and too little is left. "
-            f"{spent}",
+            f"data of libraries loaded later, about {RESERVE_BYTES:,} bytes in all, and too little "
+            f"is left. {spent}",
             tuple(chain),
             lasting_fix=lasting_fix,
             headline="The loader has no room left for thread-local data",

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
+from envdoctor.elf import records
 from envdoctor.elf.names import brief, demangle
 from envdoctor.english import as_sentences, listed, plural, upper_first
 from envdoctor.environment.secrets import holds_secret, scrub
@@ -113,7 +114,11 @@ def describe_library(path: str, files: Files) -> Library:
         record = replace(record, distribution=files.party(path))
     elif owner := files.installed.owner(path):
         record = replace(record, distribution=owner.name, version=owner.version)
-    if not (elf := files.library(path)):
+    return with_header(record, files.library(path))
+
+
+def with_header(record: Library, elf: records.Library | None) -> Library:
+    if not elf:
         return record
     return replace(
         record,

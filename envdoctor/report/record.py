@@ -91,6 +91,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     sites: tuple[Site, ...] = ()
     brief_stack: tuple[str, ...] = ()
     script: str | None = None
+    victims: tuple[str, ...] = ()
 
 
 class Coverage(msgspec.Struct, frozen=True, kw_only=True):

@@ -1,0 +1,29 @@
+"""Run every check on each package."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from envdoctor.audit.build_flags import check_build_flags
+from envdoctor.audit.exports import check_exports
+from envdoctor.audit.flaw import Flaw
+from envdoctor.audit.folders import check_folders
+from envdoctor.audit.library_names import check_library_names
+from envdoctor.audit.package import Package
+
+
+@dataclass(frozen=True)
+class Audit:
+    package: Package
+    flaws: tuple[Flaw, ...]
+
+
+def audit_package(package: Package, others: Sequence[Package]) -> Audit:
+    """Another release or build of the same distribution is no neighbour, as it takes its place."""
+    neighbours = [each for each in others if each.distribution.key != package.distribution.key]
+    flaws = (
+        *check_exports(package, neighbours),
+        *check_library_names(package, neighbours),
+        *check_build_flags(package),
+        *check_folders(package, neighbours),
+    )
+    return Audit(package, flaws)

@@ -1,0 +1,23 @@
+"""What every check gives."""
+
+from dataclasses import dataclass
+
+from envdoctor.model.hypothesis import Advice, Mechanism
+
+
+@dataclass(frozen=True, kw_only=True)
+class Flaw:
+    mechanism: Mechanism
+    title: str
+    cause: str
+    victims: tuple[str, ...]
+    advice: tuple[Advice, ...]  # changes to the build, best first
+    files: tuple[str, ...]  # as they lie in site-packages, most involved first
+    symbols: tuple[str, ...] = ()  # mangled
+    is_error: bool = False  # its kind is known to crash other packages
+    variant: str = ""  # tells apart, in the id, two flaws of one package and mechanism
+
+
+def build_flag(variable: str, flag: str) -> str:
+    """A shell line that setuptools, CMake and Meson all obey."""
+    return f'export {variable}="${variable} {flag}"'
