@@ -6,13 +6,14 @@ from envdoctor.cli import options as shared
 from envdoctor.cli.output import Destination
 
 
-@click.command("explain", short_help="Read a pasted crash log, or render a saved report.")
+@click.command("explain", short_help="Read a pasted crash log, or a report.")
 @click.argument("file", type=click.File("rb"), metavar="FILE|-")
 @shared.report_options
 def command(file: BinaryIO, **options: Any) -> int:
-    """Say what a crash log or traceback of up to 10 MB supports, or render a saved JSON report.
+    """Say what a crash log or traceback of up to 10 MB supports, or read a report back.
 
-    It needs none of the reporter's files, and runs nothing from the text.
+    A report may be saved JSON, or pasted Markdown or text. It needs none of the reporter's files,
+    and runs nothing from the text.
 
     Exit status: 1 if it recognises a failure, 0 for a mere warning, 3 if it recognises nothing.
 

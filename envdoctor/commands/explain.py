@@ -8,6 +8,7 @@ from envdoctor.errors import UsageError
 from envdoctor.evidence.log.clean import clean
 from envdoctor.evidence.log.reading import read_log
 from envdoctor.report.log import log_report
+from envdoctor.report.pasted.reader import read_pasted
 from envdoctor.report.record import Report, from_json
 from envdoctor.workload.config import Config
 
@@ -19,7 +20,7 @@ _CONTROLS = re.compile(r"[\x00-\x06\x0e-\x1a\x1c-\x1f]")
 
 def explain(file: BinaryIO, config: Config) -> Report:
     text = _read(file)
-    return _saved_report(text) or log_report(read_log(clean(text)), config)
+    return _saved_report(text) or read_pasted(text) or log_report(read_log(clean(text)), config)
 
 
 def _read(file: BinaryIO) -> str:

@@ -1,20 +1,39 @@
 """The names of symbols and libraries, as people read them."""
 
+import ctypes
+import functools
 import os
 import re
 
-import pycxxfilt
-
 _INNERMOST = re.compile(r"<[^<>]*>|\([^()]*\)|\[abi:\w+\]")
-LONGEST = 2000
+LONGEST = 2000  # the demangler recurses, so a longer name is left as it is
 
 
 def demangle(name: str, version: str = "") -> str:
+    plain = _demangled(name) or name
+    return f"{plain}@{version}" if version else plain
+
+
+def _demangled(name: str) -> str | None:
+    """By the system's libstdc++, so it reads as in gdb and c++filt and needs no compiled wheel."""
+    if not name.startswith("_Z") or len(name) > LONGEST or not (runtime := _cxx_runtime()):
+        return None
+    function = runtime["__cxa_demangle"]
+    function.restype = ctypes.c_void_p
+    if not (address := function(name.encode(errors="replace"), None, None, None)):
+        return None
     try:
-        plain = pycxxfilt.demangle(name) if len(name) <= LONGEST else None
-    except ValueError:
-        plain = None
-    return (plain or name) + (f"@{version}" if version else "")
+        return ctypes.string_at(address).decode(errors="replace")
+    finally:
+        ctypes.CDLL(None).free(ctypes.c_void_p(address))
+
+
+@functools.cache
+def _cxx_runtime() -> ctypes.CDLL | None:
+    try:
+        return ctypes.CDLL("libstdc++.so.6")
+    except OSError:
+        return None
 
 
 def brief(symbol: str) -> str:

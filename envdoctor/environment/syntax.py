@@ -6,6 +6,7 @@ import io
 import marshal
 import pickle
 import subprocess
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -101,3 +102,12 @@ class _Modernizer(ast.NodeTransformer):
         if name in _OLD_NODES:
             return ast.Constant(vars(node)[_OLD_NODES[name]])
         return self.generic_visit(node)
+
+
+def parse_here(source: str) -> ast.Module | None:
+    """By envdoctor's own Python, for where there is no other. None if it is not valid there."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None

@@ -1,0 +1,1 @@
+"""Read a report back from the Markdown or text that somebody pasted. Nothing in it is run."""
