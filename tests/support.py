@@ -79,6 +79,13 @@ class Site:
         (self.packages / name / "__init__.py").write_text(python)
         build.add_distribution(self.packages, name, **metadata)
 
+    def distribution(self, name, *folders):
+        """Record the files in its own folder, and in these, as one distribution."""
+        build.add_distribution(self.packages, name)
+        files = (file for folder in folders for file in (self.packages / folder).iterdir())
+        with open(self.packages / f"{name}-1.0.dist-info/RECORD", "a") as record:
+            record.writelines(f"{file.relative_to(self.packages)},,\n" for file in files)
+
     def another(self, name):
         """A second environment, with the same working folder."""
         other = copy.copy(self)

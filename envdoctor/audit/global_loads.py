@@ -4,13 +4,13 @@ import ast
 import contextlib
 import os
 import re
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from envdoctor.audit.package import Package
 from envdoctor.elf.names import stem
+from envdoctor.environment.syntax import parse_here
 from envdoctor.knowledge.projects import global_load_markers
 
 FLAG = "RTLD_GLOBAL"
@@ -54,7 +54,7 @@ def _loads_in(source: str, file: str, package: Package) -> Iterator[tuple[int, l
             yield line, _opened_by_path(package)
     if FLAG not in source:
         return
-    if not (tree := _parse(source)):  # newer syntax than ours, so the text must do
+    if not (tree := parse_here(source)):  # newer syntax than ours, so the text must do
         if line := _line_of(rf"^[^#\n]*(CDLL|dlopen)[^#\n]*{FLAG}", source):
             yield line, _opened_by_path(package) or list(package.extensions.values())
         return
@@ -71,14 +71,6 @@ def _line_of(pattern: str, source: str) -> int | None:
     if found := re.search(pattern, source, re.MULTILINE):
         return source.count("\n", 0, found.start()) + 1
     return None
-
-
-def _parse(source: str) -> ast.Module | None:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return None
 
 
 def _statements(tree: ast.Module) -> Iterator[_Statement]:
