@@ -5,12 +5,19 @@ import os
 import re
 import shutil
 import subprocess
+import tempfile
 
 from envdoctor.model.stack import Frame
-from envdoctor.probe.system import read_proc
+from envdoctor.probe.core import write_core
+from envdoctor.probe.system import proc_link, read_proc
 
 MOST_FRAMES = 80
 GDB_SECONDS = 20
+_BACKTRACE = "Backtrace:"  # gdb prints the innermost frame once more, before this
+_GDB_OPTIONS = (
+    *("-nx", "-batch", "-iex", "set auto-load off"),
+    *("-ex", f"echo {_BACKTRACE}\\n", "-ex", f"bt {MOST_FRAMES}"),
+)
 
 
 def python_stacks(pid: int, thread: int) -> tuple[tuple[Frame, ...], tuple[Frame, ...]] | None:
@@ -51,18 +58,22 @@ def _real(library: str) -> str:
 
 
 def gdb_backtrace(thread: int) -> str:
-    """The caller must have detached, as a thread takes one tracer."""
-    options = ["-nx", "-batch", "-iex", "set auto-load off", "-ex", f"bt {MOST_FRAMES}"]
+    """The caller holds it stopped by ptrace. The core file has no name, so none is left behind."""
     try:
-        return subprocess.run(
-            ["gdb", *options, "-p", str(thread)],
-            env=os.environ | {"DEBUGINFOD_URLS": ""},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=GDB_SECONDS,
-        ).stdout.decode(errors="replace")
+        with tempfile.TemporaryFile() as core:
+            write_core(thread, core)
+            files = (proc_link(thread, "exe"), f"/proc/{os.getpid()}/fd/{core.fileno()}")
+            done = subprocess.run(
+                ["gdb", *_GDB_OPTIONS, *files],
+                env=os.environ | {"DEBUGINFOD_URLS": ""},
+                cwd=f"/proc/{thread}/cwd",  # from where a library may have been loaded
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=GDB_SECONDS,
+            )
     except (OSError, subprocess.TimeoutExpired):
         return ""
+    return done.stdout.decode(errors="replace").partition(_BACKTRACE)[2]
 
 
 def has_gdb() -> bool:

@@ -59,9 +59,8 @@ class Tracer:
         self.root, self._hook_folder = root, hook_folder
         self.attached = ptrace(_SEIZE, root, _OPTIONS)
         self.crashes: list[Crash] = []
-        self.failed_children: deque[int] = deque(
-            maxlen=MOST_FAILED_CHILDREN
-        )  # with a status other than 0
+        # Those that have exited with a status other than 0.
+        self.failed_children: deque[int] = deque(maxlen=MOST_FAILED_CHILDREN)
         self._handled: dict[int, _Handled] = {}  # by thread
         self._traced: set[int] = set()
         self._kills = limits.memory_kills()
@@ -118,6 +117,9 @@ class Tracer:
                 self._leave(crash.pid)
         elif event == _EXIT and thread != self.root:
             self._note_exit(thread, event_message(thread))
+        self._resume(thread, number, event)
+
+    def _resume(self, thread: int, number: int, event: int) -> None:
         deliver = 0 if event else number
         if thread in self._leaving:
             self._leaving.discard(thread)
@@ -133,9 +135,8 @@ class Tracer:
         self._handled.pop(pid, None)
         if self._hook_folder and is_python(pid):
             add_to_python_path(pid, self._hook_folder)
-        if is_sanitized(
-            pid
-        ):  # the leak check at its exit uses ptrace, and a thread takes one tracer
+        # The leak check at its exit uses ptrace, and a thread can have only one tracer.
+        if is_sanitized(pid):
             self._leaving.add(pid)
 
     def _fault(self, thread: int, number: int) -> None:
@@ -152,7 +153,7 @@ class Tracer:
         self._freeze(crash.pid, thread)
         detailed = self._with_stacks(crash, thread)
         if detailed is crash and stacks.has_gdb():
-            detailed = replace(crash, log=self._ask_gdb(crash.pid, thread, number))
+            detailed = replace(crash, log=stacks.gdb_backtrace(thread))
         self.crashes.append(detailed)
 
     def _note_exit(self, thread: int, status: int) -> None:
@@ -181,8 +182,10 @@ class Tracer:
 
     def _first_crash(self, thread: int, number: int, address: int) -> Crash | None:
         crash = self._describe(thread, number, address)
-        full = len(self.crashes) >= MOST_CRASHES and crash.child
-        return None if full or any(old.pid == crash.pid for old in self.crashes) else crash
+        is_full = len(self.crashes) >= MOST_CRASHES and crash.child
+        if is_full or any(old.pid == crash.pid for old in self.crashes):
+            return None
+        return crash
 
     def _describe(self, thread: int, number: int | None, address: int) -> Crash:
         status, maps = proc_status(thread), read_proc(thread, "maps")
@@ -200,8 +203,10 @@ class Tracer:
         )
 
     def _with_stacks(self, crash: Crash, thread: int) -> Crash:
-        found = stacks.python_stacks(crash.pid, thread)
-        return replace(crash, native=found[0] or crash.native, python=found[1]) if found else crash
+        if not (found := stacks.python_stacks(crash.pid, thread)):
+            return crash
+        native, python = found
+        return replace(crash, native=native or crash.native, python=python)
 
     def _freeze(self, pid: int, stopped: int = 0) -> None:
         """Stop the other threads too. Their statuses wait their turn in `_stopped`."""
@@ -219,18 +224,6 @@ class Tracer:
                     pass
                 running.discard(thread)
             time.sleep(0.002)
-
-    def _ask_gdb(self, pid: int, thread: int, number: int) -> str:
-        others = [held for held, _ in self._stopped if held in threads(pid)]
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGSTOP)
-        for held in (*others, thread):
-            ptrace(_DETACH, held)
-        log = stacks.gdb_backtrace(thread)
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(pid, number)
-            os.kill(pid, signal.SIGCONT)
-        return log
 
     def _leave(self, pid: int) -> None:
         self._leaving.update(thread for thread in threads(pid) if ptrace(_INTERRUPT, thread))

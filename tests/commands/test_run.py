@@ -1,4 +1,5 @@
 import marshal
+import os
 import signal
 
 import pytest
@@ -93,6 +94,19 @@ def test_an_engine_that_dies_is_named(site, mode, function):
     (finding,) = findings(report)
     assert finding["id"] == "child-crash:engine"
     assert function in finding["cause"]
+
+
+def test_gdb_needs_no_right_to_attach(site):
+    """Yama denies ptrace to all but an ancestor. This gdb has none at all."""
+    site.fixture("child-crash")
+    wrapper = " ".join(map(str, (*site.restricted("ptrace"), require("gdb"))))
+    os.chmod(site.write("bin/gdb", f'#!/bin/sh\nexec {wrapper} "$@"'), 0o755)
+    site.variables["PATH"] = f"{site.work}/bin:{os.environ['PATH']}"
+
+    _, report = site.run("import arcade; arcade.play('plain')")
+
+    stack = findings(report)[0]["native_stack"]
+    assert [row.split()[0] for row in stack][:1] == ["collect_garbage"] and "main in" in str(stack)
 
 
 def test_a_program_that_handles_sigsegv_keeps_working(site):
