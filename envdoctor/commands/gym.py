@@ -10,6 +10,7 @@ from envdoctor.evidence.files import LocalFiles
 from envdoctor.fixes.jobs import start_runner
 from envdoctor.investigate.examine import examine
 from envdoctor.investigate.gym import run_checks
+from envdoctor.investigate.gym_plugins import with_plugin
 from envdoctor.investigate.target import make_target, with_display_for
 from envdoctor.model.environment import Environment
 from envdoctor.probe.progress import Progress
@@ -25,16 +26,16 @@ def check_environment(spec: str, request: Request, progress: Progress) -> Report
     factory = gym.find_factory(spec, python)
     frameworks = [name for name, place in locate(python, gym.FRAMEWORKS).items() if place]
     imports = tuple(f"import {name}" for name in frameworks)
-    orders = ((factory.create, *imports), (*imports, factory.create))
-    selection = Selection(orders[0], orders=orders, names={factory.create: spec})
     with contextlib.ExitStack() as cleanup:
         folder = None
-        if (
-            ":" not in spec
-        ):  # nothing of the user's is needed, and engines write their settings here
+        # An id needs nothing from the user's folder, and engines write their settings there.
+        if factory.id:
             folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="envdoctor-"))
         runner = cleanup.enter_context(start_runner(request, progress))
         installed, environment = Installed(python), Environment(python, probe_environment(), folder)
+        factory = with_plugin(factory, environment, installed, runner)
+        orders = ((factory.create, *imports), (*imports, factory.create))
+        selection = Selection(orders[0], orders=orders, names={factory.create: spec})
         display = with_display_for(imports, environment, installed, request)
         target = make_target(
             selection, cleanup.enter_context(display), LocalFiles(installed), request

@@ -62,3 +62,79 @@ def test_an_unknown_environment_is_wrong_usage(site, corridor, spec):
     done = site.envdoctor("gym", "--python", site.python, spec)
 
     assert (done.returncode, len(done.stderr.splitlines())) == (2, 1)
+
+
+REAL = """
+import gymnasium, numpy
+from gymnasium.spaces import *
+from gymnasium.vector import SyncVectorEnv
+
+class Fixed(gymnasium.Env):
+    action_space = Discrete(2)
+    def __init__(self, space=Discrete(2), value=0):
+        self.observation_space, self.value = space, value
+    def reset(self, seed=None, options=None):
+        return self.value, {}
+    def step(self, action):
+        return self.value, 0.0, False, False, {}
+
+def array(dtype, *values):
+    return numpy.array(values or (0, 1), dtype)
+"""
+
+
+@pytest.fixture
+def real(site):
+    """An environment with the real gymnasium."""
+    for name in ("gymnasium", "numpy", "cloudpickle", "farama_notifications", "typing_extensions"):
+        for place in Path(numpy.__file__).parent.parent.glob(f"{name}*"):
+            (site.packages / place.name).symlink_to(place)
+
+    def check(expression):
+        site.module("mine", f"{REAL}\nmake = lambda: {expression}")
+        return site.report("gym", "--no-exercise", "mine:make")
+
+    return check
+
+
+@pytest.mark.parametrize(
+    ("space", "value", "is_sound"),
+    [
+        ("MultiBinary(2)", "array('int64')", True),
+        ("MultiDiscrete([2, 2])", "array('int32')", True),
+        ("Box(0, 1, (2,), 'float64')", "array('float32')", True),
+        ("Box(0, 1, (2,))", "[0.5, 7.0]", True),
+        ("Box(0, 1, (2,))", "array('float64')", False),
+        ("Box(0, 1, (2,))", "array('uint8')", False),
+        ("Box(0, 1, (3,))", "array('float32')", False),
+        ("Dict(a=MultiBinary(2))", "{'a': array('int8', 0, 2)}", False),
+    ],
+)
+def test_observations_are_judged_by_gymnasiums_rules(real, space, value, is_sound):
+    ids = [each["id"] for each in real(f"Fixed({space}, {value})")["findings"]]
+
+    assert ids == ([] if is_sound else ["env-contract:observation"])
+
+
+@pytest.mark.parametrize(
+    ("expression", "ids"),
+    [
+        ("gymnasium.make_vec('CartPole-v1', 3)", []),
+        ("gymnasium.make_vec('CartPole-v1', 3, 'sync')", []),
+        ("SyncVectorEnv([lambda env=Fixed(): env] * 2)", ["env-contract:same-object"]),
+    ],
+)
+def test_a_vector_environment_is_checked_too(real, expression, ids):
+    assert [each["id"] for each in real(expression)["findings"]] == ids
+
+
+@pytest.mark.parametrize("name", ["Plugged-v0", "Plugged"])
+def test_an_id_is_found_in_whichever_plugin_registers_it(site, real, name):
+    site.native("broken", "raise ImportError", requires=["gymnasium"])
+    register = f"{REAL}\ngymnasium.register('Plugged-v0', Fixed)"
+    site.native("plugin", register, requires=["Gymnasium>=1; extra == 'gym'"])
+
+    report = site.report("gym", name)
+
+    assert report["verdict"] == "clean"
+    assert report["steps"][0].startswith("import gymnasium, plugin;")
