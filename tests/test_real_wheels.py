@@ -8,11 +8,13 @@ import subprocess
 import sys
 
 import pytest
+import uv
 
 from fixtures import build
 from tests.support import ROOT, Site, findings, require, verified
 
 pytestmark = pytest.mark.wheels
+UV = uv.find_uv_bin()
 
 
 def install(folder, *requirements):
@@ -113,6 +115,32 @@ def test_python_2_is_too_old(site, tmp_path):
     done = site.envdoctor("scan", "--python", old_python("2.7", tmp_path))
 
     assert done.returncode == 2 and "is Python 2.7" in done.stderr
+
+
+@pytest.mark.parametrize("platform", ["x86_64-manylinux_2_17", "aarch64-manylinux_2_28"])
+@pytest.mark.parametrize("resolution", ["highest", "lowest-direct"])
+def test_every_dependency_has_a_wheel(platform, resolution):
+    command = [UV, "pip", "compile", "-q", "--only-binary=:all:", ROOT / "pyproject.toml"]
+    options = [f"--python-platform={platform}", f"--resolution={resolution}"]
+
+    done = subprocess.run([*command, *options], capture_output=True, text=True, timeout=300)
+
+    assert "pystack==" in done.stdout, done.stderr
+
+
+def test_python_3_6_works_in_the_c_locale_under_a_path_that_is_not_ascii(tmp_path):
+    root = tmp_path / "données-数据"
+    site = Site(root, build.make_environment(root / "env", old_python("3.6", tmp_path)))
+    site.variables["LC_ALL"] = "C"
+    site.fixture("interposed-function")
+    site.write("train.py", "import legacy\nimport modern\n")
+
+    (finding,) = findings(site.scan(timeout=300))
+    fixed = site.fix("--apply", "--", site.python, "train.py", timeout=300)
+
+    assert (finding["confidence"], finding["proven_symbols"]) == ("confirmed", ["codec_open"])
+    assert [site.shell(each["command"], LC_ALL="C") for each in verified(finding)] == [0, 0]
+    assert (fixed["status"], site.python_run("train.py").returncode) == (0, 0)
 
 
 def test_an_installed_copy_works_outside_the_checkout(site, tmp_path):

@@ -168,7 +168,10 @@ def holds(marker: Marker | None, python_version: str) -> bool:
     """On this machine, for this version of Python, and with no extra."""
     minor = ".".join(python_version.split(".")[:2])
     facts = {"python_version": minor, "python_full_version": python_version, "extra": ""}
-    return not marker or marker.evaluate(facts)
+    try:
+        return not marker or marker.evaluate(facts)
+    except (ValueError, KeyError):  # such as `platform_release ~= "6"`, or a name that is unknown
+        return False
 
 
 def is_allowed(version: str, requirement: Requirement) -> bool:

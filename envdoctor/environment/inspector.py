@@ -24,9 +24,9 @@ def locate(name: str) -> "str | None":
             return None
         # The spec of a nested namespace package needs its parent imported; its short name does not.
         wanted = parts[depth - 1]
-        finders = (
-            sys.meta_path if depth == 1 else [sys.modules["_frozen_importlib_external"].PathFinder]
-        )
+        finders = sys.meta_path
+        if depth > 1:
+            finders = [sys.modules["_frozen_importlib_external"].PathFinder]
         for finder in finders:
             try:
                 spec = finder.find_spec(wanted, path)
@@ -38,7 +38,9 @@ def locate(name: str) -> "str | None":
             return None
         folders = spec.submodule_search_locations
         path = None if folders is None else list(getattr(folders, "_path", folders))
-        place = path[0] if path else spec.origin if spec.has_location else ""
+        place = spec.origin if spec.has_location else ""
+        if path:
+            place = path[0]
     return str(os.path.abspath(place)) if place else ""
 
 
