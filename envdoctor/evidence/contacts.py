@@ -41,7 +41,7 @@ def find_contacts(runs: Sequence[Run], files: LocalFiles) -> list[Contact]:
         for path, at in run.libraries.items():
             if STARTUP < at < len(run.lines) and not is_glibc(path):
                 loaders.setdefault(path, run.lines[at])
-    by_library = [*_contested_names(runs, files), *_first_loaders(runs, files)]
+    by_library = [*_ambiguous_names(runs, files), *_first_loaders(runs, files)]
     for run in runs:
         by_library += _foreign_bindings(run, files)
         by_library += [(path, Way.GLOBAL_SCOPE) for path in run.global_scope]
@@ -50,30 +50,38 @@ def find_contacts(runs: Sequence[Run], files: LocalFiles) -> list[Contact]:
     return list(dict.fromkeys(contacts))
 
 
-def _contested_names(runs: Sequence[Run], files: LocalFiles) -> Iterator[tuple[str, Way]]:
-    """Each library that asks for such a name. A third line may hide its own file in every run."""
-    servers = [served(run, files) for run in runs]
+def _ambiguous_names(runs: Sequence[Run], files: LocalFiles) -> Iterator[tuple[str, Way]]:
+    """The libraries that ask for, or serve, a name that could lead to more than one file.
+
+    A third line may hide a library's own file in every run, so the installed files count too.
+    """
+    served_by_run = [served(run, files) for run in runs]
     requests = {
         (path, name) for run in runs for path in run.libraries for name in needs(files, path)
     }
     requests |= {(load.requester, load.name) for run in runs for load in run.loads if load.path}
     for user, name in sorted(requests):
-        paths = [names[name] for names in servers if name in names]
+        paths = [names[name] for names in served_by_run if name in names]
         if not paths:
             continue
         rivals = {*paths, *files.installed.files_named(name)} - {paths[0]}
-        is_contested = any(not files.identical(paths[0], path) for path in rivals)
-        if is_contested or _is_borrowed(paths[0], user, files):
+        is_ambiguous = any(not files.identical(paths[0], path) for path in rivals)
+        if is_ambiguous or _serves_unrelated_package(paths[0], user, files):
             yield from ((path, Way.NAME) for path in (user, *paths))
 
 
-def _is_borrowed(path: str, user: str, files: LocalFiles) -> bool:
-    """Whether a package's library serves a stranger, which by itself would find the system's."""
-    owner, asker = files.party(path), files.party(user)
-    if not owner or owner == asker or files.is_shared(path) or files.is_python(user):
+def _serves_unrelated_package(path: str, user: str, files: LocalFiles) -> bool:
+    """Whether a package's library serves a user that does not require that package.
+
+    By itself, such a user would find the system's library.
+    """
+    party = files.party(path)
+    if not party or party == files.party(user) or files.is_shared(path) or files.is_python(user):
         return False
-    distribution, other = files.installed.owner(user), files.installed.owner(path)
-    return not (distribution and other and other.key in files.installed.all_required(distribution))
+    user_owner, provider = files.installed.owner(user), files.installed.owner(path)
+    if not user_owner or not provider:
+        return True
+    return provider.key not in files.installed.all_required(user_owner)
 
 
 def _first_loaders(runs: Sequence[Run], files: LocalFiles) -> Iterator[tuple[str, Way]]:
@@ -110,12 +118,12 @@ def _foreign_bindings(run: Run, files: LocalFiles) -> Iterator[tuple[str, Way]]:
         is_between_lines = len(lines) == 2 and STARTUP not in lines
         if not is_between_lines or files.party(each.referrer) == files.party(each.provider):
             continue
-        if each.provider not in linked_to(each.referrer) and _is_particular(each):
+        if each.provider not in linked_to(each.referrer) and _has_distinctive_symbol(each):
             yield each.referrer, Way.SYMBOL
             yield each.provider, Way.PROVIDER
 
 
-def _is_particular(bindings: Bindings) -> bool:
+def _has_distinctive_symbol(bindings: Bindings) -> bool:
     """Every C++ library shares a few of the standard library's constants with every other."""
     symbols = (Bindings.parse(row)[0] for row in bindings.rows.splitlines())
     return any(not is_standard(name) or is_facet_id(name) for name in symbols)

@@ -64,7 +64,7 @@ def _distributions(good: Inventory, bad: Inventory) -> Iterator[Delta]:
             yield Delta("distribution", old.name, old.version or "any", None, weight)
         elif new and not old and _is_known_absent(new, good):
             yield Delta("distribution", new.name, None, new.version or "any", weight)
-        elif old and new and not (_fits(old, new) or _fits(new, old)):
+        elif old and new and not (_allows(old, new) or _allows(new, old)):
             yield Delta("distribution", new.name, old.version, new.version, weight)
         elif old and new and _is_another_build(old.on_disk, new.on_disk):
             other = f"{new.version} (another build)"
@@ -72,25 +72,36 @@ def _distributions(good: Inventory, bad: Inventory) -> Iterator[Delta]:
 
 
 def _is_known_absent(release: Release, other: Inventory) -> bool:
+    """Whether the other side would have named this release, if it had it."""
     if not other.is_whole or (release.listed and release.listed.is_optional):
         return False
-    is_list = other.system is None
-    is_of_conda = not (release.on_disk or release.listed or release.is_from_an_index)
-    lists_conda = any(e.listed and e.listed.source is Source.CONDA for e in other.releases.values())
-    if is_list and is_of_conda and not lists_conda:
+    is_package_list = other.system is None
+    if not is_package_list:
+        return True
+    is_conda_only = not (release.on_disk or release.listed or release.is_from_an_index)
+    if is_conda_only and not _lists_conda_packages(other):
         return False
-    return not (is_list and canonicalize_name(release.name) in _NEVER_FROZEN)
+    return canonicalize_name(release.name) not in _NEVER_FROZEN
 
 
-def _fits(wanted: Release, other: Release) -> bool:
+def _lists_conda_packages(inventory: Inventory) -> bool:
+    releases = inventory.releases.values()
+    return any(each.listed and each.listed.source is Source.CONDA for each in releases)
+
+
+def _allows(wanted: Release, other: Release) -> bool:
     """Whether a list's line allows the other's version. conda's `=1.26` allows any 1.26."""
-    if wanted.version == other.version or not wanted.listed:
-        return wanted.version == other.version
+    if wanted.version == other.version:
+        return True
+    if not wanted.listed:
+        return False
     if wanted.listed.source is Source.CONDA:
         return not wanted.version or other.version.startswith(f"{wanted.version}.")
+    version = as_version(wanted.version)
+    if version is not None and version == as_version(other.version):
+        return True
     is_range = not wanted.listed.version
-    is_same = as_version(wanted.version) == as_version(other.version) is not None
-    return is_same or (is_range and is_allowed(other.version, wanted.listed.requirement))
+    return is_range and is_allowed(other.version, wanted.listed.requirement)
 
 
 def _is_another_build(old: Distribution | None, new: Distribution | None) -> bool:
@@ -105,8 +116,11 @@ def _is_another_build(old: Distribution | None, new: Distribution | None) -> boo
 
 def _source_hashes(distribution: Distribution) -> set[tuple[str, str]]:
     """A script is left out, as its first line names the environment."""
-    files = distribution.files.items()
-    return {(file, digest) for file, digest in files if file.endswith(".py") and file[:3] != "../"}
+    return {
+        (file, digest)
+        for file, digest in distribution.files.items()
+        if file.endswith(".py") and not file.startswith("../")
+    }
 
 
 def _weight_of(
@@ -119,13 +133,14 @@ def _weight_of(
         weight += NATIVE_CODE
     if not old or not new or _series(old) != _series(new):
         weight += NEW_SERIES
-    names = [
-        {each.name for (owner, _), each in side.builds.items() if owner == key}
-        for side in (good, bad)
-    ]
-    if all(names) and names[0] != names[1]:
+    old_names, new_names = _library_names(key, good), _library_names(key, bad)
+    if old_names and new_names and old_names != new_names:
         weight += NEW_LIBRARY
     return weight
+
+
+def _library_names(key: str, inventory: Inventory) -> set[str]:
+    return {build.name for (owner, _), build in inventory.builds.items() if owner == key}
 
 
 def _series(release: Release) -> list[str]:
@@ -135,19 +150,30 @@ def _series(release: Release) -> list[str]:
 
 
 def _libraries(good: Inventory, bad: Inventory) -> Iterator[Delta]:
-    """A report has only the libraries that were loaded, and a folder only those of its packages."""
-    elf, keys = ElfStore(), good.builds.keys() & bad.builds.keys()
-    if good.builds and bad.builds and bool(good.installed) == bool(bad.installed):
+    """A report has only the libraries that were loaded, and a folder only those of its packages.
+
+    So a library that one side lacks is a difference only between two sides of the same kind.
+    """
+    elf = ElfStore()
+    is_same_kind = bool(good.installed) == bool(bad.installed)
+    if good.builds and bad.builds and is_same_kind:
         keys = good.builds.keys() | bad.builds.keys()
+    else:
+        keys = good.builds.keys() & bad.builds.keys()
     for key in sorted(keys):
         old, new = good.builds.get(key), bad.builds.get(key)
         build = new or good.builds[key]
         # An extension changes with every release, and its distribution has a row already.
-        if build.name.startswith("lib") and (shown := _shown_if_different(old, new, elf)):
-            if build.owner:
-                yield Delta("library", f"{key[1]} of {build.owner}", *shown, BUNDLED_LIBRARY)
-            else:
-                yield Delta("library", key[1], *shown, SYSTEM_LIBRARY)
+        if not build.name.startswith("lib"):
+            continue
+        shown = _shown_if_different(old, new, elf)
+        if not shown:
+            continue
+        _, stem = key
+        if build.owner:
+            yield Delta("library", f"{stem} of {build.owner}", *shown, BUNDLED_LIBRARY)
+        else:
+            yield Delta("library", stem, *shown, SYSTEM_LIBRARY)
 
 
 def _shown_if_different(
@@ -157,17 +183,19 @@ def _shown_if_different(
         return old.name if old else None, new.name if new else None
     if old.path and new.path and _is_same_file(old.path, new.path):
         return None
-    ids = [_build_id(each, elf) for each in (old, new)]
-    if all(ids) and ids[0] != ids[1]:
-        return f"{old.name} (build {ids[0]})", f"{new.name} (build {ids[1]})"
+    old_id, new_id = _build_id(old, elf), _build_id(new, elf)
+    if old_id and new_id and old_id != new_id:
+        return f"{old.name} (build {old_id})", f"{new.name} (build {new_id})"
     if old.path and new.path:
         return old.name, f"{new.name} (another build)"
     return None
 
 
 def _build_id(build: Build, elf: ElfStore) -> str:
-    library = elf.library(build.path) if build.path else None
-    return (build.build_id or (library and library.build_id) or "")[:BUILD_ID_DIGITS]
+    build_id = build.build_id
+    if not build_id and build.path and (library := elf.library(build.path)):
+        build_id = library.build_id
+    return (build_id or "")[:BUILD_ID_DIGITS]
 
 
 def _is_same_file(first: str, second: str) -> bool:

@@ -28,13 +28,14 @@ _LOST_CONNECTION = (
     "DeadKernelError",
     "EOFError",
 )
+_CRASH_SIGNALS = (*FAULTS, signal.SIGKILL)  # any other signal is a request to stop
 _THREAD_DIED = re.compile(r"(?m)^Exception in thread ")
 
 
 class Part(Enum):
     PROGRAM = "The program"
     CHILD = "A child process"  # which the program outlived
-    THREAD = "A thread"  # likewise
+    THREAD = "A thread"  # which the program outlived
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,10 @@ def python_behind(ending: Ending, program: Program) -> Interpreted | None:
 
 
 def _with_its_variables(ending: Ending, program: Program) -> Ending:
-    """Also so that a secret which a wrapper or the program has set can be hidden."""
+    """Add the variables of the Python that failed, which a wrapper may have changed.
+
+    Secrets that the program itself has set are added too, so that the report can hide them.
+    """
     if not (python := python_behind(ending, program)):
         return ending
     actions = (action for each in program.pythons.values() for action in each.actions)
@@ -82,16 +86,22 @@ def _own_endings(program: Program) -> Iterator[Ending]:
     status, rows = program.status, clean(printed)
     tracebacks = read_tracebacks(rows)
     raised = tracebacks.fatal if status else None
-    told = read_crash(rows) if raised else None
-    crashes = _crashes(program, told if told and told.child else None)
+    reported_crash = read_crash(rows) if raised else None
+    lost_child = reported_crash if reported_crash and reported_crash.child else None
+
+    crashes = _crashes(program, lost_child)
     for crash, *alike in _by_place(crashes):
         run = Run((), "signal", signal=crash.signal, out_of_memory=program.out_of_memory)
         yield Ending(Part.PROGRAM, _evidence(run, crash), crash.pid, len(alike))
+
     is_interrupt = raised and raised.type == "KeyboardInterrupt"
-    if is_interrupt or (status < 0 and -status not in (*FAULTS, signal.SIGKILL)):
+    was_asked_to_stop = status < 0 and -status not in _CRASH_SIGNALS
+    if is_interrupt or was_asked_to_stop:
         return
-    if raised and not (crashes and (told or raised.type in _LOST_CONNECTION)):
-        yield Ending(Part.PROGRAM, _raising(raised, rows), pid)
+    if raised:
+        only_reports_a_crash = crashes and (reported_crash or raised.type in _LOST_CONNECTION)
+        if not only_reports_a_crash:
+            yield Ending(Part.PROGRAM, _raising(raised, rows), pid)
     elif status and not crashes:
         yield Ending(Part.PROGRAM, _evidence(Run((), "exit", status=status)), _busiest(program))
     elif not status and tracebacks.ignored:
@@ -131,7 +141,8 @@ def _survived_endings(program: Program) -> Iterator[Ending]:
             part, text = Part.THREAD, printed.running[thread.start() :]
         else:
             continue
-        if raised := read_tracebacks(rows := clean(text)).fatal:
+        rows = clean(text)
+        if raised := read_tracebacks(rows).fatal:
             yield Ending(part, _raising(raised, rows), pid)
 
 
@@ -143,25 +154,34 @@ def _evidence(run: Run, crash: Crash | None = None) -> Evidence:
     return Evidence(run, Files(), variables=probe_environment(), crash=crash, alone=True)
 
 
-def _crashes(program: Program, told: Crash | None) -> list[Crash]:
-    """`told` is a lost child that the program's own exception speaks of."""
-    main_python = next(iter(program.pythons), None)
-    seen = [replace(each, child=each.child and each.pid != main_python) for each in program.crashes]
-    # A parent may kill a child on purpose. That counts only if it says that it lost one.
-    unasked = [
-        each for each in seen if each.signal != "SIGKILL" or each.out_of_memory or not each.child
-    ]
-    if crashes := unasked or (told and seen[:1]):
-        crashes.sort(key=lambda crash: (crash.child, crash.signal == "SIGKILL"))
-        if not crashes[0].child:  # its children only followed it
-            del crashes[1:]
-        return [with_logged_stack(crash, program.began) for crash in crashes]
-    if -program.status in (*FAULTS, signal.SIGKILL):
+def _crashes(program: Program, lost_child: Crash | None) -> list[Crash]:
+    """`lost_child` is the crash of a child that the program's own exception speaks of."""
+    if traced := _traced_crashes(program, has_lost_a_child=lost_child is not None):
+        return [with_logged_stack(crash, program.began) for crash in traced]
+    if -program.status in _CRASH_SIGNALS:
         name = signal_name(-program.status)
         return [Crash(name, program.command[0], program.pid, libraries=program.libraries)]
-    if not program.was_traced:
-        told = crash_in_folder(".", program.began) or told
-    return [told] if told else []
+    if not program.was_traced and (logged := crash_in_folder(".", program.began)):
+        return [logged]
+    return [lost_child] if lost_child else []
+
+
+def _traced_crashes(program: Program, has_lost_a_child: bool) -> list[Crash]:
+    """Of the deaths that the tracer saw, those that need an explanation, the main one first."""
+    main_python = next(iter(program.pythons), None)
+    seen = [replace(each, child=each.child and each.pid != main_python) for each in program.crashes]
+    crashes = [crash for crash in seen if not _may_be_deliberate(crash)]
+    if not crashes and has_lost_a_child:
+        crashes = seen[:1]
+    crashes.sort(key=lambda crash: (crash.child, crash.signal == "SIGKILL"))
+    if crashes and not crashes[0].child:  # its children only followed it
+        return crashes[:1]
+    return crashes
+
+
+def _may_be_deliberate(crash: Crash) -> bool:
+    """A parent may kill a child on purpose. That counts only if it says that it lost one."""
+    return crash.child and crash.signal == "SIGKILL" and not crash.out_of_memory
 
 
 def _by_place(crashes: list[Crash]) -> list[list[Crash]]:

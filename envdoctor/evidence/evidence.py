@@ -79,7 +79,7 @@ class Evidence(Observation):
 
     @functools.cached_property
     def loader_said(self) -> str:
-        """The same, but only one loader error where there are several."""
+        """The text in which to look for the loader's error. A swallowed one excludes any other."""
         if self.swallowed:
             return self.swallowed.message
         return self.said
@@ -87,11 +87,9 @@ class Evidence(Observation):
     @functools.cached_property
     def unresolved(self) -> messages.Unresolved | None:
         error = messages.unresolved(self.loader_said)
-        if (
-            error
-            and not self.swallowed
-            and any(e.type == "AttributeError" for e in self.raised[:1])
-        ):
+        exception = self.run.exception
+        is_from_ctypes = not self.swallowed and exception and exception.type == "AttributeError"
+        if error and is_from_ctypes:
             # ctypes words it like the loader, but the file that it names is the one that was asked.
             return replace(error, user="", provider=error.user)
         return error
@@ -113,12 +111,17 @@ class Evidence(Observation):
         installed, error = self.files.installed, self.unresolved
         if not installed or not error:
             return None
-        paths = [os.path.realpath(error.user)]
-        paths = [path for path in paths if rival_claims(path, installed)]
+        paths = []
         if self.owner:  # two packages may share only the link by which it is found
             link = os.path.join(os.path.dirname(self.owner.path), self.files.name(self.owner.path))
-            paths[:0] = [link, self.owner.path]
-        return next(filter(None, (overwrite_of(path, installed) for path in paths)), None)
+            paths += [link, self.owner.path]
+        user = os.path.realpath(error.user)
+        if rival_claims(user, installed):
+            paths.append(user)
+        for path in paths:
+            if overwrite := overwrite_of(path, installed):
+                return overwrite
+        return None
 
     @functools.cached_property
     def known(self) -> list[Match]:
@@ -141,7 +144,8 @@ class Evidence(Observation):
         else:
             culprit = difference.winner
             victims = [each.line for each in self.shadows if each.difference == difference]
-        return set(filter(None, map(self.line, (self.libraries.get(culprit, STARTUP), *victims))))
+        lines = map(self.line, (self.libraries.get(culprit, STARTUP), *victims))
+        return {line for line in lines if line}
 
     def _altered(self) -> list[State | str]:
         """What the lines before the failing one have left changed."""

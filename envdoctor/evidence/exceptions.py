@@ -16,7 +16,9 @@ def is_ordinary(observation: Observation) -> bool:
     if not (exception := observation.run.exception):
         return False
     root = exception.root
-    if root.type in _FROM_NATIVE_CODE or any(sounds_native(e.message) for e in exception.chain()):
+    if root.type in _FROM_NATIVE_CODE:
+        return False
+    if any(sounds_native(link.message) for link in exception.chain()):
         return False
     if root.type == "ModuleNotFoundError":
         return not _EXTENSION_NAME.search(root.message)

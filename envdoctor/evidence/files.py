@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 
 from envdoctor.elf.names import short_name, stem
 from envdoctor.elf.records import Entry, Library, Symbols
@@ -43,8 +44,16 @@ class Files:
         return first == second
 
     def party(self, path: str) -> str | None:
-        """The package that a file came with."""
-        return next(reversed(_IN_PACKAGE.findall(os.path.normpath(path))), None)
+        """The package that a file came with. The last site-packages in its path tells."""
+        packages = _IN_PACKAGE.findall(os.path.normpath(path))
+        return packages[-1] if packages else None
+
+    def first_party(self, paths: Iterable[str]) -> str | None:
+        """The package of the first of these files that came with one."""
+        for path in paths:
+            if party := self.party(path):
+                return party
+        return None
 
     def distribution(self, party: str) -> str:
         """The name by which an installer knows it."""
@@ -69,6 +78,17 @@ class Files:
         """The name by which other libraries ask for this one."""
         library = self.library(path)
         return (library and library.soname) or os.path.basename(path)
+
+    def search_folders(self, path: str) -> list[str]:
+        """The folders in the file's RUNPATH and RPATH, with $ORIGIN filled in."""
+        library = self.library(os.path.realpath(path))
+        if not library:
+            return []
+        origin = os.path.dirname(path)
+        return [
+            folder.replace("${ORIGIN}", origin).replace("$ORIGIN", origin)
+            for folder in (*library.runpath, *library.rpath)
+        ]
 
     def needed(self, path: str) -> tuple[str, ...]:
         """The names of the libraries that it is linked to."""
@@ -133,7 +153,9 @@ class LocalFiles(Files):
     def distribution(self, party: str) -> str:
         if self.installed.named(party) or self.installed.conda_package(party):
             return party
-        return next((each.name for each in self.installed.providing(party)), party)
+        if providers := self.installed.providing(party):
+            return providers[0].name
+        return party
 
     def release(self, party: str) -> str:
         if found := self.installed.named(party) or self.installed.conda_package(party):

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from envdoctor.evidence.messages import rows_with
@@ -23,6 +23,10 @@ class Match:
     def can_fill(self, template: str) -> bool:
         return all(name in self.values for name in re.findall(r"\{(\w+)\}", template))
 
+    def fill_all(self, templates: Iterable[str]) -> tuple[str, ...]:
+        """A template that needs a value which the message lacks is left out."""
+        return tuple(self.fill(template) for template in templates if self.can_fill(template))
+
 
 def find_matches(observation: Observation, said: str) -> Iterator[Match]:
     """`said` is the part of the output that bears on the failure."""
@@ -35,12 +39,15 @@ def find_matches(observation: Observation, said: str) -> Iterator[Match]:
         if row.is_harmless and not observation.run.passed:
             continue
         values = _values_in(said, row)
-        if values is None or not _has_context(
-            everything if row.marker or row.signal else said, row
-        ):
+        if values is None:
             continue
-        if package := next((name for name in packages if _is_its_package(name, row)), None):
-            yield Match(row, {"package": package, **values})
+        # A marker or a signal ties the row to the failure. Without one, its context has to.
+        context = everything if row.marker or row.signal else said
+        if not _has_context(context, row):
+            continue
+        own_packages = [name for name in packages if _is_its_package(name, row)]
+        if own_packages:
+            yield Match(row, {"package": own_packages[0], **values})
         elif not row.package:
             yield Match(row, values)
 
@@ -61,7 +68,7 @@ def _has_context(text: str, row: KnownFailure) -> bool:
 
 
 def _is_its_package(name: str, row: KnownFailure) -> bool:
-    """Without a pattern, it is any but those that the row names as the other side."""
+    """A row with no `package` pattern fits any package but those that it names as parties."""
     if row.package:
         return bool(re.fullmatch(row.package, name, re.IGNORECASE))
     return name.lower() not in row.parties

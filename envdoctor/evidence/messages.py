@@ -15,7 +15,7 @@ _VERSION = (
     r"(?: \(required by (.+?)\)(?:$|[\s\"'`.,;)\\]))?"
 )
 _SYMBOL = r": undefined symbol: ([\w.$]*\w)(?:, version ([\w.]*\w))?"
-_LINKED = r": symbol (\S+?),? version (\S+) not defined in file (\S+)"
+_NOT_IN_FILE = r": symbol (\S+?),? version (\S+) not defined in file (\S+)"
 _OTHER_ERRORS = (
     "static TLS",
     "executable stack",
@@ -53,7 +53,10 @@ def rows_with(text: str, marker: str) -> Iterator[str]:
 
 
 def first_match(text: str, marker: str, pattern: str) -> re.Match[str] | None:
-    return next(filter(None, (re.search(pattern, row) for row in rows_with(text, marker))), None)
+    for row in rows_with(text, marker):
+        if match := re.search(pattern, row):
+            return match
+    return None
 
 
 def file_before(text: str, marker: str) -> str | None:
@@ -65,16 +68,20 @@ def file_before(text: str, marker: str) -> str | None:
 
 def unresolved(text: str) -> Unresolved | None:
     if match := first_match(text, " not found", _FILE + _VERSION):
-        return Unresolved(match[3] or "", version=match[2], provider=match[1])
+        provider, version, user = match.groups("")
+        return Unresolved(user, version=version, provider=provider)
     if match := first_match(text, "undefined symbol", _FILE + _SYMBOL):
-        user = match[1] if ".so" in match[1] or "/" in match[1] else ""
-        return Unresolved(user, match[2], match[3] or "")
+        user, symbol, version = match.groups("")
+        is_file = ".so" in user or "/" in user  # else it is a word such as "ImportError"
+        return Unresolved(user if is_file else "", symbol, version)
     if match := first_match(text, "undefined symbol", r"undefined symbol: ([\w.$]*\w)"):
         return Unresolved("", match[1])
-    if match := first_match(text, "not defined in file", _FILE + _LINKED):
-        return Unresolved(match[1], match[2], match[3], match[4])
+    if match := first_match(text, "not defined in file", _FILE + _NOT_IN_FILE):
+        user, symbol, version, provider = match.groups()
+        return Unresolved(user, symbol, version, provider)
     if match := first_match(text, "symbol not found", r"Error relocating (.+?): (\S+): symbol"):
-        return Unresolved(match[1], match[2])
+        user, symbol = match.groups()
+        return Unresolved(user, symbol)
     return None
 
 
@@ -85,4 +92,6 @@ def missing_file(text: str) -> str | None:
 
 
 def is_loader_error(text: str) -> bool:
-    return bool(unresolved(text) or missing_file(text)) or any(m in text for m in _OTHER_ERRORS)
+    if unresolved(text) or missing_file(text):
+        return True
+    return any(marker in text for marker in _OTHER_ERRORS)

@@ -1,5 +1,6 @@
 """References that one library served in a line's own run, and another in the order."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -13,7 +14,7 @@ from envdoctor.model.trial import STARTUP, Bindings, Run
 
 @dataclass(frozen=True)
 class Move:
-    row: bytes
+    row: bytes  # the binding, as the loader's trace has it
     version: str  # that the reference asked for
     old: Symbol
     new: Symbol
@@ -50,67 +51,76 @@ class Group:
         return replace(self, moves=tuple(move for move in self.moves if move.name in names))
 
 
-_Found = tuple[str, str, str, bytes]  # referrer, old provider, new provider, row
+_Libraries = tuple[str, str, str]  # referrer, old provider, new provider
+_Found = tuple[str, str, str, bytes]  # those three, and the row
 
 
 def find_moves(observation: Observation, shadows: Sequence[Shadow]) -> list[Group]:
     files, bound = observation.files, bindings_of(observation.run)
     # Where a whole file was displaced, that is the cause, and its symbols only follow from it.
     displaced = {shadow.displaced for shadow in shadows}
-    groups: dict[tuple[str, str, str], tuple[int, dict[str, Move]]] = {}
+    first_lines: dict[_Libraries, int] = {}
+    moves: dict[_Libraries, dict[str, Move]] = defaultdict(dict)
     for line, twin in observation.twins_that_ran():
-        if bound:
-            found = _observed(observation, bound, twin)
-        else:
-            found = _predicted(observation, twin, line)
+        found = _observed(bound, twin) if bound else _predicted(observation, twin, line)
         for referrer, old, new, row in found:
             if old in displaced or old == new:
                 continue
             name, version = Bindings.parse(row)
             before, after = files.symbols(old).definition(name), files.symbols(new).definition(name)
             if before and after:
-                moves = groups.setdefault((referrer, old, new), (line, {}))[1]
-                moves[name] = Move(row, version, before, after)
+                first_lines.setdefault((referrer, old, new), line)
+                moves[referrer, old, new][name] = Move(row, version, before, after)
     return [
-        Group(*key, line, tuple(moves[name] for name in sorted(moves)))
-        for key, (line, moves) in sorted(groups.items())
+        Group(*libraries, first_lines[libraries], tuple(by_name[name] for name in sorted(by_name)))
+        for libraries, by_name in sorted(moves.items())
     ]
 
 
-def _observed(
-    observation: Observation, bound: dict[str, dict[str, list[bytes]]], twin: Run
-) -> Iterator[_Found]:
-    own = bindings_of(twin)
-    for referrer, loaded in twin.libraries.items():
-        if loaded == STARTUP:
+def _observed(bound: dict[str, dict[str, list[bytes]]], twin: Run) -> Iterator[_Found]:
+    """The rows that a library serves in the order, and did not serve in the twin."""
+    bound_alone = bindings_of(twin)
+    for referrer, loaded_at in twin.libraries.items():
+        if loaded_at == STARTUP:
             continue
-        before = own.get(referrer, {})
-        home: dict[bytes, str] | None = None
+        before = bound_alone.get(referrer, {})
+        old_providers: dict[bytes, str] = {}  # it is large, so it is filled only once a row moves
         for new, blobs in bound.get(referrer, {}).items():
             if blobs == before.get(new) or twin.libraries.get(new) == STARTUP:
                 continue
-            if rows := rows_in(blobs) - rows_in(before.get(new, ())):
-                home = home or {row: old for old in before for row in rows_in(before[old])}
-                yield from ((referrer, home.get(row, referrer), new, row) for row in rows)
+            moved = rows_in(blobs) - rows_in(before.get(new, ()))
+            if moved and not old_providers:
+                old_providers = {row: old for old in before for row in rows_in(before[old])}
+            for row in moved:
+                # A trace leaves out the references that a library serves itself.
+                yield referrer, old_providers.get(row, referrer), new, row
 
 
 def _predicted(observation: Observation, twin: Run, line: int) -> Iterator[_Found]:
     """Where the loader logs no bindings: what its rules imply, from the files alone."""
-    files, own = observation.files, twin.libraries
-    earlier = [path for path, at in observation.libraries.items() if 0 <= at < line]
+    files, offered = observation.files, _offered_before(observation, line)
+    for referrer in twin.libraries:
+        if observation.libraries.get(referrer) != line:
+            continue
+        table = files.symbols(referrer)
+        for name in offered.keys() & table.names:
+            definition = table.definition(name)
+            is_unique = definition and definition.binding == UNIQUE
+            if not is_unique and offered[name] not in observation.run.global_scope:
+                continue
+            definers = (path for path in twin.libraries if name in files.symbols(path).defined)
+            old = referrer if definition else next(definers, referrer)
+            row = name.encode() + b"'"  # the loader's rows close the name with a quote
+            yield referrer, old, offered[name], row
+
+
+def _offered_before(observation: Observation, line: int) -> dict[str, str]:
+    """For each symbol that earlier lines have made visible to all, the first library with it."""
+    earlier = [path for path, at in observation.libraries.items() if STARTUP < at < line]
     offered: dict[str, str] = {}
     for path in reversed(earlier):
-        table = files.symbols(path)
+        table = observation.files.symbols(path)
         offered |= dict.fromkeys(table.unique, path)
         if path in observation.run.global_scope:
             offered |= dict.fromkeys(table.defined, path)
-    for referrer in own:
-        if observation.libraries.get(referrer) == line:
-            table = files.symbols(referrer)
-            for name in offered.keys() & table.names:
-                definition = table.definition(name)
-                is_unique = definition and definition.binding == UNIQUE
-                if is_unique or offered[name] in observation.run.global_scope:
-                    homes = (path for path in own if name in files.symbols(path).defined)
-                    old = referrer if definition else next(homes, referrer)
-                    yield referrer, old, offered[name], name.encode() + b"'"
+    return offered

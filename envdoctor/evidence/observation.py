@@ -58,22 +58,19 @@ class Observation:
     @functools.cached_property
     def text(self) -> str:
         """All that the failure said, apart from warnings."""
-        return "\n".join([self.exception_text, *self._rows[False]])
-
-    @property
-    def warnings(self) -> list[str]:
-        """Healthy runs warn of loader errors too, for the optional parts that they do without."""
-        return self._rows[True]
+        rows = (row for row in self._new_rows if not _WARNING.search(row))
+        return "\n".join([self.exception_text, *rows])
 
     @functools.cached_property
-    def _rows(self) -> dict[bool, list[str]]:
-        """The output that the twin lacks, by whether it is a warning."""
+    def warnings(self) -> list[str]:
+        """Healthy runs warn of loader errors too, for the optional parts that they do without."""
+        return [row for row in self._new_rows if _WARNING.search(row)]
+
+    @functools.cached_property
+    def _new_rows(self) -> list[str]:
+        """The rows of output that no twin printed."""
         usual = {row for twin in self.twins.values() for row in twin.output.splitlines()}
-        rows: dict[bool, list[str]] = {True: [], False: []}
-        for row in self.run.output.splitlines():
-            if row not in usual:
-                rows[bool(_WARNING.search(row))].append(row)
-        return rows
+        return [row for row in self.run.output.splitlines() if row not in usual]
 
     @functools.cached_property
     def packages(self) -> list[str]:
@@ -84,9 +81,16 @@ class Observation:
         parties = filter(None, map(self.files.party, paths))
         # Cython gives its frames the paths that they had in the source tree.
         compiled = (path.partition("/")[0] for path in paths if _CYTHON_SOURCE.fullmatch(path))
-        named = (name.partition(".")[0] for name in names_in(self.run.failing_line).imports)
+        named = packages_imported_by(self.run.failing_line)
         installed = (name for name in named if self.files.is_installed(name))
         return list(dict.fromkeys((*parties, *installed, *compiled, *reversed(self.imports))))
+
+    def distribution_behind(self, path: str, other_than: str = "") -> str | None:
+        """The distribution of this file, else the one in which the failure came."""
+        for party in (self.files.party(path), *self.packages):
+            if party and (name := self.files.distribution(party)) != other_than:
+                return name
+        return None
 
     @functools.cached_property
     def libraries(self) -> dict[str, int]:
@@ -127,8 +131,10 @@ class Observation:
     def telling_frame(self) -> Frame | None:
         """The innermost native frame in a package, else in any library."""
         in_libraries = [frame for frame in self.frames if ".so" in frame.file]
-        owned = [frame for frame in in_libraries if self.files.party(frame.file)]
-        return next(iter(owned or in_libraries), None)
+        for frame in in_libraries:
+            if self.files.party(frame.file):
+                return frame
+        return in_libraries[0] if in_libraries else None
 
     @property
     def last_constructor(self) -> str | None:
@@ -142,9 +148,10 @@ class Observation:
 
     def requester_of(self, name: str) -> str | None:
         """The library, if it is not Python's own, that asked in vain for this name."""
-        misses = (load for load in reversed(self.run.loads) if not load.path and load.name == name)
-        requesters = (load.requester for load in misses)
-        return next((path for path in requesters if not self.files.is_python(path)), None)
+        for load in reversed(self.run.loads):
+            if load.name == name and not load.path and not self.files.is_python(load.requester):
+                return load.requester
+        return None
 
     def line(self, index: int) -> str | None:
         """None for start-up and exit."""
@@ -169,15 +176,15 @@ class Observation:
         packages = [party]
         if owner := installed.named(party):
             packages = owner.packages
-        imports = (name for line in self.run.lines for name in names_in(line).imports)
-        named = {name.partition(".")[0] for name in imports}
+        named = {name for line in self.run.lines for name in packages_imported_by(line)}
         return not any(package.partition(".")[0] in named for package in packages)
 
     def dependencies(self, path: str) -> set[str]:
         """The file and all that it was linked to in this run."""
         found, queue = set(), [path]
         while queue:
-            found.add(current := queue.pop())
+            current = queue.pop()
+            found.add(current)
             linked = (self._by_name.get(name) for name in self.files.needed(current))
             queue += [other for other in linked if other and other not in found]
         return found
@@ -185,6 +192,16 @@ class Observation:
     @functools.cached_property
     def _by_name(self) -> dict[str, str]:
         return {self.files.name(path): path for path in self.libraries}
+
+
+def packages_imported_by(line: str) -> list[str]:
+    """The top-level name of each module that the line imports."""
+    return [name.partition(".")[0] for name in names_in(line).imports]
+
+
+def has_symbol_name(frame: Frame) -> bool:
+    """Code with no symbol has "??", an offset such as "+0x1a0", or an address for its name."""
+    return bool(frame.function) and not frame.function.startswith(("?", "+", "0"))
 
 
 def bindings_of(run: Run) -> dict[str, dict[str, list[bytes]]]:

@@ -1,9 +1,7 @@
 """The library that should have defined a missing symbol."""
 
 import bisect
-import itertools
 import os
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from envdoctor.elf.names import brief, demangle
@@ -33,25 +31,37 @@ def owner_of(error: Unresolved, observation: Observation) -> Owner | None:
     here = served(observation.run, files)
     if error.provider and files.installed:
         return Owner(here.get(error.provider) or os.path.realpath(error.provider))
-    if error.provider or not (library := files.library(user)):
-        return Owner(error.provider) if error.provider else None
+    if error.provider:
+        return Owner(error.provider)
+    if not (library := files.library(user)):
+        return None
     linked = [here[name] for name in library.needed if name in here]
-    tagged = [
-        name for name, versions in library.versions_needed.items() if error.version in versions
+    by_tag = [
+        here[name]
+        for name, versions in library.versions_needed.items()
+        if error.version in versions and name in here
     ]
-    by_tag = [here[name] for name in tagged if name in here]
     others = [path for path in observation.libraries if path != user and files.party(path)]
     for candidates in (by_tag, linked, others):
         if owner := _most_alike(error.symbol, candidates, observation):
             return owner
-    unusual = [path for path in linked if files.party(path) and not _is_runtime(path)]
-    if len(only := by_tag or unusual) == 1:
-        return Owner(only[0])
+    # No library has a similar name, so the owner is known only if there is just one candidate.
+    remaining = by_tag or [path for path in linked if files.party(path) and not _is_runtime(path)]
+    if len(remaining) == 1:
+        return Owner(remaining[0])
     return None
 
 
 def _is_runtime(path: str) -> bool:
     return is_glibc(path) or is_libstdcxx(path) or os.path.basename(path).startswith("libgcc_s")
+
+
+def _common_length(first: str, second: str) -> int:
+    """How many characters the two names share from their start."""
+    for length, (one, other) in enumerate(zip(first, second, strict=False)):
+        if one != other:
+            return length
+    return min(len(first), len(second))
 
 
 def _most_alike(symbol: str, candidates: list[str], observation: Observation) -> Owner | None:
@@ -69,13 +79,8 @@ def _most_alike(symbol: str, candidates: list[str], observation: Observation) ->
     return Owner(path, name if is_namesake else None)
 
 
-def _common_length(first: str, second: str) -> int:
-    pairs = zip(first, second, strict=False)
-    return sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
-
-
-def _neighbours(symbol: str, path: str, observation: Observation) -> Iterator[str]:
+def _neighbours(symbol: str, path: str, observation: Observation) -> list[str]:
     """The library's own symbols on either side of this one, in alphabetical order."""
     names = sorted(observation.files.symbols(path).strong)
     at = bisect.bisect(names, symbol)
-    return iter(names[max(at - 1, 0) : at + 1])
+    return names[max(at - 1, 0) : at + 1]

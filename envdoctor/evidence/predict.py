@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 
 from envdoctor.evidence.cxx import is_standard
 from envdoctor.evidence.files import Files, is_libstdcxx
@@ -10,36 +10,24 @@ from envdoctor.evidence.shadows import served
 from envdoctor.model.trial import STARTUP, Run
 
 PAIRS_A_STEP = 2
-_SAME_NAME = 1000  # weighs as much as this many symbols
-_STANDARD_WEIGHT = 0.05  # every C++ library has some of these
+_SYMBOL_WEIGHT = 1  # a pair that weighs less than this is not worth a trial
+_STANDARD_SYMBOL_WEIGHT = 0.05  # every C++ library has some of these
+_SAME_NAME_WEIGHT = 1000
+
+Pair = tuple[str, str]
 
 
-def likely_pairs(solos: Mapping[str, Run], files: Files) -> list[tuple[str, str]]:
+def likely_pairs(solos: Mapping[str, Run], files: Files) -> list[Pair]:
     """Each (first, second), likeliest first, with no step second more than PAIRS_A_STEP times."""
-    loaders: dict[str, set[str]] = defaultdict(set)
-    globally: dict[str, set[str]] = defaultdict(set)
-    for step, trial in solos.items():
-        for path, line in trial.libraries.items():
-            if line != STARTUP and not files.is_python(path):
-                loaders[path].add(step)
-                if path in trial.global_scope:
-                    globally[path].add(step)
-    weights: dict[tuple[str, str], float] = defaultdict(float)
-    for (referrer, provider), (weight, is_unique) in _overlaps(loaders, globally, files).items():
-        firsts = (loaders if is_unique else globally)[provider] - loaders[referrer]
-        for pair in itertools.product(firsts, loaders[referrer] - loaders[provider]):
-            weights[pair] += weight
-    names = {step: served(trial, files) for step, trial in solos.items()}
-    for first, second in itertools.permutations(solos, 2):
-        for name in names[first].keys() & names[second].keys():
-            paths = names[first][name], names[second][name]
-            if paths[0] != paths[1] and not files.identical(*paths):
-                weights[first, second] += _SAME_NAME
-    chosen, counts = [], Counter[str]()
-    for pair in sorted(weights, key=lambda pair: (-weights[pair], pair)):
-        if weights[pair] >= 1 and counts[pair[1]] < PAIRS_A_STEP:
-            counts[pair[1]] += 1
-            chosen.append(pair)
+    weights = _weights_of_shared_symbols(solos, files)
+    for pair in _pairs_with_clashing_names(solos, files):
+        weights[pair] += _SAME_NAME_WEIGHT
+    chosen = []
+    times_second: Counter[str] = Counter()
+    for first, second in sorted(weights, key=lambda pair: (-weights[pair], pair)):
+        if weights[first, second] >= _SYMBOL_WEIGHT and times_second[second] < PAIRS_A_STEP:
+            times_second[second] += 1
+            chosen.append((first, second))
     return chosen
 
 
@@ -63,19 +51,55 @@ def reverse_may_differ(solos: Sequence[Run]) -> bool:
     return False
 
 
+def _pairs_with_clashing_names(solos: Mapping[str, Run], files: Files) -> Iterator[Pair]:
+    """A pair comes once for each library name that leads its two steps to different files."""
+    names = {step: served(trial, files) for step, trial in solos.items()}
+    for first, second in itertools.permutations(solos, 2):
+        for name in names[first].keys() & names[second].keys():
+            one, other = names[first][name], names[second][name]
+            if one != other and not files.identical(one, other):
+                yield first, second
+
+
+def _weights_of_shared_symbols(solos: Mapping[str, Run], files: Files) -> defaultdict[Pair, float]:
+    """For each (first, second), how much the second step could take from the first."""
+    loaders: dict[str, set[str]] = defaultdict(set)  # the steps that load each library
+    global_loaders: dict[str, set[str]] = defaultdict(set)  # and put it in the global scope
+    for step, trial in solos.items():
+        for path, line in trial.libraries.items():
+            if line != STARTUP and not files.is_python(path):
+                loaders[path].add(step)
+                if path in trial.global_scope:
+                    global_loaders[path].add(step)
+    weights: defaultdict[Pair, float] = defaultdict(float)
+    for (referrer, provider), weight in _overlaps(loaders, global_loaders, files).items():
+        # A provider that is never in the global scope offers unique symbols, however it is loaded.
+        offering = global_loaders.get(provider) or loaders[provider]
+        firsts = offering - loaders[referrer]
+        seconds = loaders[referrer] - loaders[provider]
+        for pair in itertools.product(firsts, seconds):
+            weights[pair] += weight
+    return weights
+
+
 def _overlaps(
-    loaders: Mapping[str, set[str]], globally: Mapping[str, set[str]], files: Files
-) -> dict[tuple[str, str], tuple[float, bool]]:
-    """For each (referrer, provider), how much could move, and whether from any scope."""
-    offers: dict[str, list[str]] = defaultdict(list)
+    loaders: Mapping[str, set[str]], global_libraries: Container[str], files: Files
+) -> dict[tuple[str, str], float]:
+    """For each (referrer, provider), the weight of the symbols that could move."""
+    providers: dict[str, list[str]] = defaultdict(list)
     for path in loaders:
         table = files.symbols(path)
-        for name in table.defined if globally.get(path) else table.unique:
-            offers[name].append(path)
-    found: dict[tuple[str, str], float] = defaultdict(float)
-    for path in loaders:
-        for name in offers.keys() & files.symbols(path).names:
-            for provider in offers[name]:
-                if loaders[provider] != loaders[path]:
-                    found[path, provider] += _STANDARD_WEIGHT if is_standard(name) else 1
-    return {pair: (weight, not globally.get(pair[1])) for pair, weight in found.items()}
+        offered = table.defined if path in global_libraries else table.unique
+        for name in offered:
+            providers[name].append(path)
+    weights: dict[tuple[str, str], float] = defaultdict(float)
+    for referrer in loaders:
+        for name in providers.keys() & files.symbols(referrer).names:
+            for provider in providers[name]:
+                if loaders[provider] != loaders[referrer]:
+                    weights[referrer, provider] += _weight_of(name)
+    return weights
+
+
+def _weight_of(symbol: str) -> float:
+    return _STANDARD_SYMBOL_WEIGHT if is_standard(symbol) else _SYMBOL_WEIGHT

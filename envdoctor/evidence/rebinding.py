@@ -22,7 +22,7 @@ class Rebinder:
         self._users = functools.cache(self._find_users)
         self._package = functools.cache(files.installed.top_level)
         self._packages_to_load = functools.cache(self._find_packages_to_load)
-        self._plan = functools.cache(self._choose_side)
+        self._libraries_to_patch = functools.cache(self._choose_side)
 
     def ranked_symbols(self) -> list[str]:
         """The moved symbols that can be given back, likeliest first."""
@@ -32,15 +32,16 @@ class Rebinder:
             for score, move in zip(suspect.scores, suspect.ranked, strict=True)
         ]
         scored.sort(key=lambda pair: -pair[0])
-        return [name for name in dict.fromkeys(name for _, name in scored) if self._plan(name)]
+        names = dict.fromkeys(name for _, name in scored)
+        return [name for name in names if self._libraries_to_patch(name)]
 
     def rebind(self, symbols: Iterable[str]) -> Rebind:
         hidden: dict[str, set[str]] = defaultdict(set)
         renamed: dict[str, set[str]] = defaultdict(set)
         for name in symbols:
-            sharers = self._plan(name)
-            edits = renamed if self._must_be_renamed(name, sharers) else hidden
-            for path in sharers:
+            libraries = self._libraries_to_patch(name)
+            edits = renamed if self._must_be_renamed(name, libraries) else hidden
+            for path in libraries:
                 edits[path].add(name)
         paths = sorted({*hidden, *renamed})
         patches = (Patch(path, frozenset(hidden[path]), frozenset(renamed[path])) for path in paths)

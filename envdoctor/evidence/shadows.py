@@ -66,19 +66,19 @@ def missing_from(files: Files, shadow: Shadow) -> list[tuple[str, str]]:
     winner, displaced = files.library(shadow.winner), files.library(shadow.displaced)
     if not winner or not displaced:
         return []
+    lost_versions: set[str] = set()
     # A file with no versions at all passes the loader's check (glibc's elf/dl-version.c).
-    lost_versions = set(winner.versions_provided and displaced.versions_provided)
-    lost_versions -= set(winner.versions_provided)
-    lost = (
-        files.symbols(shadow.displaced).defined.keys() - files.symbols(shadow.winner).defined.keys()
-    )
+    if winner.versions_provided:
+        lost_versions = set(displaced.versions_provided) - set(winner.versions_provided)
+    expected_symbols = files.symbols(shadow.displaced).defined.keys()
+    lost_symbols = expected_symbols - files.symbols(shadow.winner).defined.keys()
     found = []
     for user in shadow.users:
         library, table = files.library(user), files.symbols(user)
         if library:
             wanted = library.versions_needed.get(shadow.name, ())
             found += [(user, version) for version in wanted if version in lost_versions]
-        symbols = (table.row(row) for row, name in enumerate(table.names) if name in lost)
+        symbols = (table.row(row) for row, name in enumerate(table.names) if name in lost_symbols)
         found += [
             (user, demangle(symbol.name, symbol.version))
             for symbol in symbols
@@ -90,14 +90,10 @@ def missing_from(files: Files, shadow: Shadow) -> list[tuple[str, str]]:
 def passed_over(observation: Observation, error: Unresolved) -> Iterator[Shadow]:
     """With no passing run to compare, look for a file of the same name that would have done."""
     files, user = observation.files, os.path.realpath(error.user)
-    if not (library := files.library(user)) or not files.installed:
+    if not files.library(user) or not files.installed:
         return
     here = served(observation.run, files)
-    origin = os.path.dirname(error.user)
-    folders = [
-        folder.replace("${ORIGIN}", origin).replace("$ORIGIN", origin)
-        for folder in (*library.runpath, *library.rpath)
-    ]
+    folders = files.search_folders(error.user)
     for name in sorted(needs(files, user) & here.keys()):
         options = [os.path.join(folder, name) for folder in folders]
         options += [*files.installed.files_named(name), *system_libraries(glob.escape(name))]

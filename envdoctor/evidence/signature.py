@@ -3,19 +3,21 @@
 import os
 
 from envdoctor.evidence.evidence import Evidence
+from envdoctor.evidence.observation import has_symbol_name, packages_imported_by
 from envdoctor.model.environment import is_in_site_packages
 from envdoctor.model.program import Interpreted
 from envdoctor.model.trial import EXIT, Signature
-from envdoctor.workload.lines import names_in
 
 FRAMES_COMPARED = 3  # the innermost alone may be a library's one way to abort
 
 
 def is_same_failure(program: Evidence, python: Interpreted | None, replay: Evidence) -> bool:
     """A replay that fails elsewhere explains nothing, though it may be a fault of its own."""
-    if program.run.outcome != replay.run.outcome or _raised(program) != _raised(replay):
+    if program.run.outcome != replay.run.outcome or _exception_type(program) != _exception_type(
+        replay
+    ):
         return False
-    theirs, ours = _by_frame(program), _by_frame(replay)
+    theirs, ours = _package_signature(program), _package_signature(replay)
     if theirs and ours:
         return theirs == ours
     if theirs or (ours and program.python_frames):  # only one of two stacks is in a package
@@ -25,27 +27,38 @@ def is_same_failure(program: Evidence, python: Interpreted | None, replay: Evide
 
 def is_same_ending(one: Evidence, other: Evidence) -> bool:
     """For two runs of the user's command."""
-    if one.run.outcome != other.run.outcome or _raised(one) != _raised(other):
+    if one.run.outcome != other.run.outcome or _exception_type(one) != _exception_type(other):
         return False
-    return one.run.status == other.run.status and _places(one) == _places(other)
+    return one.run.status == other.run.status and _innermost_place(one) == _innermost_place(other)
 
 
-def _places(evidence: Evidence) -> list[tuple[str, str]]:
-    """With no line or folder, as a trial may run a patched file, or a copy in an overlay."""
-    frames = [each for each in evidence.python_frames if not each.file.startswith("<")][:1]
-    return [(frame.file.rpartition("-packages/")[2], frame.function) for frame in frames]
+def _innermost_place(evidence: Evidence) -> tuple[str, str] | None:
+    """The file and function of the innermost frame that has a source file.
+
+    It has no line or folder, as a trial may run a patched file, or a copy in an overlay.
+    """
+    for frame in evidence.python_frames:
+        if not frame.file.startswith("<"):
+            return frame.file.rpartition("-packages/")[2], frame.function
+    return None
 
 
-def _raised(evidence: Evidence) -> str | None:
-    return next((raised.type for raised in evidence.raised), None)
+def _exception_type(evidence: Evidence) -> str | None:
+    if exception := evidence.run.exception:
+        return exception.type
+    return None
 
 
-def _by_frame(evidence: Evidence) -> Signature | None:
-    """An editable install may be the program's own code, which no replay runs."""
-    frames = (each for each in evidence.python_frames if is_in_site_packages(each.file))
-    if not (frame := next(frames, None)):
-        return None
-    return Signature(f"{os.path.realpath(frame.file)}:{frame.line}", _raised(evidence))
+def _package_signature(evidence: Evidence) -> Signature | None:
+    """From the innermost frame in site-packages.
+
+    An editable install does not count. It may be the program's own code, which no replay runs.
+    """
+    for frame in evidence.python_frames:
+        if is_in_site_packages(frame.file):
+            place = f"{os.path.realpath(frame.file)}:{frame.line}"
+            return Signature(place, _exception_type(evidence))
+    return None
 
 
 def _is_same_step(program: Evidence, python: Interpreted | None, replay: Evidence) -> bool:
@@ -59,16 +72,15 @@ def _is_same_step(program: Evidence, python: Interpreted | None, replay: Evidenc
     importing = set(python.unfinished_imports)
     if program.run.outcome != "signal":  # an exception has ended its import
         importing |= python.failed_imports
-    tops = {name.partition(".")[0] for name in names_in(replay.run.failing_line).imports}
-    is_there = any(name.partition(".")[0] in tops for name in importing)
-    return is_there and _message(program) == _message(replay)
+    packages = packages_imported_by(replay.run.failing_line)
+    is_importing_one = any(name.partition(".")[0] in packages for name in importing)
+    return is_importing_one and _message(program) == _message(replay)
 
 
 def _is_same_native_stack(program: Evidence, replay: Evidence) -> bool:
     """For a call of the program's own that an exercise makes too."""
     theirs, ours = (each.frames[:FRAMES_COMPARED] for each in (program, replay))
-    is_named = any(frame.function[:1] not in "?+0" for frame in theirs)
-    return is_named and theirs == ours
+    return theirs == ours and any(map(has_symbol_name, theirs))
 
 
 def _has_stack(evidence: Evidence) -> bool:

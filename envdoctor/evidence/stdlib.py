@@ -17,33 +17,34 @@ from envdoctor.model.trial import STARTUP, Run
 
 def exposed_extensions(runs: Collection[Run], files: LocalFiles) -> Iterator[str]:
     """The names of the modules. `runs` are those in which the packages were imported."""
-    added = {path: line for run in runs for path, line in run.libraries.items() if line != STARTUP}
+    added = {path for run in runs for path, line in run.libraries.items() if line != STARTUP}
     loaded = [path for path in added if not files.is_python(path) and not is_glibc(path)]
+    if not loaded:
+        return
     asked_for = {name for path in loaded for name in needs(files, path)}
     asked_for |= {files.name(path) for path in loaded}
     exported = [path for path in loaded if any(path in run.global_scope for run in runs)]
-    if not loaded:
-        return
     for path in _extensions(files):
         own = needs(files, path)
         is_shared = any(len(_copies(name, path, loaded, files)) > 1 for name in own & asked_for)
-        strangers = [each for each in exported if files.name(each) not in own]
-        if is_shared or _takes_a_symbol(path, strangers, files):
+        not_linked = [each for each in exported if files.name(each) not in own]
+        if is_shared or _takes_a_symbol(path, not_linked, files):
             yield os.path.basename(path).partition(".")[0]
 
 
 def _extensions(files: LocalFiles) -> list[str]:
+    """CPython's own test modules, and its examples such as xxlimited, are left out."""
     found = sorted(Path(files.installed.python.stdlib).glob("lib-dynload/*.so"))
-    return [str(path) for path in found if "test" not in path.name and path.name[:2] != "xx"]
+    return [
+        str(path) for path in found if "test" not in path.name and not path.name.startswith("xx")
+    ]
 
 
 def _copies(name: str, extension: str, loaded: Collection[str], files: LocalFiles) -> set[str]:
     """The files that could serve this name."""
     paths = [*system_libraries(glob.escape(name)), *files.installed.files_named(name)]
     paths += [path for path in loaded if files.name(path) == name]
-    if library := files.library(extension):
-        for folder in (*library.rpath, *library.runpath):
-            paths.append(f"{folder.replace('$ORIGIN', os.path.dirname(extension))}/{name}")
+    paths += [f"{folder}/{name}" for folder in files.search_folders(extension)]
     return {os.path.realpath(path) for path in paths if os.path.exists(path)}
 
 

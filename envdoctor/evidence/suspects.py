@@ -49,6 +49,11 @@ VARIABLE_SIGNS = (THREAD_LOCAL, FACET_ID, VARIABLE, ROUTINE_VARIABLE)
 TOP_FRAMES = 8
 MOST_MOVES_DEMANGLED = 5000  # to compare with the stack; more would take seconds
 LARGE_FUNCTION_BYTES = 600  # a small accessor cannot go far wrong
+# A finding's first ten symbols must hold the one that matters, be it data or a function. So they
+# are shared between those of the best symbol's kind and those of the other.
+LEADING_ALIKE = 6
+LEADING_UNLIKE = 4
+MOST_ALIKE = 16
 
 
 @dataclass(frozen=True)
@@ -82,7 +87,11 @@ class Suspect:
         """The best data and the best functions, since a hundred of one would hide the other."""
         alike = [move for move in self.ranked if move.old.is_data == self.best.old.is_data]
         unlike = [move for move in self.ranked if move.old.is_data != self.best.old.is_data]
-        chosen = [*alike[:6], *unlike[:4], *alike[6:16]]
+        chosen = [
+            *alike[:LEADING_ALIKE],
+            *unlike[:LEADING_UNLIKE],
+            *alike[LEADING_ALIKE:MOST_ALIKE],
+        ]
         return tuple(dict.fromkeys(move.display_name for move in chosen))
 
 
@@ -147,12 +156,14 @@ class _GroupSigns:
     def _of_group(self) -> Iterator[Sign]:
         group = self._group
         yield Sign("many symbols moved", math.log10(len(group.moves)) / 2)
-        for _ in {group.referrer, group.new} & self._activity.libraries:
-            yield ACTIVE_LIBRARY
+        for path in {group.referrer, group.new}:
+            if path in self._activity.libraries:
+                yield ACTIVE_LIBRARY
 
     def _of_move(self, move: Move) -> Iterator[Sign]:
         if move.old.is_data:
-            yield from filter(None, [_sign_of_data(move)])
+            if sign := _sign_of_data(move):
+                yield sign
         elif not cxx.is_allocation(move.name):
             yield from self._of_use(move)
             yield from self._of_code(move)

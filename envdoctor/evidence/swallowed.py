@@ -13,7 +13,7 @@ from envdoctor.evidence.observation import Observation
 from envdoctor.model.stack import Raised
 from envdoctor.model.trial import FailedLoad
 
-SHORTEST_TELLING_NAME = 3
+SHORTEST_NAME = 3  # a shorter one could be in the failure's text by chance
 
 # What code raises when a name that an extension should have defined is not there.
 _SIGNS_OF_ABSENCE = ("ImportError", "NameError", "AttributeError", "OSError")
@@ -49,8 +49,9 @@ def _is_behind_the_failure(load: FailedLoad, observation: Observation) -> bool:
 
 def _is_named(load: FailedLoad, text: str) -> bool:
     word = stem(load.root).removeprefix("lib").partition("_")[0]
-    is_telling = len(word) >= SHORTEST_TELLING_NAME
-    return is_telling and bool(re.search(rf"(?i)(?:\b|lib){re.escape(word)}\b", text))
+    if len(word) < SHORTEST_NAME:
+        return False
+    return bool(re.search(rf"(?i)(?:\b|lib){re.escape(word)}\b", text))
 
 
 def _is_missed_by_its_package(load: FailedLoad, raised: Raised, observation: Observation) -> bool:
@@ -58,7 +59,7 @@ def _is_missed_by_its_package(load: FailedLoad, raised: Raised, observation: Obs
     frames = [frame for link in raised.chain() for frame in link.frames]
     own = [frame for frame in frames if files.party(frame.file) == package]
     if any(files.contains(load.root, name) for name in _QUALIFIED_NAME.findall(raised.message)):
-        return True
+        return True  # the exception names something of the library's, as in `torchvision::nms`
     if load.line == observation.run.at and any(frame.function == "<module>" for frame in own):
         return True  # the import that lost the library did not finish
     module = os.path.basename(load.root).partition(".")[0]

@@ -29,7 +29,7 @@ _ON_RPM_SYSTEM = re.compile(r"(?<![\w.])/(?:usr/)?lib64/")
 
 
 class Commands:
-    """Each command is for the installer, and has the name, that the package was installed with."""
+    """Each command uses the tool that installed the package, and that tool's name for it."""
 
     def __init__(self, evidence: Evidence) -> None:
         self._evidence, self._installed = evidence, evidence.files.installed
@@ -47,36 +47,45 @@ class Commands:
         return isinstance(self._installer(name), Conda)
 
     def install(self, *requirements: str, index: str = "") -> str:
-        return self._installer(requirements[0]).install(*self._named(requirements), index=index)
+        return self._installer(requirements[0]).install(
+            *self._for_installer(requirements), index=index
+        )
 
     def reinstall(self, *requirements: str, index: str = "") -> str:
-        return self._installer(requirements[0]).reinstall(*self._named(requirements), index=index)
+        return self._installer(requirements[0]).reinstall(
+            *self._for_installer(requirements), index=index
+        )
 
     def upgrade(self, *names: str) -> str:
-        return self._installer(names[0]).upgrade(*self._named(names))
+        return self._installer(names[0]).upgrade(*self._for_installer(names))
 
     def uninstall(self, *names: str) -> str:
-        own_names = (each.split()[0] for each in self._named(names))
-        return self._installer(names[0]).uninstall(*own_names)
+        without_origins = (each.split()[0] for each in self._for_installer(names))
+        return self._installer(names[0]).uninstall(*without_origins)
 
     def rebuild(self, name: str) -> str:
-        return self._installer(name).rebuild(*self._named([name]))
+        return self._installer(name).rebuild(*self._for_installer([name]))
 
     def _installer(self, requirement: str) -> Installer:
         if self._installed:
             return installer_of(_split(requirement)[0], self._installed)
         return Pip()
 
-    def _named(self, requirements: Sequence[str]) -> Iterator[str]:
+    def _for_installer(self, requirements: Sequence[str]) -> Iterator[str]:
         """conda has names of its own, such as pytorch for torch."""
+        installed = self._installed
+        if not installed:
+            yield from requirements
+            return
         for requirement in requirements:
             name, rest = _split(requirement)
-            package = self._installed and self._installed.conda_package(name)
-            if package and self.is_from_conda(requirements[0]):
-                name = package.name
-            own = self._installed and self._installed.named(name)
-            if own and own.origin:  # the index's package of that name may be a stranger's
-                rest = f" @ {own.origin}"
+            conda_package = installed.conda_package(name)
+            if conda_package and self.is_from_conda(requirements[0]):
+                name = conda_package.name
+            distribution = installed.named(name)
+            # The index's package of that name may be a stranger's.
+            if distribution and distribution.origin:
+                rest = f" @ {distribution.origin}"
             yield name + rest
 
 
@@ -124,9 +133,10 @@ class Pairing:
     def older_series(self) -> str | None:
         """The series that the user was built for, if its lower bound names a recent, older one."""
         bound, version = self._bound, self._version
-        if bound and version and bound.major == version.major:
-            is_recent = 0 < version.minor - bound.minor <= MOST_SERIES_BEHIND
-            return builds.series(bound) if is_recent else None
+        if not bound or not version or bound.major != version.major:
+            return None
+        if 0 < version.minor - bound.minor <= MOST_SERIES_BEHIND:
+            return builds.series(bound)
         return None
 
     @property
@@ -181,10 +191,10 @@ def system_packages(evidence: Evidence, libraries: Sequence[str]) -> list[Advice
         "apk": (f"{provider} on Alpine", ["apk", "add", *(f"so:{each}" for each in libraries)]),
         "zypper": (f"{provider} on SUSE", ["zypper", "install", *rpm]),
     }
-    advice = [
-        Advice(summary, (as_root(shlex.join(words), is_here),), leads=True)
-        for summary, words in map(options.__getitem__, _families(evidence))
-    ]
+    advice = []
+    for manager in _package_managers(evidence):
+        summary, words = options[manager]
+        advice.append(Advice(summary, (as_root(shlex.join(words), is_here),), leads=True))
     conda, packages = Commands(evidence).conda, [each.conda for each in providers]
     if conda and all(packages):
         summary = f"Without root, try conda-forge's {listed(packages)}"
@@ -192,7 +202,8 @@ def system_packages(evidence: Evidence, libraries: Sequence[str]) -> list[Advice
     return advice
 
 
-def _families(evidence: Evidence) -> list[str]:
+def _package_managers(evidence: Evidence) -> list[str]:
+    """This system's own, else those that suit the log, likeliest first."""
     if evidence.files.installed and (family := system_family()):
         return [family]
     if "Error loading shared library" in evidence.said:  # musl's wording

@@ -10,11 +10,7 @@ from envdoctor.english import listed, plural
 from envdoctor.evidence import cxx
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.files import Files, is_libstdcxx
-from envdoctor.evidence.suspects import (
-    SIZE_SIGNS,
-    VARIABLE_SIGNS,
-    Suspect,
-)
+from envdoctor.evidence.suspects import SIZE_SIGNS, VARIABLE_SIGNS, Suspect
 from envdoctor.mechanisms.phrases import branch
 from envdoctor.model.change import Change
 from envdoctor.model.hypothesis import Concern, Description, Hypothesis, Mechanism, Proof
@@ -55,15 +51,13 @@ class MovedSymbols:
         self, mechanism: Mechanism, changes: Iterable[Change], is_harmful: bool
     ) -> Hypothesis:
         group, files = self.suspect.group, self.evidence.files
-        pair = (group.referrer, group.new)
         return Hypothesis(
             mechanism,
             self,
             self.suspect.signs,
             tuple(changes),
-            # Which C++ library happens to meet a private runtime varies, and is no matter.
-            parties=tuple(files.who(path) for path in pair if not is_libstdcxx(path)),
-            libraries=(self.culprit, *pair, group.old, *self._siblings()),
+            parties=self._party_names(),
+            libraries=(self.culprit, group.referrer, group.new, group.old, *self._siblings()),
             symbols=self.suspect.symbols,
             blame=files.party(self.culprit),
             difference=group.difference,
@@ -127,9 +121,13 @@ class MovedSymbols:
 
     @property
     def parties(self) -> str:
+        return listed(list(dict.fromkeys(self._party_names())))
+
+    def _party_names(self) -> tuple[str, ...]:
+        """Which C++ library happens to meet a private runtime varies, so libstdc++ is left out."""
         group, files = self.suspect.group, self.evidence.files
         paths = (path for path in (group.referrer, group.new) if not is_libstdcxx(path))
-        return listed(list(dict.fromkeys(map(files.who, paths))))
+        return tuple(map(files.who, paths))
 
     def _old_provider(self, if_itself: str) -> str:
         group = self.suspect.group

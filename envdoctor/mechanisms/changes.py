@@ -31,7 +31,7 @@ def load_first(evidence: Evidence, path: str, globally: bool = False) -> list[Ch
     name = _portable_name(evidence, path)
     changes: list[Change] = [LoadFirst(path, name, Means.CTYPES, globally)]
     # Neither variable has a way to quote its separators.
-    if not set(name) & set(" :"):
+    if " " not in name and ":" not in name:
         changes.append(LoadFirst(path, name, Means.LD_PRELOAD))
     if not globally and name == path and ":" not in os.path.dirname(path):
         changes.append(LoadFirst(path, name, Means.LD_LIBRARY_PATH))
@@ -80,17 +80,20 @@ def import_first(evidence: Evidence, libraries: Iterable[str]) -> list[Change]:
         modules = [party]
         if owner := installed.named(party):
             modules = candidate_modules(owner, installed)
-        changes += [ImportFirst(module) for module in modules[:1] if module in imported]
+        if modules and modules[0] in imported:
+            changes.append(ImportFirst(modules[0]))
     return changes
 
 
 def _opener(evidence: Evidence, root: str) -> Opener:
     load = evidence.load_of(root)
-    if load and "_ctypes." in load.requester:
-        return Opener.CTYPES
-    if not load or (evidence.files.is_python(load.requester) and "dynload" not in load.requester):
+    if not load:
         return Opener.IMPORT
-    return Opener.NATIVE_CODE
+    if "_ctypes." in load.requester:
+        return Opener.CTYPES
+    # The standard library's extensions, in lib-dynload, are native code like any other.
+    is_interpreter = evidence.files.is_python(load.requester) and "dynload" not in load.requester
+    return Opener.IMPORT if is_interpreter else Opener.NATIVE_CODE
 
 
 def _steps_loading(evidence: Evidence, path: str) -> frozenset[Step]:
@@ -110,5 +113,8 @@ def _alters(effects: Effects, what: State | str) -> bool:
 
 def _portable_name(evidence: Evidence, path: str) -> str:
     """A system library goes by its name, which holds on other machines too."""
-    loads = (load for solo in evidence.solos.values() for load in solo.loads if load.path == path)
-    return next((load.name for load in loads if load.rule in _SYSTEM_RULES), path)
+    for solo in evidence.solos.values():
+        for load in solo.loads:
+            if load.path == path and load.rule in _SYSTEM_RULES:
+                return load.name
+    return path

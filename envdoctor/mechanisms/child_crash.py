@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from envdoctor.elf.names import brief
 from envdoctor.english import upper_first
 from envdoctor.evidence.evidence import Evidence
+from envdoctor.evidence.observation import has_symbol_name
 from envdoctor.model.hypothesis import (
     STRONG,
     Advice,
@@ -61,49 +62,59 @@ class _Child:
 
     @property
     def named_frames(self) -> list[Frame]:
-        """Without those that have only an address."""
-        return [frame for frame in self.evidence.frames if frame.function[:1] not in "?+0"]
+        return [frame for frame in self.evidence.frames if has_symbol_name(frame)]
 
     @property
     def owner(self) -> str | None:
-        paths = (self.crash.program, *self.libraries[:1])
-        return next(filter(None, map(self.evidence.files.party, paths)), None)
+        return self.evidence.files.first_party([self.crash.program, *self.libraries[:1]])
+
+    @property
+    def was_killed(self) -> bool:
+        return self.crash.signal == "SIGKILL"
+
+    @property
+    def is_only_reported(self) -> bool:
+        """Whether the parent's log is all that tells of it. A watched process has a pid."""
+        return not self.crash.pid
 
     def describe(self, proof: Proof) -> Description:
         crash = self.crash
         who = f"The separate program `{self.name}`"
         if self.is_python:
             who = upper_first(crash.role) or "A Python child process"
-        was_killed = crash.signal == "SIGKILL"
-        verdict = "Its parent sees only a lost connection or a missing result."
-        advice = []
-        if not self.is_python and not was_killed:
-            owner = self.owner or self.name
-            advice = [f"Try the newest release of {owner}; if it stays, report this stack there"]
-            if not self.libraries:
-                verdict = (
-                    "The fault is in that program itself, which Python sees only as a lost "
-                    "connection. Nothing points to a conflict between libraries."
-                )
-        elif was_killed and (crash.out_of_memory or not crash.pid):
-            advice = ["Use less memory, as with fewer workers or smaller batches, or ask for more"]
-        elif not crash.pid:  # all that there is, is the parent's log
-            advice = ["Find where the child dies, with the command below or PYTHONFAULTHANDLER=1"]
         program = upper_first(crash.role) or os.path.basename(crash.program) or "A program"
-        verb = "was killed" if was_killed else "crashed"
+        verb = "was killed" if self.was_killed else "crashed"
         return Description(
-            f"{who} died of {crash.signal}{self._where()}. {verdict}",
-            advice=tuple(map(Advice, advice)),
+            f"{who} died of {crash.signal}{self._where()}. {self._conclusion()}",
+            advice=tuple(map(Advice, self._advice())),
             headline=f"{program}, a child process, {verb} ({crash.signal})",
         )
+
+    def _conclusion(self) -> str:
+        if self.is_python or self.was_killed or self.libraries:
+            return "Its parent sees only a lost connection or a missing result."
+        return (
+            "The fault is in that program itself, which Python sees only as a lost "
+            "connection. Nothing points to a conflict between libraries."
+        )
+
+    def _advice(self) -> Iterator[str]:
+        if self.was_killed:
+            if self.crash.out_of_memory or self.is_only_reported:
+                yield "Use less memory, as with fewer workers or smaller batches, or ask for more"
+        elif not self.is_python:
+            owner = self.owner or self.name
+            yield f"Try the newest release of {owner}; if it stays, report this stack there"
+        elif self.is_only_reported:
+            yield "Find where the child dies, with the command below or PYTHONFAULTHANDLER=1"
 
     def _where(self) -> str:
         crash = self.crash
         if crash.out_of_memory:
             return ", because memory ran out"
-        if crash.signal == "SIGKILL" and not crash.pid:
+        if self.was_killed and self.is_only_reported:
             return ", which is most often the kernel's doing when it runs out of memory"
-        if crash.signal == "SIGKILL":
+        if self.was_killed:
             return ", sent from outside it"
         if self.named_frames:
             frame = self.named_frames[0]

@@ -68,9 +68,10 @@ class _PrivateRuntime(MovedSymbols):
             f"{files.describe(private)}, loaded by {loader_of(evidence, private)}, carries a "
             f"private copy of {what} (libstdc++). {self._effect()}"
         )
-        own = (frame for frame in evidence.frames[:TOP_FRAMES] if frame.file == private)
-        if frame := next((frame for frame in own if "std::" in frame.function), None):
-            cause += f" The crash is in its `{brief(frame.function)}`."
+        for frame in evidence.frames[:TOP_FRAMES]:
+            if frame.file == private and "std::" in frame.function:
+                cause += f" The crash is in its `{brief(frame.function)}`."
+                break
         return Description(
             cause,
             self.chain,
@@ -96,10 +97,14 @@ class _PrivateRuntime(MovedSymbols):
 def _from_stack(evidence: Evidence) -> Iterator[Hypothesis]:
     """All that a log offers is the runtime's own internals, running inside some other library."""
     files, frames = evidence.files, evidence.frames
-    inner = next((f for f in frames[:TOP_FRAMES] if _INTERNALS.search(f.function)), None)
-    if not inner or is_libstdcxx(inner.file) or ".so" not in inner.file:
+    internals = [frame for frame in frames[:TOP_FRAMES] if _INTERNALS.search(frame.function)]
+    if not internals:
         return
-    caller = next((f.file for f in frames[frames.index(inner) :] if f.file != inner.file), None)
+    inner = internals[0]
+    if is_libstdcxx(inner.file) or ".so" not in inner.file:
+        return
+    outer_frames = frames[frames.index(inner) :]
+    caller = next((frame.file for frame in outer_frames if frame.file != inner.file), None)
     runtimes = filter(is_libstdcxx, evidence.libraries)
     yield Hypothesis(
         MECHANISM,

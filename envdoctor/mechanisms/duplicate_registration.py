@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.known import Match
 from envdoctor.mechanisms import changes
-from envdoctor.mechanisms.known_failure import matches_of
+from envdoctor.mechanisms.known_failure import match_with_fact
 from envdoctor.mechanisms.phrases import branch, loader_of
 from envdoctor.model.change import Change
 from envdoctor.model.hypothesis import (
@@ -20,15 +20,17 @@ from envdoctor.model.hypothesis import (
     Proof,
     Sign,
 )
+from envdoctor.model.trial import STARTUP
 
 MECHANISM = Mechanism("duplicate-registration", is_clash=True)
 HOLDERS_UNKNOWN = Sign("no two libraries were found that hold the name", -CERTAIN / 2)
 
 
 def detect(evidence: Evidence) -> Iterator[Hypothesis]:
-    if not evidence.run.passed:
-        matches = [match for match in matches_of(evidence, MECHANISM) if "what" in match.row.facts]
-        yield from (_hypothesis(evidence, match) for match in matches[:1])
+    if evidence.run.passed:
+        return
+    if match := match_with_fact(evidence, MECHANISM, "what"):
+        yield _hypothesis(evidence, match)
 
 
 def _hypothesis(evidence: Evidence, match: Match) -> Hypothesis:
@@ -36,7 +38,7 @@ def _hypothesis(evidence: Evidence, match: Match) -> Hypothesis:
     holders = [
         path
         for path, line in evidence.libraries.items()
-        if line >= 0 and not files.is_python(path) and files.contains(path, name)
+        if line != STARTUP and not files.is_python(path) and files.contains(path, name)
     ]
     pair = _registrants(evidence, holders, match.row.marker)
     facts = _Registered(evidence, match, name, pair)
@@ -71,13 +73,14 @@ def _registrants(evidence: Evidence, holders: list[str], marker: str) -> tuple[s
     if not others:
         return None
     earlier = [path for path in others if path not in late] or others
-    # A short name is in many files. The true twin has the most symbols in common, and where the
-    # registry's code is compiled into each user, as pybind11's is, it has the message too.
+    # A short name is in many files. The first registrant shares the most symbols with the second.
+    # Where the registry is compiled into each user, as pybind11's is, it has the message too.
     if evidence.files.contains(second, marker):
         earlier = [path for path in earlier if evidence.files.contains(path, marker)] or earlier
     symbols = evidence.files.symbols
     names = symbols(second).defined.keys()
-    return max(earlier, key=lambda path: len(names & symbols(path).defined.keys())), second
+    first = max(earlier, key=lambda path: len(names & symbols(path).defined.keys()))
+    return first, second
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,7 @@ from envdoctor.evidence import messages
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.mechanisms import advice, changes
 from envdoctor.mechanisms.phrases import loader_sign, one_branch
-from envdoctor.model.hypothesis import (
-    Advice,
-    Description,
-    Hypothesis,
-    Mechanism,
-    Proof,
-)
+from envdoctor.model.hypothesis import Advice, Description, Hypothesis, Mechanism, Proof
 
 MECHANISM = Mechanism("executable-stack")
 
@@ -55,11 +49,8 @@ class _Marked:
         )
 
     def _advice(self) -> Iterator[Advice]:
-        files = self.evidence.files
-        for party in list(filter(None, (files.party(self.path), *self.evidence.packages)))[:1]:
+        if package := self.evidence.distribution_behind(self.path):
             why = " to a release that was linked without the mark"
-            yield replace(
-                advice.upgrade(self.evidence, files.distribution(party), why), leads=False
-            )
+            yield replace(advice.upgrade(self.evidence, package, why), leads=False)
         command = shlex.join(["patchelf", "--clear-execstack", self.path])
         yield Advice("Clear the mark, with patchelf 0.18.1 or later", (command,))

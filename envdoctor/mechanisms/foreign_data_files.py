@@ -62,14 +62,16 @@ def _candidate(evidence: Evidence, name: str, value: str) -> Hypothesis | None:
         signs.append(BOTH)
     if not signs:
         return None
-    package = files.party(reader or "") or next(iter(packages), "")
+    package = packages[0] if packages else ""
+    if reader:
+        package = files.who(reader)
     return Hypothesis(
         MECHANISM,
         _ForeignData(evidence, name, value, package, reader),
         tuple(signs),
         (SetVariable(name, None),),
         parties=(package, name),
-        libraries=tuple(filter(None, [reader])),
+        libraries=(reader,) if reader else (),
         difference=Inherited(name),
     )
 
@@ -83,8 +85,9 @@ class _ForeignData:
     reader: str | None
 
     def describe(self, proof: Proof) -> Description:
-        files = self.evidence.files
-        reader = files.describe(self.reader) if self.reader else self.package or "The package"
+        reader = self.package or "The package"
+        if self.reader:
+            reader = self.evidence.files.describe(self.reader)
         return Description(
             f"The environment variable {self.name} is set to {self.value}{self._whose()}. {reader} "
             "obeys it, and so reads those data files in place of its own. They are from another "
@@ -93,10 +96,14 @@ class _ForeignData:
 
     def _whose(self) -> str:
         installed = self.evidence.files.installed
-        if not installed or not os.path.isdir(self.value):
+        if not installed:
             return ""
-        paths = (os.path.realpath(entry.path) for entry in os.scandir(self.value))
-        owners = (owner for path in paths for owner, _ in installed.listing(path))
-        if owner := next(owners, None):
-            return f", which belongs to {owner.name} {owner.version}"
+        try:
+            names = os.listdir(self.value)
+        except OSError:  # the variable may name a file, or a folder that is gone or unreadable
+            return ""
+        for name in names:
+            path = os.path.realpath(os.path.join(self.value, name))
+            for owner, _ in installed.listing(path):
+                return f", which belongs to {owner.name} {owner.version}"
         return ""

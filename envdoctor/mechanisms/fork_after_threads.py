@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 
 from envdoctor.elf.names import brief
 from envdoctor.evidence.evidence import Evidence
+from envdoctor.evidence.observation import has_symbol_name
 from envdoctor.mechanisms.phrases import loader_of, one_branch
-from envdoctor.mechanisms.threading_runtime import is_runtime
+from envdoctor.mechanisms.threading_runtime import is_openmp_runtime
 from envdoctor.model.change import Change, SetVariable
 from envdoctor.model.hypothesis import (
     FAINT,
@@ -34,14 +35,16 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
         return
     forks = [replace(evidence, crash=each) for each in evidence.run.crashes if each.is_fork]
     frames = [frame for fork in forks for frame in fork.frames if ".so" in frame.file]
-    in_runtime = [frame for frame in frames if is_runtime(evidence, frame.file)]
+    in_runtime = [frame for frame in frames if is_openmp_runtime(evidence, frame.file)]
     in_package = [frame for frame in frames if evidence.files.party(frame.file)]
     if in_runtime:
         yield _hypothesis(evidence, [*in_runtime, *frames], STUCK_IN_OPENMP, [_ONE_THREAD])
     elif in_package:
         yield _hypothesis(evidence, in_package, STUCK_IN_A_PACKAGE, [])
     elif evidence.run.ptrace_denied:
-        runtimes = [Frame("?", path) for path in evidence.libraries if is_runtime(evidence, path)]
+        runtimes = [
+            Frame("?", path) for path in evidence.libraries if is_openmp_runtime(evidence, path)
+        ]
         if runtimes:
             yield _hypothesis(evidence, runtimes, HANG_BESIDE_OPENMP, [_ONE_THREAD])
 
@@ -69,7 +72,7 @@ class _Deadlock:
         evidence, library = self.evidence, self.frame.file
         pool = "its OpenMP threads" if self.is_openmp else "its threads"
         place = "inside that library"
-        if self.frame.function[:1] not in "?+0":
+        if has_symbol_name(self.frame):
             place = f"in `{brief(self.frame.function)}`"
         spawn = Advice(
             "Start the workers with spawn or forkserver, in place of fork",

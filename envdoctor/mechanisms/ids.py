@@ -4,8 +4,8 @@ import re
 import zlib
 from collections.abc import Sequence
 
+from envdoctor.evidence.observation import packages_imported_by
 from envdoctor.model.hypothesis import Hypothesis, Mechanism
-from envdoctor.workload.lines import names_in
 
 MOST_PARTIES = 4
 LONGEST_NAME = 40
@@ -22,8 +22,12 @@ def flaw_id(mechanism: Mechanism, package: str, variant: str) -> str:
 
 
 def parties_id(hypothesis: Hypothesis, lines: Sequence[str] = ()) -> str:
-    names = [name for name in hypothesis.parties if name] or map(_name_of_line, lines)
-    return "+".join(sorted(set(map(_as_word, names)))[:MOST_PARTIES])
+    """Where the hypothesis names nobody, the lines that failed stand in for the parties."""
+    names = [name for name in hypothesis.parties if name]
+    if not names:
+        names = [_name_of_line(line) for line in lines]
+    words = sorted({_as_word(name) for name in names})
+    return "+".join(words[:MOST_PARTIES])
 
 
 def _as_word(name: str) -> str:
@@ -31,6 +35,6 @@ def _as_word(name: str) -> str:
 
 
 def _name_of_line(line: str) -> str:
-    if imports := names_in(line).imports:
-        return imports[0].partition(".")[0]
+    if packages := packages_imported_by(line):
+        return packages[0]
     return f"{zlib.crc32(ascii(line).encode()):08x}"

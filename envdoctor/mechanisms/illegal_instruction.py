@@ -28,14 +28,14 @@ _COMMONLY_ASSUMED = ("sse4_2", "avx", "avx2", "fma", "avx512f")
 def detect(evidence: Evidence) -> Iterator[Hypothesis]:
     if evidence.run.signal != "SIGILL":
         return
-    path = next((frame.file for frame in evidence.frames), evidence.last_constructor)
+    path = evidence.frames[0].file if evidence.frames else evidence.last_constructor
     facts = _TooNew(evidence, path)
     yield Hypothesis(
         MECHANISM,
         facts,
         (SIGILL_TOGETHER if evidence.twins else SIGILL_ALONE,),
         parties=(facts.who,),
-        libraries=tuple(filter(None, [path])),
+        libraries=(path,) if path else (),
         symbols=tuple(frame.function for frame in evidence.frames[:1] if frame.function.strip("?")),
     )
 
@@ -49,13 +49,17 @@ class _TooNew:
     def who(self) -> str:
         if self.path:
             return self.evidence.files.who(self.path)
-        return next(iter(self.evidence.packages), "the package")
+        if self.evidence.packages:
+            return self.evidence.packages[0]
+        return "the package"
 
     def describe(self, proof: Proof) -> Description:
         files = self.evidence.files
-        library = next(iter(self.evidence.packages), "A library")
+        library = "A library"
         if self.path:
             library = files.describe(self.path)
+        elif self.evidence.packages:
+            library = self.evidence.packages[0]
         guess = "Most often it was compiled for a newer CPU, with AVX or AVX2"
         if files.installed and "sse2" in cpu_features():  # the failure was here, and on x86
             lacking = [name for name in _COMMONLY_ASSUMED if name not in cpu_features()]

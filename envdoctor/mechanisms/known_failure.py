@@ -42,7 +42,7 @@ def detect(evidence: Evidence, mechanisms: Mapping[str, Mechanism]) -> Iterator[
             _Known(evidence, match),
             (_sign(row, evidence),),
             tuple(settings),
-            parties=tuple(map(match.fill, filter(match.can_fill, row.parties))) or (row.id,),
+            parties=match.fill_all(row.parties) or (row.id,),
             lacks_device=row.lacks_device,
         )
 
@@ -57,6 +57,14 @@ def matches_of(evidence: Evidence, mechanism: Mechanism) -> list[Match]:
     return [match for match in evidence.known if match.row.mechanism == mechanism.name]
 
 
+def match_with_fact(evidence: Evidence, mechanism: Mechanism, fact: str) -> Match | None:
+    """The first match whose row gives this fact to the mechanism's detector."""
+    for match in matches_of(evidence, mechanism):
+        if fact in match.row.facts:
+            return match
+    return None
+
+
 def advice_for(hypothesis: Hypothesis, evidence: Evidence, proof: Proof) -> list[Advice]:
     """The mechanism's own advice, with what the table says about this very message.
 
@@ -65,9 +73,12 @@ def advice_for(hypothesis: Hypothesis, evidence: Evidence, proof: Proof) -> list
     advice = list(hypothesis.facts.describe(proof).advice)
     has_own_cure = hypothesis.changes or any(each.leads for each in advice)
     is_from_files = evidence.files.installed and has_own_cure
-    for match in matches_of(evidence, hypothesis.mechanism)[:1]:
-        if not isinstance(hypothesis.facts, _Known) and not (match.row.cause and is_from_files):
-            advice[:0] = _advice_in(match, evidence)
+    matches = matches_of(evidence, hypothesis.mechanism)
+    is_from_the_table = isinstance(hypothesis.facts, _Known)  # so it has that advice already
+    if matches and not is_from_the_table:
+        match = matches[0]
+        if not (match.row.cause and is_from_files):
+            advice = [*_advice_in(match, evidence), *advice]
     by_effect: dict[object, Advice] = {}
     for each in advice:
         by_effect.setdefault(each.shell or each.summary, each)
@@ -89,13 +100,17 @@ class _Known:
 
 
 def _advice_in(match: Match, evidence: Evidence) -> Iterator[Advice]:
-    leads, for_conda = evidence.alone, []
+    leads = evidence.alone
+    for_conda = []
     for fix in match.row.fix:
-        leads = leads and not fix.variables  # those can be tried, and keep their place
+        # A variable is tried by experiment. The advice after it in the row must not overtake it.
+        if fix.variables:
+            leads = False
+        is_conda_only = fix.conda and not fix.install
         if fix.libraries:
             yield from system_packages(evidence, list(_libraries(fix, match)))
-        elif not fix.conda or fix.install or Commands(evidence).conda:
-            python = tuple(map(match.fill, filter(match.can_fill, fix.python)))
+        elif not is_conda_only or Commands(evidence).conda:
+            python = match.fill_all(fix.python)
             yield Advice(match.fill(fix.summary), _shell(fix, match, evidence), python, leads)
         elif not evidence.files.installed:  # the log may just not show that it is conda
             for_conda.append(
@@ -107,7 +122,10 @@ def _advice_in(match: Match, evidence: Evidence) -> Iterator[Advice]:
 def _libraries(fix: Fix, match: Match) -> Iterator[str]:
     """A row may give just the word that a package passes to find_library()."""
     for name in map(match.fill, fix.libraries):
-        yield name if ".so" in name else library_called(name) or f"lib{name}.so"
+        if ".so" in name:
+            yield name
+        else:
+            yield library_called(name) or f"lib{name}.so"
 
 
 def _variables(fix: Fix, match: Match) -> Iterator[SetVariable]:
@@ -117,13 +135,12 @@ def _variables(fix: Fix, match: Match) -> Iterator[SetVariable]:
 
 def _shell(fix: Fix, match: Match, evidence: Evidence) -> tuple[str, ...]:
     """A command that would need a name that the log lacks is left out."""
-    commands, lines = Commands(evidence), []
+    commands, installed = Commands(evidence), evidence.files.installed
     conda = commands.conda
-    wants_conda = not (evidence.files.installed and fix.install) or commands.is_from_conda(
-        fix.install[0]
-    )
-    if conda and fix.conda and wants_conda:
+    needs_other_installer = installed and fix.install and not commands.is_from_conda(fix.install[0])
+    if conda and fix.conda and not needs_other_installer:
         return (conda.install(*fix.conda),)
+    lines = []
     for write, names in (
         (commands.uninstall, fix.uninstall),
         (commands.install, fix.install),
@@ -134,7 +151,6 @@ def _shell(fix: Fix, match: Match, evidence: Evidence) -> tuple[str, ...]:
         if names and all(map(match.can_fill, names)):
             lines.append(write(*map(match.fill, names)))
     lines += [setting.as_shell for setting in _variables(fix, match)]
-    installed = evidence.files.installed
     values = {**match.values, "python": installed.python.path if installed else "python"}
     quoted = Match(match.row, {name: shlex.quote(value) for name, value in values.items()})
-    return (*lines, *map(quoted.fill, filter(quoted.can_fill, fix.shell)))
+    return (*lines, *quoted.fill_all(fix.shell))

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from envdoctor.elf.names import stem
+from envdoctor.elf.names import has_hash, stem
 from envdoctor.english import listed
 from envdoctor.environment.cuda import cuda_majors, toolkit_version
 from envdoctor.environment.machine import system_libraries
@@ -15,7 +15,7 @@ from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.known import Match
 from envdoctor.mechanisms import advice, changes
 from envdoctor.mechanisms.known_failure import matches_of
-from envdoctor.mechanisms.phrases import hiding, loader_sign, one_branch, quote
+from envdoctor.mechanisms.phrases import loader_sign, one_branch, quote, swallowed_note
 from envdoctor.model.change import Change
 from envdoctor.model.hypothesis import (
     CERTAIN,
@@ -36,25 +36,25 @@ ONLY_WARNED_OF = Sign("a warning says that a library is missing", LIKELY - 0.5)
 HELPER_DEFINES_IT = Sign("it works after a step that loads the missing symbol", CERTAIN - 1)
 FOLDERS_SHOWN = 4
 
+# The loader tries these inside each folder that it searches, and they would crowd out the folders.
 _CPU_VARIANTS = {"glibc-hwcaps", "tls", "haswell", "x86_64", "avx512_1", "aarch64", "atomics"}
 _CUDA_IN_NAME = re.compile(r"(?:(?<=-cu)|(?<=-cuda))\d\d(?=x?$|-)")
-_BUNDLED = re.compile(r"-[0-9a-f]{8}[.-]")  # auditwheel puts a hash in the name of what it bundles
 
 
 def detect(evidence: Evidence) -> Iterator[Hypothesis]:
-    if (name := evidence.missing_file) and (sign := _sign(evidence)):
+    name = evidence.missing_file
+    if name and (sign := _sign(evidence, name)):
         yield _NotFound(evidence, name).hypothesis(sign)
     yield from _undeclared(evidence)
 
 
-def _sign(evidence: Evidence) -> Sign | None:
+def _sign(evidence: Evidence, name: str) -> Sign | None:
     """Healthy packages print such errors too, for the optional libraries that they do without."""
-    run, name = evidence.run, evidence.missing_file or ""
-    is_raised = name in evidence.exception_text
+    run = evidence.run
+    if name in evidence.exception_text or evidence.swallowed:
+        return loader_sign(evidence) if evidence.alone else MISSED_NEARBY
     if not evidence.alone:
-        return MISSED_NEARBY if is_raised or evidence.swallowed else None
-    if is_raised or evidence.swallowed:
-        return loader_sign(evidence)
+        return None
     if "/" in name and not evidence.files.installed:  # only the last of the folders that it tried
         return None
     if run.outcome in ("exit", "exception") or run.signal == "SIGABRT":
@@ -69,11 +69,10 @@ class _NotFound:
 
     def hypothesis(self, sign: Sign) -> Hypothesis:
         evidence, files = self.evidence, self.evidence.files
-        users = list(filter(None, [self.user]))
+        users = [self.user] if self.user else []
         to_try: list[Change] = []
         if self.copy:
             to_try = changes.load_first(evidence, os.path.realpath(self.copy))
-        is_own_fault = self.copy and files.party(self.copy) in self._declared_packages()
         return Hypothesis(
             MECHANISM,
             self,
@@ -81,7 +80,7 @@ class _NotFound:
             tuple(to_try),
             parties=tuple(map(files.who, [self.name, *users])),
             libraries=(*users, *filter(None, [self.copy])),
-            blame=self.package if is_own_fault else None,
+            blame=self.package if self._is_package_at_fault() else None,
             lacks_device=self.known is not None and self.known.row.lacks_device,
         )
 
@@ -91,13 +90,11 @@ class _NotFound:
 
     @functools.cached_property
     def package(self) -> str | None:
-        files = self.evidence.files
-        parties = filter(None, (files.party(self.user or ""), *self.evidence.packages))
-        return next(map(files.distribution, parties), None)
+        return self.evidence.distribution_behind(self.user or "")
 
     @functools.cached_property
     def copy(self) -> str | None:
-        """A file of that name in the environment. A driver's stub, made for linking, is none."""
+        """A file of that name in the environment. A driver's link-time stub does not count."""
         evidence, installed = self.evidence, self.evidence.files.installed
         copies = installed.files_named(self.name) if installed else []
         offered = (path for run in evidence.helpers for path in run.libraries)
@@ -116,35 +113,40 @@ class _NotFound:
             asker = evidence.files.describe(self.user)
         why, remedies = self._explanation()
         lasting_fix = None
-        if self.copy and self.evidence.files.party(self.copy) in self._declared_packages():
+        if self._is_package_at_fault():
             lasting_fix = (
                 f"Add the folder of {name} to the RUNPATH, or load it before it is needed."
             )
         return Description(
             f"{asker} needs the library {name}, and the loader cannot find it. "
-            f"{why}{hiding(evidence)}",
+            f"{why}{swallowed_note(evidence)}",
             one_branch(evidence, self.user, f"needs {name}, which is not found"),
             tuple(remedies),
             lasting_fix,
             headline=f"{name} is missing",
         )
 
-    def _declared_packages(self) -> set[str]:
-        """The package, and those that it requires."""
+    def _is_package_at_fault(self) -> bool:
+        """Whether the library is there, in the package itself or in one that it requires."""
         installed = self.evidence.files.installed
-        if not installed or not (own := installed.named(self.package or "")):
-            return set()
+        if not installed or not self.copy:
+            return False
+        if not (own := installed.named(self.package or "")):
+            return False
         required = (installed.named(each.name) for each in installed.requirements(own))
-        return {own.name, *(each.name for each in required if each)}
+        declared = {own.name, *(each.name for each in required if each)}
+        return self.evidence.files.party(self.copy) in declared
 
     def _explanation(self) -> tuple[str, list[Advice]]:
         if self.copy:
-            return f"{self._search()} There is a copy in {os.path.dirname(self.copy)}.", []
+            return f"{self._where_it_looked()} There is a copy in {os.path.dirname(self.copy)}.", []
         if found := self._from_the_environment():
             return found
         if self.known:
-            return self.known.fill(self.known.row.cause) + self._installed_cuda(), self._twin()
-        if (_BUNDLED.search(self.name) or "/" in self.name) and self.package:
+            why = self.known.fill(self.known.row.cause) + self._installed_cuda()
+            return why, self._build_for_installed_cuda()
+        is_bundled = has_hash(self.name) or "/" in self.name
+        if is_bundled and self.package:
             command = advice.Commands(self.evidence).reinstall(self.package)
             why = f"It should have come with {self.package}, so that install is incomplete."
             return why, [Advice(f"Reinstall {self.package}", (command,), leads=True)]
@@ -190,63 +192,67 @@ class _NotFound:
             )
             rebuild = advice.rebuild(evidence, self.package, "against this system's library")
             return why, [advice.upgrade(evidence, self.package), rebuild, *packages]
-        return (
-            f"It is a system library, which no wheel here brings. {self._search()}".strip(),
-            packages,
-        )
+        why = f"It is a system library, which no wheel here brings. {self._where_it_looked()}"
+        return why.strip(), packages
 
     @functools.cached_property
-    def _other_cudas(self) -> list[str]:
+    def _other_cuda_versions(self) -> list[str]:
         """Where it is part of one CUDA version, the others that this machine has."""
         installed = self.evidence.files.installed
         if not installed or not self.known or not (wanted := self.known.values.get("cuda")):
             return []
         toolkit = (toolkit_version(self.evidence.variables) or "").partition(".")[0]
-        return [each for each in cuda_majors(installed) or [toolkit] if each and each != wanted]
+        majors = cuda_majors(installed) or [toolkit]
+        return [major for major in majors if major and major != wanted]
 
     def _installed_cuda(self) -> str:
-        if not self._other_cudas:
+        if not self._other_cuda_versions:
             return ""
-        return f" This machine has CUDA {listed(self._other_cudas)}."
+        return f" This machine has CUDA {listed(self._other_cuda_versions)}."
 
-    def _twin(self) -> list[Advice]:
-        """A package such as cupy-cuda12x has a twin for each CUDA version."""
-        if not self.package or not self._other_cudas:
+    def _build_for_installed_cuda(self) -> list[Advice]:
+        """A package such as cupy-cuda12x has a build of another name for each CUDA version."""
+        if not self.package or not self._other_cuda_versions:
             return []
-        twin = _CUDA_IN_NAME.sub(self._other_cudas[-1], self.package)
-        if twin == self.package:
+        other_build = _CUDA_IN_NAME.sub(self._other_cuda_versions[-1], self.package)
+        if other_build == self.package:
             return []
         commands = advice.Commands(self.evidence)
-        swap = (commands.uninstall(self.package), commands.install(twin))
-        return [Advice(f"Install {twin} in place of {self.package}", swap, leads=True)]
+        swap = (commands.uninstall(self.package), commands.install(other_build))
+        return [Advice(f"Install {other_build} in place of {self.package}", swap, leads=True)]
 
-    def _search(self) -> str:
+    def _where_it_looked(self) -> str:
         misses = (load for load in self.evidence.run.loads if not load.path)
         searched = next((load.searched for load in misses if load.name == self.name), ())
         normal = dict.fromkeys(map(os.path.normpath, searched))
         folders = [each for each in normal if not set(each.split("/")[-2:]) & _CPU_VARIANTS]
+        if not folders:
+            return ""
         if len(folders) > FOLDERS_SHOWN:
             return f"It looked in {', '.join(folders[:FOLDERS_SHOWN])} and others."
-        return f"It looked in {', '.join(folders)}." if folders else ""
+        return f"It looked in {', '.join(folders)}."
 
 
 def _undeclared(evidence: Evidence) -> Iterator[Hypothesis]:
+    """A library that works only after another step, because that step loads a symbol it needs."""
     files, error = evidence.files, evidence.unresolved
     if not error:
         return
     offered = (path for helper in evidence.helpers for path in helper.libraries)
-    if provider := next((p for p in offered if error.symbol in files.symbols(p).defined), None):
-        user = os.path.realpath(error.user)
-        yield Hypothesis(
-            MECHANISM,
-            _Undeclared(evidence, user, provider, str(error)),
-            (HELPER_DEFINES_IT,),
-            tuple(changes.load_first(evidence, provider, globally=True)),
-            parties=(files.who(user), files.who(provider)),
-            libraries=(user, provider),
-            symbols=(str(error),),
-            blame=files.party(user),
-        )
+    provider = next((path for path in offered if error.symbol in files.symbols(path).defined), None)
+    if not provider:
+        return
+    user = os.path.realpath(error.user)
+    yield Hypothesis(
+        MECHANISM,
+        _Undeclared(evidence, user, provider, str(error)),
+        (HELPER_DEFINES_IT,),
+        tuple(changes.load_first(evidence, provider, globally=True)),
+        parties=(files.who(user), files.who(provider)),
+        libraries=(user, provider),
+        symbols=(str(error),),
+        blame=files.party(user),
+    )
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from envdoctor.environment.distributions import Installed
 from envdoctor.environment.metadata import Distribution
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.mechanisms import advice
-from envdoctor.mechanisms.phrases import hiding, one_branch
+from envdoctor.mechanisms.phrases import one_branch, swallowed_note
 from envdoctor.model.hypothesis import (
     CERTAIN,
     FAINT,
@@ -32,6 +32,7 @@ INVOLVED = Sign("the failure is in their package", 3)
 PART_IS_MISSING = Sign("that package fails by itself, as if a part were missing", STRONG - 4)
 LACKS_THE_SYMBOL = Sign("the file that lacks the symbol has been overwritten", CERTAIN - 5)
 MOST_LIBRARIES = 4
+TOP_FRAMES = 3  # a package further out in a traceback is only the caller
 
 _SIGNS_OF_A_MIXTURE = ("ImportError", "ModuleNotFoundError", "AttributeError", "NameError")
 
@@ -81,7 +82,7 @@ class _Overwritten:
             )
             remedy = _keep_one(evidence, loser, writer)
         return Description(
-            f"{change} {lack}{hiding(evidence)}",
+            f"{change} {lack}{swallowed_note(evidence)}",
             one_branch(evidence, self.user or path, f"{symbol} is missing"),
             (remedy,),
         )
@@ -89,40 +90,38 @@ class _Overwritten:
 
 def _in_imported_packages(evidence: Evidence, installed: Installed) -> Iterator[Hypothesis]:
     places = [frame.file for frame in evidence.frames]
-    places += [frame.file for raised in evidence.raised for frame in raised.frames[:3]]
+    places += [frame.file for raised in evidence.raised for frame in raised.frames[:TOP_FRAMES]]
     places += [raised.path for raised in evidence.raised if raised.path]
     folders = filter(None, map(installed.top_level, (*places, *evidence.libraries)))
-    tops = {
-        name.partition(".")[0] for name in (*evidence.run.modules, *map(os.path.basename, folders))
-    }
-    for top in sorted(tops):
-        for first, second in itertools.combinations(installed.providing(top), 2):
-            shared = _shared_files(first, second, top)
+    modules = [*evidence.run.modules, *map(os.path.basename, folders)]
+    for package in sorted({name.partition(".")[0] for name in modules}):
+        for first, second in itertools.combinations(installed.providing(package), 2):
+            shared = _shared_files(first, second, package)
             # Old-style namespace packages all ship the same stub, each a little different.
             if all(file.endswith("/__init__.py") for file in shared):
                 continue
             native = [first.path(file) for file in shared if file in first.native_files]
             yield Hypothesis(
                 MECHANISM,
-                _Overlap(evidence, first, second, top, tuple(shared)),
-                tuple(_signs(evidence, top, places)),
+                _Overlap(evidence, first, second, package, tuple(shared)),
+                tuple(_signs(evidence, package, places)),
                 parties=(first.name, second.name),
                 libraries=tuple(native[:MOST_LIBRARIES]),
                 concern=Concern.HARMFUL if native else Concern.ROUTINE,
             )
 
 
-def _signs(evidence: Evidence, top: str, places: list[str]) -> Iterator[Sign]:
+def _signs(evidence: Evidence, package: str, places: list[str]) -> Iterator[Sign]:
     yield OVERLAP
-    is_named = any(f"'{top}" in raised.message for raised in evidence.raised)
-    if is_named or any(f"/{top}/" in place for place in places):
+    is_named = any(f"'{package}" in raised.message for raised in evidence.raised)
+    if is_named or any(f"/{package}/" in place for place in places):
         yield INVOLVED
         is_missing_name = any(raised.type in _SIGNS_OF_A_MIXTURE for raised in evidence.raised)
         if evidence.alone and (is_missing_name or not evidence.is_ordinary):
             yield PART_IS_MISSING
 
 
-def _shared_files(first: Distribution, second: Distribution, top: str) -> list[str]:
+def _shared_files(first: Distribution, second: Distribution, package: str) -> list[str]:
     """The modules and libraries in which they differ, libraries first."""
     if first.root != second.root:
         return []
@@ -132,7 +131,7 @@ def _shared_files(first: Distribution, second: Distribution, top: str) -> list[s
     return [
         file
         for file in code
-        if file.partition("/")[0].partition(".")[0] == top
+        if file.partition("/")[0].partition(".")[0] == package
         and (first.files[file] != second.files[file] or not first.files[file])
     ]
 
@@ -162,10 +161,11 @@ class _Overlap:
         assert installed
         overwrite = overwrite_of(self.first.path(self.files[0]), installed)
 
-        def claim(each: Distribution) -> tuple[int, bool]:
-            return len(installed.required_by(each)), bool(overwrite and overwrite.writer is each)
+        def priority(each: Distribution) -> tuple[int, bool]:
+            was_installed_last = overwrite is not None and overwrite.writer is each
+            return len(installed.required_by(each)), was_installed_last
 
-        return sorted((self.first, self.second), key=claim, reverse=True)
+        return sorted((self.first, self.second), key=priority, reverse=True)
 
 
 def _keep_one(evidence: Evidence, keep: Distribution, drop: Distribution) -> Advice:

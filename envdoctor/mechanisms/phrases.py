@@ -2,9 +2,9 @@
 
 from envdoctor.elf.names import stem
 from envdoctor.evidence.evidence import Evidence
+from envdoctor.evidence.observation import packages_imported_by
 from envdoctor.model.hypothesis import LOADER_SAID_QUIETLY, LOADER_SAID_SO, Sign
 from envdoctor.model.trial import STARTUP
-from envdoctor.workload.lines import names_in
 
 LONGEST_QUOTE = 48
 
@@ -19,8 +19,8 @@ def quote(evidence: Evidence, index: int) -> str:
         return name
     if len(line) <= LONGEST_QUOTE and "\n" not in line and "`" not in line:
         return f"`{line}`"
-    if imports := names_in(line).imports:
-        return f"the line that uses {imports[0].partition('.')[0]}"
+    if packages := packages_imported_by(line):
+        return f"the line that uses {packages[0]}"
     return "the next line"
 
 
@@ -29,7 +29,7 @@ def loader_of(evidence: Evidence, path: str) -> str:
     return quote(evidence, evidence.libraries.get(path, evidence.run.at))
 
 
-def hiding(evidence: Evidence) -> str:
+def swallowed_note(evidence: Evidence) -> str:
     """A further sentence, with its leading space, if the loader's error was swallowed."""
     if not (load := evidence.swallowed):
         return ""

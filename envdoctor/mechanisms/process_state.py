@@ -30,8 +30,8 @@ WRONG_RESULT = Sign("an exception, as a wrong number would give", LIKELY + 1 - F
 VARIABLE_IN_USE = Sign("the failure names the variable, or loads from its folder", STRONG - 2.5)
 
 # Anything shorter could be in the failure's text by chance.
-TELLING_NAME = 5
-TELLING_VALUE = 8
+SHORTEST_NAME = 5
+SHORTEST_VALUE = 8
 LONGEST_VALUE_SHOWN = 300
 
 
@@ -67,17 +67,17 @@ def _float_mode(evidence: Evidence, index: int) -> Hypothesis:
 
 
 def _variable(evidence: Evidence, index: int, name: str, value: str | None) -> Hypothesis:
-    is_named = len(name) >= TELLING_NAME and name in evidence.text
-    drawn: tuple[str, ...] = ()
-    if value and len(value) >= TELLING_VALUE:
+    is_named = len(name) >= SHORTEST_NAME and name in evidence.text
+    loaded: tuple[str, ...] = ()
+    if value and len(value) >= SHORTEST_VALUE:
         is_named = is_named or value in evidence.text
         late = (path for path, line in evidence.libraries.items() if line == evidence.run.at)
-        drawn = tuple(path for path in late if path.startswith(value.rstrip("/") + "/"))
+        loaded = tuple(path for path in late if path.startswith(value.rstrip("/") + "/"))
     signs = [CHANGED_VARIABLE]
-    if is_named or drawn:
+    if is_named or loaded:
         signs.append(VARIABLE_IN_USE)
-    facts = _Variable(evidence, index, name, value, drawn)
-    return _hypothesis(evidence, index, name, facts, signs, drawn)
+    facts = _Variable(evidence, index, name, value, loaded)
+    return _hypothesis(evidence, index, name, facts, signs, loaded)
 
 
 def _hypothesis(
@@ -104,11 +104,14 @@ def _hypothesis(
 
 
 def _party_of_line(evidence: Evidence, index: int) -> str:
-    module = next(iter(names_in(evidence.run.lines[index]).imports), "")
+    """The package of the line's first import. Empty if it has none."""
+    imports = names_in(evidence.run.lines[index]).imports
+    if not imports:
+        return ""
     installed = evidence.files.installed
-    if module and installed and (owners := installed.providing(module)):
+    if installed and (owners := installed.providing(imports[0])):
         return owners[0].name
-    return module.partition(".")[0]
+    return imports[0].partition(".")[0]
 
 
 @dataclass(frozen=True)
@@ -162,7 +165,7 @@ class _Variable:
     index: int
     name: str
     value: str | None
-    drawn: tuple[str, ...]  # libraries that the failing line loaded from the folder that it names
+    loaded: tuple[str, ...]  # the libraries that the failing line took from the variable's folder
 
     def describe(self, proof: Proof) -> Description:
         evidence, name, value = self.evidence, self.name, self.value
@@ -178,8 +181,8 @@ class _Variable:
 
     def _effect(self, proof: Proof) -> str:
         later = quote(self.evidence, self.evidence.run.at)
-        if self.drawn:
-            library = self.evidence.files.describe(self.drawn[0])
+        if self.loaded:
+            library = self.evidence.files.describe(self.loaded[0])
             return f"That makes {later} load {library}, which was not built for it."
         if proof.is_supported:
             return f"{later} passes without that change, and fails after it."

@@ -14,7 +14,7 @@ from envdoctor.evidence.messages import Unresolved
 from envdoctor.evidence.shadows import Shadow, missing_from, needs, passed_over
 from envdoctor.knowledge.system_libraries import providers_of
 from envdoctor.mechanisms import advice, changes
-from envdoctor.mechanisms.phrases import branch, hiding, loader_of
+from envdoctor.mechanisms.phrases import branch, loader_of, swallowed_note
 from envdoctor.model.change import Change, SetVariable
 from envdoctor.model.hypothesis import (
     CERTAIN,
@@ -82,7 +82,7 @@ class _ShadowedName:
             parties=self.parties,
             libraries=tuple(libraries),
             symbols=tuple(symbol for _, symbol in self.missing[:MOST_SYMBOLS]),
-            blame=None if self._is_the_user_s_setup else self.blame,
+            blame=None if self._is_caused_by_setup else self.blame,
             difference=shadow.difference,
             concern=Concern.SUBSTITUTED if sign is OTHER_BUILD else Concern.HARMFUL,
         )
@@ -92,8 +92,8 @@ class _ShadowedName:
         """Each user and what it misses in the winner, with the loader's own complaint first."""
         missing = missing_from(self.evidence.files, self.shadow)
         if error := self.evidence.unresolved:
-            user = os.path.realpath(error.user)
-            missing.sort(key=lambda pair: (pair[1] != str(error), pair != (user, str(error))))
+            user, symbol = os.path.realpath(error.user), str(error)
+            missing.sort(key=lambda pair: (pair != (user, symbol), pair[1] != symbol))
         return missing
 
     @property
@@ -107,11 +107,16 @@ class _ShadowedName:
         return self.evidence.load_of(self.shadow.winner)
 
     @functools.cached_property
-    def crossed(self) -> tuple[str, str] | None:
-        """Each wheel's copy of one build may be patched to call its own copy of another library."""
-        theirs, ours = self._needs
-        pairs = ((a, b) for a in sorted(theirs - ours) for b in sorted(ours - theirs))
-        return next(((a, b) for a, b in pairs if stem(a) == stem(b)), None)
+    def crossed_copies(self) -> tuple[str, str] | None:
+        """The names by which the winner and the displaced file need two copies of a third library.
+
+        Each wheel's copy of one build may be patched to call its own copy of another library.
+        """
+        for theirs in sorted(self._winner_needs - self._displaced_needs):
+            for ours in sorted(self._displaced_needs - self._winner_needs):
+                if stem(theirs) == stem(ours):
+                    return theirs, ours
+        return None
 
     @property
     def blame(self) -> str | None:
@@ -126,9 +131,12 @@ class _ShadowedName:
         return self.blame or who(self.shadow.winner), who(self.user)
 
     @functools.cached_property
-    def _needs(self) -> tuple[set[str], set[str]]:
-        files = self.evidence.files
-        return needs(files, self.shadow.winner), needs(files, self.shadow.displaced)
+    def _winner_needs(self) -> set[str]:
+        return needs(self.evidence.files, self.shadow.winner)
+
+    @functools.cached_property
+    def _displaced_needs(self) -> set[str]:
+        return needs(self.evidence.files, self.shadow.displaced)
 
     @property
     def _stack(self) -> set[str]:
@@ -139,26 +147,27 @@ class _ShadowedName:
             return MISSED_QUIETLY if self.evidence.swallowed else LOADER_MISSED_IT
         if self.missing:
             return LACKS_A_SYMBOL
-        if self.crossed:
+        if self.crossed_copies:
             return CROSSED_COPIES
-        if self._needs[0] != self._needs[1]:
+        if self._winner_needs != self._displaced_needs:
             return OTHER_NEEDS
         return OTHER_BUILD
 
     def _changes(self) -> Iterator[Change]:
         evidence, files = self.evidence, self.evidence.files
-        if self.load and self.load.rule == "LD_LIBRARY_PATH":
+        if self.load and self._is_found_by_variable:
             folders = evidence.variables.get("LD_LIBRARY_PATH", "").split(":")
             found_in = os.path.realpath(self.load.searched[-1])
             kept = [folder for folder in folders if os.path.realpath(folder) != found_in]
             yield SetVariable("LD_LIBRARY_PATH", ":".join(kept) or None)
         yield from changes.load_first(evidence, self.shadow.displaced)
         twin = evidence.twins.get(evidence.line(self.shadow.line) or "")
-        if self.crossed and twin:
+        if self.crossed_copies and twin:
             # With the system's instance in the global scope, the winner's calls go there too. To do
             # that with a wheel's private instance would mix two packages' versions of it.
+            _, expected = self.crossed_copies
             for path in twin.libraries:
-                if files.name(path) == self.crossed[1] and not files.party(path):
+                if files.name(path) == expected and not files.party(path):
                     yield from changes.load_first(evidence, path, globally=True)
 
     def describe(self, proof: Proof) -> Description:
@@ -172,7 +181,7 @@ class _ShadowedName:
         return Description(
             f"{arrival}. The loader keeps one library for each name, so {describe(self.user)} gets "
             f"that file in place of {describe(shadow.displaced)}. {self._why_it_breaks()}"
-            f"{hiding(evidence)}",
+            f"{swallowed_note(evidence)}",
             (
                 branch(evidence, shadow.winner, f"takes the name {shadow.name}"),
                 branch(evidence, self.user, *leaves, line=shadow.line),
@@ -183,15 +192,17 @@ class _ShadowedName:
         )
 
     @property
-    def _is_the_user_s_setup(self) -> bool:
+    def _is_found_by_variable(self) -> bool:
+        return self.load is not None and self.load.rule == "LD_LIBRARY_PATH"
+
+    @property
+    def _is_caused_by_setup(self) -> bool:
         """A variable, or an old library in the environment, is no package's fault."""
-        is_by_variable = self.load is not None and self.load.rule == "LD_LIBRARY_PATH"
-        return is_by_variable or self.evidence.files.is_shared(self.shadow.winner)
+        return self._is_found_by_variable or self.evidence.files.is_shared(self.shadow.winner)
 
     def _advice(self) -> Iterator[Advice]:
         files, winner = self.evidence.files, self.shadow.winner
-        is_by_variable = self.load is not None and self.load.rule == "LD_LIBRARY_PATH"
-        if self.missing and files.is_shared(winner) and not is_by_variable:
+        if self.missing and files.is_shared(winner) and not self._is_found_by_variable:
             why = f", whose {self.shadow.name} is too old"
             yield advice.upgrade(self.evidence, files.who(winner), why)
 
@@ -200,21 +211,21 @@ class _ShadowedName:
             user, symbol = self.missing[0]
             user = self.evidence.files.describe(user)
             return f"That copy lacks `{brief(symbol)}`, which {user} needs."
-        if self.crossed:
-            theirs, ours = self.crossed
+        if self.crossed_copies:
+            theirs, ours = self.crossed_copies
             return (
                 f"That copy is linked to {theirs} and the expected one to {ours}, so the work is "
                 f"split between two instances of {stem(theirs)} that share no state."
             )
-        if only_one := self._needs[0] ^ self._needs[1]:
+        if only_one := self._winner_needs ^ self._displaced_needs:
             return f"The two are different builds: only one is linked to {min(only_one)}."
         return "The two files are different builds."
 
     def _lasting_fix(self) -> str | None:
         files, name = self.evidence.files, self.shadow.name
-        if self._is_the_user_s_setup:
+        if self._is_caused_by_setup:
             return None
-        if self.crossed:
+        if self.crossed_copies:
             return f"Make the hash in the name of {name} cover the libraries that it is linked to."
         if self.load and not files.party(self.shadow.winner):
             return (

@@ -10,11 +10,14 @@ from envdoctor.mechanisms import changes
 from envdoctor.mechanisms.phrases import branch, loader_sign
 from envdoctor.model.change import Change
 from envdoctor.model.hypothesis import Description, Hypothesis, Mechanism, Proof
+from envdoctor.model.trial import STARTUP
 
 MECHANISM = Mechanism("static-tls", is_clash=True)
 RESERVE_BYTES = 1664  # glibc's default, from elf/dl-tls.c
 SPARE_BYTES = 4096  # asked for beyond what the libraries in this run need
 UNKNOWN_NEED = 28 * 1024  # a log does not tell; each thread pays this once, so be generous
+USERS_NAMED = 4
+USERS_IN_CHAIN = 3
 
 _MARKERS = (
     "cannot allocate memory in static TLS block",
@@ -24,16 +27,11 @@ _MARKERS = (
 
 
 def detect(evidence: Evidence) -> Iterator[Hypothesis]:
-    if not (
-        marker := next((marker for marker in _MARKERS if marker in evidence.loader_said), None)
-    ):
+    markers = [marker for marker in _MARKERS if marker in evidence.loader_said]
+    if not markers:
         return
     files = evidence.files
-    victim = messages.file_before(evidence.loader_said, marker) or ""
-    if files.installed and "/" in victim:
-        victim = os.path.realpath(victim)
-    elif victim:
-        victim = os.path.normpath(victim)
+    victim = _refused_file(evidence, markers[0])
     sizes = _static_sizes(evidence)
     users = sorted(sizes.keys() - {victim}, key=lambda path: (-sizes[path], path))
     largest = max([victim, *users], key=lambda path: sizes.get(path, 0))
@@ -53,14 +51,26 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
     )
 
 
+def _refused_file(evidence: Evidence, marker: str) -> str:
+    """Empty if the loader's message names none."""
+    path = messages.file_before(evidence.loader_said, marker)
+    if not path:
+        return ""
+    if evidence.files.installed and "/" in path:
+        return os.path.realpath(path)
+    return os.path.normpath(path)
+
+
 def _static_sizes(evidence: Evidence) -> dict[str, int]:
     """Libraries loaded at start-up take nothing from the reserve."""
-    late = (path for path, line in evidence.libraries.items() if line >= 0)
-    return {
-        path: library.tls_size
-        for path in late
-        if (library := evidence.files.library(path)) and library.static_tls and library.tls_size
-    }
+    sizes = {}
+    for path, line in evidence.libraries.items():
+        if line == STARTUP:
+            continue
+        library = evidence.files.library(path)
+        if library and library.static_tls and library.tls_size:
+            sizes[path] = library.tls_size
+    return sizes
 
 
 @dataclass(frozen=True)
@@ -72,16 +82,17 @@ class _ReserveUsedUp:
     largest: str
 
     def describe(self, proof: Proof) -> Description:
-        evidence, files, sizes = self.evidence, self.evidence.files, self.sizes
+        files, sizes = self.evidence.files, self.sizes
         victim = files.describe(self.victim) if ".so" in self.victim else "A library"
         need = "some"
-        chain = [self._branch(path, "takes") for path in self.users[:3]]
+        chain = [self._branch(path, "takes") for path in self.users[:USERS_IN_CHAIN]]
         if self.victim in sizes:
             need = f"{sizes[self.victim]:,} bytes"
             chain.append(self._branch(self.victim, "needs"))
         spent = "Libraries loaded at start-up take none of it."
         if self.users:
-            users = (f"{evidence.files.describe(p)} ({sizes[p]:,} bytes)" for p in self.users[:4])
+            named = self.users[:USERS_NAMED]
+            users = (f"{files.describe(path)} ({sizes[path]:,} bytes)" for path in named)
             spent = f"It was used up by {', '.join(users)}."
         lasting_fix = None
         if sizes:

@@ -13,11 +13,12 @@ LONGEST_MESSAGE = 200
 
 def detect(evidence: Evidence) -> Iterator[Hypothesis]:
     """Never the cause of a failure, so it is not ranked with the others."""
-    for raised in evidence.at_shutdown[:1]:
-        parties = (evidence.files.party(frame.file) for frame in raised.frames)
-        party = next(filter(None, parties), None)
-        facts = _Ignored(raised, party, evidence.kept_working)
-        yield Hypothesis(MECHANISM, facts, parties=(raised.type, party or ""), blame=party)
+    if not evidence.at_shutdown:
+        return
+    raised = evidence.at_shutdown[0]
+    party = evidence.files.first_party(frame.file for frame in raised.frames)
+    facts = _Ignored(raised, party, evidence.kept_working)
+    yield Hypothesis(MECHANISM, facts, parties=(raised.type, party or ""), blame=party)
 
 
 def failing_close(raised: Raised, is_second_call: bool) -> Hypothesis:

@@ -8,7 +8,7 @@ from envdoctor.elf.names import stem
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.known import Match
 from envdoctor.mechanisms import changes
-from envdoctor.mechanisms.known_failure import matches_of
+from envdoctor.mechanisms.known_failure import match_with_fact
 from envdoctor.mechanisms.phrases import branch, loader_of
 from envdoctor.model.change import Change, SetVariable
 from envdoctor.model.hypothesis import (
@@ -32,22 +32,24 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
     if evidence.run.passed:
         return
     files = evidence.files
-    said = next((m for m in matches_of(evidence, MECHANISM) if "refusal" in m.row.facts), None)
-    runtimes = [path for path in evidence.libraries if is_runtime(evidence, path)]
+    match = match_with_fact(evidence, MECHANISM, "refusal")
+    runtimes = [path for path in evidence.libraries if is_openmp_runtime(evidence, path)]
+    is_inside_one = any(frame.file in runtimes for frame in evidence.frames[:TOP_FRAMES])
     to_try: list[Change] = []
-    if said:
+    if match:
         sign = LIBRARY_SAID_SO
-        runtimes = runtimes or [name for name in said.values.values() if ".so" in name]
-    elif len(runtimes) > 1 and any(f.file in runtimes for f in evidence.frames[:TOP_FRAMES]):
+        runtimes = runtimes or [name for name in match.values.values() if ".so" in name]
+    elif len(runtimes) > 1 and is_inside_one:
         sign = INSIDE_ONE_OF_TWO
         to_try += changes.load_first(evidence, runtimes[-1], globally=True)
     else:
         return
-    if (said and "layer" in said.values) or any("mkl" in stem(path) for path in evidence.libraries):
+    names_mkl_layer = match and "layer" in match.values
+    if names_mkl_layer or any("mkl" in stem(path) for path in evidence.libraries):
         to_try.append(SetVariable("MKL_THREADING_LAYER", "GNU"))
     yield Hypothesis(
         MECHANISM,
-        _Runtimes(evidence, tuple(runtimes), said),
+        _Runtimes(evidence, tuple(runtimes), match),
         (sign,),
         tuple(to_try),
         parties=tuple(files.who(path) for path in runtimes[:2]),
@@ -56,7 +58,7 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
     )
 
 
-def is_runtime(evidence: Evidence, path: str) -> bool:
+def is_openmp_runtime(evidence: Evidence, path: str) -> bool:
     if re.fullmatch(r"lib(gomp|i?omp\d*)", stem(path)):
         return True
     return any(name in evidence.files.symbols(path).defined for name in _ENTRY_POINTS)
@@ -66,7 +68,7 @@ def is_runtime(evidence: Evidence, path: str) -> bool:
 class _Runtimes:
     evidence: Evidence
     runtimes: tuple[str, ...]
-    said: Match | None
+    match: Match | None
 
     def describe(self, proof: Proof) -> Description:
         evidence, runtimes = self.evidence, self.runtimes
@@ -75,10 +77,12 @@ class _Runtimes:
                 f"Two runtimes for threads (OpenMP) have met. {self._why_it_breaks()}",
                 headline="Two OpenMP runtimes have met",
             )
-        loads = [f"{loader_of(evidence, p)} loads {evidence.files.describe(p)}" for p in runtimes]
         cause = self._why_it_breaks()
-        if loads:
-            arrival = " and ".join(loads[:2])
+        if runtimes:
+            arrival = " and ".join(
+                f"{loader_of(evidence, path)} loads {evidence.files.describe(path)}"
+                for path in runtimes[:2]
+            )
             cause = f"{arrival}, for running code on several threads (OpenMP). {cause}"
         return Description(
             cause,
@@ -87,6 +91,6 @@ class _Runtimes:
         )
 
     def _why_it_breaks(self) -> str:
-        if self.said:
-            return self.said.fill(self.said.row.facts["refusal"])
+        if self.match:
+            return self.match.fill(self.match.row.facts["refusal"])
         return "Each has its own threads and locks, and the failure is inside one of them."

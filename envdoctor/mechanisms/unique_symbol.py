@@ -11,13 +11,13 @@ from envdoctor.mechanisms.phrases import loader_of
 from envdoctor.model.hypothesis import Description, Hypothesis, Mechanism, Proof
 
 MECHANISM = Mechanism("unique-symbol", is_clash=True)
-MANY = 5  # one or two shared statics are what any header-only library leaves
+MANY_VARIABLES = 5  # one or two shared statics are what any header-only library leaves
 
 
 def detect(evidence: Evidence) -> Iterator[Hypothesis]:
     for suspect in suspects_of(evidence, Kind.UNIQUE):
         variables = sum(move.old.place == WRITABLE for move in suspect.ranked)
-        shares_much = variables >= MANY and not cxx.is_standard(suspect.best.name)
+        shares_much = variables >= MANY_VARIABLES and not cxx.is_standard(suspect.best.name)
         is_harmful = shares_much or suspect.has(*SIZE_SIGNS)
         # No flag of the loader keeps such symbols apart, so there is no change to try.
         yield _Shared(evidence, suspect, suspect.group.new).hypothesis(MECHANISM, (), is_harmful)

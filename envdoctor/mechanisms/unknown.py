@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from envdoctor.elf.names import brief, demangle
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.messages import first_match
+from envdoctor.evidence.observation import has_symbol_name
 from envdoctor.evidence.suspects import Suspect
 from envdoctor.model.hypothesis import (
     Advice,
@@ -20,6 +21,7 @@ from envdoctor.model.hypothesis import (
 
 MECHANISM = Mechanism("unknown", is_native=False)
 MOST_OF_A_KIND = 2
+MOST_VARIABLES = 4
 
 _HEAP = r"(free|malloc|realloc|munmap_chunk)\(\): "
 
@@ -40,8 +42,9 @@ class _Seen:
 
     @property
     def suspects(self) -> list[Suspect]:
-        standing = (s for s in self.evidence.suspects if s.group.difference not in self.refuted)
-        return list(standing)[:MOST_OF_A_KIND]
+        suspects = self.evidence.suspects
+        standing = [each for each in suspects if each.group.difference not in self.refuted]
+        return standing[:MOST_OF_A_KIND]
 
     def describe(self, proof: Proof) -> Description:
         if self.evidence.run.out_of_memory:
@@ -80,7 +83,7 @@ class _Seen:
             yield "the C library found its heap damaged, which native code did some time before"
         if frame := evidence.telling_frame:
             place = f"it stopped in {files.describe(frame.file)}"
-            if frame.function[:1] not in "?+":
+            if has_symbol_name(frame):
                 place += f", in `{brief(frame.function)}`"
             yield place
         elif (last := evidence.last_constructor) and not files.is_python(last):
@@ -94,7 +97,7 @@ class _Seen:
 
     def _differences(self) -> Iterator[str]:
         evidence, describe = self.evidence, self.evidence.files.describe
-        shadows = [s for s in evidence.shadows if s.difference not in self.refuted]
+        shadows = [each for each in evidence.shadows if each.difference not in self.refuted]
         for shadow in shadows[:MOST_OF_A_KIND]:
             yield f"{describe(shadow.winner)} took the place of {describe(shadow.displaced)}"
         for suspect in self.suspects:
@@ -103,7 +106,7 @@ class _Seen:
         earlier = evidence.run.effects[: evidence.run.at]
         names = (name for effects in earlier for name in effects.variables)
         if changed := [name for name in names if Altered(name) not in self.refuted]:
-            yield f"earlier lines changed {', '.join(changed[:4])}"
+            yield f"earlier lines changed {', '.join(changed[:MOST_VARIABLES])}"
 
     def _why_nothing_was_seen(self) -> str:
         if self.evidence.twins:

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from envdoctor.printable import printable
 
 LONGEST_ROW = 4000
-WRAPPED_WIDTHS = range(55, 101)
+MOST_PREFIXES = 8  # they nest, as in a quotation of a CI log of a container
+WRAPPED_WIDTHS = range(55, 101)  # the lengths that a row has where something has wrapped it
 _EXCEPTION = re.compile(r" {0,8}[\w.]{1,100}Error: ")
 _PREFIX = re.compile(
     r"""(?:\ {0,3}>(?!>>\ )\ ?                                        # a quotation
@@ -41,6 +42,8 @@ _RUN_TOGETHER = re.compile(
     | (?<=[^\s>|:\]])\ +(?=(?:Import|OS|Runtime|Attribute|Value|ModuleNotFound)Error:\ )""",
     re.VERBOSE,
 )
+# A colour code that has been through a clipboard may have lost its escape.
+_BROKEN_COLOUR = re.compile(r"(?:\^\[|␛|\ufffd|(?<!\x1b))\[\d{1,2}(?:;\d{1,3}){0,5}m")
 _LOOKALIKES = {
     '\\"': '"',
     "\u201c": '"',
@@ -58,31 +61,31 @@ _ENTITIES = {"&lt;": "<", "&gt;": ">", "&quot;": '"', "&#39;": "'", "&#96;": "`"
 def clean(text: str) -> list[str]:
     for written, meant in (_LOOKALIKES | _ENTITIES).items():
         text = text.replace(written, meant)
-    # A colour code that has been through a clipboard may have lost its escape.
-    text = re.sub(r"(?:\^\[|␛|\ufffd|(?<!\x1b))\[\d{1,2}(?:;\d{1,3}){0,5}m", "", text)
+    text = _BROKEN_COLOUR.sub("", text)
     text = _WRAPPED.sub(lambda match: " ".join(match[0].split()), text.replace("\r", "\n"))
     text = _RUN_TOGETHER.sub("\n", text)
-    rows = re.finditer(r".{3,}", printable(text))  # a shorter one says nothing
-    return _rejoined(cleaned for row in rows if (cleaned := _clean_row(row[0])))
+    matches = re.finditer(r".{3,}", printable(text))  # a shorter row says nothing
+    rows = (_clean_row(match[0]) for match in matches)
+    return _rejoined(row for row in rows if row)
 
 
 def _rejoined(rows: Iterable[str]) -> list[str]:
     """Put an exception's message together again where it was broken in the middle of a sentence."""
     joined: list[str] = []
-    is_open = False
+    may_continue = False
     for row in rows:
-        if is_open and row[0].islower() and len(joined[-1]) < LONGEST_ROW:
+        if may_continue and row[0].islower() and len(joined[-1]) < LONGEST_ROW:
             joined[-1] += f" {row}"
         else:
             joined.append(row)
         is_broken = len(row) in WRAPPED_WIDTHS and (row[-1].isalpha() or row[-1] == ",")
-        is_open = is_broken and bool(_EXCEPTION.match(joined[-1]))
+        may_continue = is_broken and bool(_EXCEPTION.match(joined[-1]))
     return joined
 
 
 def _clean_row(row: str) -> str:
     row = row[:LONGEST_ROW]
-    for _ in range(8):
+    for _ in range(MOST_PREFIXES):
         if not (prefix := _PREFIX.match(row)):
             break
         row = row[prefix.end() :]

@@ -18,7 +18,10 @@ _SCRIPT = re.compile(r"(?:^|[$#%] )python[\d.]* (?:-u )?([\w./-]{1,200}\.py)\b")
 
 
 def system_of(text: str) -> str:
-    return next((name for name, marks in _SYSTEMS.items() if marks.search(text)), "Linux")
+    for name, marks in _SYSTEMS.items():
+        if marks.search(text):
+            return name
+    return "Linux"
 
 
 def packages_in(rows: Sequence[str]) -> tuple[str, ...]:
@@ -33,7 +36,10 @@ def packages_in(rows: Sequence[str]) -> tuple[str, ...]:
 
 def script_in(rows: Sequence[str]) -> str | None:
     """The script that the log's own command line starts."""
-    return next((match[1] for row in rows if ".py" in row and (match := _SCRIPT.search(row))), None)
+    for row in rows:
+        if ".py" in row and (match := _SCRIPT.search(row)):
+            return match[1]
+    return None
 
 
 def _packages_in_row(row: str) -> Iterator[str]:

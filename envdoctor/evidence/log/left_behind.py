@@ -5,28 +5,31 @@ from dataclasses import replace
 from pathlib import Path
 
 from envdoctor.evidence.log.clean import clean
-from envdoctor.evidence.log.crashes import gdb_frames, read_crash
+from envdoctor.evidence.log.crashes import read_crash
+from envdoctor.evidence.log.stacks import read_gdb_stack
 from envdoctor.model.stack import Crash, Frame
 
 MOST_LOG_BYTES = 2 * 1024**2
+CLOCK_SLACK_SECONDS = 0.05  # the kernel stamps files from a coarse clock, which lags a little
 
 
 def with_logged_stack(crash: Crash, since: float) -> Crash:
-    frames = gdb_frames(crash.log)
+    frames = read_gdb_stack(crash.log.splitlines()).frames
     has_no_stack = not crash.log and not crash.python
     if crash.child and has_no_stack and (logged := crash_in_folder(crash.folder, since)):
         frames = logged.native
     if not frames:
         return crash
     # gdb names no file for the program's own code, or for a library that has debug information.
-    return replace(crash, native=tuple(Frame(f.function, f.file or crash.program) for f in frames))
+    native = tuple(Frame(frame.function, frame.file or crash.program) for frame in frames)
+    return replace(crash, native=native)
 
 
 def crash_in_folder(folder: str, since: float) -> Crash | None:
     """From a log that a crash handler has left there since then."""
     with contextlib.suppress(OSError):
         for file in sorted(Path(folder).glob("*crash*.log")):
-            if file.is_file() and file.stat().st_mtime >= since - 0.05:
+            if file.is_file() and file.stat().st_mtime >= since - CLOCK_SLACK_SECONDS:
                 with file.open(errors="replace") as stream:
                     if crash := read_crash(clean(stream.read(MOST_LOG_BYTES))):
                         return crash

@@ -4,6 +4,7 @@ import re
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 
 from envdoctor.model.stack import Frame, Raised
 
@@ -15,7 +16,7 @@ MORE_MESSAGE_ROWS = 3
 _FRAME = re.compile(r'File "([^"]{1,1000})", line (\d{1,9})(?:, in (.{1,200}))?')
 _NOTEBOOK_FRAME = re.compile(r"File (\S{1,1000}):(\d{1,9})(?:, in ([\w.<>]{1,200}))?")
 _EXCEPTION = re.compile(r"([A-Za-z_][\w.]{0,200}(?:\([\w.]{1,100}\))?)(?::(?: +(.*))?)?$")
-_SOUNDS_LIKE_ONE = re.compile(
+_EXCEPTION_SUFFIX = re.compile(
     r"(Error|Exception|Interrupt|Exit|Group|NotFound|Pool|\.error)(\([\w.]+\))?$"
 )
 _IGNORED = re.compile(r"Exception ignored (in|while|on)\b|Error in atexit\._run_exitfuncs")
@@ -23,7 +24,6 @@ _GROUP_MEMBER = re.compile(r"\+?-?\+-{4,} \d+ -{4,}")
 _PROGRESS = re.compile(
     r"(?i)\W{0,3}(epoch|step|iter\w{0,6}|episode|batch)\W{1,3}\d| {0,3}\d{1,3}%\|"
 )
-_CHAINED = ("During handling of the above exception", "The above exception was the direct cause")
 # These only report that something else has failed, which the log shows earlier.
 _RELAYS = (
     "TuneError",
@@ -32,6 +32,16 @@ _RELAYS = (
     "CalledProcessError",
     "EOFError",
 )
+
+
+class _Relation(Enum):
+    """How the next exception stands to the chain that has been read so far."""
+
+    NEW = auto()  # it starts a chain of its own
+    OUTER = auto()  # the chain is its direct cause
+    HANDLING = auto()  # it came while the chain was being handled
+    INNER = auto()  # the chain wraps it
+    SKIPPED = auto()  # it is a further member of an exception group, whose first stands for all
 
 
 @dataclass
@@ -54,9 +64,9 @@ class _Reader:
         self._found = Tracebacks()
         self._chain: deque[Raised] = deque(maxlen=MOST_LINKS)  # outermost first
         self._frames: deque[Frame] = deque(maxlen=MOST_FRAMES)
-        self._relation = "new"  # of the next exception to the chain: new, outer, handling or inner
+        self._relation = _Relation.NEW
         self._is_ignored = self._next_is_ignored = False
-        self._indent = 0
+        self._indent = 0  # of the last frame
         self._just_raised = False
         self._unfinished: tuple[Raised, int] | None = None  # and how many more rows may be its own
 
@@ -66,22 +76,25 @@ class _Reader:
         unfinished, self._unfinished = self._unfinished, None
         if frame := _FRAME.match(text) or _NOTEBOOK_FRAME.match(text):
             if just_raised:  # Ray goes straight on to the frames of the error that it wraps
-                self._relation = "inner"
+                self._relation = _Relation.INNER
             self._frames.append(Frame(frame[3] or "", frame[1], int(frame[2])))
-            self._indent = len(row) - len(row.lstrip())
+            self._indent = _indent_of(row)
         elif _IGNORED.search(text):
-            self._relation, self._next_is_ignored = "new", True
+            self._relation = _Relation.NEW
+            self._next_is_ignored = True
             self._found.kept_working = False
-        elif text.startswith(_CHAINED):
-            self._relation = "handling" if text.startswith("During") else "outer"
+        elif text.startswith("During handling of the above exception"):
+            self._relation = _Relation.HANDLING
+        elif text.startswith("The above exception was the direct cause"):
+            self._relation = _Relation.OUTER
         elif _GROUP_MEMBER.match(text):
-            self._relation = "inner" if len(self._chain) == 1 else "skip"
+            self._relation = _Relation.INNER if len(self._chain) == 1 else _Relation.SKIPPED
         elif self._is_ignored and _PROGRESS.match(text):
             self._found.kept_working = True
         elif "Traceback (most recent call last)" in text:
             self._frames.clear()
             if text.startswith("Original"):  # torch's DataLoader
-                self._relation = "inner"
+                self._relation = _Relation.INNER
         elif raised := self._exception(row):
             self._add(raised)
             self._just_raised = True
@@ -102,32 +115,42 @@ class _Reader:
     def _exception(self, row: str) -> Raised | None:
         if not (match := _EXCEPTION.match(row.strip())):
             return None
-        is_outdented = self._frames and len(row) - len(row.lstrip()) < self._indent
-        is_named = _SOUNDS_LIKE_ONE.search(match[1]) and (
-            self._frames or (match[2] and match[1] != "Error")
-        )
-        if not (is_named or (is_outdented and match[1].rpartition(".")[2][:1].isupper())):
+        name, message = match.groups("")
+        if not self._is_exception(name, message, _indent_of(row)):
             return None
-        name = match[1] if match[1].endswith(".error") else re.sub(r"^[\w.]*\.", "", match[1])
-        return Raised(name, match[2] or "", tuple(reversed(self._frames)))
+        if not name.endswith(".error"):  # cv2.error and its like say nothing without their module
+            name = re.sub(r"^[\w.]*\.", "", name)
+        return Raised(name, message, tuple(reversed(self._frames)))
+
+    def _is_exception(self, name: str, message: str, indent: int) -> bool:
+        """Source lines and ordinary output have the form `name: text` too."""
+        has_usual_name = bool(_EXCEPTION_SUFFIX.search(name))
+        if not self._frames:
+            return has_usual_name and bool(message) and name != "Error"
+        is_class_name = name.rpartition(".")[2][:1].isupper()
+        return has_usual_name or (is_class_name and indent < self._indent)
 
     def _add(self, raised: Raised) -> None:
+        relation = self._relation
         is_relay = raised.type in _RELAYS and not (self._is_ignored or self._next_is_ignored)
-        if self._relation == "inner":
+        # With no frames of its own, it is prose that repeats the exception before it.
+        is_repetition = self._chain and not raised.frames and not self._next_is_ignored
+        if relation is _Relation.INNER:
             self._chain.append(raised)
-        elif self._relation == "skip":
+        elif relation is _Relation.SKIPPED:
             pass
-        elif self._relation in ("outer", "handling") or is_relay:
-            raised = replace(raised, was_handling=self._relation == "handling" and not is_relay)
-            if len(self._chain) == MOST_LINKS:
+        elif relation in (_Relation.OUTER, _Relation.HANDLING) or is_relay:
+            was_handling = relation is _Relation.HANDLING and not is_relay
+            if len(self._chain) == MOST_LINKS:  # the innermost must not be the one to go
                 self._chain.popleft()
-            self._chain.appendleft(raised)
-        elif raised.frames or self._next_is_ignored or not self._chain:  # else prose, repeating it
+            self._chain.appendleft(replace(raised, was_handling=was_handling))
+        elif not is_repetition:
             self._close()
             self._chain.append(raised)
             self._is_ignored = self._next_is_ignored
         self._frames.clear()
-        self._relation, self._next_is_ignored = "new", False
+        self._relation = _Relation.NEW
+        self._next_is_ignored = False
 
     def _close(self) -> None:
         linked = None
@@ -142,10 +165,11 @@ class _Reader:
         self._close()
         found = self._found
         # A report's title or prose often quotes the error that its log shows being ignored.
-        if (
-            found.fatal
-            and not found.fatal.frames
-            and found.fatal.type in [r.type for r in found.ignored]
-        ):
+        ignored_types = {raised.type for raised in found.ignored}
+        if found.fatal and not found.fatal.frames and found.fatal.type in ignored_types:
             found.fatal = None
         return found
+
+
+def _indent_of(row: str) -> int:
+    return len(row) - len(row.lstrip())

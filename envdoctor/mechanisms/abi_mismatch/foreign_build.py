@@ -9,8 +9,8 @@ from envdoctor.environment.metadata import Distribution
 from envdoctor.evidence import messages
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.mechanisms import advice
-from envdoctor.mechanisms.abi_mismatch.mechanism import MECHANISM, package_of
-from envdoctor.mechanisms.phrases import hiding
+from envdoctor.mechanisms.abi_mismatch.mechanism import MECHANISM
+from envdoctor.mechanisms.phrases import swallowed_note
 from envdoctor.model.environment import Interpreter
 from envdoctor.model.hypothesis import CERTAIN, STRONG, Advice, Description, Hypothesis, Proof, Sign
 
@@ -49,11 +49,13 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
 
 
 def _hypothesis(evidence: Evidence, path: str, problem: str, sign: Sign) -> Hypothesis:
-    facts = _Foreign(evidence, path, problem, package_of(path, evidence))
-    party = evidence.files.who(path) if path else facts.package or ""
-    return Hypothesis(
-        MECHANISM, facts, (sign,), parties=(party,), libraries=(path,) if path else ()
-    )
+    """The path is empty where the text does not say which file it is."""
+    package = evidence.distribution_behind(path)
+    facts = _Foreign(evidence, path, problem, package)
+    if not path:
+        return Hypothesis(MECHANISM, facts, (sign,), parties=(package or "",))
+    party = evidence.files.who(path)
+    return Hypothesis(MECHANISM, facts, (sign,), parties=(party,), libraries=(path,))
 
 
 def _refused_files(evidence: Evidence) -> Iterator[tuple[str, str]]:
@@ -65,31 +67,41 @@ def _refused_files(evidence: Evidence) -> Iterator[tuple[str, str]]:
     for pattern, problem in _C_LIBRARIES.items():
         if re.match(pattern, os.path.basename(name)):
             yield evidence.requester_of(name) or "", problem
-    # The loader passes over a file for another CPU, and then says that there is none.
+    yield from _files_for_another_cpu(evidence, name)
+
+
+def _files_for_another_cpu(evidence: Evidence, name: str) -> Iterator[tuple[str, str]]:
+    """The loader passes over a file for another CPU, and then says that there is none."""
     files, installed = evidence.files, evidence.files.installed
-    if installed and (python := files.library(installed.python.executable)):
-        for path in [name] if "/" in name else installed.files_named(name):
-            if (library := files.library(path)) and library.machine != python.machine:
-                theirs, ours = (_CPUS.get(each.machine, each.machine) for each in (library, python))
-                yield path, f"was built for {theirs}, and this machine is {ours}"
+    if not installed or not (python := files.library(installed.python.executable)):
+        return
+    paths = [name] if "/" in name else installed.files_named(name)
+    for path in paths:
+        library = files.library(path)
+        if library and library.machine != python.machine:
+            theirs = _CPUS.get(library.machine, library.machine)
+            ours = _CPUS.get(python.machine, python.machine)
+            yield path, f"was built for {theirs}, and this machine is {ours}"
 
 
 def _misnamed_extensions(evidence: Evidence) -> Iterator[tuple[str, str]]:
-    """Python does not see an extension with another's tag, so it misses only a name."""
+    """Python ignores an extension that is tagged for another, and says only that it is missing."""
     installed = evidence.files.installed
     if not installed or not evidence.alone or not evidence.raised:
         return
-    lost = {name for each in evidence.raised for name in re.findall(r"\w+", each.module or "")}
-    lost |= {name for each in evidence.raised for name in re.findall(r"'(\w+)'", each.message)}
-    owners = [*map(installed.named, evidence.packages)]
-    owners += [
-        owner for each in evidence.raised for owner in installed.providing(each.module or "")
-    ]
-    is_import_error = any("Import" in e.type or "Module" in e.type for e in evidence.raised)
+    missing_names: set[str] = set()
+    owners = [installed.named(package) for package in evidence.packages]
+    for raised in evidence.raised:
+        missing_names.update(re.findall(r"\w+", raised.module or ""))
+        missing_names.update(re.findall(r"'(\w+)'", raised.message))
+        owners += installed.providing(raised.module or "")
+    types = [raised.type for raised in evidence.raised]
+    is_import_error = any("Import" in name or "Module" in name for name in types)
     for distribution in dict.fromkeys(filter(None, owners)):
         foreign, has_usable = _foreign_extensions(distribution, installed.python)
         for tag in foreign:
-            if os.path.basename(tag["module"]) in lost or (is_import_error and not has_usable):
+            is_named = os.path.basename(tag["module"]) in missing_names
+            if is_named or (is_import_error and not has_usable):
                 yield distribution.path(tag[0]), _describe_tag(tag, installed.python)
                 return
 
@@ -100,7 +112,11 @@ def _foreign_extensions(
     """Those of its modules that have no file for this Python, and whether any other has one."""
     files = distribution.files
     tags = list(filter(None, map(_TAGGED.fullmatch, files)))
-    foreign = [t for t in tags if not any(t["module"] + end in files for end in python.suffixes)]
+
+    def has_usable_file(module: str) -> bool:
+        return any(module + suffix in files for suffix in python.suffixes)
+
+    foreign = [tag for tag in tags if not has_usable_file(tag["module"])]
     return foreign, len(foreign) < len(tags)
 
 
@@ -123,14 +139,16 @@ class _Foreign:
 
     def describe(self, proof: Proof) -> Description:
         evidence, package = self.evidence, self.package
-        file = evidence.files.describe(self.path) if self.path else package or "The package"
+        file = package or "The package"
+        if self.path:
+            file = evidence.files.describe(self.path)
         remedy = Advice("Install the package again on this machine, with the Python that runs it")
         if package:
             summary = f"Reinstall {package} on this machine, with the Python that runs it"
             remedy = Advice(summary, (advice.Commands(evidence).reinstall(package),), leads=True)
         return Description(
             f"{file} {self.problem}. That happens when an environment is copied from elsewhere, or "
-            f"a wheel is unpacked by hand.{hiding(evidence)}",
+            f"a wheel is unpacked by hand.{swallowed_note(evidence)}",
             advice=(remedy,),
             headline=f"{package or 'A package'} was not built for this machine",
         )

@@ -15,8 +15,8 @@ from envdoctor.environment.metadata import Distribution
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.knowledge.packages import Framework, framework_owning
 from envdoctor.mechanisms import advice
-from envdoctor.mechanisms.abi_mismatch.mechanism import MECHANISM, package_of, user_of_symbol
-from envdoctor.mechanisms.phrases import hiding, loader_sign, one_branch
+from envdoctor.mechanisms.abi_mismatch.mechanism import MECHANISM, user_of_symbol
+from envdoctor.mechanisms.phrases import loader_sign, one_branch, swallowed_note
 from envdoctor.model.hypothesis import STRONG, Advice, Description, Hypothesis, Proof, Sign
 
 FRAMEWORK_SYMBOL = Sign("an extension lacks one of a framework's symbols", STRONG + 1)
@@ -40,7 +40,7 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
     framework = framework_owning(wanted)
     if not framework or files.party(user) == framework.name:
         return
-    package = package_of(user, evidence, other_than=framework.name)
+    package = evidence.distribution_behind(user, other_than=framework.name)
     facts = _OtherBuild(evidence, framework, user, package, wanted)
     owner = evidence.owner.path if evidence.owner else ""
     yield Hypothesis(
@@ -79,7 +79,7 @@ class _OtherBuild:
     wanted: str  # a mangled symbol, or a library
 
     @functools.cached_property
-    def installed(self) -> Distribution | None:
+    def distribution(self) -> Distribution | None:
         """The framework as it is installed. None in a log."""
         installed = self.evidence.files.installed
         return installed.named(self.framework.name) if installed else None
@@ -87,9 +87,10 @@ class _OtherBuild:
     @functools.cached_property
     def pairing(self) -> advice.Pairing | None:
         installed = self.evidence.files.installed
-        user = installed and self.package and installed.named(self.package)
-        if installed and user and self.installed:
-            return advice.Pairing(user, self.installed, installed)
+        if not installed or not self.distribution or not self.package:
+            return None
+        if user := installed.named(self.package):
+            return advice.Pairing(user, self.distribution, installed)
         return None
 
     @functools.cached_property
@@ -97,7 +98,7 @@ class _OtherBuild:
         owner, is_library = self.evidence.owner, ".so" in self.wanted
         if owner and owner.differs_in_string_abi(self.wanted):
             return _Difference.STRING_ABI
-        is_cpu_build = self.installed is not None and build_variant(self.installed) == "cpu"
+        is_cpu_build = self.distribution is not None and build_variant(self.distribution) == "cpu"
         if self.framework.is_for_gpu(self.wanted) and (is_cpu_build or is_library):
             return _Difference.GPU
         return _Difference.RELEASE
@@ -109,7 +110,7 @@ class _OtherBuild:
         user = f"Its {files.short(self.user)}" if self.user else "It"
         return Description(
             f"{who} {self._mismatch()}. {user} needs `{wanted}`, which this build of "
-            f"{name} lacks.{hiding(evidence)}",
+            f"{name} lacks.{swallowed_note(evidence)}",
             one_branch(evidence, self.user, f"needs {wanted}"),
             tuple(self._advice()),
             headline=f"{self.package or 'An extension'} was built for another {name}",
@@ -125,7 +126,7 @@ class _OtherBuild:
             return f"was built for a {name} {uses} the C++11 ABI, and {present} has the other one"
         if self.pairing and self.pairing.unmet:
             return f"was built for {self.pairing.unmet}, and not for {present}"
-        if not self.installed and "std::string" in demangle(self.wanted):
+        if not self.distribution and "std::string" in demangle(self.wanted):
             return f"was built for another release of {name}, or for one without the C++11 ABI"
         return f"was built for another release of {name} than {present}"
 
@@ -139,13 +140,13 @@ class _OtherBuild:
             return
         if self.difference is _Difference.RELEASE:
             yield from self._matching_release(package)
-        if package in self.framework.pinned_by and not self.installed:
+        if package in self.framework.pinned_by and not self.distribution:
             summary = f"Reinstall {package} together with the {name} that it was built for"
             yield Advice(summary, (commands.uninstall(name, package), commands.install(package)))
         yield advice.rebuild(self.evidence, package, f"against the {name} that is installed")
 
     def _matching_release(self, package: str) -> Iterator[Advice]:
-        if self.installed and (wanted := self._companion(package)):
+        if self.distribution and (wanted := self._companion(package)):
             present = self.evidence.files.release(self.framework.name)
             summary = f"Install the {package} that goes with {present}"
             command = advice.Commands(self.evidence).reinstall(wanted, index=self._index())
@@ -157,22 +158,22 @@ class _OtherBuild:
 
     def _for_cpu_build(self, package: str) -> Iterator[Advice]:
         name, commands = self.framework.name, advice.Commands(self.evidence)
-        if self.installed and (wanted := self._companion(package)) and self._index():
+        if self.distribution and (wanted := self._companion(package)) and self._index():
             summary = f"Install the CPU build of {package}, from where {name} came"
             yield Advice(summary, (commands.reinstall(wanted, index=self._index()),), leads=True)
-        release = f"{name}=={public_version(self.installed)}" if self.installed else name
+        release = f"{name}=={public_version(self.distribution)}" if self.distribution else name
         summary = f"Install the CUDA build of {name}, which {package} was built for"
         yield Advice(summary, (commands.uninstall(name), commands.install(release)), leads=True)
         yield advice.rebuild(self.evidence, package, "for the CPU")
 
     def _companion(self, package: str) -> str | None:
-        assert self.installed
-        if series := self.framework.companion_release(package, self.installed.version):
+        assert self.distribution
+        if series := self.framework.companion_release(package, self.distribution.version):
             return f"{package}=={series}.*"
         return None
 
     def _index(self) -> str:
         """Only a build with a local version, such as +cpu, came from the framework's own index."""
-        if self.installed and "+" in self.installed.version:
-            return self.framework.index.format(build=self.installed.version.partition("+")[2])
+        if self.distribution and "+" in self.distribution.version:
+            return self.framework.index.format(build=self.distribution.version.partition("+")[2])
         return ""

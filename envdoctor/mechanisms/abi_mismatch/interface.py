@@ -7,21 +7,20 @@ from envdoctor.environment.builds import requirement_on
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.known import Match
 from envdoctor.mechanisms import advice
-from envdoctor.mechanisms.abi_mismatch.mechanism import MECHANISM, package_of
-from envdoctor.mechanisms.known_failure import matches_of
+from envdoctor.mechanisms.abi_mismatch.mechanism import MECHANISM
+from envdoctor.mechanisms.known_failure import match_with_fact
 from envdoctor.model.hypothesis import LIBRARY_SAID_SO, Advice, Description, Hypothesis, Proof
 
 
 def detect(evidence: Evidence) -> Iterator[Hypothesis]:
-    matches = [match for match in matches_of(evidence, MECHANISM) if "provider" in match.row.facts]
-    if not matches:
+    if not (match := match_with_fact(evidence, MECHANISM, "provider")):
         return
-    files, match = evidence.files, matches[0]
+    files = evidence.files
     provider = files.distribution(match.fill(match.row.facts["provider"]))
     extension = evidence.last_constructor or ""
-    user = package_of(extension, evidence, other_than=provider)
+    user = evidence.distribution_behind(extension, other_than=provider)
     theirs = [path for path in evidence.libraries if files.party(path) == provider]
-    own = [path for path in [extension] if user and files.party(path) == user]
+    own = [extension] if user and files.party(extension) == user else []
     yield Hypothesis(
         MECHANISM,
         _ChangedInterface(evidence, match, user, provider),
@@ -71,16 +70,16 @@ class _ChangedInterface:
             return [advice.upgrade(evidence, self.provider)]
         options = []
         if self.user:
-            options = [
-                advice.upgrade(evidence, self.user, f" to a release for this {self.provider}")
-            ]
+            why = f" to a release for this {self.provider}"
+            options.append(advice.upgrade(evidence, self.user, why))
         if self.older:
             command = advice.Commands(evidence).install(self.older)
             going_back = Advice(f"Install {self.older}", (command,), leads=True)
             return [going_back, *options] if self._can_go_back() else [*options, going_back]
-        user = installed and self.user and installed.named(self.user)
-        if installed and user and (provider := installed.named(self.provider)):
-            return list(advice.Pairing(user, provider, installed).advice(evidence))
+        if installed and self.user:
+            user, provider = installed.named(self.user), installed.named(self.provider)
+            if user and provider:
+                return list(advice.Pairing(user, provider, installed).advice(evidence))
         return [*options, advice.upgrade(evidence, self.provider)]
 
     def _can_go_back(self) -> bool:
@@ -89,9 +88,12 @@ class _ChangedInterface:
         if not installed or not (provider := installed.named(self.provider)):
             return True
         facts = self.match.row.facts
-        newest_python = int(facts["last_python"].split(".")[1])
-        wishes = (
-            requirement_on(provider, each, installed) for each in installed.required_by(provider)
-        )
-        is_allowed = all(wish and facts["last_release"] in wish.specifier for wish in wishes)
-        return is_allowed and int(installed.python.version.split(".")[1]) <= newest_python
+        for dependent in installed.required_by(provider):
+            requirement = requirement_on(provider, dependent, installed)
+            if not requirement or facts["last_release"] not in requirement.specifier:
+                return False
+        return _minor(installed.python.version) <= _minor(facts["last_python"])
+
+
+def _minor(python_version: str) -> int:
+    return int(python_version.split(".")[1])

@@ -15,10 +15,3 @@ def user_of_symbol(evidence: Evidence) -> str:
     if evidence.files.installed:
         return os.path.realpath(evidence.unresolved.user)
     return evidence.unresolved.user
-
-
-def package_of(path: str, evidence: Evidence, other_than: str = "") -> str | None:
-    """The distribution of this file, else the one in which the failure came."""
-    files = evidence.files
-    parties = filter(None, (files.party(path), *evidence.packages))
-    return next((name for name in map(files.distribution, parties) if name != other_than), None)

@@ -9,8 +9,8 @@ from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.files import is_glibc
 from envdoctor.evidence.messages import Unresolved
 from envdoctor.mechanisms import advice
-from envdoctor.mechanisms.abi_mismatch.mechanism import MECHANISM, package_of, user_of_symbol
-from envdoctor.mechanisms.phrases import hiding, one_branch
+from envdoctor.mechanisms.abi_mismatch.mechanism import MECHANISM, user_of_symbol
+from envdoctor.mechanisms.phrases import one_branch, swallowed_note
 from envdoctor.model.hypothesis import LIKELY, STRONG, Advice, Description, Hypothesis, Proof, Sign
 
 SYMBOL_MISSING = Sign("a library that fails by itself lacks a symbol", LIKELY + 2)
@@ -20,12 +20,11 @@ OWNER_FOUND = Sign("the library that should define it is known", STRONG - LIKELY
 def detect(evidence: Evidence) -> Iterator[Hypothesis]:
     if not (error := evidence.unresolved):
         return
-    files, user, owner = evidence.files, user_of_symbol(evidence), ""
-    if evidence.owner:
-        owner = evidence.owner.path
+    files, user = evidence.files, user_of_symbol(evidence)
+    owner = evidence.owner.path if evidence.owner else ""
     if not user and files.is_python(owner):  # ctypes looked in the whole process
         return
-    facts = _MissingSymbol(evidence, error, user, owner, package_of(user, evidence))
+    facts = _MissingSymbol(evidence, error, user, owner, evidence.distribution_behind(user))
     libraries = tuple(filter(None, (user, owner)))
     parties = [files.who(path) for path in libraries]
     if not user and evidence.packages:
@@ -76,7 +75,7 @@ class _MissingSymbol:
                 f"Require the series of {self.pairing.provider.name} that it is built for."
             )
         return Description(
-            f"{need}{why}{hiding(evidence)}",
+            f"{need}{why}{swallowed_note(evidence)}",
             one_branch(evidence, self.user, f"{symbol} is missing"),
             tuple(remedies),
             lasting_fix,
@@ -84,7 +83,7 @@ class _MissingSymbol:
         )
 
     def _with_release(self, path: str) -> str:
-        """As in "libtorch_cpu.so, of torch 2.5.1,"."""
+        """As in "libtorch_cpu.so of torch 2.5.1"."""
         files = self.evidence.files
         if not path:
             return ""
@@ -103,9 +102,10 @@ class _MissingSymbol:
             return f". {why}", self._for_other_python()
         if self.pairing:
             return f"{lack} {self._pairing_explanation()}", list(self.pairing.advice(evidence))
-        if files.installed and (both := files.installed.owner(self.owner)) and both.name == package:
+        provider = files.installed.owner(self.owner) if files.installed else None
+        if provider and provider.name == package:
             why = f"Both come with {package}, so files of two of its releases are mixed."
-            return f"{lack} {why}", [advice.reinstall(evidence, both)]
+            return f"{lack} {why}", [advice.reinstall(evidence, provider)]
         why = "It was most likely built against another release of that library."
         if not self.owner:
             lack = ", and none of the libraries that it is given has it."

@@ -19,28 +19,46 @@ _KEY = "__pybind11_internals_v"
 
 
 def detect(evidence: Evidence) -> Iterator[Hypothesis]:
-    files = evidence.files
-    types = (match.values.get("foreign_type") for match in matches_of(evidence, MECHANISM))
-    if not (name := next(filter(None, types), None)):
+    files, type_name = evidence.files, _unknown_type(evidence)
+    if not type_name:
         return
-    mangled = "".join(f"{len(part)}{part}" for part in name.partition("<")[0].split("::"))
-    holders = [path for path in evidence.libraries if files.party(path)]
-    keys = {
-        p: key
-        for p in holders
-        if (key := files.string_from(p, _KEY)) and files.contains(p, mangled)
-    }
-    failing = [path for path in keys if files.party(path) in evidence.packages[:1]]
-    for user in failing[-1:] or list(keys)[-1:]:
-        for other in [path for path, key in keys.items() if key != keys[user]][:1]:
-            yield Hypothesis(
-                MECHANISM,
-                _SplitRegistry(evidence, name, user, other, keys[user], keys[other]),
-                (LIBRARY_SAID_SO,),
-                parties=(files.who(user), files.who(other)),
-                libraries=(user, other),
-                symbols=(name,),
-            )
+    keys = _registry_keys(evidence, type_name)
+    if not keys:
+        return
+    in_failing_package = [path for path in keys if files.party(path) in evidence.packages[:1]]
+    user = (in_failing_package or list(keys))[-1]
+    others = [path for path, key in keys.items() if key != keys[user]]
+    if not others:
+        return
+    other = others[0]
+    yield Hypothesis(
+        MECHANISM,
+        _SplitRegistry(evidence, type_name, user, other, keys[user], keys[other]),
+        (LIBRARY_SAID_SO,),
+        parties=(files.who(user), files.who(other)),
+        libraries=(user, other),
+        symbols=(type_name,),
+    )
+
+
+def _unknown_type(evidence: Evidence) -> str | None:
+    """The C++ type that pybind11 says it does not know."""
+    for match in matches_of(evidence, MECHANISM):
+        if name := match.values.get("foreign_type"):
+            return name
+    return None
+
+
+def _registry_keys(evidence: Evidence, type_name: str) -> dict[str, str]:
+    """The key in each package's library that uses pybind11 and holds this type's mangled name."""
+    files = evidence.files
+    mangled = "".join(f"{len(part)}{part}" for part in type_name.partition("<")[0].split("::"))
+    keys = {}
+    for path in filter(files.party, evidence.libraries):
+        key = files.string_from(path, _KEY)
+        if key and files.contains(path, mangled):
+            keys[path] = key
+    return keys
 
 
 @dataclass(frozen=True)
