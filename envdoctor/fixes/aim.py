@@ -18,7 +18,7 @@ from envdoctor.model.change import (
 from envdoctor.model.workload import Order, Role, Script
 from envdoctor.workload.lines import names_in
 
-_OF_A_STEP_S_OWN = ("os", "sys")  # what a step imports in order to set flags or a variable
+_HELPER_MODULES = ("os", "sys")  # a step imports these only in order to set flags or a variable
 
 
 def aim(change: Change, failing: Sequence[Order], script: Script) -> tuple[Change, ...]:
@@ -30,9 +30,8 @@ def aim(change: Change, failing: Sequence[Order], script: Script) -> tuple[Chang
         case Reorder(rule=rule) if rule:
             return _import_before(rule.first, [rule.second], script)
         case Reorder(order):
-            return _in_order(
-                [line for line in order if any(line in each for each in loads)], script
-            )
+            involved = {line for lines in loads for line in lines}
+            return _in_order([line for line in order if line in involved], script)
         case ImportFirst() | LoadFirst(means=Means.CTYPES):
             firsts = packages_of([lines[0] for lines in loads if lines], script)
             return (OnImport(change, firsts),) if firsts else ()
@@ -52,7 +51,7 @@ def packages_of(lines: Sequence[str], script: Script) -> frozenset[str]:
 def _module(line: str, script: Script) -> str | None:
     if script.step(line).role is not Role.STEP:
         return None
-    return next((name for name in names_in(line).imports if name not in _OF_A_STEP_S_OWN), None)
+    return next((name for name in names_in(line).imports if name not in _HELPER_MODULES), None)
 
 
 def _import_before(first: str, later: Sequence[str], script: Script) -> tuple[Change, ...]:
@@ -64,10 +63,14 @@ def _import_before(first: str, later: Sequence[str], script: Script) -> tuple[Ch
 
 
 def _in_order(order: Sequence[str], script: Script) -> tuple[Change, ...]:
-    pairs = [_import_before(line, order[n:], script) for n, line in enumerate(order[:-1], 1)]
-    if not all(pairs):
-        return ()
-    return tuple(change for pair in pairs for change in pair)
+    """Each step is imported before all that follow it. Empty if any of them cannot be."""
+    changes: list[Change] = []
+    for index, line in enumerate(order[:-1]):
+        aimed = _import_before(line, order[index + 1 :], script)
+        if not aimed:
+            return ()
+        changes += aimed
+    return tuple(changes)
 
 
 def _around(change: DeepBind | KeepLocal | Restore, script: Script) -> tuple[Change, ...]:

@@ -19,7 +19,9 @@ def unified_diff(edits: Sequence[Edit]) -> str:
 
 def without_edit(edit: Edit, current: bytes) -> bytes | None:
     """The file as it is now, but for this edit. None if the edit's own lines have been touched."""
-    before, after, now = (_lines(data) for data in (edit.before or b"", edit.after, current))
+    before, after, now = _lines(edit.before or b""), _lines(edit.after), _lines(current)
+    # In a matching block, `a` is its place in `after`, and `b` its place in `now`. The edit is
+    # taken back from the bottom up, so that the places above stay right.
     intact = [block for block in _matcher(after, now).get_matching_blocks() if block.size]
     for kind, old_start, old_end, start, end in reversed(_matcher(before, after).get_opcodes()):
         if kind == "equal":
@@ -51,7 +53,8 @@ def _rows(edit: Edit) -> Iterator[bytes]:
 
 def _can_be_shown(row: bytes) -> bool:
     """A literal that is assigned may be a secret, and only UTF-8 survives in a report."""
-    return not _ASSIGNED_LITERAL.search(row) and row.decode(errors="replace").encode() == row
+    is_utf8 = row.decode(errors="replace").encode() == row
+    return is_utf8 and not _ASSIGNED_LITERAL.search(row)
 
 
 def _lines(data: bytes) -> list[bytes]:

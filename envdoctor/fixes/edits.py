@@ -32,9 +32,10 @@ def edits_for(
         own = [insertion for insertion in insertions if insertion.file == file]
         outline = project.outlines[file]
         editor = _Editor(outline, own, reasons)
-        edits.append(
-            _edit_notebook(outline, editor) if is_notebook(file) else _edit_file(outline, editor)
-        )
+        if is_notebook(file):
+            edits.append(_edit_notebook(outline, editor))
+        else:
+            edits.append(_edit_file(outline, editor))
     return tuple(edits)
 
 
@@ -46,35 +47,46 @@ def _edit_file(outline: Outline, editor: "_Editor") -> Edit:
 
 
 def _edit_notebook(outline: Outline, editor: "_Editor") -> Edit:
-    """Only the changed sources are written anew, as tools differ in how they lay out JSON."""
     file, before = outline.file, outline.source
     cells = cells_in(before, file)
-    text, changed = before.decode("utf-8-sig"), editor.edited(cells)
-    pieces, end, remaining = [], 0, dict(cells)
-    for key in _SOURCE_KEY.finditer(text):
-        value, value_end = json.JSONDecoder().raw_decode(text, key.end())
-        number = next(iter(remaining), None)
-        if (
-            number is None
-            or not isinstance(value, list | str)
-            or value != _like(value, cells[number])
-        ):
-            continue
-        if changed[number] != remaining.pop(number):
-            pieces += [text[end : key.end()], _as_json(_like(value, changed[number]), key, text)]
-            end = value_end
-    after = "".join([*pieces, text[end:]]).encode()
+    edited = editor.edited(cells)
+    sources = [(cells[number], edited[number]) for number in cells]
+    after = _with_new_sources(before.decode("utf-8-sig"), sources).encode()
     if before.startswith(codecs.BOM_UTF8):
         after = codecs.BOM_UTF8 + after
-    pairs = tuple((cells[n], changed[n]) for n in cells if cells[n] != changed[n])
-    return Edit(str(file), before, after, pairs)
+    changed = tuple((old, new) for old, new in sources if old != new)
+    return Edit(str(file), before, after, changed)
 
 
-def _like(stored: list[str] | str, source: str) -> list[str] | str:
-    """A notebook stores a source whole, or as its lines."""
+def _with_new_sources(text: str, sources: Sequence[tuple[str, str]]) -> str:
+    """A notebook's JSON, given the old and the new source of each cell, in order.
+
+    Only the changed sources are written anew, as tools differ in how they lay out JSON.
+    """
+    pieces: list[str] = []
+    copied_to = 0
+    remaining = list(sources)
+    for key in _SOURCE_KEY.finditer(text):
+        stored, stored_end = json.JSONDecoder().raw_decode(text, key.end())
+        if not remaining or not isinstance(stored, list | str):
+            continue
+        old, new = remaining[0]
+        if stored != _stored_like(stored, old):  # it is some other "source", such as a text cell's
+            continue
+        del remaining[0]
+        if new != old:
+            pieces += [text[copied_to : key.end()], _as_json(_stored_like(stored, new), key, text)]
+            copied_to = stored_end
+    return "".join([*pieces, text[copied_to:]])
+
+
+def _stored_like(stored: list[str] | str, source: str) -> list[str] | str:
+    """The source in the form of `stored`, since a notebook has it either whole or as its lines."""
     if isinstance(stored, str):
         return source
-    return stored if "".join(map(str, stored)) == source else _ROW.findall(source)
+    if "".join(map(str, stored)) == source:
+        return stored
+    return _ROW.findall(source)
 
 
 def _as_json(value: list[str] | str, key: re.Match[str], text: str) -> str:
@@ -121,15 +133,13 @@ class _Editor:
         for insertion in self._insertions:
             if insertion.statement is statement:
                 block += self._block(insertion, cells, COMMENT_WIDTH - len(margin))
-        markers = [
-            row.strip() for row in rows[:index] if row.strip() in (_SORTING_OFF, _SORTING_ON)
-        ]
-        if markers[-1:] != [_SORTING_OFF]:
+        if not _is_sorting_off(rows[:index]):
             block = [_SORTING_OFF, *block, _SORTING_ON]
-        previous = "".join(rows[:index][-1:])
+        previous = rows[index - 1] if index else ""
+        # A blank line sets the guard apart, unless it is the first thing in an indented block.
         if previous.strip() and len(_margin(previous)) >= len(margin):
             block.insert(0, "")
-        if previous and not previous.endswith(("\n", "\r")):
+        if previous and not previous.endswith(("\n", "\r")):  # the last line has no line ending
             block.insert(0, "")
         return "".join(f"{margin}{row}".rstrip(" \t") + ending for row in block)
 
@@ -147,10 +157,7 @@ class _Editor:
         at_hand = self._at_hand(insertion.statement)
         settings = []
         for statement in moved.statements:
-            rows = (cells[statement.cell][index] for index in _span(statement))
-            settings += textwrap.dedent(
-                "".join(row.rstrip("\r\n") + "\n" for row in rows)
-            ).splitlines()
+            settings += _dedented_rows(statement, cells[statement.cell])
         if "os" not in at_hand and any(re.search(r"\bos\.", row) for row in settings):
             block += ["import os", ""]
             at_hand.add("os")
@@ -170,9 +177,8 @@ class _Editor:
             is_before = not statement or earlier.position < statement.position
             is_certain = is_before and not earlier.outer and not earlier.function
             if is_certain and isinstance(earlier.node, ast.Import):
-                found |= {
-                    each.name.partition(".")[0] for each in earlier.node.names if not each.asname
-                }
+                aliases = earlier.node.names
+                found |= {each.name.partition(".")[0] for each in aliases if not each.asname}
         if statement and statement.function:  # an import here would make a local of the name
             names = (each for each in ast.walk(statement.function) if isinstance(each, ast.Name))
             found |= {each.id for each in names if each.lineno < statement.line}
@@ -181,6 +187,18 @@ class _Editor:
 
 def _span(statement: Statement) -> range:
     return range(statement.line - 1, statement.node.end_lineno or statement.line)
+
+
+def _dedented_rows(statement: Statement, rows: Sequence[str]) -> list[str]:
+    text = "".join(rows[index].rstrip("\r\n") + "\n" for index in _span(statement))
+    return textwrap.dedent(text).splitlines()
+
+
+def _is_sorting_off(rows_above: Sequence[str]) -> bool:
+    for row in reversed(rows_above):
+        if row.strip() in (_SORTING_OFF, _SORTING_ON):
+            return row.strip() == _SORTING_OFF
+    return False
 
 
 def _margin(row: str) -> str:
@@ -194,7 +212,10 @@ def _is_plain_comment(row: str) -> bool:
 
 
 def _above_its_comments(statement: Statement | None, rows: Sequence[str]) -> int:
-    """Comments at the very top of a file, such as a licence, belong to the file."""
+    """The index of the row before which a guard for this statement goes.
+
+    Comments at the very top of a file, such as a licence, belong to the file.
+    """
     if not statement:
         return len(rows)
     index = statement.line - 1

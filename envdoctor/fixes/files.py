@@ -26,7 +26,8 @@ def read_if_there(path: Path) -> bytes | None:
 def replace_files(contents: Mapping[Path, bytes | None]) -> None:
     """None removes a file. All that needs room on the disk is done before any file changes."""
     with contextlib.ExitStack() as cleanup:
-        path, done = Path(), []
+        path = Path()  # the file in hand, which an error names
+        done = []
         try:
             drafts, copies = {}, {}
             for path, data in contents.items():
@@ -51,6 +52,7 @@ def _refuse_read_only(path: Path) -> None:
 
 
 def _draft(path: Path, data: bytes | None, cleanup: contextlib.ExitStack) -> Path | None:
+    """A new file beside `path`, with its owner and mode, that a rename can put in its place."""
     if data is None:
         return None
     draft = path.with_name(f".envdoctor-{secrets.token_hex(6)}")
@@ -65,7 +67,7 @@ def _draft(path: Path, data: bytes | None, cleanup: contextlib.ExitStack) -> Pat
     with contextlib.suppress(PermissionError):
         os.chown(draft, path.stat().st_uid, path.stat().st_gid)
     shutil.copystat(path, draft)
-    os.utime(draft)  # or Python might take its cached bytecode for current
+    os.utime(draft)  # with the old time, Python might go on using its cached bytecode
     return draft
 
 

@@ -55,12 +55,11 @@ class Guard:
         if rows:
             rows.append("")
         statements = list(self.before)
-        if self.imported and is_name_taken:
-            statements.append(f"import {self.imported} as _{self.imported.replace('.', '_')}")
-        elif self.imported:
-            statements.append(f"import {self.imported}")
         if self.imported:
-            statements[-1] += "  # noqa: F401"
+            statement = f"import {self.imported}"
+            if is_name_taken:
+                statement += f" as _{self.imported.replace('.', '_')}"
+            statements.append(f"{statement}  # noqa: F401")
         if self.after:
             return [*rows, "try:", *_indented(statements), "finally:", *_indented(self.after)]
         if self.is_optional:
@@ -119,6 +118,8 @@ def _restore_variable(name: str) -> Wrap:
 
 
 def _from_lines(packages: frozenset[str], wrap: Wrap) -> Guard:
+    """A script's lines may hold several statements each. A guard keeps the imports apart."""
+    # With nothing to undo afterwards, `Guard.code` puts the statements in `contextlib.suppress`.
     modules: list[str] = [] if wrap.after else ["contextlib"]
 
     def statements(lines: Sequence[str]) -> tuple[str, ...]:
@@ -132,7 +133,7 @@ def _from_lines(packages: frozenset[str], wrap: Wrap) -> Guard:
         return tuple(rows)
 
     before, after = statements(wrap.before), statements(wrap.after)
-    return Guard(packages, tuple(dict.fromkeys(modules)), before, None, after)
+    return Guard(packages, tuple(dict.fromkeys(modules)), before=before, after=after)
 
 
 def _library_of(change: Change) -> str | None:
@@ -143,6 +144,7 @@ def _library_of(change: Change) -> str | None:
 
 
 def _portable(guard: Guard, prefix: str) -> Guard:
+    """A library of the environment is named from `sys.prefix`, so the guard works elsewhere too."""
     path = guard.library
     if not path or not path.startswith(prefix + "/") or literal(path) not in guard.before[0]:
         return guard

@@ -34,21 +34,21 @@ class InstalledHook:
 
 def relocating_source(python: Interpreter, new_python: str) -> str:
     """For a trial in a temporary environment, where a wrapper may name the user's own Python."""
-    return (
-        f"{(_STARTUP / 'relocate.py').read_text()}\nrelocate({[python.prefix]!a}, {new_python!a})"
-    )
+    template = (_STARTUP / "relocate.py").read_text()
+    return f"{template}\nrelocate({[python.prefix]!a}, {new_python!a})"
 
 
 def startup_sources(
     changes: Sequence[Change], overlays: Sequence[str], python: Interpreter
 ) -> tuple[str, ...]:
     """For a trial. Only a patch reaches the Pythons of other environments, as it would for real."""
-    here = f"import sys\nif sys.prefix == {python.prefix!a}:\n{INDENT}"
+    only_here = f"import sys\nif sys.prefix == {python.prefix!a}:\n{INDENT}"
     sources = []
     if overlays:
-        sources.append(f"{here}sys.path[:0] = {list(overlays)!a}")
+        sources.append(f"{only_here}sys.path[:0] = {list(overlays)!a}")
     if guards := guards_of(changes, python.prefix):
-        sources.append(f"{here}exec(compile({_module(guards)!a}, '<envdoctor>', 'exec'), {{}})")
+        module = _module(guards)
+        sources.append(f"{only_here}exec(compile({module!a}, '<envdoctor>', 'exec'), {{}})")
     for change in changes:
         if isinstance(change, Substitute):
             files = {each.path: each.after for each in change.edits if not each.cells}

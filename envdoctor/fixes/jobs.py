@@ -14,7 +14,7 @@ from envdoctor.environment.venvs import activated, python_of
 from envdoctor.errors import Stopped
 from envdoctor.fixes.hook import relocating_source, startup_sources
 from envdoctor.fixes.script import apply_changes
-from envdoctor.fixes.variables import changed_variables, with_changes
+from envdoctor.fixes.variables import variables_with
 from envdoctor.model.change import Change, Control, Patch, Pin, Rebind
 from envdoctor.model.environment import Interpreter
 from envdoctor.model.experiment import Experiment
@@ -45,11 +45,7 @@ class _JobWriter:
 
     def job(self, experiment: Experiment) -> Job:
         """Raises OSError if there is no room for a patched library."""
-        environment, workload, changes = (
-            experiment.environment,
-            experiment.workload,
-            experiment.changes,
-        )
+        environment, workload = experiment.environment, experiment.workload
         job = Job(
             environment.interpreter.path,
             lines=(),
@@ -59,28 +55,25 @@ class _JobWriter:
             logs_accesses=self._is_cached,
             folder=environment.folder,
         )
-        if pins := tuple(change for change in changes if isinstance(change, Pin)):
+        if pins := tuple(change for change in experiment.changes if isinstance(change, Pin)):
             job = _moved(job, self._prefix_with(pins, environment.interpreter))
-        path: list[str] = []
-        if rebind := _rebind_in(changes):
-            # One copy of each library serves every trial, so these run one at a time.
+        overlays: list[str] = []
+        if rebind := _rebind_in(experiment.changes):
             overlay = self._patched_overlay(rebind, environment.interpreter)
-            job, path = (
-                replace(job, originals=overlay.originals, exclusive=True),
-                overlay.python_path,
-            )
+            overlays = overlay.python_path
+            # One copy of each library serves every trial, so these run one at a time.
+            job = replace(job, originals=overlay.originals, exclusive=True)
         if isinstance(workload, Command):
-            return self._of_command(job, workload, experiment, path)
-        return self._of_script(job, workload, experiment, path)
+            return self._of_command(job, workload, experiment, overlays)
+        return self._of_script(job, workload, experiment, overlays)
 
     def _of_script(
-        self, job: Job, workload: Script, experiment: Experiment, path: list[str]
+        self, job: Job, workload: Script, experiment: Experiment, overlays: list[str]
     ) -> Job:
-        variables = with_changes(
-            job.variables, changed_variables(experiment.changes, job.variables)
-        )
-        if path:
-            variables["PYTHONPATH"] = ":".join(filter(None, (*path, variables.get("PYTHONPATH"))))
+        variables = variables_with(experiment.changes, job.variables)
+        if overlays:
+            entries = (*overlays, variables.get("PYTHONPATH"))
+            variables["PYTHONPATH"] = ":".join(filter(None, entries))
         script = apply_changes(workload, experiment.changes, job.variables)
         if job.is_plain and not experiment.timeout:  # it can only be timed as a whole
             job = replace(job, timeout=job.timeout * (len(script.steps) + 1))
@@ -93,14 +86,11 @@ class _JobWriter:
         )
 
     def _of_command(
-        self, job: Job, workload: Command, experiment: Experiment, path: list[str]
+        self, job: Job, workload: Command, experiment: Experiment, overlays: list[str]
     ) -> Job:
         """Overlays go by the hook, since the command may set PYTHONPATH for itself."""
-        changes, python, program = (
-            experiment.changes,
-            experiment.environment.interpreter,
-            workload.argv[0],
-        )
+        python = experiment.environment.interpreter
+        program = workload.argv[0]
         startup: tuple[str, ...] = ()
         if job.program != python.path:  # it has been moved to a temporary environment
             prefix = Path(job.program).parent.parent
@@ -111,9 +101,9 @@ class _JobWriter:
             job,
             program=program,
             arguments=workload.argv[1:],
-            variables=with_changes(job.variables, changed_variables(changes, job.variables)),
+            variables=variables_with(experiment.changes, job.variables),
             timeout=experiment.timeout or self._config.budget,
-            startup=(*startup, *startup_sources(changes, path, python)),
+            startup=(*startup, *startup_sources(experiment.changes, overlays, python)),
             passes_after=workload.passes_after,
             input_file=workload.input_file,
             exclusive=True,
@@ -121,11 +111,7 @@ class _JobWriter:
 
     def _assemble(self, pins: tuple[Pin, ...], python: Interpreter) -> Path:
         """Of two pins that bring one distribution, the later counts."""
-        added = {
-            Path(record).name.partition("-")[0].lower(): record
-            for pin in pins
-            for record in pin.added
-        }
+        added = {_distribution_name(record): record for pin in pins for record in pin.added}
         removed = [record for pin in pins for record in pin.removed]
         try:
             if python not in self._assemblers:
@@ -145,7 +131,13 @@ class _JobWriter:
         return overlay
 
 
+def _distribution_name(record: str) -> str:
+    """From the path of its `name-version.dist-info`."""
+    return Path(record).name.partition("-")[0].lower()
+
+
 def _moved(job: Job, prefix: Path) -> Job:
+    """The job as it runs in the temporary environment at this prefix."""
     variables = activated(job.variables, str(prefix))
     return replace(job, program=python_of(prefix), variables=variables)
 
@@ -159,6 +151,7 @@ def _program_in(prefix: Path, program: str, python: Interpreter) -> str:
 
 
 def _rebind_in(changes: Sequence[Change]) -> Rebind | None:
+    """The control of a rebinding copies the same libraries, and patches nothing in them."""
     for change in changes:
         match change:
             case Rebind():

@@ -7,7 +7,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from envdoctor.fixes.guard import Guard
-from envdoctor.fixes.settings import CannotPlace, MovedSettings, SettingMover, Variables
+from envdoctor.fixes.settings import (
+    CannotPlace,
+    MovedSettings,
+    SettingMover,
+    Variables,
+    runs_at_import,
+)
 from envdoctor.workload.actions import Action, DlopenFlags, Import, Outline, Statement, When
 from envdoctor.workload.cells import SourceLine
 from envdoctor.workload.own_modules import packages_above
@@ -54,12 +60,13 @@ def _must_stay_first(statement: Statement) -> bool:
 class _Placer:
     def __init__(self, guard: Guard, context: GuardContext, project: Project) -> None:
         self._guard, self._context, self._project = guard, context, project
-        self._certain = project.edges(_always_runs)
-        self._at_import = project.edges(lambda action: not action.statement.function)
-        triggers = context.triggers
-        self._guarded = leading_to(self._importing(triggers, _always_runs), self._certain)
-        eager = self._importing(triggers, lambda action: not action.statement.function)
-        self._triggering = leading_to(eager, self._at_import)
+        self._at_import = project.edges(runs_at_import)
+        # The files whose import is sure to bring in a trigger, and so to pass through a guard.
+        certain = self._importing(context.triggers, _always_runs)
+        self._guarded = leading_to(certain, project.edges(_always_runs))
+        # The files whose import may bring one in.
+        possible = self._importing(context.triggers, runs_at_import)
+        self._triggering = leading_to(possible, self._at_import)
         self._mover = SettingMover(guard, project, context.variables)
 
     def insertions(self) -> list[Insertion]:
@@ -79,12 +86,23 @@ class _Placer:
         }
 
     def _imports(self, action: Action, packages: Collection[str]) -> bool:
-        is_installed = isinstance(action, Import) and action not in self._project.own_imports
-        return is_installed and isinstance(action, Import) and action.package in packages
+        """Whether it imports one of these packages, and not a namesake in the project."""
+        if not isinstance(action, Import) or action in self._project.own_imports:
+            return False
+        return action.package in packages
+
+    def _files_imported(self, action: Action) -> Collection[Path]:
+        """The project's own files that it runs."""
+        if not isinstance(action, Import):
+            return ()
+        return self._project.own_imports.get(action, ())
 
     def _at_risk(self) -> set[Path]:
-        """A script that never meets a partner needs nothing. Tests share a process, and any
-        module of a package may be imported by name."""
+        """The files that may run in a process in which the clash can happen.
+
+        A script that never meets a partner needs no guard. Tests are always at risk, since they
+        share a process, and so are the modules of a package, since any may be imported by name.
+        """
         outlines, context = self._project.outlines, self._context
         if not context.partners:
             return set(outlines)
@@ -109,7 +127,8 @@ class _Placer:
         for scope in scopes.values():
             # A function that is defined above the guard may also be called above it.
             if not guarded_from or scope[0].statement.position < guarded_from.position:
-                yield from self._in_scope(scope, file)[0]
+                found, _ = self._in_scope(scope, file)
+                yield from found
 
     def _with_the_line_seen(self, outline: Outline) -> list[Action]:
         """A call can bring a package in, as gymnasium.make() does, and only a run shows that."""
@@ -127,7 +146,7 @@ class _Placer:
         found: dict[Statement, Insertion] = {}
         for action in scope:
             is_certain = not action.statement.outer
-            ran = self._project.own_imports.get(action, ()) if isinstance(action, Import) else ()
+            ran = self._files_imported(action)
             is_direct = self._imports(action, self._context.triggers)
             if is_direct or not self._triggering.isdisjoint(ran):
                 moved = self._mover.moved_for(action, scope, file, self._triggering)
@@ -144,10 +163,11 @@ class _Placer:
 
     def _before_its_flags(self, site: Action, scope: Sequence[Action]) -> Statement:
         """Flags that are set for the site's import are not meant for the guard's."""
-        previous = scope[: scope.index(site)][-1:]
-        match previous:
-            case [DlopenFlags(value) as flags] if value != os.RTLD_NOW and not self._guard.after:
-                return flags.statement
+        index = scope.index(site)
+        if index and not self._guard.after:
+            previous = scope[index - 1]
+            if isinstance(previous, DlopenFlags) and previous.value != os.RTLD_NOW:
+                return previous.statement
         return site.statement
 
     def _does_as_the_guard(self, action: Action) -> bool:
@@ -166,9 +186,8 @@ class _Placer:
         for action in filter(_always_runs, outline.actions):
             if self._imports(action, self._context.triggers):
                 break
-            if isinstance(action, Import) and (
-                action.level or not above.isdisjoint(self._project.own_imports.get(action, ()))
-            ):
+            is_relative = isinstance(action, Import) and action.level
+            if is_relative or not above.isdisjoint(self._files_imported(action)):
                 return False
         return is_run or outline.file.suffix != ".py"
 
@@ -177,28 +196,35 @@ class _Placer:
         outlines = self._project.outlines
         if self._is_script(outlines[file]):
             return []
-        parents = [*packages_above(file), *([file] if file.name == "__init__.py" else [])]
+        parents: list[Path] = []
         if is_test(file):
-            parents[:0] = [folder / "conftest.py" for folder in reversed(file.parents)]
+            parents += [folder / "conftest.py" for folder in reversed(file.parents)]
+        parents += packages_above(file)
+        if file.name == "__init__.py":
+            parents.append(file)
         return [parent for parent in parents if parent in outlines]
 
     def _outermost_parent(self, file: Path) -> Path | None:
-        return next(iter(self._parents(file)), None)
+        parents = self._parents(file)
+        return parents[0] if parents else None
 
     def _shared(self, parent: Path | None, group: list[Insertion]) -> list[Insertion]:
         """One guard in the innermost parent that they have in common takes the place of several."""
         files = {insertion.file for insertion in group}
         if not parent or len(files) == 1:
             return group
-        parents = self._parents(group[0].file)
-        parent = [each for each in parents if all(each in self._parents(file) for file in files)][
-            -1
-        ]
-        leading = (
-            action.statement.outermost
-            for action in self._with_the_line_seen(self._project.outlines[parent])
-            if isinstance(action, Import)
-            and not action.statement.function
-            and (action in self._project.own_imports or action.package in self._context.triggers)
-        )
-        return [Insertion(self._guard, parent, next(leading, None))]
+        common = self._parents(group[0].file)
+        for file in files:
+            own = self._parents(file)
+            common = [each for each in common if each in own]
+        innermost = common[-1]
+        return [Insertion(self._guard, innermost, self._first_risky_import(innermost))]
+
+    def _first_risky_import(self, file: Path) -> Statement | None:
+        """The first statement that imports a trigger, or a file of the project, which might."""
+        for action in self._with_the_line_seen(self._project.outlines[file]):
+            if not isinstance(action, Import) or not runs_at_import(action):
+                continue
+            if action in self._project.own_imports or action.package in self._context.triggers:
+                return action.statement.outermost
+        return None

@@ -38,15 +38,17 @@ def apply_changes(
     for change in changes:
         if isinstance(change, Reorder):
             steps = _reordered(steps, change)
-    if isolate := next((change for change in changes if isinstance(change, Isolate)), None):
-        others = [change for change in changes if change != isolate]
-        parts = (Script(tuple(step for step in steps if step in part)) for part in isolate.parts)
-        return _in_separate_processes([apply_changes(part, others, variables) for part in parts])
+    for change in changes:
+        if isinstance(change, Isolate):
+            others = [each for each in changes if each != change]
+            parts = [Script(tuple(step for step in steps if step in part)) for part in change.parts]
+            scripts = [apply_changes(part, others, variables) for part in parts]
+            return _in_separate_processes(scripts)
     for target, wrap in dict.fromkeys(_wraps(steps, changes, variables)):
         at = steps.index(target)
         steps[at : at + 1] = [*_added(wrap.before), target, *_added(wrap.after)]
-    first_lines = dict.fromkeys(filter(None, map(first_line, changes)))
-    return Script((*_added(tuple(first_lines)), *steps))
+    first_lines = [line for change in changes if (line := first_line(change))]
+    return Script((*_added(list(dict.fromkeys(first_lines))), *steps))
 
 
 def wrapped_step(change: Change, steps: Sequence[Step]) -> Step | None:
@@ -68,6 +70,7 @@ def _reordered(steps: list[Step], change: Reorder) -> list[Step]:
 
 
 def first_line(change: Change) -> str | None:
+    """The line that goes above all the steps, if the change is of that kind."""
     match change:
         case ImportFirst(module):
             return f"import {module}"
@@ -131,6 +134,7 @@ def _keep_local(opener: Opener) -> Wrap:
 
 def _restore(what: State | str, variables: Mapping[str, str]) -> Wrap:
     if what is State.FLOAT_MODE:
+        # The size of fenv_t differs between CPUs, so the buffer is far larger than any.
         before = (
             'import ctypes; _libm = ctypes.CDLL("libm.so.6")',
             "_mode = ctypes.create_string_buffer(512); _libm.fegetenv(_mode)",

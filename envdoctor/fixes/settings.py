@@ -31,16 +31,24 @@ class Variables:
     checked_files: frozenset[Path] = frozenset()  # which the command runs
 
 
+def runs_at_import(action: Action) -> bool:
+    return not action.statement.function
+
+
 class SettingMover:
     def __init__(self, guard: Guard, project: Project, variables: Variables) -> None:
         self._guard, self._project, self._variables = guard, project, variables
-        bodies = [item for each in project.outlines.values() for item in each.functions.items()]
-        self._setting_functions = {n for n, body in bodies if any(map(self._is_setting, body))}
-        self._busy_functions = {n for n, body in bodies if not all(map(_only_sets, body))}
         outlines = project.outlines.values()
+        self._setting_functions: set[str] = set()  # those that set a variable that the guard reads
+        self._mixed_functions: set[str] = set()  # those that do anything but set variables
+        for outline in outlines:
+            for name, body in outline.functions.items():
+                if any(map(self._is_setting, body)):
+                    self._setting_functions.add(name)
+                if not all(map(_only_sets, body)):
+                    self._mixed_functions.add(name)
         setters = [each.file for each in outlines if any(map(self._sets_by_itself, each.actions))]
-        at_import = project.edges(lambda action: not action.statement.function)
-        self._setting_modules = leading_to(setters, at_import)
+        self._setting_modules = leading_to(setters, project.edges(runs_at_import))
 
     @property
     def has_settings(self) -> bool:
@@ -56,7 +64,8 @@ class SettingMover:
         index = scope.index(site)
         moved: dict[Statement, None] = {}
         for action in scope[index:]:
-            if isinstance(action, Import) and self._is_early(action):
+            # What is set after the project's own import of the package never reached it.
+            if isinstance(action, Import) and self._imports_as_the_guard(action):
                 break
             if action is site or not self._sets(action, triggering):
                 continue
@@ -68,11 +77,11 @@ class SettingMover:
         modules = [_module_of(each, file) for each in beside if self._sets(each, triggering)]
         return MovedSettings(tuple(moved), tuple(modules))
 
-    def _is_early(self, action: Import) -> bool:
+    def _imports_as_the_guard(self, action: Import) -> bool:
         return bool(action.package) and action.package == self._guard.imported_package
 
     def _is_setting(self, action: Action) -> bool:
-        """One whose name is computed may be any."""
+        """Whether it may set a variable that the guard reads. A computed name may be any."""
         if not isinstance(action, Setting) or not self._guard.loads_early:
             return False
         return action.name is None or action.name in self._variables.read
@@ -88,7 +97,7 @@ class SettingMover:
         return bool(modules & self._setting_modules) and modules.isdisjoint(triggering)
 
     def _is_left_to_the_trial(self, action: Action, file: Path) -> bool:
-        """A run shows which variables these really set."""
+        """Where the source does not name the variable, a run of the file shows which it is."""
         is_named = isinstance(action, Setting) and action.name is not None
         return file in self._variables.checked_files and not is_named
 
@@ -125,7 +134,7 @@ class SettingMover:
     def _does_nothing_else(self, action: Action) -> bool:
         """A secret stays where it is, since the patch is printed."""
         if isinstance(action, Call):
-            return action.name in self._setting_functions - self._busy_functions
+            return action.name in self._setting_functions - self._mixed_functions
         return isinstance(action, Setting) and not is_secret(action.name or "")
 
 

@@ -50,33 +50,47 @@ def apply(edits: Sequence[Edit], summary: str) -> Applied:
 
 def undo(applied: Applied) -> None:
     """Raises CannotWrite, with nothing changed, if that would lose an edit made since."""
-    now = {edit: read_if_there(Path(edit.path)) for edit in applied.edits}
-    contents = {Path(e.path): _undone(e, data) for e, data in now.items() if data != e.before}
-    replace_files(dict(reversed(contents.items())))  # a .pth file goes before its module
-    for path in (path for path, data in contents.items() if data is None):
-        for cached in path.parent.glob(f"__pycache__/{path.stem}.*.pyc"):
-            cached.unlink(missing_ok=True)
-        with contextlib.suppress(OSError):
-            (path.parent / "__pycache__").rmdir()
+    contents: dict[Path, bytes | None] = {}
+    for edit in applied.edits:
+        current = read_if_there(Path(edit.path))
+        if current != edit.before:
+            contents[Path(edit.path)] = _undone(edit, current)
+    replace_files(dict(reversed(contents.items())))  # a .pth file is removed before its module
+    for path, data in contents.items():
+        if data is None:
+            _remove_bytecode(path)
     applied.journal.unlink(missing_ok=True)
 
 
 def last_applied() -> Applied:
     """The latest fix that was made in the working folder, or else in the nearest above it."""
-    here, every, unreadable = Path.cwd(), [], []
+    here = Path.cwd()
+    latest_first: list[Applied] = []
+    unreadable: list[UsageError] = []
     for journal in sorted(_journals().glob("*.json"), reverse=True):
         try:
-            every.append(_read(journal))
+            latest_first.append(_read(journal))
         except UsageError as error:  # it may well be another project's
             unreadable.append(error)
     above = (folder for folder in here.parents if folder not in (Path.home(), Path("/")))
     for folder in (here, *above):
-        if found := next((each for each in every if each.folder == folder), None):
-            return found
+        for applied in latest_first:
+            if applied.folder == folder:
+                return applied
     if unreadable:
         raise unreadable[0]
-    elsewhere = f"; the last one was applied in {every[0].folder}" if every else ""
-    raise UsageError(f"there is no fix to undo in {here}{elsewhere}")
+    message = f"there is no fix to undo in {here}"
+    if latest_first:
+        message += f"; the last one was applied in {latest_first[0].folder}"
+    raise UsageError(message)
+
+
+def _remove_bytecode(module: Path) -> None:
+    folder = module.parent / "__pycache__"
+    for cached in module.parent.glob(f"__pycache__/{module.stem}.*.pyc"):
+        cached.unlink(missing_ok=True)
+    with contextlib.suppress(OSError):  # the folder stays if it holds anything else
+        folder.rmdir()
 
 
 def _undone(edit: Edit, current: bytes | None) -> bytes | None:

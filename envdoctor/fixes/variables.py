@@ -17,7 +17,8 @@ def changed_variables(
 
     def put_first(name: str, entries: str) -> None:
         rest = changed.get(name, variables.get(name)) or ""
-        changed[name] = ":".join(dict.fromkeys(filter(None, f"{entries}:{rest}".split(":"))))
+        every = [entry for entry in f"{entries}:{rest}".split(":") if entry]
+        changed[name] = ":".join(dict.fromkeys(every))
 
     for change in changes:
         match change:
@@ -36,5 +37,7 @@ def changed_variables(
     return changed
 
 
-def with_changes(variables: Mapping[str, str], changed: Mapping[str, str | None]) -> dict[str, str]:
-    return {name: value for name, value in {**variables, **changed}.items() if value is not None}
+def variables_with(changes: Sequence[Change], variables: Mapping[str, str]) -> dict[str, str]:
+    """All the variables, as the changes leave them."""
+    merged = {**variables, **changed_variables(changes, variables)}
+    return {name: value for name, value in merged.items() if value is not None}

@@ -61,9 +61,8 @@ def word(change: Change, files: Files) -> Wording:
                 "fail.",
             )
         case Restore(what):
-            name = _STATES[what] if isinstance(what, State) else what
             return Wording(
-                f"put {name} back after the import that changes it",
+                f"put {_name_of(what)} back after the import that changes it",
                 "The package that wanted the change goes without it.",
             )
         case SetVariable(name, None):
@@ -94,6 +93,7 @@ def word(change: Change, files: Files) -> Wording:
 
 def word_rule(rule: Rule) -> str:
     first, second = label(without_flags(rule.first)), label(without_flags(rule.second))
+    # The label of a plain import is its module, and that of any other line is the line itself.
     if first != rule.first and second != rule.second:
         return f"import {first} before {second}"
     return f"run `{rule.first}` before `{rule.second}`"
@@ -107,10 +107,13 @@ def _word_on_import(change: OnImport, files: Files) -> Wording:
         case LoadFirst(path=path):
             return Wording(f"load {files.describe(path)} before {packages}")
         case Restore(what):
-            name = _STATES[what] if isinstance(what, State) else what
             cost = word(change.change, files).cost
-            return Wording(f"put {name} back after importing {packages}", cost)
+            return Wording(f"put {_name_of(what)} back after importing {packages}", cost)
     return word(change.change, files)
+
+
+def _name_of(what: State | str) -> str:
+    return _STATES[what] if isinstance(what, State) else what
 
 
 def _word_loading(library: str, means: Means) -> Wording:

@@ -25,7 +25,7 @@ from envdoctor.model.environment import Interpreter
 from envdoctor.probe.runner import Runner
 
 _FILE_SUFFIXES = (".txt", ".in", ".lock", ".toml", ".yml", ".yaml", ".whl")
-MOST_NAMED = 12
+MOST_NAMED = 12  # packages in one notice
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,9 @@ def install_temporarily(words: Sequence[str], installed: Installed, runner: Runn
     packages = [each for each in wanted.packages if not each.is_optional]
     fetchable = [each for each in packages if _is_to_fetch(each, installed)]
     left_out = [each.requirement.name for each in packages if _is_left_out(each, installed)]
+    left_out += wanted.unnamed
     notices = []
-    if left_out := [*left_out, *wanted.unnamed]:
+    if left_out:
         notices.append(f"Not installed, as only wheels are used: {listed(left_out, MOST_NAMED)}.")
     runner.progress.stage("Installing")
     try:
@@ -65,10 +66,12 @@ def install_temporarily(words: Sequence[str], installed: Installed, runner: Runn
 
 def older_faults(examination: Examination, addition: Addition, runner: Runner) -> list[Fault]:
     """Those that fail in the same way in the user's environment as it is."""
-    search, older = examination.search, []
-    today = replace(search.target.environment, interpreter=addition.before.python)
+    if not addition.pin:
+        return []
+    today = replace(examination.search.target.environment, interpreter=addition.before.python)
+    older = []
     with contextlib.suppress(Stopped):
-        for fault in examination.faults if addition.pin else ():
+        for fault in examination.faults:
             baseline = fault.first.baseline
             experiment = replace(baseline.experiment(()), environment=today)
             trial = runner.run(experiment, "see whether it fails without the new packages")
@@ -79,8 +82,9 @@ def older_faults(examination: Examination, addition: Addition, runner: Runner) -
 
 
 def _read(word: str, installed: Installed) -> PackageList:
-    version, is_path = installed.python.version, "://" not in word and " @ " not in word
-    if is_path and word.lower().endswith(_FILE_SUFFIXES) and not os.path.exists(word):
+    version = installed.python.version
+    is_link = "://" in word or " @ " in word
+    if not is_link and word.lower().endswith(_FILE_SUFFIXES) and not os.path.exists(word):
         raise UsageError(f"--with {word}: there is no such file")
     if os.path.isfile(word) and not word.endswith((".whl", ".tar.gz", ".zip")):
         return read_package_list(Path(word), read_decoded(Path(word)), version)
@@ -113,7 +117,9 @@ def _consequences(
 ) -> Iterator[str]:
     def change(new: Distribution) -> str:
         old = before.named(new.name)
-        return f"{new.name} {new.version}" + (f" (in place of {old.version})" if old else "")
+        if not old:
+            return f"{new.name} {new.version}"
+        return f"{new.name} {new.version} (in place of {old.version})"
 
     yield (
         f"This is how your environment would be with {listed([*map(change, added)], MOST_NAMED)}. "

@@ -10,9 +10,13 @@ from envdoctor.probe.runner import Runner
 # a fixed time, which is enough to put any three of them in every order.
 WHOLE_ORDERS = 3
 LEAST_SECONDS = 8
-CHEAP_SECONDS = 0.8  # for an order of all the steps, so that LEAST_SECONDS buys ten or more
-PLAN_SHARE = 0.7  # of the budget. The rest is for a late failure, and for a machine that slows down
-MOST_SLOWDOWN = 5  # that a busy CPU explains. Beyond it, the trial was waiting for a disk or a lock
+# An order of all the steps is cheap up to this cost, at which LEAST_SECONDS buys ten of them.
+CHEAP_SECONDS = 0.8
+# The plan gets this share of the budget. The rest is for a late failure, or a machine that slows.
+PLAN_SHARE = 0.7
+# A busy CPU can make a trial take this many times its CPU time. Beyond that, it was waiting for a
+# disk or a lock, and the wait counts as a cost too.
+MOST_SLOWDOWN = 5
 
 
 class Allowance:

@@ -16,7 +16,7 @@ from envdoctor.probe.runner import Runner
 class Application:
     kept: tuple[Edit, ...] = ()  # what is now on disk, and with which the command passed
     problem: str | None = None  # why there is nothing
-    has_failed: bool = False  # the command, with the fix written
+    has_failed: bool = False  # whether the command failed with the fix written
 
 
 def apply_repair(repair: Repair, runner: Runner) -> Application:

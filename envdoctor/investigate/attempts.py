@@ -26,7 +26,7 @@ class Attempt:
     patch: ProjectPatch | None = None  # None where they went by the hook, or need no code
     trial: Trial | None = None  # the last of the command with them
     rejection: str | None = None  # why the new cure is no good
-    owes_a_pass: bool = False  # to the run that follows `--apply`
+    owes_a_pass: bool = False  # its last pass is left to the run that follows `--apply`
 
     @property
     def passes(self) -> bool:
@@ -35,8 +35,10 @@ class Attempt:
 
     @property
     def ends_in_own_error(self) -> bool:
-        """In an ordinary exception or a mere status, which no other cure would take away."""
-        ending = ending_of(self.trial) if self.trial and not self.rejection else None
+        """Whether the command now ends in an ordinary exception or status, which no cure mends."""
+        if not self.trial or self.rejection:
+            return False
+        ending = ending_of(self.trial)
         return ending is not None and ending.evidence.is_plain
 
     @property
@@ -99,7 +101,8 @@ def _with_trial(attempt: Attempt, failed: FailedRun, runner: Runner) -> Attempt:
     cures = attempt.cures
     experiment = replace(failed.subject, changes=()).experiment(attempt.changes)
     for trial in runner.repeat(experiment, _passes_wanted(attempt), "try a fix"):
-        if (rejection := _rejection(cures, trial, failed, runner)) or not trial.passed:
+        rejection = _rejection(cures, trial, failed, runner)
+        if rejection or not trial.passed:
             return replace(attempt, trial=trial, rejection=rejection)
     # With no cause and no control, a failure that came once may have needed no fix at all.
     if not cures[-1].fault and not cures[-1].cause.proof.is_supported:
@@ -134,7 +137,7 @@ def _rejection(
 
 
 def _failed_import(cure: Cure, program: Program) -> str | None:
-    """The damage has only moved, or the guard itself is what fails."""
+    """A package whose import now fails, as the damage has only moved or the guard itself fails."""
     involved = cure.packages | {guard.imported_package for guard in cure.guards}
     for python in program.pythons.values():
         for module in (*python.unfinished_imports[-1:], *python.failed_imports):
@@ -144,8 +147,13 @@ def _failed_import(cure: Cure, program: Program) -> str | None:
 
 
 def _ended_earlier(cure: Cure, program: Program) -> bool:
-    """As where the first run has left a folder that the command insists on making."""
+    """Whether the command now ends before it imports a package that it used to fail with.
+
+    That happens where the first run has left a folder that the command insists on making.
+    """
     failed = cure.replay.python
-    reached = {each.package for each in failed.imports} if failed else set()
-    again = {each.package for python in program.pythons.values() for each in python.imports}
-    return not reached & cure.packages <= again
+    if not failed:
+        return False
+    reached = {each.package for each in failed.imports} & cure.packages
+    reached_now = {each.package for python in program.pythons.values() for each in python.imports}
+    return not reached.issubset(reached_now)

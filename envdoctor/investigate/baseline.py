@@ -63,10 +63,14 @@ def gather(failure: Failure, search: Search, runner: Runner) -> Baseline:
         experiments.append(baseline.experiment((), TRACED | Observe.CALLS))
     with contextlib.suppress(Stopped):
         trial, *lazy = runner.run_all(experiments, why)
-        # ptrace shifts timing and addresses, and so can keep a failure away.
-        retries = [baseline.experiment((), TRACED), *[watched] * (failure.tally.repeats - 1)]
-        while not _is_same_fault(trial, first) and retries:
-            trial = runner.rerun(retries.pop(), why)
+        retries = [watched] * (failure.tally.repeats - 1)
+        # ptrace shifts timing and addresses, and so can keep a failure away. The last try is
+        # therefore made without a stack.
+        retries.append(baseline.experiment((), TRACED))
+        for retry in retries:
+            if _is_same_fault(trial, first):
+                break
+            trial = runner.rerun(retry, why)
         if _is_same_fault(trial, first):
             alike = (each for each in lazy if each.signature == trial.signature)
             return Baseline(search, failure, trial, next(alike, None))

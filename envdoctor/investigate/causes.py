@@ -10,8 +10,8 @@ from envdoctor.errors import Stopped
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.investigate.baseline import Baseline, gather
 from envdoctor.investigate.orders import Search
-from envdoctor.investigate.proof import check_control, refutes, run_to_believe, try_changes
-from envdoctor.investigate.symbols import Rebinding, rebind_symbols
+from envdoctor.investigate.proof import check_control, refutes, repeat_if_passed, try_changes
+from envdoctor.investigate.symbols import hypothesis_for, rebind_symbols
 from envdoctor.mechanisms.ranking import likeliest, rank
 from envdoctor.model.change import Change
 from envdoctor.model.hypothesis import LIKELY, Hypothesis, Moved, Proof, Standing
@@ -72,7 +72,7 @@ class _Tester:
         self._baseline, self._proven, self._runner = baseline, proven, runner
         self._ranked = rank(baseline.evidence)
         self._refuted: dict[Hypothesis, Proof] = {}
-        self._rebinding: Rebinding | None = None
+        self._has_tried_symbols = False
         for each in self._ranked:
             signs = "; ".join(f"{sign.name} ({sign.weight:+.1f})" for sign in each.signs)
             names = " and ".join(each.parties)
@@ -82,7 +82,9 @@ class _Tester:
 
     @property
     def first_guess(self) -> Hypothesis | None:
-        return next((each for each in self._ranked[:1] if each not in self._refuted), None)
+        if not self._ranked or self._ranked[0] in self._refuted:
+            return None
+        return self._ranked[0]
 
     def likeliest_left(self) -> Hypothesis:
         return likeliest(self._baseline.evidence, self._standing(), list(self._refuted))
@@ -90,7 +92,7 @@ class _Tester:
     def find_supported(self) -> tuple[Hypothesis, Proof] | None:
         tested: list[Hypothesis] = []
         for hypothesis in self._ranked:
-            if len(tested) == MOST_TESTED or not self._is_rival(hypothesis.score):
+            if len(tested) == MOST_TESTED or not self._is_worth_testing(hypothesis.score):
                 break
             is_moved = isinstance(hypothesis.difference, Moved)
             are_symbols_first = is_moved and not self._is_whole_library(hypothesis)
@@ -105,7 +107,7 @@ class _Tester:
             tested.append(hypothesis)
             if is_moved and (found := self._prove_symbols()):
                 return found
-        if self._is_rival(0):  # the ranking may have overlooked the guilty symbol
+        if self._is_worth_testing(score=0):  # the ranking may have overlooked the guilty symbol
             return self._prove_symbols() or self._test_refuted_together()
         return None
 
@@ -116,7 +118,7 @@ class _Tester:
         groups = (g for g in self._baseline.evidence.moves if g.difference == hypothesis.difference)
         return any(len(group.moves) >= WHOLE_LIBRARY for group in groups)
 
-    def _is_rival(self, score: float) -> bool:
+    def _is_worth_testing(self, score: float) -> bool:
         """Beside a likely cause that cannot be tested, a far weaker one is not worth its trials."""
         best = max((each.score for each in self._standing()), default=0)
         return best < LIKELY or score >= best / 2
@@ -129,16 +131,15 @@ class _Tester:
     def _prove_symbols(self) -> tuple[Hypothesis, Proof] | None:
         """One search covers every moved binding, so it is made once."""
         baseline = self._baseline
-        if self._rebinding:
+        if self._has_tried_symbols:
             return None
+        self._has_tried_symbols = True
         # A finding shows the symbols of one failure, and each search for them is slow.
         guess = self.first_guess
         is_new = not guess or all(set(each.parties) != set(guess.parties) for each in self._proven)
-        rebinding = self._rebinding = rebind_symbols(baseline, self._runner, wants_smallest=is_new)
+        rebinding = rebind_symbols(baseline, self._runner, wants_smallest=is_new)
         if rebinding.guilty:
-            narrowed = replace(baseline.evidence, guilty=rebinding.guilty)
-            moved = (each for each in rank(narrowed) if isinstance(each.difference, Moved))
-            return next(moved), rebinding.proof
+            return hypothesis_for(rebinding.guilty, baseline), rebinding.proof
         if treated := rebinding.with_all_given_back:
             proof = Proof(Standing.REFUTED, baseline.trial, treated=treated)
             for each in self._ranked:
@@ -175,7 +176,7 @@ class _Tester:
 
     def _run(self, changes: tuple[Change, ...]) -> Trial:
         experiment, why = self._baseline.experiment(changes), "remove several causes together"
-        return run_to_believe(experiment, self._baseline, self._runner, why)
+        return repeat_if_passed(experiment, self._baseline, self._runner, why)
 
 
 def _secret_variables(baseline: Baseline, runner: Runner) -> tuple[str, ...]:
@@ -185,11 +186,15 @@ def _secret_variables(baseline: Baseline, runner: Runner) -> tuple[str, ...]:
     secret = tuple(unshown(variables))
 
     def fails_with(names: tuple[str, ...]) -> bool:
-        kept = {n: value for n, value in variables.items() if n in names or n not in secret}
+        dropped = set(secret) - set(names)
+        kept = {name: value for name, value in variables.items() if name not in dropped}
         fresh = replace(experiment, environment=replace(experiment.environment, variables=kept))
         return not runner.run(fresh, "see that it fails in a fresh shell").passed
+
+    def first_failing(candidates: Iterable[tuple[str, ...]]) -> tuple[str, ...] | None:
+        return next((names for names in candidates if fails_with(names)), None)
 
     is_affordable = not baseline.failure.tally.is_intermittent and not baseline.trial.is_costly
     if not secret or not is_affordable or fails_with(()):
         return ()
-    return shrink(secret, lambda tries: next(filter(fails_with, tries), None), keep_last=False)
+    return shrink(secret, first_failing, keep_last=False)

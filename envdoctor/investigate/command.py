@@ -21,7 +21,7 @@ from envdoctor.model.trial import Trial
 from envdoctor.model.workload import Command
 from envdoctor.workload.request import Request
 
-MOST_NARROWING_RUNS = 8
+MOST_NARROWING_RUNS = 8  # each runs the user's whole command, so there are fewer than of a script
 # A changed run can be slower, so it counts as passed only well after the time of the failure.
 SURVIVAL_FACTOR = 1.5
 
@@ -57,7 +57,8 @@ def make_subject(argv: Sequence[str], request: Request) -> Subject:
 def ending_of(trial: Trial) -> Ending | None:
     if trial.passed or not trial.program:
         return None
-    return next(iter(endings_of(trial.program)), None)
+    endings = list(endings_of(trial.program))
+    return endings[0] if endings else None
 
 
 def fails_alike(trial: Trial, other: Trial) -> bool:

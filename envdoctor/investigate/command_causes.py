@@ -18,12 +18,12 @@ from envdoctor.investigate.command import CommandBaseline, Subject
 from envdoctor.investigate.examine import Examination
 from envdoctor.investigate.faults import Fault
 from envdoctor.investigate.orders import Search
-from envdoctor.investigate.proof import check_control, run_to_believe
-from envdoctor.investigate.symbols import rebind_symbols
+from envdoctor.investigate.proof import check_control, is_refutable, repeat_if_passed
+from envdoctor.investigate.symbols import hypothesis_for, rebind_symbols
 from envdoctor.mechanisms.ranking import likeliest, rank
 from envdoctor.model.change import Change, is_specific
 from envdoctor.model.experiment import TRACED
-from envdoctor.model.hypothesis import CERTAIN, LIKELY, Concern, Hypothesis, Moved, Proof
+from envdoctor.model.hypothesis import LIKELY, Concern, Hypothesis, Moved, Proof
 from envdoctor.model.trial import Trial
 from envdoctor.probe.runner import Runner
 from envdoctor.search.model import Failure, Tally
@@ -55,7 +55,7 @@ def diagnose_command(
 
 def _combined(program: Evidence, imports: Trial, search: Search) -> Evidence:
     """The imports as they were traced, followed by the program's own ending."""
-    own, crash = program.run, program.crash
+    own = program.run
     run = replace(
         imports,
         outcome=own.outcome,
@@ -66,7 +66,8 @@ def _combined(program: Evidence, imports: Trial, search: Search) -> Evidence:
         out_of_memory=own.out_of_memory,
         output=own.output,
     )
-    return replace(search.evidence(run), crash=crash and replace(crash, child=False))
+    crash = replace(program.crash, child=False) if program.crash else None
+    return replace(search.evidence(run), crash=crash)
 
 
 class _Tester:
@@ -106,9 +107,7 @@ class _Tester:
             baseline, self._runner, wants_smallest=True, is_doubtful=is_doubtful
         )
         if rebinding.guilty:
-            narrowed = rank(replace(baseline.evidence, guilty=rebinding.guilty))
-            guilty = next(each for each in narrowed if isinstance(each.difference, Moved))
-            return Diagnosis(baseline, guilty, rebinding.proof)
+            return Diagnosis(baseline, hypothesis_for(rebinding.guilty, baseline), rebinding.proof)
         treated = rebinding.with_all_given_back
         if treated and baseline.is_matched_by(treated):
             changes = treated.experiment.changes[len(baseline.subject.changes) :]
@@ -117,19 +116,25 @@ class _Tester:
         return None
 
     def _by_a_change(self, hypotheses: Sequence[Hypothesis]) -> Diagnosis | None:
-        """Each gets one change: the first that the replay shows to take effect."""
+        """Runs of the command are slow, so each hypothesis gets only one change."""
         baseline = self._baseline
-        for hypothesis in [each for each in hypotheses if each not in self._refuted][:MOST_TESTED]:
-            changes = ([each] for each in hypothesis.changes if is_specific(each))
-            if not (chosen := next((c for c in changes if self._removes(c, hypothesis)), None)):
+        standing = [each for each in hypotheses if each not in self._refuted]
+        for hypothesis in standing[:MOST_TESTED]:
+            change = self._first_effective_change(hypothesis)
+            if not change:
                 continue
-            if proof := self._test(chosen):
+            if proof := self._test([change]):
                 return Diagnosis(baseline, hypothesis, proof)
-            treated = self._runner.run(baseline.experiment(chosen), "test a cause")
-            is_refutable = hypothesis.difference and hypothesis.score < CERTAIN
-            if is_refutable and baseline.is_matched_by(treated):
+            treated = self._runner.run(baseline.experiment([change]), "test a cause")
+            if is_refutable(hypothesis) and baseline.is_matched_by(treated):
                 log.debug("refuted on the command: %s", hypothesis.difference)
                 self._refuted.append(hypothesis)
+        return None
+
+    def _first_effective_change(self, hypothesis: Hypothesis) -> Change | None:
+        for change in hypothesis.changes:
+            if is_specific(change) and self._removes([change], hypothesis):
+                return change
         return None
 
     def _test(self, changes: Sequence[Change]) -> Proof | None:
@@ -137,7 +142,7 @@ class _Tester:
         if not all(map(self._can_reach, changes)):
             return None
         experiment = baseline.experiment(changes)
-        treated = run_to_believe(experiment, baseline, self._runner, "test a cause")
+        treated = repeat_if_passed(experiment, baseline, self._runner, "test a cause")
         if not treated.passed:
             return None
         return check_control(treated, changes, baseline, self._runner)
@@ -147,12 +152,13 @@ class _Tester:
         return bool(aim(change, [baseline.failure.lines], baseline.search.target.script))
 
     def _removes(self, changes: Sequence[Change], hypothesis: Hypothesis) -> bool:
+        """Whether the replay passes with the changes, and has lost the hypothesis's difference."""
         search = self._baseline.search
         if not all(map(self._can_reach, changes)):
             return False
         experiment = search.target.experiment(self._baseline.failure.lines, changes, TRACED)
         trial = self._runner.run(experiment, "see that a change takes effect")
-        # To the end of the lines, as for a failure that follows them.
+        # The command fails after all the imports, so the differences of every line count.
         differences = search.evidence(replace(trial, at=len(trial.effects))).differences
         return trial.passed and hypothesis.difference not in differences
 

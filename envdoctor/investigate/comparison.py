@@ -55,7 +55,7 @@ def compare_by_command(
     subject = make_subject(_portable(argv, pythons), request)
     comparer = _Comparer(Mixtures(good, bad, base, runner), subject, base.python, runner)
     with contextlib.suppress(Stopped):
-        comparer.bisect(good, bad)
+        comparer.bisect(good)
         comparer.diagnose(request)
     return comparer.found
 
@@ -70,7 +70,7 @@ class _Comparer:
         self._unclear: set[frozenset[Delta]] = set()
         self.found = Comparison(mixtures)
 
-    def bisect(self, good: Inventory, bad: Inventory) -> None:
+    def bisect(self, good: Inventory) -> None:
         self._runner.progress.stage("Bisecting")
         if self._failure.passed:
             return self._conclude(Result.BAD_PASSES)
@@ -101,8 +101,9 @@ class _Comparer:
         return self._run(self._all, "see how BAD fails")
 
     def _conclude(self, result: Result, culprits: Culprits[Delta] | None = None) -> None:
-        found = Comparison(self._mixtures, result, culprits or Culprits())
-        self.found = replace(found, unclear=len(self._unclear))
+        self.found = Comparison(
+            self._mixtures, result, culprits or Culprits(), unclear=len(self._unclear)
+        )
 
     def _run(self, made: Set[Delta], why: str) -> Trial:
         return self._runner.run(self._subject.experiment(self._mixtures.changes(made)), why)
@@ -111,9 +112,11 @@ class _Comparer:
         trial = self._run(made, f"try {len(made)} of the {len(self._all)} differences")
         if trial.passed:
             return Outcome.PASSES
-        if fails_alike(trial, self._failure) or trial.outcome == self._failure.outcome == "signal":
+        failure = self._failure
+        if fails_alike(trial, failure):
             return Outcome.FAILS
-        if trial.outcome == self._failure.outcome == "hang":
+        # One fault can crash or hang at another place each time.
+        if trial.outcome == failure.outcome and trial.outcome in ("signal", "hang"):
             return Outcome.FAILS
         self._unclear.add(made)
         return Outcome.UNCLEAR
@@ -129,10 +132,8 @@ class _Comparer:
 
     def _what_is_left(self) -> Culprits[Delta]:
         """Python is to blame only if it is all that still differs."""
-        mixtures = self._mixtures
-        left = [
-            each for each in mixtures.deltas if each not in self._all and each.kind != "library"
-        ]
+        untested = [each for each in self._mixtures.deltas if each not in self._all]
+        left = [each for each in untested if each.kind != "library"]
         is_only_python = [each.kind for each in left] == ["python"]
         if is_only_python and self._outcome(frozenset()) is Outcome.FAILS:
             return Culprits(tuple(left))

@@ -32,8 +32,8 @@ class Cure:
     cause: Diagnosis
     command: tuple[str, ...]
     replay: Replay
-    fault: Fault | None = None  # of the replay, that it cures there
-    fails_an_exercise: bool = False  # which the program may well do without
+    fault: Fault | None = None  # the fault of the replay that it cures
+    fails_an_exercise: bool = False  # it is still tried, since the program may never make that call
 
     @property
     def is_code(self) -> bool:
@@ -51,7 +51,7 @@ class Cure:
 
 
 def find_cures(failed: FailedRun, runner: Runner) -> list[Cure]:
-    """Best first. One that can be written leaves the program working with no more ado."""
+    """Best first. Those that can be written as code lead, as they leave the user nothing to do."""
     replay, diagnosis = failed.replay, failed.diagnosis
     if not replay or not replay.examination or not replay.python:
         return []
@@ -69,17 +69,17 @@ def find_cures(failed: FailedRun, runner: Runner) -> list[Cure]:
 
 
 def find_release(failed: FailedRun, runner: Runner) -> tuple[Releases, list[Cure]]:
-    """For a failure that only the command has. The replay has looked for any other's."""
+    """For a failure that only the command has. For any other, the replay has looked already."""
     replay, diagnosis = failed.replay, failed.diagnosis
     if not replay or not diagnosis:
         return Releases(), []
-    search = ReleaseSearch(diagnosis.baseline.search, runner)
+    search = ReleaseSearch(diagnosis.baseline.search.target.files.installed, runner)
     releases = search.find(Fault((diagnosis,)), suits_the_whole=lambda _: True)
     lines, command = diagnosis.failure.lines, failed.program.command
-    pins = releases.pins[:1]
-    return releases, [
-        Cure(Option(p, lines), (p,), frozenset(), diagnosis, command, replay) for p in pins
-    ]
+    if not releases.pins:
+        return releases, []
+    pin = releases.pins[0]
+    return releases, [Cure(Option(pin, lines), (pin,), frozenset(), diagnosis, command, replay)]
 
 
 class _CureFinder:
@@ -125,7 +125,10 @@ class _CureFinder:
         return Cure(option, aimed, packages_of(steps, script), cause, self._command, self._replay)
 
     def _with_hidden_culprit(self, aimed: Change, cause: Diagnosis) -> Change:
-        """A step may only bring the culprit in, and another entry point import that directly."""
+        """Aim the change also at any clashing package that its own packages import.
+
+        A step may merely bring the culprit in, while another entry point imports that directly.
+        """
         python, installed = self._replay.python, self._replay.files.installed
         if not isinstance(aimed, OnImport) or aimed.module or not python:
             return aimed
@@ -146,7 +149,8 @@ def _lines_involved(diagnosis: Diagnosis) -> Order:
         behind = evidence.lines_behind(difference)
         return tuple(line for line in lines if line in behind)
     if not isinstance(difference, Altered) and (frame := evidence.telling_frame):
-        return lines[: evidence.libraries.get(frame.file, len(lines)) + 1]
+        loaded_at = evidence.libraries.get(frame.file, len(lines))
+        return lines[: loaded_at + 1]
     return lines
 
 
@@ -155,7 +159,8 @@ def _reorders(lines: Order, diagnosis: Diagnosis) -> list[Change]:
     loads = [line for line in lines if names_in(line).module]
     if len(loads) < 2 or not _may_depend_on_the_order(diagnosis):
         return []
-    known, early, late = diagnosis.baseline.search.known, loads[0], loads[-1]
+    known = diagnosis.baseline.search.known
+    early, late = loads[0], loads[-1]
     before = known.usable_steps[: known.usable_steps.index(early)]
     order = tuple(dict.fromkeys((*before, *known.problem.alone(late), *known.usable_steps)))
     return [Reorder(order, Rule(late, early))]

@@ -19,10 +19,12 @@ class LeftOut:
 def excuse_alone(trial: Trial, target: Target) -> LeftOut | None:
     """For a line that fails by itself. None if its native code is at fault."""
     selection, line = target.selection, trial.lines[-1]
-    role, is_optional = target.script.step(line).role, line in selection.optional
     if line in selection.further:
         return _excuse_further(trial, target)
-    if not (is_optional or role is Role.EXERCISE or (selection.discovered and role is Role.STEP)):
+    role = target.script.step(line).role
+    is_our_choice = role is Role.EXERCISE or (selection.discovered and role is Role.STEP)
+    is_optional = line in selection.optional
+    if not is_our_choice and not is_optional:
         return None
     guess = best_guess(target.evidence(trial, {}, alone=True))
     is_caught = is_optional and trial.exception

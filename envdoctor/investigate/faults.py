@@ -34,16 +34,17 @@ class Fault:
 def merge(diagnoses: Sequence[Diagnosis]) -> list[Fault]:
     groups: list[list[Diagnosis]] = []
     for diagnosis in diagnoses:
-        alike = (group for group in groups if any(_is_same(diagnosis, old) for old in group))
-        if group := next(alike, None):
-            group.append(diagnosis)
+        for group in groups:
+            if any(_is_same(diagnosis, old) for old in group):
+                group.append(diagnosis)
+                break
         else:
             groups.append([diagnosis])
     return [Fault(tuple(sorted(group, key=_precedence))) for group in groups]
 
 
 def find_rule(fault: Fault, known: Knowledge) -> tuple[Rule, Order] | None:
-    """A rule that holds in some order that passed, and in none that failed so, with that order."""
+    """A rule that some passing order obeys and no failing one does, with that passing order."""
     first = fault.first.failure
     if first.helpers:
         return Rule(first.helpers[-1], first.lines[-1]), (*first.helpers, *first.lines)
@@ -59,7 +60,7 @@ def find_rule(fault: Fault, known: Knowledge) -> tuple[Rule, Order] | None:
 
 def fails_in_every_order(fault: Fault, known: Knowledge) -> bool:
     """Whether its steps were tried in more than one order, and never passed."""
-    involved = {line for failure in fault.failures for line in failure.pattern}
+    involved = _lines_in_patterns(fault)
     exercises = involved - set(known.problem.steps)
     # A pattern holds what an exercise imports only if the order that failed first had it so.
     involved.update(step for line in exercises for step in known.brings.get(line, ()))
@@ -69,9 +70,13 @@ def fails_in_every_order(fault: Fault, known: Knowledge) -> bool:
     return len(arrangements) > 1 and not _passing_orders(fault, known)
 
 
+def _lines_in_patterns(fault: Fault) -> set[str]:
+    return {line for failure in fault.failures for line in failure.pattern}
+
+
 def _passing_orders(fault: Fault, known: Knowledge) -> list[Order]:
     """Those that hold all its lines, as they really took effect."""
-    involved = {line for failure in fault.failures for line in failure.pattern}
+    involved = _lines_in_patterns(fault)
     passed = (order for order, result in known.results.items() if result.passed)
     sound = (known.unfold(order) for order in passed if not known.intermittent_failure_in(order))
     return [order for order in sound if involved <= set(order)]

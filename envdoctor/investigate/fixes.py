@@ -20,9 +20,10 @@ from envdoctor.search.model import RAREST_RATE, Failure, repeats_to_see
 from envdoctor.search.partition import partition
 
 MOST_VERIFIED = 2  # for a single fault; several faults get one fix between them
-MOST_COMBINATIONS = 8
-OPTIONS_COMBINED = 3  # of each fault
-STEPS_PRINTED = 4  # of more, a fix shows only those that it is about
+OPTIONS_COMBINED = 3  # the best of each fault
+MOST_COMBINATIONS_RANKED = 1000  # their number grows exponentially with the faults
+MOST_COMBINATIONS_TRIED = 8
+STEPS_PRINTED = 4  # with more steps than this, a fix shows only those that it is about
 
 _Combination = tuple[Option, ...]  # one for each fault
 
@@ -82,10 +83,10 @@ class _FixFinder:
 
     def find(self) -> None:
         for fault in self._faults:
-            found = find_options(fault, self._runner, not self._target.selection.is_brief)
+            found = find_options(fault, self._runner, wants_all=not self._target.selection.is_brief)
             self.found = replace(self.found, options={**self.found.options, fault: found})
         if self._target.request.try_versions:
-            self._find_releases(ReleaseSearch(self._search, self._runner))
+            self._find_releases(ReleaseSearch(self._target.files.installed, self._runner))
         self._verify_combinations()
         if not self.found.verified and not any(failure.alone for failure in self._failures):
             self._add(self._isolate_what_has_no_cure() or self._isolate({}))
@@ -115,24 +116,29 @@ class _FixFinder:
 
     def _verify_combinations(self) -> None:
         if len(self._faults) > 1:
-            self._add(next(filter(None, map(self._verify, self._combinations())), None))
-            return
+            self._verify_for_several_faults()
+        else:
+            self._verify_for_one_fault()
+
+    def _verify_for_several_faults(self) -> None:
+        for combination in self._combinations():
+            if fix := self._verify(combination):
+                self._add(fix)
+                return
+
+    def _verify_for_one_fault(self) -> None:
         most = 1 if self._target.selection.is_replay else MOST_VERIFIED
         for option in self._cures(self._faults[0]):
             if len(self.found.verified) < most or isinstance(option.change, Pin):
-                fix = self._verify((option,))
-                self._add(fix)
-                if not fix:
+                if fix := self._verify((option,)):
+                    self._add(fix)
+                else:
                     self.found = replace(self.found, rejected=(*self.found.rejected, option.change))
 
     def _combinations(self) -> list[_Combination]:
-        def rank(combination: _Combination) -> list[int]:
-            return [
-                sum(column) for column in zip(*(each.rank for each in combination), strict=True)
-            ]
-
-        every = itertools.product(*(self._cures(f)[:OPTIONS_COMBINED] for f in self._faults))
-        return sorted(itertools.islice(every, 1000), key=rank)[:MOST_COMBINATIONS]
+        best_of_each = [self._cures(fault)[:OPTIONS_COMBINED] for fault in self._faults]
+        combinations = itertools.islice(itertools.product(*best_of_each), MOST_COMBINATIONS_RANKED)
+        return sorted(combinations, key=_total_rank)[:MOST_COMBINATIONS_TRIED]
 
     def _verify(self, combination: _Combination) -> Fix | None:
         arranged = self._arrange(dict(zip(self._faults, combination, strict=True)))
@@ -142,14 +148,15 @@ class _FixFinder:
         whole = (*steps, *self._checks())
         printed = _printed(steps, changes, self._faults, self._search)
         printed_steps = tuple(line for line in printed if line in steps)
-        exercised = [self._with_exercises(steps), self._known.with_exercises(printed_steps)]
-        experiments = [self._experiment(lines, changes) for lines in exercised]
-        experiments += [
-            self._experiment(each, changes, Observe.NOTHING) for each in (whole, printed)
+        experiments = [
+            self._experiment(self._with_exercises(steps), changes),
+            self._experiment(self._known.with_exercises(printed_steps), changes),
+            self._experiment(whole, changes, Observe.NOTHING),
+            self._experiment(printed, changes, Observe.NOTHING),
         ]
-        if not self._all_pass(experiments, "verify a fix") or not all(
-            map(self._lasts, combination)
-        ):
+        if not self._all_pass(experiments, "verify a fix"):
+            return None
+        if not all(self._keeps_passing(option) for option in combination):
             return None
         return Fix(changes, whole, printed, any(each.moves_the_clash for each in combination))
 
@@ -166,7 +173,7 @@ class _FixFinder:
         if not (steps := self._order_avoiding(uncured)):
             return None
         rules = [change.rule for change in changes if isinstance(change, Reorder)]
-        if uncured and not rules:
+        if uncured and not rules:  # the order matters, though no rule for two steps says how
             rules = [None]
         return steps, (*(Reorder(steps, rule) for rule in dict.fromkeys(rules)), *cures)
 
@@ -185,9 +192,9 @@ class _FixFinder:
             return safe
         return known.order_avoiding(failures, known.steps)
 
-    def _lasts(self, option: Option) -> bool:
+    def _keeps_passing(self, option: Option) -> bool:
         """Where libraries still overlap, one pass may have been luck."""
-        if option.aftermath <= Concern.ROUTINE:
+        if option.clash_left <= Concern.ROUTINE:
             return True
         experiment = self._experiment(option.lines, [option.change])
         why = "catch a failure that comes and goes, under a fix"
@@ -229,8 +236,11 @@ class _FixFinder:
     def _all_pass(self, experiments: Sequence[Experiment], why: str) -> bool:
         if not all(trial.passed for trial in self._runner.stream(experiments, why)):
             return False
-        repeated = (t for e in experiments for t in self._runner.repeat(e, self._repeats, why))
-        return all(trial.passed for trial in repeated)
+        for experiment in experiments:
+            trials = self._runner.repeat(experiment, self._repeats, why)
+            if not all(trial.passed for trial in trials):
+                return False
+        return True
 
     def _checks(self) -> Order:
         return tuple(line for line in self._known.problem.checks if line not in self._known.excused)
@@ -239,6 +249,12 @@ class _FixFinder:
         """Even those that fail alone, since the fix must cure them too."""
         exercises = self._known.problem.exercises_after(steps)
         return (*steps, *(line for line in exercises if line not in self._known.excused))
+
+
+def _total_rank(combination: _Combination) -> list[int]:
+    """Each part of an option's rank, summed over the options."""
+    ranks = [option.rank for option in combination]
+    return [sum(parts) for parts in zip(*ranks, strict=True)]
 
 
 def _printed(
@@ -250,8 +266,7 @@ def _printed(
     wanted = set(steps)
     has_no_rule = any(isinstance(change, Reorder) and not change.rule for change in changes)
     if len(steps) > STEPS_PRINTED and not has_no_rule:
-        involved = (problem.exercises.get(line, line) for fault in faults for line in fault.lines)
-        wanted &= set(involved)
+        wanted &= {problem.owner(line) for fault in faults for line in fault.lines}
     wrapped = (wrapped_step(change, whole.steps) for change in changes)
     wanted |= {step.code for step in wrapped if step}
     wanted = {needed for line in wanted for needed in problem.alone(line)}

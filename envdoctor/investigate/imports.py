@@ -11,7 +11,7 @@ from envdoctor.evidence import messages
 from envdoctor.evidence.files import LocalFiles
 from envdoctor.evidence.stdlib import exposed_extensions
 from envdoctor.investigate.joint_imports import Import, import_jointly
-from envdoctor.investigate.main_imports import find_main_imports, loads_own_code
+from envdoctor.investigate.main_imports import find_main_imports, is_in_catalogue, loads_own_code
 from envdoctor.model.environment import Environment
 from envdoctor.model.trial import Trial
 from envdoctor.model.workload import Order
@@ -23,7 +23,7 @@ from envdoctor.workload.lines import label
 from envdoctor.workload.selection import Selection, Wanted
 from envdoctor.workload.steps import MOST_STEPS, tidy
 
-# With as many again as there may be distributions, a plan still takes seconds to make.
+# Further modules may double the number of steps. A plan for so many still takes only seconds.
 MOST_FURTHER_STEPS = MOST_STEPS
 
 
@@ -56,11 +56,13 @@ def choose_steps(
 @dataclass(frozen=True)
 class _Found:
     installed: Installed
-    tried: Mapping[Distribution, Sequence[str]]  # jointly, in this order
-    imports: Mapping[str, Import]  # of those modules
+    tried: Mapping[Distribution, Sequence[str]]  # the modules imported jointly, in their order
+    imports: Mapping[str, Import]  # what came of each of those modules
     joint_trials: Sequence[Trial]
-    main: Mapping[Distribution, str] = field(default_factory=dict)  # the first to load its code
-    alone: Mapping[Distribution, Trial] = field(default_factory=dict)  # of some of those
+    # The first module that loads each distribution's native code.
+    main: Mapping[Distribution, str] = field(default_factory=dict)
+    # The trial of that module by itself, where the joint import did not show which it is.
+    alone: Mapping[Distribution, Trial] = field(default_factory=dict)
 
     @property
     def trials(self) -> list[Trial]:
@@ -104,17 +106,22 @@ def _find_imports(
     tried = {each: [module for module in tried[each] if module in imports] for each in tried}
     joint = _Found(installed, tried, imports, trials)
     main = {each: module for each in tried if (module := _main_module(each, joint))}
-    # Another package sets such a wrapper up before it imports it, as mujoco does PyOpenGL.
-    imported = {module.partition(".")[0] for trial in trials for module in trial.modules}
-    pure = (each for each in tried if not each.native_files and not tried[each])
-    wrappers = [each for each in pure if imported.intersection(each.packages)]
-    if not wanted.selection.discovered:
-        wrappers = []
+    wrappers = _imported_wrappers(joint) if wanted.selection.discovered else []
     named = [step for step in wanted.named if isinstance(step, Distribution)]
     rest = [each for each in (*named, *tried) if each not in main and each not in wrappers]
     alone = find_main_imports(rest, environment, installed, runner)
     main |= {each: label(trial.lines[0]) for each, trial in alone.items()}
     return replace(joint, main=main, alone=alone)
+
+
+def _imported_wrappers(joint: _Found) -> list[Distribution]:
+    """Those with no native files that another package has imported.
+
+    They get no step, since that package may have to set them up first, as mujoco does PyOpenGL.
+    """
+    imported = {name.partition(".")[0] for trial in joint.joint_trials for name in trial.modules}
+    pure = [each for each, modules in joint.tried.items() if not each.native_files and not modules]
+    return [each for each in pure if imported.intersection(each.packages)]
 
 
 def _to_try(distribution: Distribution, wanted: Wanted, installed: Installed) -> list[str]:
@@ -132,7 +139,7 @@ def _main_module(distribution: Distribution, joint: _Found) -> str | None:
     modules = joint.tried[distribution]
     if not modules or not joint.imports[modules[0]].passed:
         return None
-    if any(entry.module == modules[0] for entry in entries_for(distribution.name)):
+    if is_in_catalogue(modules[0], distribution):
         return modules[0]
     if _came_earlier(modules[0], joint.trials):
         return None
@@ -140,6 +147,7 @@ def _main_module(distribution: Distribution, joint: _Found) -> str | None:
 
 
 def _came_earlier(module: str, trials: Sequence[Trial]) -> bool:
+    """Whether an earlier line imported it, so that its own line showed nothing."""
     line = f"import {module}"
     return any(
         module in effects.modules
@@ -205,7 +213,9 @@ def _in_order(found: _Found) -> list[Distribution]:
 
 def _lack(tried: Import) -> str | None:
     """What an optional part of a package needs, and does not find in this environment."""
-    for raised in tried.raised.chain() if tried.raised else ():
+    if not tried.raised:
+        return None
+    for raised in tried.raised.chain():
         if library := messages.missing_file(raised.message):
             return f"it needs {os.path.basename(library)}, which was not found"
         if raised.type == "ModuleNotFoundError" and raised.module:
@@ -220,7 +230,9 @@ def _never_loaded(offered: Sequence[Distribution], found: _Found) -> Iterator[tu
         is_reached = each in found.main or loads_own_code(loaded, each, found.installed)
         if each.native_files and not is_reached:
             yield each.name, "no import was found that loads its libraries"
-    for each in filter(found.main.__contains__, offered):
+    for each in offered:
+        if each not in found.main:
+            continue
         for module, path in discovery.extensions(each, found.installed).items():
             if path not in loaded and module not in found.imports:
                 yield module, "none of the imports that were tried loads it"

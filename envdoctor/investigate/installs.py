@@ -42,7 +42,8 @@ def fetch_listed(
 ) -> list[Distribution]:
     """Just these, or if they are to go `beside` others, with whatever they need there.
 
-    An installer takes hashes for all or for none, and a list with hashes has all that it needs.
+    An installer takes hashes for all its packages or for none, so the two kinds are fetched apart.
+    A list with hashes already names every dependency.
     """
     present = dict(beside.distributions) if beside else {}
     for each in packages:

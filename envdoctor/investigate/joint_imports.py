@@ -27,10 +27,10 @@ class Import:
 def import_jointly(
     groups: Sequence[Sequence[str]], environment: Environment, runner: Runner
 ) -> tuple[dict[str, Import], list[Trial]]:
-    """Each group of modules gets a process, and the rest of it another where one is fatal."""
+    """Each group gets a process. If an import kills that, the modules after it get another."""
     imports: dict[str, Import] = {}
     trials: list[Trial] = []
-    while pending := [(group, rest) for group in groups if (rest := _untried(group, imports))]:
+    while pending := _pending(groups, imports):
         runner.progress.planned(len(pending))
         scripts = (Script.of(f"import {module}" for module in rest) for _, rest in pending)
         observe = TRACED | Observe.PAST_EXCEPTIONS
@@ -43,6 +43,14 @@ def import_jointly(
     return imports, trials
 
 
+def _pending(
+    groups: Sequence[Sequence[str]], imports: Mapping[str, Import]
+) -> list[tuple[Sequence[str], list[str]]]:
+    """Each group that has modules left to try, with those modules."""
+    pairs = [(group, _untried(group, imports)) for group in groups]
+    return [(group, rest) for group, rest in pairs if rest]
+
+
 def _untried(group: Sequence[str], imports: Mapping[str, Import]) -> list[str]:
     """A module inside one that was fatal would only be fatal again."""
     fatal = tuple(f"{module}." for module, each in imports.items() if each.was_fatal)
@@ -50,6 +58,7 @@ def _untried(group: Sequence[str], imports: Mapping[str, Import]) -> list[str]:
 
 
 def _imports_in(trial: Trial, seen: Set[str]) -> Iterator[Import]:
+    """One for each line that ended, and a last for the line, if any, in which the process died."""
     for effects in trial.effects:
         yield Import(tuple(path for path in effects.libraries if path not in seen), effects.raised)
     yield Import(was_fatal=not trial.passed)

@@ -33,7 +33,7 @@ def find_main_imports(
         experiments = (Experiment(environment, script, observe=TRACED) for script in scripts)
         trials = runner.run_all(experiments, "see which import loads a package's native code")
         for (each, module), trial in zip(batch.items(), trials, strict=True):
-            if any(entry.module == module for entry in entries_for(each.name)):
+            if is_in_catalogue(module, each):
                 is_right = True
             elif trial.passed:
                 is_right = _loads_code(each, trial, installed)
@@ -43,6 +43,10 @@ def find_main_imports(
             if is_right:
                 chosen[each] = trial
     return chosen
+
+
+def is_in_catalogue(module: str, distribution: Distribution) -> bool:
+    return any(entry.module == module for entry in entries_for(distribution.name))
 
 
 def loads_own_code(paths: Iterable[str], distribution: Distribution, installed: Installed) -> bool:
@@ -55,7 +59,8 @@ def _loads_code(distribution: Distribution, trial: Trial, installed: Installed) 
         return loads_own_code(trial.libraries, distribution, installed)
     if not trial.trace:
         return True
-    # It ships none, so it counts if it opens a library by hand that no import of another does.
+    # It ships no native code, so it counts only if it opens a library through ctypes or cffi. A
+    # library that belongs to another imported package is that package's doing.
     by_hand = (load for load in trial.loads if _is_opened_by_hand(load))
     return any(not _is_imported(installed.owner(load.path), trial) for load in by_hand)
 

@@ -40,7 +40,8 @@ class Mixtures:
         keys = {each.key for each in wanted}
         # Where neither side is on this disk, the base lacks even what they have in common.
         common = set() if bad.installed or good.installed else bad.releases.keys() - keys
-        old, new = self._files_of(good, keys), self._files_of(bad, keys | common)
+        old = self._files_of(good, keys)
+        new = self._files_of(bad, keys | common)
         self._common = [new[key] for key in sorted(common) if key in new]
         self.swaps: dict[Delta, Swap] = {}
         for each in wanted:
@@ -83,23 +84,25 @@ class Mixtures:
         by_key = {each.key: each for each in self.swaps}
         ties: dict[Delta, set[Delta]] = {each: set() for each in self.swaps}
         for delta, swap in self.swaps.items():
-            for other in self._rejected(swap.bad, by_key, is_bad=True):
-                ties[delta].add(other)
-            for other in self._rejected(swap.good, by_key, is_bad=False):
-                ties[other].add(delta)
+            for other, wanted in self._requirements_among(swap.bad, by_key):
+                needed = self.swaps[other]
+                if _meets(needed.bad, wanted) and not _meets(needed.good, wanted):
+                    ties[delta].add(other)  # the new release needs the other's upgrade
+            for other, wanted in self._requirements_among(swap.good, by_key):
+                needed = self.swaps[other]
+                if _meets(needed.good, wanted) and not _meets(needed.bad, wanted):
+                    ties[other].add(delta)  # the old release forbids the other's upgrade
         return ties
 
-    def _rejected(
-        self, user: Distribution | None, by_key: Mapping[str, Delta], is_bad: bool
-    ) -> Iterator[Delta]:
-        """The distributions whose state on the other side does not meet its requirements."""
-        for wanted in self._base.requirements(user) if user else ():
+    def _requirements_among(
+        self, user: Distribution | None, by_key: Mapping[str, Delta]
+    ) -> Iterator[tuple[Delta, Requirement]]:
+        """What it requires of the distributions that differ."""
+        if not user:
+            return
+        for wanted in self._base.requirements(user):
             if delta := by_key.get(canonicalize_name(wanted.name)):
-                swap = self.swaps[delta]
-                own, other = (swap.bad, swap.good) if is_bad else (swap.good, swap.bad)
-                is_met = [bool(each and is_allowed(each.version, wanted)) for each in (own, other)]
-                if is_met == [True, False]:
-                    yield delta
+                yield delta, wanted
 
     def _files_of(self, side: Inventory, keys: Set[str]) -> dict[str, Distribution]:
         found, listed = {}, []
@@ -112,7 +115,7 @@ class Mixtures:
         return found | {each.key: each for each in self._fetch(listed, side.options)}
 
     def _on_disk(self, release: Release, side: Inventory) -> Distribution | None:
-        """An extension is built for one minor version of Python."""
+        """Files that the base can use. An extension is built for one minor version of Python."""
         if release.on_disk and side.installed:
             is_alike = side.installed.python.minor_version == self._base.python.minor_version
             return release.on_disk if is_alike or not release.is_native else None
@@ -152,5 +155,10 @@ class Mixtures:
         return next(reasons, "no package index has the release")
 
 
+def _meets(distribution: Distribution | None, wanted: Requirement) -> bool:
+    return distribution is not None and is_allowed(distribution.version, wanted)
+
+
 def _is_settable(delta: Delta) -> bool:
+    """A variable whose value was hidden as a secret cannot be given that value again."""
     return delta.kind == "variable" and HIDDEN not in f"{delta.good}{delta.bad}"

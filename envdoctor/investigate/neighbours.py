@@ -36,6 +36,7 @@ def check_neighbours(
 
 
 def _neighbours(patched: Collection[Path], cure: Cure, project: Project) -> list[str]:
+    """The native packages that the command lacks, but another user of these files imports."""
     edges = project.edges(lambda _: True)
     files = reachable(leading_to(patched, edges), edges)
     actions = (each for file in sorted(files) for each in project.outlines[file].every_action)

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from envdoctor.fixes.invasiveness import invasiveness
 from envdoctor.investigate.causes import Diagnosis
 from envdoctor.investigate.faults import Fault, find_rule
-from envdoctor.investigate.proof import run_to_believe
-from envdoctor.investigate.risks import aftermath
+from envdoctor.investigate.proof import repeat_if_passed
+from envdoctor.investigate.risks import clash_left
 from envdoctor.mechanisms.changes import import_first
 from envdoctor.model.change import Change, Reorder, Rule
 from envdoctor.model.experiment import TRACED
@@ -24,11 +24,11 @@ MOST_INVOLVED_LIBRARIES = 4
 class Option:
     change: Change
     lines: Order  # on which it was seen to work
-    aftermath: Concern = Concern.NONE
+    clash_left: Concern = Concern.NONE
 
     @property
     def moves_the_clash(self) -> bool:
-        return self.aftermath >= Concern.DISPLACED
+        return self.clash_left >= Concern.DISPLACED
 
     @property
     def names_a_private_module(self) -> bool:
@@ -38,6 +38,7 @@ class Option:
 
     @property
     def is_final(self) -> bool:
+        """Whether it is good enough that no other need be looked for."""
         return not self.moves_the_clash and not self.names_a_private_module
 
     @property
@@ -60,14 +61,14 @@ class Options:
 def find_options(fault: Fault, runner: Runner, wants_all: bool = True) -> Options:
     """Each change is tried on one failure's own lines, with no bystander in front of them.
 
-    Unless it `wants_all`, it stops at the first that ends the clash, as the lesser come first.
+    The least invasive come first, so unless it `wants_all`, it stops at one that ends the clash.
     """
     tried: dict[Change, Option | None] = {}
     reorders = _reorder(fault, runner)
     for diagnosis in fault.diagnoses:
-        changes = [change for change in changes_to_try(diagnosis) if change not in tried]
         if not wants_all and any(option.is_final for option in reorders):
             break
+        changes = [change for change in changes_to_try(diagnosis) if change not in tried]
         for change, option in _try(changes, diagnosis, runner):
             tried[change] = option
             if option and option.is_final and not wants_all:
@@ -93,7 +94,7 @@ def _try(
     baseline, why = diagnosis.baseline, "see whether a change cures the failure"
     for first in runner.stream((baseline.experiment([each], TRACED) for each in changes), why):
         (change,) = first.experiment.changes
-        trial = run_to_believe(first.experiment, baseline, runner, why, least=1)
+        trial = repeat_if_passed(first.experiment, baseline, runner, why, least=1)
         if trial.passed:
             yield change, option_from(change, baseline.failure.lines, trial, diagnosis)
         else:
@@ -103,7 +104,8 @@ def _try(
 def _reorder(fault: Fault, runner: Runner) -> list[Option]:
     """A rule for two steps if it holds by itself, or else the safe order of them all."""
     search = fault.first.baseline.search
-    known, candidates = search.known, []
+    known = search.known
+    candidates = []
     if found := find_rule(fault, known):
         rule, example = found
         involved = {needed for line in fault.lines for needed in known.problem.alone(line)}
@@ -122,4 +124,4 @@ def _reorder(fault: Fault, runner: Runner) -> list[Option]:
 
 def option_from(change: Change, lines: Order, trial: Trial, diagnosis: Diagnosis) -> Option:
     evidence = diagnosis.baseline.search.evidence(trial)
-    return Option(change, lines, aftermath(evidence, diagnosis.hypothesis, [change]))
+    return Option(change, lines, clash_left(evidence, diagnosis.hypothesis, [change]))

@@ -1,6 +1,5 @@
 """Run the orders that the search asks for, and keep their trials for the diagnosis."""
 
-import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from enum import Enum, auto
@@ -18,8 +17,10 @@ QUICK_SECONDS = 1.5
 RUNS = 5  # to confirm a failure that is quick, or that does not always come
 RUNS_OF_A_SLOW_FAILURE = 2
 RUNS_TO_FIND_A_CRASH = 20  # a crash is not explained away as readily as an exception
+# To see whether a crash is a collision, copies of its order are run side by side. Of each two,
+# one gets the file or port, so about half of them would fail.
 COPIES = 10
-COPIES_THAT_COLLIDE = 4  # of each two that run side by side, one gets the file or port
+COPIES_THAT_COLLIDE = 4
 RESERVE = 0.25  # of the budget, kept back from the search once there is a failure to explain
 
 
@@ -45,7 +46,7 @@ class TargetOrderRunner:
         self._trials: dict[Order, Trial] = {}
         self._failed: dict[Order, Trial] = {}
         self._dismissed: list[Dismissed] = []
-        self._in_company: set[Order] = set()
+        self._ran_in_parallel: set[Order] = set()
         steps = target.script.lines_with(Role.STEP)
         self._step_importing = {module: s for s in steps if (module := names_in(s).module)}
 
@@ -71,8 +72,10 @@ class TargetOrderRunner:
         return tuple(self._dismissed)
 
     def run(self, orders: Iterable[Order], traced: int = 0) -> Iterator[tuple[Order, Result]]:
-        numbered = zip(orders, itertools.count(), strict=False)
-        experiments = (self._experiment(order, number < traced) for order, number in numbered)
+        experiments = (
+            self._experiment(order, is_traced=number < traced)
+            for number, order in enumerate(orders)
+        )
         for trial in self._runner.stream(experiments, "try an order", self._while_idle):
             order = trial.lines
             if order not in self._trials:
@@ -89,9 +92,8 @@ class TargetOrderRunner:
 
     def repeat(self, order: Order, times: int) -> Result:
         why = "catch a failure that comes and goes, where libraries overlap"
-        for trial in self._runner.repeat(
-            self._experiment(order, is_traced=False, anew=True), times, why
-        ):
+        experiment = self._new_experiment(order, Observe.LINES)
+        for trial in self._runner.repeat(experiment, times, why):
             if not trial.passed:
                 self._trials[order] = self._keep(trial)
                 break
@@ -103,9 +105,8 @@ class TargetOrderRunner:
         experiment = reproducer(order, seen, self._target)
         first = self._runner.rerun(experiment, why)
         tally = Tally(int(not first.passed), 1)
-        is_settled = (
-            self._target.selection.is_brief and tally.failed and first.seconds > QUICK_SECONDS
-        )
+        is_slow = first.seconds > QUICK_SECONDS
+        is_settled = self._target.selection.is_brief and is_slow and not first.passed
         while not is_settled and tally.runs < _runs_to_confirm(tally, first, seen):
             has_failed = not self._runner.rerun(experiment, why).passed
             tally = Tally(tally.failed + has_failed, tally.runs + 1)
@@ -122,8 +123,9 @@ class TargetOrderRunner:
         is_second_time = any(each.trial.lines == order for each in self._dismissed)
         reason = Reason.RARE
         if not again.passed and (is_second_time or again.at == first.at):
-            reason, again = Reason.PROBE, self._as_plain_script(order)
-        elif order in self._in_company and self._has_collided(first):
+            reason = Reason.PROBE
+            again = self._as_plain_script(order)
+        elif order in self._ran_in_parallel and self._has_collided(first):
             reason = Reason.COLLISION
             self._runner.run_one_at_a_time()
         self._dismissed.append(Dismissed(first, reason))
@@ -133,15 +135,18 @@ class TargetOrderRunner:
     def expect(self, trials: int) -> None:
         self._runner.progress.planned(trials)
 
-    def _experiment(self, order: Order, is_traced: bool, anew: bool = False) -> Experiment:
+    def _experiment(self, order: Order, is_traced: bool) -> Experiment:
         """An order that has been run is not run again just to watch it differently."""
-        if order in self._trials and not anew:
+        if order in self._trials:
             return self._trials[order].experiment
+        if is_traced or self._is_solo(order):
+            return self._new_experiment(order, TRACED)
+        return self._new_experiment(order, Observe.LINES)
+
+    def _new_experiment(self, order: Order, observe: Observe) -> Experiment:
         if self._runner.jobs > 1:
-            self._in_company.add(order)
-        if is_traced or (self._is_solo(order) and not anew):
-            return self._target.experiment(order, observe=TRACED)
-        return self._target.experiment(order)
+            self._ran_in_parallel.add(order)
+        return self._target.experiment(order, observe=observe)
 
     def _is_solo(self, order: Order) -> bool:
         return order[:-1] == self._target.script.step(order[-1]).needs
@@ -158,7 +163,8 @@ class TargetOrderRunner:
         if whole.passed:
             return whole
         lengths = range(1, len(order) + 1)
-        return replace(whole, at=next(n for n in lengths if not run_start(n).passed) - 1)
+        shortest = next(length for length in lengths if not run_start(length).passed)
+        return replace(whole, at=shortest - 1)
 
     def _has_collided(self, first: Trial) -> bool:
         """A crash counts as a collision only if it mostly comes beside a copy of itself."""

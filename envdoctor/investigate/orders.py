@@ -25,8 +25,8 @@ from envdoctor.workload.families import likely_imports
 from envdoctor.workload.lines import names_in
 from envdoctor.workload.steps import not_installed
 
-EVERY_ORDER_UP_TO = 4
-EXHAUSTIVE_UP_TO = 7
+EVERY_ORDER_UP_TO = 4  # steps, which have 24 orders
+EXHAUSTIVE_UP_TO = 7  # steps, which have 5,040
 
 
 class Plan(Enum):
@@ -83,18 +83,14 @@ def search_orders(target: Target, runner: Runner) -> Search:
 class _Searcher:
     def __init__(self, target: Target, runner: Runner) -> None:
         self._target, self._runner = target, runner
-        self._problem = replace(
-            Problem.of(target.script), has_run_before=target.selection.is_replay
-        )
-        if not _is_thorough(target):
-            follows = likely_imports(target.selection.owners, target.files.installed)
-            self._problem = replace(self._problem, follows=follows)
+        self._problem = _problem_of(target)
         self._orders = TargetOrderRunner(target, runner, while_idle=self._inspect_when_idle)
         self._explorer = Explorer(self._problem, self._orders, self._excuse)
         self._risks = RiskFinder(target)
         self._left_out: dict[str, LeftOut] = {}
         self._quick: QuickPlan | None = None
-        self._has_twins = False  # the lines that are to run alone have done so
+        # A risk is found by comparing with the lines alone, so it waits until those have run.
+        self._has_solos = False
 
     @property
     def has_found_a_failure(self) -> bool:
@@ -140,14 +136,16 @@ class _Searcher:
         self._runner.progress.stage("Each step alone")
         explorer.try_alone(self._problem.lines)
         self._refuse_missing_modules()
-        self._has_twins = True
+        self._has_solos = True
         self._runner.progress.stage("Import orders")
         plan, solos = _plan(explorer.known, target), self._orders.solos
         usable = {step: solos[step] for step in explorer.known.usable_steps if step in solos}
         if plan is Plan.CHOSEN:
             explorer.try_orders(target.selection.orders)
         elif plan is Plan.EVERY_ORDER:
-            explorer.try_every_order(traced=2 if reverse_may_differ(list(usable.values())) else 1)
+            # The order as given comes first and is always traced. Its reverse comes second.
+            traces_reverse = reverse_may_differ(list(usable.values()))
+            explorer.try_every_order(traced=2 if traces_reverse else 1)
         else:
             explorer.try_orders(likely_pairs(usable, target.files))
             explorer.try_both_ways()
@@ -161,12 +159,14 @@ class _Searcher:
         self._refuse_missing_modules()
         wants_every_order = _plan(explorer.known, self._target) is Plan.EVERY_ORDER
         if not wants_every_order:
-            explorer.find_safe_order()  # where both have failed, so that one trace is whole
+            # If both have failed, the contacts still need one trace that reaches the last step.
+            explorer.find_safe_order()
         self._quick = QuickPlan(self._target, explorer, self._orders, self._runner)
         self._quick.try_suspects_alone()
-        self._has_twins = True
+        self._has_solos = True
         if _plan(explorer.known, self._target) is Plan.QUICK:
             self._quick.try_further_orders()
+        # Those orders may have excused so many steps that the rest can be tried in every order.
         if _plan(explorer.known, self._target) is Plan.EVERY_ORDER:
             explorer.try_every_order()
         self._refuse_missing_modules()
@@ -174,8 +174,10 @@ class _Searcher:
     def _refuse_missing_modules(self) -> None:
         for failure in self._explorer.known.failures:
             raised = self._orders.failed[failure.lines].exception
-            is_own_import = raised and len(raised.frames) == 1 and not failure.helpers
-            if raised and is_own_import and failure.alone and raised.type == "ModuleNotFoundError":
+            if not raised or raised.type != "ModuleNotFoundError":
+                continue
+            is_direct_import = len(raised.frames) == 1
+            if is_direct_import and failure.alone and not failure.helpers:
                 raise not_installed(raised.module or raised.message, self._target.files.installed)
 
     def _trace(self, order: Order) -> None:
@@ -184,10 +186,10 @@ class _Searcher:
         self._risks.inspect_first_of([trial], self._orders.solos)
 
     def _inspect_when_idle(self) -> bool:
-        return self._has_twins and self._inspect_next()
+        return self._has_solos and self._inspect_next()
 
     def _inspect_all(self) -> None:
-        while self._has_twins and not self._runner.progress.signal and self._inspect_next():
+        while self._has_solos and not self._runner.progress.signal and self._inspect_next():
             pass
 
     def _inspect_next(self) -> bool:
@@ -212,6 +214,14 @@ class _Searcher:
         return line
 
 
+def _problem_of(target: Target) -> Problem:
+    problem = replace(Problem.of(target.script), has_run_before=target.selection.is_replay)
+    if _is_thorough(target):
+        return problem
+    # With no run of each line alone, only the metadata tells which step imports which.
+    return replace(problem, follows=likely_imports(target.selection.owners, target.files.installed))
+
+
 def _is_thorough(target: Target) -> bool:
     """Whether every line runs alone first. A replay is known to fail, and has only suspects."""
     selection = target.selection
@@ -221,6 +231,7 @@ def _is_thorough(target: Target) -> bool:
 def _plan(known: Knowledge, target: Target) -> Plan:
     if target.selection.orders:
         return Plan.CHOSEN
-    if len(known.steps) <= (EXHAUSTIVE_UP_TO if target.request.exhaustive else EVERY_ORDER_UP_TO):
+    most_steps = EXHAUSTIVE_UP_TO if target.request.exhaustive else EVERY_ORDER_UP_TO
+    if len(known.steps) <= most_steps:
         return Plan.EVERY_ORDER
     return Plan.THOROUGH if _is_thorough(target) else Plan.QUICK

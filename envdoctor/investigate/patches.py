@@ -94,8 +94,9 @@ class Patcher:
     def _variables(self, guard: Guard, cure: Cure, project: Project, may_move: bool) -> Variables:
         """A setting cannot move above a package that reads it too."""
         read = variables_read(guard, _names_set(_process(cure), project), cure.replay, self._runner)
-        passed = (Guard(frozenset(), imported=package) for package in sorted(guard.packages))
-        is_shared = any(variables_read(each, read, cure.replay, self._runner) for each in passed)
+        # A guard that only imports a package reads just what that package reads.
+        imports = (Guard(frozenset(), imported=package) for package in sorted(guard.packages))
+        is_shared = any(variables_read(each, read, cure.replay, self._runner) for each in imports)
         return Variables(read, may_move and not is_shared, self._ran)
 
 
@@ -136,7 +137,7 @@ def _is_optional(guard: Guard, project: Project) -> bool:
 
 
 def _check_syntax(edits: Sequence[Edit], python: Interpreter) -> None:
-    """The command may not run every file that is patched."""
+    """A trial would not show every mistake, since the command need not run each patched file."""
     sources: dict[bytes | str, str] = {}
     for edit in edits:
         cells: list[bytes | str] = [as_python(cell) for _, cell in edit.cells]

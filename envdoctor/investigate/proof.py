@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from envdoctor.investigate.baseline import Baseline
-from envdoctor.investigate.risks import aftermath
+from envdoctor.investigate.risks import clash_left
 from envdoctor.model.change import Change, Control, is_specific
 from envdoctor.model.experiment import TRACED, Experiment
 from envdoctor.model.hypothesis import CERTAIN, Concern, Hypothesis, Proof, Standing
@@ -19,7 +19,7 @@ def try_changes(hypothesis: Hypothesis, baseline: Baseline, runner: Runner) -> P
     experiments = [baseline.experiment([c], TRACED) for c in hypothesis.changes if is_specific(c)]
     proof = Proof()
     for first in runner.stream(experiments, why):
-        treated = run_to_believe(first.experiment, baseline, runner, why)
+        treated = repeat_if_passed(first.experiment, baseline, runner, why)
         changes = treated.experiment.changes
         if treated.passed and (supported := check_control(treated, changes, baseline, runner)):
             return supported
@@ -28,7 +28,7 @@ def try_changes(hypothesis: Hypothesis, baseline: Baseline, runner: Runner) -> P
     return proof
 
 
-def run_to_believe(
+def repeat_if_passed(
     experiment: Experiment, baseline: Baseline, runner: Runner, why: str, least: int = LEAST_PASSES
 ) -> Trial:
     """A trial that failed, or else the last of enough passes to show that the failure is gone."""
@@ -51,15 +51,19 @@ def check_control(
     return None
 
 
+def is_refutable(hypothesis: Hypothesis) -> bool:
+    """Whether it rests on a difference that an experiment can remove, and is not beyond doubt."""
+    return hypothesis.difference is not None and hypothesis.score < CERTAIN
+
+
 def refutes(treated: Trial, hypothesis: Hypothesis, baseline: Baseline) -> bool:
     """Whether the difference behind the hypothesis is gone from a trial that fails as before."""
-    is_refutable = hypothesis.difference and hypothesis.score < CERTAIN
-    if not is_refutable or not baseline.is_matched_by(treated) or not treated.trace:
+    if not is_refutable(hypothesis) or not baseline.is_matched_by(treated) or not treated.trace:
         return False
     evidence = baseline.search.evidence(treated)
     if hypothesis.difference in evidence.differences:
         return False
-    if aftermath(evidence, hypothesis, treated.experiment.changes) <= Concern.ROUTINE:
+    if clash_left(evidence, hypothesis, treated.experiment.changes) <= Concern.ROUTINE:
         return True
     # The change has swapped culprit and victim, and the same line may now fail for the other one.
     # Only the very same exception shows that it makes no difference which of them wins.

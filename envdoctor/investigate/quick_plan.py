@@ -14,7 +14,8 @@ from envdoctor.model.workload import Order
 from envdoctor.probe.runner import Runner
 from envdoctor.search.explorer import Explorer
 
-FEW_STEPS = 12  # cheap ones get all that the thorough plan gives, at a cost that nobody notices
+# Up to this many steps, if they are cheap, get all that the thorough plan gives at little cost.
+FEW_STEPS = 12
 MOST_QUIET_ORDERS = 10  # where no step touches another, and none has failed
 
 log = logging.getLogger(__name__)
@@ -33,6 +34,7 @@ class QuickPlan:
         ]
         self.allowance = Allowance(surveys, orders.trials, runner)
         self._contacts = find_contacts(surveys, target.files)
+        self._native_contacts = [each for each in self._contacts if each.way is not Way.VARIABLE]
         for each in self._contacts:
             log.debug("%s can touch another: %s, %s", short(each.line), each.way.name, each.subject)
 
@@ -43,9 +45,7 @@ class QuickPlan:
     def try_suspects_alone(self) -> None:
         """What a line gets by itself shows what another takes from it, even where none fails."""
         known = self._explorer.known
-        lines: Iterable[str] = [
-            each.line for each in self._contacts if each.way is not Way.VARIABLE
-        ]
+        lines: Iterable[str] = [each.line for each in self._native_contacts]
         if self.allowance.is_cheap and len(known.steps) <= FEW_STEPS:
             lines = known.problem.lines
         elif not known.failures:
@@ -54,21 +54,22 @@ class QuickPlan:
 
     def try_further_orders(self) -> None:
         """The likeliest to fail come first, since the allowance may end at any point."""
-        explorer, grants, solos = self._explorer, self.allowance.grants, self._orders.solos
-        steps = explorer.known.usable_steps
-        leaders = self._steps_of([each for each in self._contacts if each.way is Way.FIRST_LOADER])
-        led = [
-            tuple(dict.fromkeys((*explorer.known.problem.alone(each), *steps))) for each in leaders
-        ]
-        explorer.try_orders(led, lambda _: self.allowance.has_time_for())
+        explorer, allowance, solos = self._explorer, self.allowance, self._orders.solos
+        explorer.try_orders(self._orders_led_by_first_loaders(), lambda _: allowance.has_time_for())
         usable = {step: solos[step] for step in explorer.known.usable_steps if step in solos}
-        explorer.try_orders(likely_pairs(usable, self._target.files), grants)
-        native = [each for each in self._contacts if each.way is not Way.VARIABLE]
-        explorer.cover_pairs(grants)
-        explorer.cover(self._steps_of(native), grants)
-        explorer.cover(self.touching_steps, grants)
-        if self.allowance.is_cheap:
+        explorer.try_orders(likely_pairs(usable, self._target.files), allowance.grants)
+        explorer.cover_pairs(allowance.grants)
+        explorer.cover(self._steps_of(self._native_contacts), allowance.grants)
+        explorer.cover(self.touching_steps, allowance.grants)
+        if allowance.is_cheap:
             self._cover_all()
+
+    def _orders_led_by_first_loaders(self) -> list[Order]:
+        """For each step whose contact is of that kind, all the steps with that one in front."""
+        known = self._explorer.known
+        leaders = self._steps_of([each for each in self._contacts if each.way is Way.FIRST_LOADER])
+        starts = [known.problem.alone(leader) for leader in leaders]
+        return [tuple(dict.fromkeys((*start, *known.usable_steps))) for start in starts]
 
     def _cover_all(self) -> None:
         """A clash that involves no library leaves no sign in a trace, and takes luck to meet."""
@@ -86,6 +87,6 @@ class QuickPlan:
     def _steps_of(self, contacts: Sequence[Contact]) -> Order:
         """With those that they need. An exercise counts for its step."""
         known = self._explorer.known
-        lines = {known.problem.exercises.get(each.line, each.line) for each in contacts}
+        lines = {known.problem.owner(each.line) for each in contacts}
         lines.update(needed for line in list(lines) for needed in known.needs.get(line, ()))
         return tuple(step for step in known.usable_steps if step in lines)

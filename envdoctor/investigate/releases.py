@@ -11,13 +11,13 @@ from packaging.version import Version
 
 from envdoctor.english import listed
 from envdoctor.environment.builds import as_version
+from envdoctor.environment.distributions import Installed
 from envdoctor.environment.installer import Fetch, Installer
 from envdoctor.environment.installer_errors import InstallerError
 from envdoctor.environment.metadata import Distribution
 from envdoctor.investigate.faults import Fault
 from envdoctor.investigate.installs import pin_of, start_installer
-from envdoctor.investigate.orders import Search
-from envdoctor.investigate.proof import run_to_believe
+from envdoctor.investigate.proof import repeat_if_passed
 from envdoctor.model.change import Pin
 from envdoctor.probe.runner import Runner
 from envdoctor.search.nearest import nearest_working
@@ -39,14 +39,21 @@ class _Release(NamedTuple):
     version: Version
 
 
-_Candidates = dict[Distribution, tuple[list[_Release], list[_Release]]]  # upgrades and downgrades
+class _Others(NamedTuple):
+    """The other releases of one distribution, nearest first."""
+
+    upgrades: list[_Release]
+    downgrades: list[_Release]
+
+
+_Candidates = dict[Distribution, _Others]
 
 
 class ReleaseSearch:
     """The releases that it installs last as long as the runner."""
 
-    def __init__(self, search: Search, runner: Runner) -> None:
-        self._installed, self._runner = search.target.files.installed, runner
+    def __init__(self, installed: Installed, runner: Runner) -> None:
+        self._installed, self._runner = installed, runner
 
     @functools.cached_property
     def _installer(self) -> Installer:
@@ -82,6 +89,7 @@ class ReleaseSearch:
                 found.append(release)
                 candidates.pop(release.of)
         except InstallerError as error:
+            # If a bisection was cut short, the last release that worked is the nearest so far.
             pins = [working[each] for each in found] or list(working.values())[-1:]
             return Releases(tuple(pins), tuple(failed), f"{error}.")
         return Releases(tuple(working[each] for each in found), tuple(failed))
@@ -106,26 +114,26 @@ class ReleaseSearch:
 
     def _candidates(self, blamed: list[Distribution]) -> _Candidates:
         """Those that the other distributions allow, nearest first."""
-        found, errors = {}, []
+        found: _Candidates = {}
+        unlisted = []
         for each in blamed:
             try:
-                found[each] = self._both_sides(each)
+                found[each] = self._other_releases(each)
             except InstallerError as error:
                 if error.is_about_index:
                     raise
-                errors.append(each.name)
-        if any(upgrades or downgrades for upgrades, downgrades in found.values()):
+                unlisted.append(each.name)
+        if any(others.upgrades or others.downgrades for others in found.values()):
             return found
         if not found:
-            raise InstallerError(
-                f"the index has no other wheel of {listed(errors)} for this Python"
-            )
+            names = listed(unlisted)
+            raise InstallerError(f"the index has no other wheel of {names} for this Python")
         names = listed([each.name for each in blamed])
         raise InstallerError(f"the index has no other release of {names} that your packages allow")
 
-    def _both_sides(self, blamed: Distribution) -> tuple[list[_Release], list[_Release]]:
+    def _other_releases(self, blamed: Distribution) -> _Others:
         if not (current := as_version(blamed.version)):
-            return [], []
+            return _Others([], [])
         allowed = SpecifierSet()
         for key, specifier in self._pins_apart_from(blamed):
             if key == blamed.key:
@@ -133,13 +141,16 @@ class ReleaseSearch:
         versions = self._installer.versions(blamed.name, current)
         others = [each for each in versions if each in allowed and each.public != current.public]
         upgrades = [_Release(blamed, each) for each in others if each > current]
-        return upgrades, [_Release(blamed, each) for each in reversed(others) if each < current]
+        downgrades = [_Release(blamed, each) for each in reversed(others) if each < current]
+        return _Others(upgrades, downgrades)
 
     def _pins_apart_from(self, blamed: Distribution) -> Iterator[tuple[str, SpecifierSet]]:
         """What the other distributions require, unless the environment breaks that already."""
         installed = self._installed
         for other in installed.distributions.values():
-            for wanted in installed.requirements(other) if other is not blamed else ():
+            if other is blamed:
+                continue
+            for wanted in installed.requirements(other):
                 key = canonicalize_name(wanted.name)
                 if wanted.specifier and (key == blamed.key or installed.satisfies(wanted)):
                     yield key, wanted.specifier
@@ -156,15 +167,19 @@ class ReleaseSearch:
 
     def _cures(self, pin: Pin, fault: Fault) -> bool:
         why = f"try {' and '.join(pin.releases)}"
-        baselines = (diagnosis.baseline for diagnosis in fault.diagnoses)
-        trials = (run_to_believe(b.experiment([pin]), b, self._runner, why, 1) for b in baselines)
-        return all(trial.passed for trial in trials)
+        for diagnosis in fault.diagnoses:
+            baseline = diagnosis.baseline
+            trial = repeat_if_passed(
+                baseline.experiment([pin]), baseline, self._runner, why, least=1
+            )
+            if not trial.passed:
+                return False
+        return True
 
 
 def _nearest(candidates: _Candidates, works: Callable[[_Release], bool]) -> _Release | None:
     """An upgrade if any works, since a downgrade brings old faults back."""
-    found = (
-        nearest_working(lists, works, MOST_TRIES)
-        for lists in zip(*candidates.values(), strict=True)
-    )
-    return next(filter(None, found), None)
+    upgrades = [others.upgrades for others in candidates.values()]
+    downgrades = [others.downgrades for others in candidates.values()]
+    upgrade = nearest_working(upgrades, works, MOST_TRIES)
+    return upgrade or nearest_working(downgrades, works, MOST_TRIES)

@@ -32,7 +32,7 @@ class Round:
         """One with which the command passes, or else the first with which it gets further."""
         standing = [each for each in self.attempts if not each.rejection]
         standing.sort(key=lambda each: (not each.passes, not each.ends_in_own_error))
-        return next(iter(standing), None)
+        return standing[0] if standing else None
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,10 @@ class Repair:
     @property
     def fix(self) -> Attempt | None:
         """The attempt that got furthest."""
-        return next(filter(None, (each.best for each in reversed(self.rounds))), None)
+        for each in reversed(self.rounds):
+            if each.best:
+                return each.best
+        return None
 
     @property
     def subject(self) -> Subject:
@@ -64,7 +67,8 @@ def find_repair(subject: Subject, request: Request, runner: Runner) -> Repair:
             repair = replace(repair, rounds=(*repair.rounds, latest))
             if not latest.best or not latest.best.trial or latest.best.passes:
                 break
-            # By the hook, as a patch would shift the lines that the next cure is placed by.
+            # The cures so far go by the hook, since a patch would shift the line numbers by
+            # which the next cure is placed.
             subject = replace(failed.subject, changes=latest.best.aimed)
             trial = runner.run(subject.experiment(), "see what fails next")
     return repair
@@ -77,8 +81,10 @@ def _try_in_turn(
     releases = Releases()
     with contextlib.suppress(Stopped):
         for planned in plan_attempts(find_cures(failed, runner), earlier, patcher, request):
-            attempts.append(last := run_attempt(planned, failed, runner))
-            if last.passes or last.ends_in_own_error or not (last.trial or last.rejection):
+            attempt = run_attempt(planned, failed, runner)
+            attempts.append(attempt)
+            is_out_of_time = not attempt.trial and not attempt.rejection
+            if attempt.passes or attempt.ends_in_own_error or is_out_of_time:
                 return Round(failed, tuple(attempts))
             if sum(each.trial is not None for each in attempts) == MOST_CURES:
                 break

@@ -55,7 +55,9 @@ def prepare_replay(ending: Ending, program: Program) -> Replay | None:
     python = python_behind(ending, program)
     variables = _starting_variables(python)
     path = python.executable if python else shutil.which(program.command[0])
-    if not path or not (python or "python" in os.path.basename(path)):
+    if not path:
+        return None
+    if not python and "python" not in os.path.basename(path):
         return None
     try:
         interpreter = find_interpreter(path, variables)
@@ -109,7 +111,10 @@ def _selection(
 def _examine_briefly(
     failing: Sequence[Load | Variable], whole: Target, runner: Runner
 ) -> Examination | None:
-    """Of just the lines that fail. None unless its fix also holds for all, with their exercises."""
+    """Examine just the lines that fail, which is far quicker than examining them all.
+
+    None unless its best fix also holds for all the lines, with their exercises.
+    """
     config = msgspec.structs.replace(whole.request.config, builtin_exercises=False)
     selection = replace(_selection(failing), is_brief=True)
     environment = whole.environment.with_variables(own_order(failing).variables)
@@ -118,10 +123,12 @@ def _examine_briefly(
         examination = examine(target, runner)
     if runner.stopped or any(fault.first.failure.alone for fault in examination.faults):
         return examination
+    if not examination.fixes.verified:
+        return None
+    experiment = _on_the_whole(examination.fixes.verified[0], whole)
     with contextlib.suppress(Stopped):
-        for fix in examination.fixes.verified[:1]:
-            if runner.run(_on_the_whole(fix, whole), "verify a fix on all the imports").passed:
-                return examination
+        if runner.run(experiment, "verify a fix on all the imports").passed:
+            return examination
     return None
 
 

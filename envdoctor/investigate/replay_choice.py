@@ -13,7 +13,7 @@ from envdoctor.workload.lines import names_in
 from envdoctor.workload.own_order import Load, Variable, own_order
 
 ALWAYS_KEPT = 4  # so few imports cost less to examine than to choose among
-PAIRS_TRIED = 3
+PAIRS_TRIED = 3  # guesses at the culprit, before the imports are shrunk by halves
 
 _Actions = Sequence[Load | Variable]
 
@@ -37,10 +37,8 @@ def choose_imports(
     chooser = _Chooser([each for each in actions if each.line not in raising], environment, runner)
     needed = chooser.needed_to_fail()
     used = {name for line in checks for name in names_in(line).uses}
-    idle = {line for line in chooser.idle_lines() if not used & names_in(line).defines} - set(
-        needed
-    )
-    mattering = [each for each in actions if each.line not in idle]
+    unused = {line for line in chooser.idle_lines() if used.isdisjoint(names_in(line).defines)}
+    mattering = [each for each in actions if each.line in needed or each.line not in unused]
     if not needed:
         return Choice(mattering)
     return Choice(mattering, chooser.with_settings(needed))
@@ -53,6 +51,7 @@ class _Chooser:
         self._whole = self._run(self._loads)
 
     def idle_lines(self) -> Iterator[str]:
+        """The imports that passed without loading a library or changing the process."""
         whole = self._whole
         for line, effects in zip(whole.lines[: whole.at], whole.effects, strict=False):
             if line in self._loads and not self._changes_the_process(effects):

@@ -25,7 +25,10 @@ class Replayed:
 
 
 def guessed_imports(failed: Evidence, installed: Installed) -> Replayed:
-    """Under `python -I` the hook does not load. The kernel maps libraries from the top down."""
+    """For a program whose imports were not recorded, as under `python -I`, which has no hook.
+
+    The kernel maps libraries from the top down, so the memory map, reversed, is their load order.
+    """
     owners = dict.fromkeys(filter(None, map(installed.owner, reversed(failed.libraries))))
     modules = (module for owner in owners for module in candidate_modules(owner, installed)[:1])
     return Replayed(tuple(Load(f"import {module}") for module in modules))
@@ -38,7 +41,7 @@ def recorded_imports(
     packages = _Packages(python, failed, places, installed)
     actions = _without_parents(list(packages.replayed()))
     raising = [a for a in actions if isinstance(a, Imported) and a.module in python.failed_imports]
-    survived = (each for each in raising if not packages.has_ended_it(each))
+    survived = (each for each in raising if not packages.ended_the_program(each))
     return Replayed(
         tuple(map(_as_step, actions)),
         frozenset(_as_step(each).line for each in raising),
@@ -65,7 +68,7 @@ class _Packages:
         self._own = {name for name in places if self._is_own(name)}
         self._native = {name for name in places if self._has_native_code(name)}
         native_imports = [each for each in python.imports if each.package in self._native]
-        fatal = [each for each in native_imports if self.has_ended_it(each)]
+        fatal = [each for each in native_imports if self.ended_the_program(each)]
         self._ended_inside = {outer for each in fatal for outer in each.inside}
         self._wrappers = {name for name in places if self._is_wrapper(name, native_imports)}
 
@@ -73,7 +76,7 @@ class _Packages:
         """A wrapper comes after what it brings, and not at all if the program died in that."""
         waiting: list[Imported] = []
         for action in self._python.actions:
-            if not all(map(self._is_looked_into, action.inside)):
+            if not all(map(self._is_own_or_wrapper, action.inside)):
                 continue
             while waiting and waiting[-1].package not in action.inside:
                 yield waiting.pop()
@@ -85,8 +88,11 @@ class _Packages:
                 yield action
         yield from reversed(waiting)
 
-    def has_ended_it(self, action: Imported) -> bool:
-        """With a mere exit status, as from pytest, any import that failed may have."""
+    def ended_the_program(self, action: Imported) -> bool:
+        """Whether the program ended because of this import.
+
+        Where there is only an exit status, as from pytest, any import that failed may be why.
+        """
         python, failed = self._python, self._failed
         if action.module not in python.failed_imports:
             return action.module in python.unfinished_imports
@@ -95,13 +101,15 @@ class _Packages:
         # The loader's own error has no frame in the package, but comes from the import's line.
         frames = (frame for raised in failed.raised for frame in raised.frames[:1])
         lines = {(os.path.basename(each.file), each.line) for each in frames}
-        if any((os.path.basename(each.file), each.line) in lines for each in action.stack[:1]):
-            return True
+        if action.stack:
+            importer = action.stack[0]
+            if (os.path.basename(importer.file), importer.line) in lines:
+                return True
         names = [raised.module or "" for raised in failed.raised]
         names += [frame.file for raised in failed.raised for frame in raised.frames]
         return any(action.package in name.replace(".", "/").split("/") for name in names)
 
-    def _is_looked_into(self, package: str) -> bool:
+    def _is_own_or_wrapper(self, package: str) -> bool:
         return package in self._own or package in self._wrappers
 
     def _is_wanted(self, action: Imported) -> bool:
@@ -111,7 +119,7 @@ class _Packages:
         if package in self._wrappers & self._ended_inside:
             return False
         if action.module in self._python.failed_imports:
-            return package in self._native or self.has_ended_it(action)
+            return package in self._native or self.ended_the_program(action)
         return is_module_name(action.module)
 
     def _is_own(self, package: str) -> bool:
@@ -163,6 +171,6 @@ def _as_step(action: Action) -> Load | Variable:
             return Variable(name, value, is_a_step=is_shown(name) and bool(action.stack))
         case Opened(library, mode):
             arguments = literal(library)
-            if mode & ~os.RTLD_NOW:
-                arguments += f", {flag_names(mode & ~os.RTLD_NOW)}"
+            if flags := mode & ~os.RTLD_NOW:  # ctypes adds RTLD_NOW by itself
+                arguments += f", {flag_names(flags)}"
             return Load(f"import ctypes, os; ctypes.CDLL({arguments})")

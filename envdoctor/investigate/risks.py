@@ -40,19 +40,20 @@ class RiskFinder:
         """False if there is none that passed and has yet to be inspected."""
         for trial in trials:
             if trial.passed and trial.lines not in self._by_order:
-                evidence = self._target.evidence(trial, solos)
-                doubts = (each for each in rank(evidence) if each.concern)
-                risks = [
-                    Risk(evidence, each) for each in doubts if _is_between_packages(each, evidence)
-                ]
-                self._by_order[trial.lines] = risks
+                self._by_order[trial.lines] = _risks_in(self._target.evidence(trial, solos))
                 return True
         return False
 
 
+def _risks_in(evidence: Evidence) -> list[Risk]:
+    doubts = (each for each in rank(evidence) if each.concern)
+    return [Risk(evidence, each) for each in doubts if _is_between_packages(each, evidence)]
+
+
 def _is_between_packages(hypothesis: Hypothesis, evidence: Evidence) -> bool:
     """The libraries of one package are built to be loaded together, in any order."""
-    if not isinstance(moved := hypothesis.difference, Moved):
+    moved = hypothesis.difference
+    if not isinstance(moved, Moved):
         return True
     parties = {evidence.files.party(path) for path in (moved.referrer, moved.old, moved.new)}
     return len(parties) > 1 or None in parties
@@ -66,14 +67,14 @@ def orders_to_repeat(risks: Sequence[Risk], known: Knowledge) -> list[Order]:
     for risk in doubtful:
         for steps in _steps_behind(risk, known):
             order = known.with_exercises(steps)
-            if order not in orders and not any(known.holds(order, f) for f in known.failures):
+            if order not in orders and not known.is_expected_to_fail(order):
                 cause = risk.hypothesis
                 log.debug("in doubt: %s, for %s %s", arrows(steps), cause.difference, cause.symbols)
                 orders[order] = None
     return list(orders)[:MOST_REPEATED]
 
 
-def aftermath(evidence: Evidence, cause: Hypothesis, changes: Sequence[Change]) -> Concern:
+def clash_left(evidence: Evidence, cause: Hypothesis, changes: Sequence[Change]) -> Concern:
     """How much of a clash is left between the same parties, in a run with these changes."""
     # To have every library use the system's one copy is the very purpose of loading that first.
     loaded = {change.path for change in changes if isinstance(change, LoadFirst)}
@@ -93,9 +94,8 @@ def _steps_behind(risk: Risk, known: Knowledge) -> Iterator[Order]:
     if not isinstance(difference, Moved | Shadowed):
         return
     lines = risk.evidence.lines_behind(difference)
-    owners = (problem.exercises.get(line, line) for line in lines)
-    wanted = {needed for line in owners for needed in problem.alone(line)}
+    wanted = {needed for line in lines for needed in problem.alone(problem.owner(line))}
     steps = tuple(line for line in risk.evidence.run.lines if line in wanted & set(problem.steps))
     yield steps
-    if isinstance(difference, Shadowed):  # the other way round, the other package gets a stranger
+    if isinstance(difference, Shadowed):  # in reverse, the other package gets the wrong file
         yield steps[::-1]

@@ -23,7 +23,7 @@ def variables_read(
     """Those of these names that stand in the files which the guard loads."""
     if not (wanted := list(filter(is_set_in_time, names))):
         return frozenset()
-    files = list(filter(None, [guard.library]))
+    files = [guard.library] if guard.library else []
     if guard.imported and replay.examination:
         environment = replay.examination.search.target.environment
         experiment = Experiment(environment, Script.of([f"import {guard.imported}"]))
@@ -55,7 +55,7 @@ def lost_setting(cure: Cure, changed: Program, runner: Runner) -> str | None:
 
 
 def _assignments(python: Interpreted, package: str, cure: Cure) -> Counter[tuple[str, str | None]]:
-    """What the clashing packages set for themselves is not the program's."""
+    """What the program set before the package, without what the clashing ones set themselves."""
     made = python.settings_before(package)
     return Counter(
         (each.name, each.value) for each in made if cure.packages.isdisjoint(each.inside)
@@ -64,7 +64,10 @@ def _assignments(python: Interpreted, package: str, cure: Cure) -> Counter[tuple
 
 @functools.cache
 def _mentions(file: str, name: str) -> bool:
-    """As a whole string of C or of Python. Some packages keep their options in lower case."""
+    """Whether the file holds the name as a whole string, of C or of Python.
+
+    Some packages keep their options in lower case, so that spelling counts too.
+    """
     if not file.endswith(".py"):
         return holds_any(file, [os.fsencode(name) + b"\0"])
     spellings = {name, name.lower()} if "_" in name else {name}

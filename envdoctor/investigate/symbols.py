@@ -6,10 +6,11 @@ from dataclasses import dataclass, field, replace
 
 from envdoctor.evidence.rebinding import Rebinder
 from envdoctor.investigate.baseline import Baseline
-from envdoctor.investigate.proof import check_control, run_to_believe
+from envdoctor.investigate.proof import check_control, repeat_if_passed
+from envdoctor.mechanisms.ranking import rank
 from envdoctor.model.change import Rebind
 from envdoctor.model.experiment import TRACED
-from envdoctor.model.hypothesis import Proof
+from envdoctor.model.hypothesis import Hypothesis, Moved, Proof
 from envdoctor.model.trial import Trial
 from envdoctor.probe.runner import Runner
 from envdoctor.search.shrink import narrow, sufficient_prefix
@@ -35,6 +36,12 @@ def rebind_symbols(
         return Rebinding()
 
 
+def hypothesis_for(guilty: frozenset[str], baseline: Baseline) -> Hypothesis:
+    """The likeliest hypothesis about moved symbols, now that the guilty ones are known."""
+    ranked = rank(replace(baseline.evidence, guilty=guilty))
+    return next(each for each in ranked if isinstance(each.difference, Moved))
+
+
 class _SymbolSearch:
     def __init__(self, baseline: Baseline, runner: Runner) -> None:
         self._baseline, self._runner = baseline, runner
@@ -46,7 +53,8 @@ class _SymbolSearch:
         log.debug("%d moved symbols can be given back", len(ranked))
         if not ranked:
             return Rebinding()
-        if not (enough := self._enough(tuple(ranked), wants_smallest, is_doubtful)):
+        enough = self._enough(tuple(ranked), wants_smallest, is_doubtful)
+        if not enough:
             return Rebinding(with_all_given_back=self._still_failing(self._rebinder.rebind(ranked)))
         symbols, is_smallest = enough, len(enough) == 1
         if wants_smallest:
@@ -54,8 +62,10 @@ class _SymbolSearch:
         changes = [self._rebinder.rebind(symbols)]
         experiment = self._baseline.experiment(changes)
         why = "see that giving back the guilty symbols works again"
-        treated = run_to_believe(experiment, self._baseline, self._runner, why)
-        proof = treated.passed and check_control(treated, changes, self._baseline, self._runner)
+        treated = repeat_if_passed(experiment, self._baseline, self._runner, why)
+        if not treated.passed:
+            return Rebinding()
+        proof = check_control(treated, changes, self._baseline, self._runner)
         if not proof:
             return Rebinding()
         if is_smallest:
@@ -65,6 +75,7 @@ class _SymbolSearch:
     def _enough(
         self, ranked: tuple[str, ...], wants_smallest: bool, is_doubtful: bool
     ) -> tuple[str, ...] | None:
+        """Some symbols whose giving back cures the failure. None if not even all of them do."""
         if is_doubtful and not self._cures(ranked):
             return None
         if not wants_smallest and self._cures(ranked):
@@ -76,7 +87,7 @@ class _SymbolSearch:
         self._trials += baseline.failure.tally.repeats
         experiment = baseline.experiment([self._rebinder.rebind(symbols)])
         why = f"give back {len(symbols)} of the moved symbols"
-        return run_to_believe(experiment, baseline, self._runner, why, least=1).passed
+        return repeat_if_passed(experiment, baseline, self._runner, why, least=1).passed
 
     def _narrowed(self, enough: tuple[str, ...]) -> tuple[tuple[str, ...], bool]:
         """Fewer symbols that still cure it, and whether none of them can be left out."""
@@ -99,4 +110,4 @@ class _SymbolSearch:
             return None
         why = "see that the symbols really went back"
         traced = self._baseline.experiment([rebind], TRACED)
-        return run_to_believe(traced, self._baseline, runner, why, least=1)
+        return repeat_if_passed(traced, self._baseline, runner, why, least=1)

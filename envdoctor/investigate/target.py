@@ -10,7 +10,7 @@ from envdoctor.environment.machine import has_gpu
 from envdoctor.environment.metadata import Distribution
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.files import LocalFiles
-from envdoctor.fixes.variables import changed_variables, with_changes
+from envdoctor.fixes.variables import variables_with
 from envdoctor.model.change import Change
 from envdoctor.model.environment import Environment
 from envdoctor.model.experiment import Experiment, Observe
@@ -41,12 +41,11 @@ class Target:
 
     def evidence(self, run: Run, solos: Mapping[str, Run], **more: Any) -> Evidence:
         crashes = [crash for crash in run.crashes if crash.signal != "SIGKILL"]
+        # A crash of the process itself comes before any child's.
         crash = min(crashes, key=lambda crash: crash.child, default=None)
         variables = self.environment.variables
         if isinstance(run, Trial):
-            variables = with_changes(
-                variables, changed_variables(run.experiment.changes, variables)
-            )
+            variables = variables_with(run.experiment.changes, variables)
         return Evidence(run, self.files, self.script, solos, variables, crash, **more)
 
 
@@ -83,7 +82,9 @@ def with_display_for(
     """The environment, with a private display if an exercise of these steps opens a window."""
     lines = [step for step in steps if isinstance(step, str)]
     entries = [entry for entry, _ in exercises_for(lines, installed)]
-    entries += [e for step in steps if not isinstance(step, str) for e in entries_for(step.name)]
+    for step in steps:
+        if isinstance(step, Distribution):
+            entries += entries_for(step.name)
     if not request.config.builtin_exercises or all(entry.needs != "display" for entry in entries):
         yield environment
         return

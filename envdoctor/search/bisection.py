@@ -42,26 +42,29 @@ class Bisection(Generic[T]):
         self._ranked = _companions_first(ranked, self._needs)
 
     def find(self) -> Culprits[T]:
-        *_, (suspects, _) = narrow(self._ranked, self._fails_with)
+        suspects = _fewest(self._ranked, self._fails_with)
         mixture = self._with(suspects)
         guilty = [each for each in suspects if self._passes(mixture - self._needed_by[each])]
         likeliest = list(dict.fromkeys((*guilty, *self._ranked)))
         undone = self._undo(_companions_first(likeliest, self._needed_by))
         # Where two changes each fail by themselves, only the undoing meets the second.
         guilty += [each for each in undone if each not in guilty and self._is_needed(each, undone)]
-        inseparable = (
-            other for each in guilty for other in self._needs[each] & self._needed_by[each]
-        )
+        inseparable = [other for each in guilty for other in self._inseparable_from(each)]
         return Culprits(tuple(dict.fromkeys((*guilty, *inseparable))), self._needing(undone))
 
+    def _inseparable_from(self, change: T) -> frozenset[T]:
+        """No mixture can tell apart changes that need each other, so they share the blame."""
+        return self._needs[change] & self._needed_by[change]
+
     def _undo(self, ranked: tuple[T, ...]) -> tuple[T, ...]:
+        """The fewest changes to take back for the bad environment to pass."""
+
         def cures(changes: tuple[T, ...]) -> bool:
             return self._passes(self._all - self._needing(changes))
 
         if not (enough := sufficient_prefix(ranked, cures)):
             return ()
-        *_, (fewest, _) = narrow(enough, cures)
-        return fewest
+        return _fewest(enough, cures)
 
     def _is_needed(self, change: T, undone: Sequence[T]) -> bool:
         others = [each for each in undone if each != change]
@@ -80,6 +83,11 @@ class Bisection(Generic[T]):
         """These, and all that cannot stay without them."""
         gone = set(changes)
         return frozenset(each for each in self._all if self._needs[each] & gone)
+
+
+def _fewest(ranked: tuple[T, ...], holds: Callable[[tuple[T, ...]], bool]) -> tuple[T, ...]:
+    subsets = [subset for subset, _ in narrow(ranked, holds)]
+    return subsets[-1]
 
 
 def _companions_first(ranked: Sequence[T], brings: Mapping[T, frozenset[T]]) -> tuple[T, ...]:

@@ -1,7 +1,8 @@
 """A plan that grows about linearly: each step first, and any three steps in every order.
 
 This is a sequence covering array, built greedily. Steps are numbers here, and a set of them is a
-bit mask. Every order ends in one more, `end`, so that a pair (a, b) is the triple (a, b, end).
+bit mask. An order of such numbers is a row. Every row is taken to end in one more step, `end`, so
+that a pair (a, b) is the triple (a, b, end).
 """
 
 import copy
@@ -33,19 +34,21 @@ class _Triples:
     def __init__(self, earlier: Sequence[int], pairs_only: bool) -> None:
         """All that can happen, where each step comes after those in its mask of `earlier`."""
         self.end = size = len(earlier)
-        later = [_mask([b for b in range(size) if earlier[b] >> a & 1]) for a in range(size)]
+        later = [_mask([b for b in range(size) if _has(earlier[b], a)]) for a in range(size)]
+        every_step = _mask(range(size))
         self.first = [[0] * size for _ in range(size)]  # [b][c]: every a
         self.last = [[0] * size for _ in range(size)]  # [a][b]: every c
         for one, other in itertools.permutations(range(size), 2):
-            if earlier[one] >> other & 1:
+            if _has(earlier[one], other):
                 continue
-            rest = 0 if pairs_only else (1 << size) - 1 & ~(1 << one | 1 << other)
-            self.first[one][other] = rest & ~(later[one] | later[other])
-            self.last[one][other] = rest & ~(earlier[one] | earlier[other]) | 1 << self.end
+            thirds = 0 if pairs_only else every_step & ~(1 << one | 1 << other)
+            self.first[one][other] = thirds & ~(later[one] | later[other])
+            self.last[one][other] = (thirds & ~(earlier[one] | earlier[other])) | (1 << self.end)
 
     def copy(self) -> "_Triples":
         other = copy.copy(self)
-        other.first, other.last = [*map(list, self.first)], [*map(list, self.last)]
+        other.first = [list(masks) for masks in self.first]
+        other.last = [list(masks) for masks in self.last]
         return other
 
     def remove_within(self, row: Sequence[int]) -> None:
@@ -67,18 +70,18 @@ class _Triples:
     def paired_within(self, row: Sequence[int]) -> set[int]:
         """The steps of the row that make a pair of the set with another."""
         pairs = itertools.combinations(row, 2)
-        return {step for a, b in pairs if self.last[a][b] >> self.end for step in (a, b)}
+        return {step for a, b in pairs if _has(self.last[a][b], self.end) for step in (a, b)}
 
     def __iter__(self) -> Iterator[tuple[int, int, int]]:
         """The caller may remove triples meanwhile, and must remove each that it is given."""
         for a, masks in enumerate(self.last):
             for b in range(self.end):
                 while masks[b]:
-                    yield a, b, (masks[b] & -masks[b]).bit_length() - 1
+                    yield a, b, _lowest(masks[b])
 
     def count(self) -> tuple[int, int]:
         """The pairs, and the other triples."""
-        pairs = sum(mask >> self.end for masks in self.last for mask in masks)
+        pairs = sum(_has(mask, self.end) for masks in self.last for mask in masks)
         return pairs, sum(mask.bit_count() for masks in self.first for mask in masks)
 
 
@@ -98,7 +101,7 @@ class Covering:
         for index, step in enumerate(steps):
             for other in self._numbers((*needs.get(step, ()), *follows.get(step, ()))):
                 self._put_before(other, index)
-        self._firsts = [] if pairs_only else list(range(len(steps)))
+        self._firsts = [] if pairs_only else list(range(len(steps)))  # yet to lead an order
 
     @functools.cached_property
     def _wanted(self) -> _Triples:
@@ -115,7 +118,7 @@ class Covering:
         """Count an order that passed. A step has been first only if it led all that can follow."""
         self._wanted.remove_within(self._numbers(happened))
         if whole:
-            self._firsts = [n for n in self._firsts if asked[: len(self._lead(n))] != self._lead(n)]
+            self._firsts = [step for step in self._firsts if not self._leads(step, asked)]
 
     def plan(self, forbidden: Sequence[Order], trimmed: bool = False) -> Iterator[Order]:
         """Orders that cover the rest if all pass, none of which holds a `forbidden` sequence.
@@ -129,20 +132,16 @@ class Covering:
             if _allowed(seed, bans):
                 row = self._fill(seed, len(seed), bans, wanted, shuffler)
                 wanted.remove_within(row)
-                yield tuple(dict.fromkeys((*self._lead(step), *self._names(row))))
+                yield tuple(dict.fromkeys((*self._with_needs(step), *self._names(row))))
         for triple in wanted:
             wanted.remove(*triple)
             chosen = [step for step in triple if step != wanted.end]
-            others = [step for step in self._closure(chosen) if step not in chosen]
-            seeds = (self._closure(chosen), self._closure([*others, *chosen]))
-            for seed in seeds:
-                if contains(seed, chosen) and _allowed(seed, bans):
-                    row = self._fill(seed, 0, bans, wanted, shuffler)
-                    if trimmed:
-                        row = self._only(row, {*chosen, *wanted.paired_within(row)})
-                    wanted.remove_within(row)
-                    yield self._names(row)
-                    break
+            if seed := self._seed_for(chosen, bans):
+                row = self._fill(seed, 0, bans, wanted, shuffler)
+                if trimmed:
+                    row = self._only(row, {*chosen, *wanted.paired_within(row)})
+                wanted.remove_within(row)
+                yield self._names(row)
 
     def complete_order(self, forbidden: Sequence[Order]) -> Order | None:
         """All the steps with no forbidden sequence, staying close to the order given."""
@@ -158,18 +157,27 @@ class Covering:
             shuffler.shuffle(queue)
         return None
 
+    def _seed_for(self, chosen: list[int], bans: list[list[int]]) -> list[int]:
+        """A short row that has the chosen steps in their order. Empty if none is allowed."""
+        closure = self._closure(chosen)
+        others = [step for step in closure if step not in chosen]
+        for seed in (closure, self._closure([*others, *chosen])):
+            if contains(seed, chosen) and _allowed(seed, bans):
+                return seed
+        return []
+
     def _put_before(self, other: int, step: int) -> None:
-        is_cycle = other == step or self._earlier[other] >> step & 1
-        if is_cycle or self._earlier[step] >> other & 1:
+        is_cycle = other == step or _has(self._earlier[other], step)
+        if is_cycle or _has(self._earlier[step], other):
             return
         self._before[step].append(other)
         added = self._earlier[other] | 1 << other
         for each, mask in enumerate(self._earlier):
-            if each == step or mask >> step & 1:
+            if each == step or _has(mask, step):
                 self._earlier[each] |= added
 
     def _only(self, row: list[int], steps: set[int]) -> list[int]:
-        kept = {needed for step in steps for needed in self._numbers(self._lead(step))}
+        kept = {needed for step in steps for needed in self._numbers(self._with_needs(step))}
         return [step for step in row if step in kept]
 
     def _fill(
@@ -180,15 +188,20 @@ class Covering:
         wanted: _Triples,
         shuffler: random.Random,
     ) -> list[int]:
-        """Put each other step where it covers most. One that fits nowhere is left out."""
+        """Put each other step where it covers most, but after the first `locked` of the seed.
+
+        A step that fits nowhere is left out.
+        """
         row, queue = list(seed), list(range(len(self._steps)))
         shuffler.shuffle(queue)
         for step in self._closure(queue):
             if step not in row and (places := self._places(row, step, locked, bans)):
-                row.insert(max(places, key=_gains(row, step, wanted).__getitem__), step)
+                gains = _gains(row, step, wanted)
+                row.insert(max(places, key=lambda place: gains[place]), step)
         return row
 
     def _places(self, row: list[int], step: int, locked: int, bans: list[list[int]]) -> list[int]:
+        """The indexes at which the step may be inserted."""
         if not all(other in row for other in self._before[step]):
             return []
         start = max([locked, *(row.index(other) + 1 for other in self._before[step])])
@@ -213,7 +226,11 @@ class Covering:
             add(step)
         return list(ordered)
 
-    def _lead(self, step: int) -> Order:
+    def _leads(self, step: int, order: Order) -> bool:
+        start = self._with_needs(step)
+        return order[: len(start)] == start
+
+    def _with_needs(self, step: int) -> Order:
         return (*self._needs.get(self._steps[step], ()), self._steps[step])
 
     def _bans(self, forbidden: Sequence[Order]) -> list[list[int]]:
@@ -245,3 +262,11 @@ def _allowed(row: Sequence[int], bans: Sequence[Sequence[int]]) -> bool:
 
 def _mask(steps: Sequence[int]) -> int:
     return sum(1 << step for step in steps)
+
+
+def _has(mask: int, step: int) -> bool:
+    return bool(mask & (1 << step))
+
+
+def _lowest(mask: int) -> int:
+    return (mask & -mask).bit_length() - 1

@@ -24,7 +24,8 @@ MOST_REPLANS = 100
 MOST_DISMISSALS = 4  # of one order; a collision in an early line can hide a real failure after it
 SAFE_ORDERS_TRIED = 4
 HELPERS_TRIED = 8
-ALL_SUSPECT_UP_TO = 4  # steps; so few are best run alone side by side, at the first failure
+ALL_SUSPECT_UP_TO = 4  # with so few steps, the first failure has every line run alone, side by side
+CLEAN_ROUNDS = 2  # the second plan retries what a step's own imports kept from happening
 
 Excuse = Callable[[Order], str | None]  # of lines that fail: the one to do without, if any will do
 Grant = Callable[[Order], bool]  # whether there is room for this order. One refusal ends a plan
@@ -55,13 +56,12 @@ class Explorer:
         wanted = {each for line in lines for each in problem.depends_on(line)}
         new = [line for line in problem.lines if line in wanted - self._known.tried_alone]
         self._runner.expect(len(new))
-        solos = list(
-            self._runner.run(itertools.takewhile(lambda _: has_time(), map(problem.alone, new)))
-        )
+        orders = itertools.takewhile(lambda _: has_time(), map(problem.alone, new))
+        solos = list(self._runner.run(orders))
+        tried = {order[-1] for order, _ in solos}
+        brings = {order[-1]: result.brought[-1] for order, result in solos if result.passed}
         self._learn(
-            tried_alone=self._known.tried_alone | {order[-1] for order, _ in solos},
-            brings={**self._known.brings}
-            | {order[-1]: result.brought[-1] for order, result in solos if result.passed},
+            tried_alone=self._known.tried_alone | tried, brings={**self._known.brings, **brings}
         )
         # A line is judged after those that it needs, and an exercise after its step.
         solos.sort(key=lambda solo: (solo[0][-1] in problem.exercises, len(solo[0])))
@@ -75,16 +75,20 @@ class Explorer:
 
     def try_both_ways(self) -> None:
         """The order as given and its reverse, again without any line that proves unusable."""
-        tried = None
-        while tried != (state := self._known.unusable) and not self._known.gave_up:
-            tried, steps = state, self._known.usable_steps
+        unusable = None
+        while unusable != self._known.unusable and not self._known.gave_up:
+            unusable = self._known.unusable
+            steps = self._known.usable_steps
             self.try_orders(list(dict.fromkeys((steps, steps[::-1]))))
 
     def try_every_order(self, traced: int = 0) -> None:
-        """The order as given comes first, and then its reverse."""
-        tried = None
-        while tried != (state := self._known.unusable):
-            tried = state
+        """The order as given comes first, and then its reverse.
+
+        It starts again whenever another line proves unusable.
+        """
+        unusable = None
+        while unusable != self._known.unusable:
+            unusable = self._known.unusable
             cheap = tuple(step for step in self._known.steps if step not in self._costly)
             for steps in filter(None, dict.fromkeys((self._known.usable_steps, cheap))):
                 self._try_permutations(steps, traced)
@@ -97,7 +101,7 @@ class Explorer:
 
         self._runner.expect(len(orders))
         runnable = (each for each in map(usable, orders) if each and self._known.is_runnable(each))
-        self._run(runnable, len(orders), grants)
+        self._run(runnable, traced=len(orders), grants=grants)
 
     def cover(self, steps: Order, grants: Grant = _always) -> None:
         """Orders of just these steps, until each has come first, and any three in every order."""
@@ -124,10 +128,10 @@ class Explorer:
 
     def repeat(self, order: Order) -> None:
         """Run it often enough to see a failure that comes only now and then."""
-        known = self._known
-        if known.is_runnable(order) and not any(known.holds(order, f) for f in known.failures):
-            self._runner.expect(repeats_to_see(RAREST_RATE))
-            self._note(order, self._runner.repeat(order, repeats_to_see(RAREST_RATE)))
+        if self._known.is_runnable(order) and not self._known.is_expected_to_fail(order):
+            times = repeats_to_see(RAREST_RATE)
+            self._runner.expect(times)
+            self._note(order, self._runner.repeat(order, times))
 
     def _learn(self, **facts: Any) -> None:
         self._known = replace(self._known, **facts)
@@ -204,9 +208,8 @@ class Explorer:
                 break
             suspects = shortest_failing(order, result, self._known, self._runner)
             if self._known.tried_alone.issuperset(suspects):
-                if suspects != self._problem.alone(suspects[-1]) and (
-                    line := self._excuse(suspects)
-                ):
+                is_solo = suspects == self._problem.alone(suspects[-1])
+                if not is_solo and (line := self._excuse(suspects)):
                     self._do_without(line)
                 break
         self._learn(unsettled=unsettled)
@@ -238,7 +241,7 @@ class Explorer:
     def _cover(
         self, steps: Order, grants: Grant, pairs_only: bool = False, trimmed: bool = False
     ) -> None:
-        clean_rounds = 0  # a second one retries what a step's own imports kept from happening
+        clean_rounds = 0
         for _ in range(MOST_REPLANS):
             known = self._known
             if len(known.failures) >= MOST_FAILURES:
@@ -246,7 +249,7 @@ class Explorer:
             plan = known.covering(steps, pairs_only).plan(known.bans, trimmed)
             if self._run_plan(plan, grants):
                 clean_rounds += 1
-            if clean_rounds == 2:
+            if clean_rounds == CLEAN_ROUNDS:
                 return
         self._learn(gave_up=True)
 
@@ -280,9 +283,10 @@ class Explorer:
             results = self._runner.run(runnable)
             return next((order for order, result in results if result.passed), None)
 
-        tries = [(*others, *own)]
+        tries: list[Order] = []
         if len(others) <= HELPERS_TRIED and line not in self._costly:
-            tries[:0] = [(*self._problem.alone(step), *own) for step in others]
+            tries = [(*self._problem.alone(step), *own) for step in others]
+        tries.append((*others, *own))
         if found := first_passing(tuple(dict.fromkeys(order)) for order in tries):
             found = shrink(found, first_passing)
             self._add(replace(failure, helpers=tuple(step for step in found if step not in own)))

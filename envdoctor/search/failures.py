@@ -17,10 +17,12 @@ class _Sequence(NamedTuple):
 
 def isolate(order: Order, result: Result, known: Knowledge, runner: OrderRunner) -> Failure | None:
     """None if no part of the order fails as a plain script."""
-    seen = _Sequence(order[: result.at + 1], result.at == len(order))
+    seen = _up_to_the_failure(order, result)
     found = _shrink(seen, known, runner, tries=0)
-    if old := next((each for each in known.failures if _is_same(each, found)), None):
-        return replace(old, pattern=old.lines)  # it takes less than we thought
+    for old in known.failures:
+        if _is_same(old, found):
+            # Its pattern did not account for this order, so it asked for more than is needed.
+            return replace(old, pattern=old.lines)
     tally = runner.confirm(found.lines)
     if not tally.failed and found != seen:  # trials that ran side by side misled the shrinking
         found = _shrink(seen, known, runner, tries=1)
@@ -37,8 +39,11 @@ def isolate(order: Order, result: Result, known: Knowledge, runner: OrderRunner)
 
 def shortest_failing(order: Order, result: Result, known: Knowledge, runner: OrderRunner) -> Order:
     """As `isolate` begins, before anything is confirmed."""
-    seen = _Sequence(order[: result.at + 1], result.at == len(order))
-    return _shrink(seen, known, runner, tries=0).lines
+    return _shrink(_up_to_the_failure(order, result), known, runner, tries=0).lines
+
+
+def _up_to_the_failure(order: Order, result: Result) -> _Sequence:
+    return _Sequence(order[: result.at + 1], at_exit=result.at == len(order))
 
 
 def _is_same(old: Failure, found: _Sequence) -> bool:
@@ -67,7 +72,7 @@ def _shrink(start: _Sequence, known: Knowledge, runner: OrderRunner, tries: int)
                 return candidate[: result.at + 1]
         return None
 
-    lines = shrink(start.lines, first_failing, not start.at_exit, known.brings)
+    lines = shrink(start.lines, first_failing, keep_last=not start.at_exit, simpler=known.brings)
     return _Sequence(lines, at_exit)
 
 
@@ -80,12 +85,15 @@ def _without_bystanders(
     an earlier run, and so passes alone only the first time.
     """
     last = known.problem.alone(found.lines[-1])
-    may_trip = last != found.lines and not known.problem.has_run_before
-    if not tally.is_intermittent and not (may_trip and runner.first_failure(last, 1)):
+    may_pass_only_once = last != found.lines and not known.problem.has_run_before
+    is_doubtful = tally.is_intermittent or (may_pass_only_once and runner.first_failure(last, 1))
+    if not is_doubtful:
         return found, tally
     shorter = _shrink(found, known, runner, tally.repeats)
-    if shorter != found and (again := runner.confirm(shorter.lines)).failed:
-        return shorter, again
+    if shorter != found:
+        shorter_tally = runner.confirm(shorter.lines)
+        if shorter_tally.failed:
+            return shorter, shorter_tally
     return found, tally
 
 

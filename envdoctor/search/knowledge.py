@@ -19,7 +19,8 @@ class Knowledge:
     results: Mapping[Order, Result] = field(default_factory=dict)
     failures: tuple[Failure, ...] = ()
     blamed_on: Mapping[Order, Order] = field(default_factory=dict)  # an order: its failure's lines
-    dead: Mapping[Order, Order] = field(default_factory=dict)  # steps that died: in which order
+    # Steps that fail whatever follows them, and the order in which that was seen.
+    dead: Mapping[Order, Order] = field(default_factory=dict)
     tried_alone: frozenset[str] = frozenset()
     unusable: frozenset[str] = frozenset()  # lines that cannot pass in any order
     excused: frozenset[str] = frozenset()  # those of them that do not count as failures
@@ -51,7 +52,8 @@ class Knowledge:
         covering = Covering(steps, self.needs, follows, pairs_only)
         for order, result in self.results.items():
             if result.passed:
-                covering.record(order, unfold(order, result.brought), set(steps) <= set(order))
+                happened = unfold(order, result.brought)
+                covering.record(order, happened, whole=set(steps) <= set(order))
         return covering
 
     def unfold(self, order: Order) -> Order:
@@ -88,12 +90,16 @@ class Knowledge:
         intermittent = (each for each in self.failures if each.tally.is_intermittent)
         return next((each for each in intermittent if self.holds(order, each)), None)
 
+    def is_expected_to_fail(self, order: Order) -> bool:
+        return any(self.holds(order, failure) for failure in self.failures)
+
     def holds(self, order: Order, failure: Failure) -> bool:
         """Whether the order is expected to fail in this way."""
         unfolded = self.unfold(order)
         if failure.helpers:
             line = failure.lines[-1]
-            return line in order and not all(contains(unfolded, (h, line)) for h in failure.helpers)
+            is_helped = all(contains(unfolded, (helper, line)) for helper in failure.helpers)
+            return line in order and not is_helped
         return contains(unfolded, failure.pattern)
 
     def passing_order(self, steps: Order) -> Order | None:
@@ -134,7 +140,9 @@ class Knowledge:
         shortest = [prefix for prefix in self.dead if self._dead_prefix(prefix) == prefix]
         whole = {order[: len(steps)] for order in self.results if set(steps) <= set(order)}
         run = sum(not self._dead_prefix(order) for order in whole)
-        return run + sum(math.factorial(len(steps) - len(prefix)) for prefix in shortest)
+        # A start that fails decides every order of the steps that could have followed it.
+        ruled_out = sum(math.factorial(len(steps) - len(prefix)) for prefix in shortest)
+        return run + ruled_out
 
     def _dead_prefix(self, steps: Order) -> Order | None:
         prefixes = (steps[:length] for length in range(1, len(steps) + 1))

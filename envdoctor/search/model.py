@@ -40,14 +40,16 @@ class Problem:
         return (*self.steps, *self.checks, *self.exercises)
 
     def alone(self, line: str) -> Order:
+        """The shortest script that can run this line."""
         return (*self.needs.get(line, ()), line)
+
+    def owner(self, line: str) -> str:
+        """The step that a built-in exercise is for. Any other line stands for itself."""
+        return self.exercises.get(line, line)
 
     def depends_on(self, line: str) -> set[str]:
         """The line itself, those that it needs, and for a built-in exercise its step."""
-        lines = set(self.alone(line))
-        if line in self.exercises:
-            lines.update(self.alone(self.exercises[line]))
-        return lines
+        return {*self.alone(line), *self.alone(self.owner(line))}
 
     def exercises_after(self, steps: Sequence[str]) -> Order:
         """Built-in exercises follow the order of their steps, as they may load the real code."""
@@ -117,6 +119,7 @@ class OrderRunner(Protocol):
 
 def contains(order: Iterable[object], pattern: Iterable[object]) -> bool:
     """Whether `pattern` is a subsequence of `order`."""
+    # Each `in` uses the iterator up as far as its match, so the next search starts after that.
     rest = iter(order)
     return all(line in rest for line in pattern)
 
@@ -128,4 +131,5 @@ def unfold(order: Sequence[str], brought: Iterable[Order]) -> Order:
 
 
 def is_runnable(order: Order, needs: Mapping[str, Order]) -> bool:
+    """Whether each line comes after all the lines that it needs."""
     return all(set(needs.get(line, ())) <= set(order[:index]) for index, line in enumerate(order))

@@ -13,20 +13,30 @@ def nearest_working(
 ) -> T | None:
     """Each list has its nearest item first. They take turns, for at most this many tries.
 
-    What cures a fault mostly stays in all that follow, so the steps grow, and the first item that
-    works is then bisected against the last that did not.
+    What cures a fault mostly stays in all the items that follow. So the tries skip ever further
+    ahead, and the first item that works is then bisected against the last that did not.
     """
-    turns = itertools.zip_longest(*([(row, at) for at in _places(len(row))] for row in lists))
-    failed: set[tuple[int, int]] = set()
-    for row, at in itertools.islice(filter(None, itertools.chain(*turns)), most):
-        if works(row[at]):
-            start = max((n + 1 for n in range(at) if (id(row), n) in failed), default=0)
-            return row[bisect.bisect_left(row, True, start, at, key=works)]
-        failed.add((id(row), at))
+    failed: list[list[int]] = [[] for _ in lists]  # the indexes in each list that did not work
+    for number, index in itertools.islice(_in_turns(lists), most):
+        items = lists[number]
+        if works(items[index]):
+            last_failed = max((each for each in failed[number] if each < index), default=-1)
+            return items[bisect.bisect_left(items, True, last_failed + 1, index, key=works)]
+        failed[number].append(index)
     return None
 
 
-def _places(length: int) -> Iterator[int]:
+def _in_turns(lists: Sequence[Sequence[T]]) -> Iterator[tuple[int, int]]:
+    """The number of a list and an index in it, from each list in turn."""
+    for turn in itertools.zip_longest(*(_indexes_to_try(len(items)) for items in lists)):
+        for number, index in enumerate(turn):
+            if index is not None:
+                yield number, index
+
+
+def _indexes_to_try(length: int) -> list[int]:
     """0, 1, 3, 7 and so on, then the last, and then those between."""
-    growing = itertools.takewhile(lambda at: at < length, (2**n - 1 for n in itertools.count()))
-    return iter(dict.fromkeys((*growing, *range(length)[-1:], *range(length))))
+    if not length:
+        return []
+    growing = [2**power - 1 for power in range(length.bit_length())]
+    return list(dict.fromkeys((*growing, length - 1, *range(length))))

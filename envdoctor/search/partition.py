@@ -10,23 +10,27 @@ from envdoctor.search.model import Failure
 def partition(lines: Order, failures: Sequence[Failure], known: Knowledge) -> list[Order]:
     problem = known.problem
 
-    def owner(line: str) -> str:
-        return problem.exercises.get(line, line)
-
-    def reach(part: Iterable[str]) -> set[str]:
+    def steps_loaded(part: Iterable[str]) -> set[str]:
         """The steps that these lines bring into a process."""
-        return set(map(owner, known.unfold(tuple(part))))
+        return {problem.owner(line) for line in known.unfold(tuple(part))}
 
-    clashes = [set(map(owner, failure.pattern)) for failure in failures]
+    clashes = [{problem.owner(line) for line in failure.pattern} for failure in failures]
+
+    def has_clash(steps: set[str]) -> bool:
+        return any(clash <= steps for clash in clashes)
+
     parts: list[set[str]] = []
     # The user's exercises go first, and each takes along the steps that it imports.
     for line in sorted(lines, key=lambda line: line not in problem.checks):
-        own, wanted = set(problem.alone(line)), reach(problem.alone(line))
+        own = set(problem.alone(line))
+        loaded = steps_loaded(problem.alone(line))
         if line in problem.checks:
             own.update(known.unfold((line,)))
-        fitting = [p for p in parts if not any(clash <= wanted | reach(p) for clash in clashes)]
+        fitting = [part for part in parts if not has_clash(loaded | steps_loaded(part))]
         if fitting:
-            max(fitting, key=lambda part: (owner(line) in part, len(wanted & part))).update(own)
+            # An exercise joins its own step, and any other line the part that it shares most with.
+            best = max(fitting, key=lambda part: (problem.owner(line) in part, len(loaded & part)))
+            best.update(own)
         else:
             parts.append(own)
     return [tuple(line for line in lines if line in part) for part in parts]

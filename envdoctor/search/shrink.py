@@ -7,7 +7,8 @@ from typing import TypeVar
 T = TypeVar("T", bound=Hashable)
 
 PAIRS_BELOW = 7  # in a sequence this short, trying each pair is no dearer than halving
-GROWTH = 8  # of the prefixes tried; a good ranking makes the first or second enough
+# Each prefix is this many times as long as the last. With a good ranking, two are enough.
+GROWTH = 8
 
 
 def shrink(
@@ -74,7 +75,9 @@ def _candidates(
     free, kept = items[:split], items[split:]
     if len(items) < PAIRS_BELOW:
         # A third line can mask a conflict, so dropping lines one at a time can miss a pair.
-        yield from (short for short in (kept, *((item, *kept) for item in free)) if short != items)
+        pairs = [(item, *kept) for item in free]
+        yield from (each for each in (kept, *pairs) if each != items)
+    # Drop each half, then each quarter, and so on down to single items.
     size = len(free)
     while size > 1:
         size = (size + 1) // 2
