@@ -31,10 +31,9 @@ class Inputs:
 
 def of_any_trial(python: Interpreter) -> Inputs:
     """What the loader and Python read before the first line. An entry of the path may be a zip."""
-    pointers = (
-        f for folder in python.search_path for f in glob.glob(f"{glob.escape(folder)}/*.pth")
-    )
-    files = {python.path, *_LOADER_FILES, *python.search_path, *pointers}
+    files = {python.path, *_LOADER_FILES, *python.search_path}
+    for folder in python.search_path:
+        files.update(glob.glob(f"{glob.escape(folder)}/*.pth"))
     return Inputs(frozenset(files), frozenset(python.search_path))
 
 
@@ -51,7 +50,8 @@ def of_trial(run: Run, loads: Iterable[Load]) -> Inputs:
 
 def of_report(installed: Installed, read: Iterable[Path]) -> Inputs:
     """What was read to choose the steps. Without a RECORD, that is a package's folders."""
-    files, folders = {os.path.abspath(path) for path in read}, set[str]()
+    files = {os.path.abspath(path) for path in read}
+    folders: set[str] = set()
     for each in (*installed.distributions.values(), *unlisted_packages(installed)):
         records = [file for file in each.files if file.endswith(".dist-info/RECORD")]
         files.update(map(each.path, records))
@@ -70,8 +70,11 @@ def changed_since(began: float, inputs: Inputs, runs: Sequence[Run]) -> Iterator
 
 
 def _logged(run: Run, kind: bytes) -> Iterator[str]:
+    """The paths that the run read, listed or wrote, apart from the kernel's and our own."""
+    if not run.accesses:
+        return
     scratch = os.path.join(tempfile.gettempdir(), "envdoctor-")
-    for row in zlib.decompress(run.accesses).split(b"\0") if run.accesses else ():
+    for row in zlib.decompress(run.accesses).split(b"\0"):
         if row[:1] == kind:
             path = os.fsdecode(row[1:])
             if not f"{path}/".startswith((*_OF_THE_KERNEL, scratch)):
@@ -87,6 +90,6 @@ def _source_of(path: str) -> str:
 
 
 def _as_asked_for(load: Load) -> str:
-    """With its links unresolved, since one of them may come to lead elsewhere."""
+    """The library's path with its links unresolved, since a link may later lead elsewhere."""
     folder = load.searched[-1] if load.searched else os.getcwd()
     return os.path.join(folder, load.name)

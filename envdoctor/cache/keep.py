@@ -1,7 +1,5 @@
 """Put a finished scan in the cache, if its result will last."""
 
-import functools
-import operator
 from collections.abc import Sequence
 
 from packaging.version import Version
@@ -24,21 +22,25 @@ def keep_scan(
     cache: Cache,
     earlier: EarlierTrials,
 ) -> str | None:
-    """The reason, if it is not kept. `began` is by the clock that files' times follow."""
-    if reason := _reason_not_to_last(report, target, trials):
+    """Return None if the scan was kept, and otherwise the reason why not.
+
+    `began` must come from the clock that the times of files follow.
+    """
+    if reason := _reason_not_to_keep(report, target, trials):
         return reason
     common = inputs.of_any_trial(target.environment.interpreter)
     loads = {load for trial in trials for load in trial.loads}
     by_trial = [(trial, common | inputs.of_trial(trial, loads)) for trial in trials]
-    own = common | inputs.of_report(target.files.installed, target.selection.files)
-    whole = functools.reduce(operator.or_, (each for _, each in by_trial), own)
+    whole = common | inputs.of_report(target.files.installed, target.selection.files)
+    for _, of_trial in by_trial:
+        whole |= of_trial
     if path := next(inputs.changed_since(began, whole, trials), None):
         return f"{path} changed during the scan"
     cache.keep(report, whole.files, whole.folders, earlier.encode(by_trial))
     return None
 
 
-def _reason_not_to_last(report: Report, target: Target, trials: Sequence[Trial]) -> str | None:
+def _reason_not_to_keep(report: Report, target: Target, trials: Sequence[Trial]) -> str | None:
     if report.stopped or report.verdict == "inconclusive":
         return "it is not conclusive"
     if target.request.try_versions:

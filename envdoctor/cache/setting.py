@@ -19,7 +19,8 @@ _VOLATILE = re.compile(
     r"|INVOCATION_ID|JOURNAL_STREAM|SYSTEMD_EXEC_PID|PYTEST_CURRENT_TEST|STY|TMUX\w*|DISPLAY"
     r"|(GITHUB|RUNNER|ACTIONS|CI|GITLAB|CIRCLE|BUILD|BUILDKITE|JENKINS|SSH|DBUS|XDG_SESSION)_\w+"
 )
-# Enough to tell which variable has changed, and too little to test a guess at a password.
+# A hint is the start of a value's digest. It is long enough to tell which variable has changed,
+# and too short to test a guess at a password.
 HINT_DIGITS = 3
 MOST_NAMED = 12
 
@@ -35,7 +36,8 @@ class Setting(msgspec.Struct, frozen=True):
             yield listed([f"${name}" for name in names], MOST_NAMED)
 
     def changed_variables(self, earlier: "Setting") -> list[str]:
-        return sorted({name for name, _ in self.variables.items() ^ earlier.variables.items()})
+        names = sorted({*self.variables, *earlier.variables})
+        return [name for name in names if self.variables.get(name) != earlier.variables.get(name)]
 
 
 def current_setting(python: Interpreter, ignores: Sequence[str]) -> Setting:
@@ -54,7 +56,7 @@ def current_setting(python: Interpreter, ignores: Sequence[str]) -> Setting:
 
 
 def lasting_variables(variables: Mapping[str, str], ignores: Sequence[str]) -> dict[str, str]:
-    """`ignores` holds patterns such as IMAGE_*."""
+    """Drop the variables that are volatile, or match a pattern in `ignores` such as IMAGE_*."""
     return {
         name: value
         for name, value in sorted(variables.items())

@@ -14,6 +14,7 @@ from envdoctor import storage
 from envdoctor.model.environment import is_in_site_packages
 
 LARGEST_DIGESTED = 4 * 1024**3  # bytes; a larger file counts as changed whenever it is touched
+DIGEST_DIGITS = 32
 _LOADABLE = re.compile(r".*\.(py|pyc|so|pth|zip|so\.[\w.]+)$")
 _IN_METADATA = re.compile(r"(?P<name>.*/[^/-]+)-(?P<version>[^/]+)\.dist-info/(?P<file>.*)")
 
@@ -23,41 +24,48 @@ class Snapshot(msgspec.Struct, frozen=True):
     folders: dict[str, str] = {}  # path: a digest of its names
 
     def changed(self) -> list[str]:
-        """A fresh checkout or install changes a file's identity, so then its content decides."""
-        files = [
-            path
-            for path, (identity, digest) in self.files.items()
-            if storage.identity(now := _successor(path)) != identity and _digest(now) != digest
-        ]
-        return files + [path for path, names in self.folders.items() if _listing(path) != names]
+        files = [path for path, state in self.files.items() if _has_changed(path, *state)]
+        folders = [path for path, names in self.folders.items() if _listing(path) != names]
+        return files + folders
 
 
 def take_snapshot(files: Iterable[str], folders: Iterable[str], earlier: Snapshot) -> Snapshot:
     """`earlier` spares reading the files that have not been touched since."""
     states = {}
     for path in sorted(files):
-        now, known = _successor(path), earlier.files.get(path)
-        identity = storage.identity(now)
-        states[path] = known if known and known[0] == identity else (identity, _digest(now))
+        current = _current_path(path)
+        identity = storage.identity(current)
+        if path in earlier.files and earlier.files[path][0] == identity:
+            states[path] = earlier.files[path]
+        else:
+            states[path] = (identity, _digest(current))
     return Snapshot(states, {folder: _listing(folder) for folder in sorted(folders)})
 
 
 def short_digest(value: object) -> str:
-    return hashlib.sha256(ascii(value).encode()).hexdigest()[:32]
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:DIGEST_DIGITS]
 
 
-def _successor(path: str) -> str:
+def _has_changed(path: str, identity: str | None, digest: str | None) -> bool:
+    """A fresh checkout or install changes a file's identity, so then its content decides."""
+    current = _current_path(path)
+    return storage.identity(current) != identity and _digest(current) != digest
+
+
+def _current_path(path: str) -> str:
     """An upgrade renames the metadata folder, in which a package may have looked for plugins."""
     if ".dist-info/" not in path or not (found := _IN_METADATA.fullmatch(path)):
         return path
     if os.path.isdir(f"{found['name']}-{found['version']}.dist-info"):
         return path
     folders = glob.glob(f"{glob.escape(found['name'])}-*.dist-info")
-    return next((f"{folder}/{found['file']}" for folder in folders), path)
+    if not folders:
+        return path
+    return f"{folders[0]}/{found['file']}"
 
 
 def _digest(path: str) -> str | None:
-    """Of the content, through any link, and of whether it may be run. None if it is unreadable."""
+    """Digest the content and the execute bit, following links. None if the file is unreadable."""
     with contextlib.suppress(OSError, ValueError):
         status = os.stat(path)
         if not stat.S_ISREG(status.st_mode):
@@ -66,7 +74,7 @@ def _digest(path: str) -> str | None:
             return storage.identity(path)
         with open(path, "rb") as file:
             content = hashlib.file_digest(file, "sha256").hexdigest()
-        return f"{content[:32]} {status.st_mode & stat.S_IXUSR}"
+        return f"{content[:DIGEST_DIGITS]} {status.st_mode & stat.S_IXUSR}"
     return None
 
 
@@ -81,7 +89,7 @@ def _listing(folder: str) -> str:
 
 
 def _is_loadable(entry: os.DirEntry[str], is_in_working_folder: bool) -> bool:
-    """So that a report or a build folder beside the user's modules changes nothing."""
+    """Only these count, so that a new report or build folder beside the modules is no change."""
     if not entry.is_dir():
         return bool(_LOADABLE.match(entry.name))
     if is_in_working_folder:

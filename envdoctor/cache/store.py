@@ -32,7 +32,7 @@ class _Entry(msgspec.Struct, frozen=True):
 
 
 class Cache:
-    """It holds the report of the last like scan, and beside it the trials that passed."""
+    """The report of the last scan with the same request, and beside it the trials that passed."""
 
     def __init__(self, request: Request, python: Interpreter) -> None:
         key = (FORMAT, __version__, replace(request, jobs=None), python.path, os.getcwd())
@@ -53,19 +53,19 @@ class Cache:
         return msgspec.structs.replace(report, cached=True, notices=(*report.notices, notice))
 
     def trials(self) -> bytes:
-        """As they were given to `keep`, if that was in this same setting."""
+        """The encoded trials that `keep` was given in this same setting, if any."""
         if not self._entry:
             return b""
         return _read(f"{self._folder}/{self._setting.digest}.trials", self._entry.snapshot)
 
     def reason_for_miss(self) -> str:
-        earlier = self._entry or next(filter(None, map(self._read_entry, self._settings())), None)
+        earlier = self._entry or self._newest_entry()
         if not earlier:
             return "The cache has no result for these steps and options."
         changes = list(self._setting.differences(earlier.setting))
-        if packages := sorted(
-            {name.partition("-")[0] for name in {*self._installed} ^ {*earlier.installed}}
-        ):
+        added_or_removed = set(self._installed) ^ set(earlier.installed)
+        packages = sorted({name.partition("-")[0] for name in added_or_removed})
+        if packages:
             changes.append(f"the installation of {listed(packages)}")
         elif self.changed:
             changes.append(listed(self.changed, PATHS_LISTED))
@@ -81,13 +81,20 @@ class Cache:
         snapshot = take_snapshot(files, folders, earlier)
         entry = _Entry(self._setting, self._installed, snapshot, to_json(report))
         name = f"{self._folder}/{self._setting.digest}"
-        # The standard encoder, since a path need not be valid Unicode.
+        # msgspec's encoder would refuse a path that is not valid Unicode.
         _write(name, json.dumps(msgspec.to_builtins(entry)).encode())
         _write(f"{name}.trials", trials, snapshot)
         for old in self._settings()[MOST_SETTINGS:]:
             storage.cache_remove(f"{self._folder}/{old}", f"{self._folder}/{old}.trials")
 
+    def _newest_entry(self) -> _Entry | None:
+        for setting in self._settings():
+            if entry := self._read_entry(setting):
+                return entry
+        return None
+
     def _settings(self) -> list[str]:
+        """The digest of each setting that has an entry, newest first."""
         return [name for name in storage.cache_names(self._folder) if "." not in name]
 
     def _read_entry(self, setting: str) -> _Entry | None:
@@ -104,18 +111,21 @@ def _installed(python: Interpreter) -> Iterator[str]:
 
 
 def _names_in(folder: str) -> list[str]:
-    return os.listdir(folder) if os.access(folder + "/", os.R_OK) else []
+    # The slash makes the check fail for an entry of the search path that is a zip file.
+    if not os.access(folder + "/", os.R_OK):
+        return []
+    return os.listdir(folder)
 
 
-def _write(name: str, body: bytes, partner: Snapshot | None = None) -> None:
-    """The checksum ties it to its `partner`, which a concurrent scan may have replaced."""
-    storage.cache_write(name, _checksum(body, partner) + b"\n" + body)
+def _write(name: str, body: bytes, snapshot: Snapshot | None = None) -> None:
+    """The checksum ties the body to `snapshot`, which a concurrent scan may have replaced."""
+    storage.cache_write(name, _checksum(body, snapshot) + b"\n" + body)
 
 
-def _read(name: str, partner: Snapshot | None = None) -> bytes:
+def _read(name: str, snapshot: Snapshot | None = None) -> bytes:
     checksum, _, body = storage.cache_read(name).partition(b"\n")
-    return body if checksum == _checksum(body, partner) else b""
+    return body if checksum == _checksum(body, snapshot) else b""
 
 
-def _checksum(body: bytes, partner: Snapshot | None) -> bytes:
-    return short_digest((zlib.crc32(body), partner)).encode()
+def _checksum(body: bytes, snapshot: Snapshot | None) -> bytes:
+    return short_digest((zlib.crc32(body), snapshot)).encode()

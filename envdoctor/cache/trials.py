@@ -51,7 +51,7 @@ class EarlierTrials:
         return len(self._reused)
 
     def recall(self, experiment: Experiment) -> Run | None:
-        """Only once, since the runner asks again when it has reason to doubt the first."""
+        """Each trial is given only once, since the runner asks again only if it doubts it."""
         key = self._key(experiment)
         if key in self._reused or not (kept := self._kept.get(key)):
             return None
@@ -62,7 +62,7 @@ class EarlierTrials:
         return Run(outcome="ok", at=len(passed.lines), status=0, **msgspec.structs.asdict(passed))
 
     def encode(self, inputs: Sequence[tuple[Trial, Inputs]]) -> bytes:
-        """These trials, as far as they can serve a later scan."""
+        """Pack those of the trials that can serve a later scan, each with its inputs."""
         doubtful = {trial.experiment for trial, _ in inputs if not trial.passed}
         kept = {}
         for trial, own in inputs:

@@ -96,16 +96,16 @@ class SetVariable:
         return f"export {self.name}={shlex.quote(self.value)}"
 
 
-NEW_PYTHON = "<the new Python>"
+NEW_PYTHON = "<the new Python>"  # in a command, it stands for a temporary environment's interpreter
 
 
 @dataclass(frozen=True)
 class Pin:
     """Run in a temporary environment, in which some distributions are replaced."""
 
-    releases: tuple[str, ...]  # that it gains, as an installer takes them
+    releases: tuple[str, ...]  # the requirements to add, as an installer takes them
     added: tuple[str, ...]  # the path of each one's metadata, wherever its files are
-    removed: tuple[str, ...]  # the same, in the user's environment
+    removed: tuple[str, ...]  # the metadata of those that they replace in the user's environment
     installer: tuple[str, ...] = ()  # a command that would install the releases for NEW_PYTHON
 
 

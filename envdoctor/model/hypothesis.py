@@ -87,7 +87,7 @@ class Proof:
     control: Trial | None = None
     treated: Trial | None = None
     symbols: tuple[str, ...] = ()  # a smallest set whose rebinding alone removes the failure
-    changes: tuple[Change, ...] = ()  # with which a supported hypothesis's treated trial passed
+    changes: tuple[Change, ...] = ()  # those of the treated trial, if the hypothesis is supported
 
     @property
     def is_supported(self) -> bool:
@@ -137,7 +137,7 @@ class Hypothesis:
     blame: str | None = None  # the package whose tracker should get the report, if it is at fault
     difference: Difference | None = None  # what it rests on, between the run and its twin
     concern: Concern = Concern.NONE
-    lacks_device: bool = False  # nothing is wrong, but that this machine has no GPU or display
+    lacks_device: bool = False  # the only fault is that this machine has no GPU or display
 
     @property
     def score(self) -> float:

@@ -75,7 +75,7 @@ class Interpreted:
         return next((each for each in self.imports if each.package in packages), None)
 
     def settings_before(self, package: str) -> list[Assigned]:
-        """Those that it had made when it first imported this, or else by its end."""
+        """The changes to os.environ before the package's first import; all, if it had none."""
         settings = []
         for action in self.actions:
             if isinstance(action, Assigned):

@@ -24,7 +24,7 @@ class Raised:
 
     @property
     def root(self) -> "Raised":
-        """The innermost error of which the others only tell."""
+        """The original error, which the outer ones of the chain merely wrap."""
         return next(link for link in self.chain() if link.was_handling or not link.cause)
 
     def chain(self) -> Iterator["Raised"]:

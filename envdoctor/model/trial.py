@@ -88,7 +88,7 @@ class Trace:
     failed_loads: tuple[FailedLoad, ...] = ()
 
     def through(self, last: int) -> "Trace":
-        """As it stood at the end of this line."""
+        """The trace as it stood at the end of the line with this number."""
         return Trace(
             tuple(each for each in self.loads if each.line <= last),
             {path: line for path, line in self.global_scope.items() if line <= last},
@@ -124,7 +124,7 @@ class Run:
     died_in_pause: bool = False  # after the last line, while new threads were given time to run
     output: str = ""
     seconds: float = 0.0
-    cpu_seconds: float = 0.0  # which, unlike those, do not grow on a busy machine
+    cpu_seconds: float = 0.0  # unlike `seconds`, it does not grow on a busy machine
     peak_memory: int = 0
     startup: tuple[str, ...] = ()  # libraries mapped before the first line
     effects: tuple[Effects, ...] = ()
@@ -140,6 +140,7 @@ class Run:
 
     @property
     def failing_line(self) -> str:
+        """The code of the line that failed, or EXIT if the run got past the last one."""
         return (*self.lines, EXIT)[self.at]
 
     @property
@@ -177,8 +178,11 @@ class Run:
 
     @functools.cached_property
     def first_line(self) -> "Run":
-        """Of a run that passed: it did just what that line does by itself, short of the exit."""
-        trace = self.trace and self.trace.through(0)
+        """Cut a run that passed down to its first line.
+
+        That line did just what it does by itself, apart from the interpreter's exit.
+        """
+        trace = self.trace.through(0) if self.trace else None
         return replace(self, lines=self.lines[:1], at=1, effects=self.effects[:1], trace=trace)
 
     @functools.cached_property

@@ -61,7 +61,7 @@ class Command:
 
     argv: tuple[str, ...]
     passes_after: float | None = None  # it also passes by running for this many seconds
-    input_file: str | None = None  # that each run reads from the start
+    input_file: str | None = None  # each run reads this file from its start
 
 
 Workload = Script | Command

@@ -1,1 +1,1 @@
-"""The report record, and one renderer a format. Renderers decide nothing."""
+"""The report record, the builders that fill it, and the renderers, which decide nothing."""

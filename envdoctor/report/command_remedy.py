@@ -12,14 +12,12 @@ from envdoctor.investigate.application import Application, summary_of
 from envdoctor.investigate.attempts import Attempt
 from envdoctor.model.change import Change
 from envdoctor.model.workload import Role
-from envdoctor.report.faults import STILL_CLASHING, shell_lines
 from envdoctor.report.record import Remedy
+from envdoctor.report.remedies import STILL_CLASHING, shell_lines
 
 _GETS_FURTHER = "With it the command gets past this failure, and then fails in another way."
-_UNFINISHED = (
-    "The command had not ended when the time ran out. If it is a long job, --passes-after SECONDS "
-    "lets a run of that length pass."
-)
+LONG_JOB_HINT = "If it is a long job, --passes-after SECONDS lets a run of that length pass."
+_UNFINISHED = f"The command had not ended when the time ran out. {LONG_JOB_HINT}"
 _FAILED_WHEN_WRITTEN = "It passed in a trial, but the command failed once it was written."
 _PASSED_TOO_SELDOM = "It passed in a trial, but the last run that it needed was not made."
 _FAILS_AN_EXERCISE = (
@@ -41,8 +39,8 @@ def command_remedy(fix: Attempt, application: Application) -> Remedy:
         remedy = replace(remedy, patch=unified_diff(fix.patch.edits))
     else:
         remedy = replace(remedy, python=tuple(_guard_lines(fix)))
-    if doubt := _doubt(fix, application):
-        return replace(remedy, caveat=doubt)
+    if reason := _why_unverified(fix, application):
+        return replace(remedy, caveat=reason)
     command = _on_the_steps(fix)
     return replace(remedy, verified=True, verified_on="command", command=command, caveat=_risk(fix))
 
@@ -53,7 +51,7 @@ def _guard_lines(fix: Attempt) -> Iterator[str]:
         yield from guard.code()
 
 
-def _doubt(fix: Attempt, application: Application) -> str | None:
+def _why_unverified(fix: Attempt, application: Application) -> str | None:
     if not fix.trial:
         return _UNFINISHED
     if not fix.passes:
@@ -75,8 +73,9 @@ def _risk(fix: Attempt) -> str | None:
 
 def _on_the_steps(fix: Attempt) -> str | None:
     """The same change to the replayed imports, as a command that needs nothing of the project."""
-    cure, *later = fix.cures
-    if later or not (examination := cure.replay.examination):
+    cure = fix.cures[0]
+    examination = cure.replay.examination
+    if len(fix.cures) > 1 or not examination:
         return None
     option, target = cure.option, examination.search.target
     changes: Sequence[Change] = [option.change]

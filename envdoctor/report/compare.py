@@ -16,7 +16,7 @@ from envdoctor.investigate.failed_run import FailedRun
 from envdoctor.investigate.repair import Round
 from envdoctor.model.change import Pin, SetVariable
 from envdoctor.probe.runner import Runner
-from envdoctor.report.outline import new_report
+from envdoctor.report.outline import new_report, with_command_runs
 from envdoctor.report.program import program_report
 from envdoctor.report.record import Difference, Remedy, Report
 from envdoctor.report.repair import findings_of_round
@@ -25,6 +25,8 @@ from envdoctor.workload.request import Request
 
 MOST_UNTESTED = 8
 
+_COST_OF_A_PIN = "It keeps you on what worked, so report the fault and lift the pin later."
+_BUILD_MAY_BE_GONE = "The index may not have the very build that worked."
 _WITHOUT_BLAME = {
     Result.UNFINISHED: "the bisection did not end, so nothing is blamed",
     Result.BAD_PASSES: "the command passes in {bad} too, so nothing is blamed",
@@ -40,7 +42,7 @@ _WITHOUT_BLAME = {
 def listing_report(good: Inventory, bad: Inventory, deltas: Sequence[Delta]) -> Report:
     """Nothing has been run, so it has no verdict to give."""
     summary = f"nothing differs between {good.name} and {bad.name}, as far as they tell."
-    notices = list(_blind_spots(good, bad))
+    notices = list(_partial_list_notices(good, bad))
     if deltas:
         summary = f"{plural(len(deltas), 'difference')}, of which none was tested."
         command = shlex.join(["envdoctor", "compare", good.name, bad.name])
@@ -51,7 +53,7 @@ def listing_report(good: Inventory, bad: Inventory, deltas: Sequence[Delta]) -> 
 
 def unfetched_report(good: Inventory, bad: Inventory, deltas: Sequence[Delta], why: str) -> Report:
     report = new_report("compare", "inconclusive", f"no release could be fetched, as {why}.")
-    notices = tuple(_blind_spots(good, bad))
+    notices = tuple(_partial_list_notices(good, bad))
     return replace(report, differences=_rows(deltas, ()), notices=notices, command_runs=0)
 
 
@@ -64,36 +66,42 @@ def comparison_report(
     runner: Runner,
 ) -> Report:
     guilty, failed = comparison.culprits.guilty, comparison.failed
-    report = new_report("compare", "broken" if guilty else "inconclusive")
-    if comparison.result is Result.BAD_PASSES:
-        report = replace(report, verdict="clean")
     if failed:
-        own = findings_of_round(Round(failed))
-        if remedy := _undoing(comparison, base):
-            own[0] = replace(own[0], remedies=(remedy, *own[0].remedies))
-        report = program_report(failed.program, failed.endings, failed.replay, request.config, own)
-        report = _as_in_the_base(report, failed, comparison, base)
-    summary = _WITHOUT_BLAME[comparison.result].format(good=good.name, bad=bad.name)
+        report = _failure_report(failed, comparison, base, request)
+    elif comparison.result is Result.BAD_PASSES:
+        report = new_report("compare", "clean")
+    elif guilty:
+        report = new_report("compare", "broken")
+    else:
+        report = new_report("compare", "inconclusive")
     if guilty:
-        summary = f"the command fails because of {listed([*map(_described, guilty)])}"
-    if runner.stopped:
-        summary += f"; it is incomplete, as {runner.stopped}"
-    return replace(
+        summary = f"the command fails because of {listed([_described(each) for each in guilty])}"
+    else:
+        summary = _WITHOUT_BLAME[comparison.result].format(good=good.name, bad=bad.name)
+    report = replace(
         report,
         command="compare",
         summary=f"{summary}.",
         differences=_rows(comparison.mixtures.deltas, guilty),
-        notices=(*report.notices, *_blind_spots(good, bad), *_notices(comparison, runner)),
-        stopped=str(runner.stopped) if runner.stopped else None,
-        seconds=round(runner.seconds, 2),
-        command_runs=runner.command_runs,
+        notices=(*report.notices, *_partial_list_notices(good, bad), *_notices(comparison)),
     )
+    return with_command_runs(report, runner)
+
+
+def _failure_report(
+    failed: FailedRun, comparison: Comparison, base: Installed, request: Request
+) -> Report:
+    own = findings_of_round(Round(failed))
+    if remedy := _rollback_remedy(comparison, base):
+        own[0] = replace(own[0], remedies=(remedy, *own[0].remedies))
+    report = program_report(failed.program, failed.endings, failed.replay, request.config, own)
+    return _as_in_the_base(report, failed, comparison, base)
 
 
 def _as_in_the_base(
     report: Report, failed: FailedRun, comparison: Comparison, base: Installed
 ) -> Report:
-    """Where the bad side is a file, it has failed in a temporary environment."""
+    """If the bad side is a file, it ran in a temporary environment, whose paths will not last."""
     pins = [each for each in failed.subject.changes if isinstance(each, Pin)]
     if not pins or not failed.replay:
         return report
@@ -118,24 +126,27 @@ def _described(delta: Delta) -> str:
     return f"{delta.name} {delta.good} → {delta.bad}"
 
 
-def _undoing(comparison: Comparison, base: Installed) -> Remedy | None:
-    """The pin, with which the command has passed in the bad environment."""
+def _rollback_remedy(comparison: Comparison, base: Installed) -> Remedy | None:
+    """Undo the differences without which the command has passed in the bad environment."""
     mixtures = comparison.mixtures
-    if not (undone := [each for each in mixtures.deltas if each in comparison.culprits.to_undo]):
+    undone = [each for each in mixtures.deltas if each in comparison.culprits.to_undo]
+    if not undone:
         return None
     swaps = {each: mixtures.swaps[each] for each in undone if each in mixtures.swaps}
     pins = [swap.good.requirement for swap in swaps.values() if swap.good]
-    rebuilt = any(s.good and s.bad and s.good.version == s.bad.version for s in swaps.values())
+    is_rebuilt = any(
+        swap.good and swap.bad and swap.good.version == swap.bad.version for swap in swaps.values()
+    )
     extra = [each.name for each, swap in swaps.items() if not swap.good]
     settings = [SetVariable(each.name, each.good) for each in undone if each not in swaps]
-    installer = installer_of(next(iter(undone)).name, base)
+    installer = installer_of(undone[0].name, base)
     words, lines = [], []
     if extra:
         words.append(f"uninstall {listed(extra)}")
         lines.append(installer.uninstall(*extra))
     if pins:
         words.append(f"install {listed(pins)}")
-        lines.append(installer.reinstall(*pins) if rebuilt else installer.install(*pins))
+        lines.append(installer.reinstall(*pins) if is_rebuilt else installer.install(*pins))
     words += [f"put {each.name} back" for each in settings]
     return Remedy(
         summary=upper_first(listed(words)),
@@ -143,20 +154,18 @@ def _undoing(comparison: Comparison, base: Installed) -> Remedy | None:
         verified_on="command",
         command=None,
         shell=(*lines, *(each.as_shell for each in settings)),
-        cost="It keeps you on what worked, so report the fault and lift the pin later."
-        if pins
-        else None,
-        caveat="The index may not have the very build that worked." if rebuilt else None,
+        cost=_COST_OF_A_PIN if pins else None,
+        caveat=_BUILD_MAY_BE_GONE if is_rebuilt else None,
     )
 
 
-def _blind_spots(good: Inventory, bad: Inventory) -> Iterator[str]:
+def _partial_list_notices(good: Inventory, bad: Inventory) -> Iterator[str]:
     for side in (good, bad):
         if not side.is_whole:
             yield f"{side.name} names only some packages, and any other is not compared."
 
 
-def _notices(comparison: Comparison, runner: Runner) -> Iterator[str]:
+def _notices(comparison: Comparison) -> Iterator[str]:
     by_reason: dict[str, list[str]] = {}
     for delta, reason in comparison.mixtures.untested.items():
         by_reason.setdefault(reason, []).append(delta.name)
@@ -164,4 +173,3 @@ def _notices(comparison: Comparison, runner: Runner) -> Iterator[str]:
         yield f"Not tested, as {reason}: {listed(names, MOST_UNTESTED)}."
     if comparison.unclear:
         yield f"Skipped, for failing in another way: {plural(comparison.unclear, 'mixture')}."
-    yield f"Your command was run {plural(runner.command_runs, 'time')}."

@@ -17,7 +17,7 @@ from envdoctor.search.knowledge import Knowledge
 from envdoctor.search.model import is_runnable
 
 COUNTABLE_STEPS = 18  # 19! is more than a JSON reader's numbers hold exactly
-LARGEST_COUNT = 2**53
+LARGEST_COUNT = 2**53  # the limit of those numbers
 
 
 def coverage_of(search: Search) -> Coverage:
@@ -48,7 +48,7 @@ def order_rows(search: Search) -> tuple[OrderRow, ...]:
     return tuple(_order_row(order, search) for order in _orders_to_list(search))
 
 
-def _passed(steps: Order, known: Knowledge) -> bool | None:
+def order_passed(steps: Order, known: Knowledge) -> bool | None:
     """None if there is no result. An order that is known to fail now and then has not passed."""
     if not (found := known.result_of(steps)):
         return None
@@ -57,15 +57,18 @@ def _passed(steps: Order, known: Knowledge) -> bool | None:
 
 
 def _of_every_order(search: Search) -> str:
-    known, too_early = search.known, "would use a name before it is defined"
-    if _settings(search):
+    known = search.known
+    too_early = "would use a name before it is defined"
+    if _has_settings(search):
         too_early = "would put an import before its setting"
 
     def state(steps: Order) -> str:
-        passed = _passed(steps, known)
+        passed = order_passed(steps, known)
         if passed is not None:
             return "passed" if passed else "failed"
-        return too_early if known.is_decided(steps) else "gave no result"
+        if known.is_decided(steps):
+            return too_early
+        return "gave no result"
 
     counts = Counter(map(state, itertools.permutations(known.steps)))
     if counts["passed"] == counts.total() == 2:
@@ -118,20 +121,23 @@ def _orders_to_list(search: Search) -> Sequence[Order]:
     if chosen := search.target.selection.orders:
         kept = (tuple(step for step in order if step in steps) for order in chosen)
         return [order for order in dict.fromkeys(kept) if 0 < len(order) <= EVERY_ORDER_UP_TO]
-    if 0 < len(steps) <= EVERY_ORDER_UP_TO:
-        needs = search.known.problem.needs
-        orders = itertools.permutations(steps)
-        return [order for order in orders if is_runnable(order, needs) or not _settings(search)]
-    return []
+    if not steps or len(steps) > EVERY_ORDER_UP_TO:
+        return []
+    orders = list(itertools.permutations(steps))
+    if _has_settings(search):
+        return [order for order in orders if is_runnable(order, search.known.problem.needs)]
+    return orders
 
 
-def _settings(search: Search) -> list[str]:
-    return [step.code for step in search.target.script.steps if step.is_setting]
+def _has_settings(search: Search) -> bool:
+    return any(step.is_setting for step in search.target.script.steps)
 
 
 def _order_row(steps: Order, search: Search) -> OrderRow:
     names = tuple(search.target.script.step(step).name or step for step in steps)
-    return OrderRow(steps=names, passed=_passed(steps, search.known), detail=_detail(steps, search))
+    return OrderRow(
+        steps=names, passed=order_passed(steps, search.known), detail=_detail(steps, search)
+    )
 
 
 def _detail(steps: Order, search: Search) -> str:
@@ -143,13 +149,13 @@ def _detail(steps: Order, search: Search) -> str:
         trial = search.trials[order]
         seen = symptom(trial)
         if trial.died_in_pause:
-            return f"{seen.detail or seen.verb} in a background thread"
+            return f"{seen.brief} in a background thread"
         if not trial.failing_line:
-            return f"{seen.detail or seen.verb} at exit"
-        return f"{seen.detail or seen.verb} in {name_of(trial.failing_line, script)}"
+            return f"{seen.brief} at exit"
+        return f"{seen.brief} in {name_of(trial.failing_line, script)}"
     if known.intermittent_failure_in(order):
         return "passed once, but holds lines that sometimes fail"
     broken = known.unusable - known.excused - set(steps)
     if left_out := [name_of(line, script) for line in known.problem.lines if line in broken]:
-        return f"without {listed(left_out, 2)}"
+        return f"without {listed(left_out, most=2)}"
     return ""

@@ -18,7 +18,7 @@ from envdoctor.model.change import Rebind
 from envdoctor.model.hypothesis import Advice, Hypothesis, Proof
 from envdoctor.model.stack import Frame
 from envdoctor.report.record import Finding, Library, Remedy, Severity
-from envdoctor.report.stack import brief_stack
+from envdoctor.report.stack import brief_stack, with_library
 from envdoctor.workload.config import Ignore
 
 MOST_LIBRARIES = 10
@@ -27,6 +27,8 @@ MOST_PYTHON_FRAMES = 20
 OUTPUT_LINES = 30
 LONGEST_ROW = 600
 LONGEST_FUNCTION = 300
+
+KINDS_THAT_FAIL_ALONE = ("alone", "only-after-another")
 
 _UNTESTED = Proof()
 _SEVERITIES = ("error", "warning", "note")
@@ -43,9 +45,9 @@ def build_finding(
     proof: Proof = _UNTESTED,
 ) -> Finding:
     """With no `title`, it takes the mechanism's own."""
-    run, files, description = evidence.run, evidence.files, hypothesis.facts.describe(proof)
-
-    variables = _with_those_it_set(evidence)
+    run, files = evidence.run, evidence.files
+    description = hypothesis.facts.describe(proof)
+    variables = _variables_to_scrub(evidence)
 
     def safe(text: str) -> str:
         return scrub(text, variables)
@@ -81,14 +83,14 @@ def build_finding(
     return replace(
         finding,
         outcome=run.outcome,
-        exception=run.exception and safe(str(run.exception))[:LONGEST_ROW],
+        exception=safe(str(run.exception))[:LONGEST_ROW] if run.exception else None,
         signal=run.signal,
         out_of_memory=run.out_of_memory,
         output=last_output(run.output, variables),
     )
 
 
-def _with_those_it_set(evidence: Evidence) -> dict[str, str]:
+def _variables_to_scrub(evidence: Evidence) -> dict[str, str]:
     """A package may load a key from a file into the environment, as python-dotenv does."""
     runs = (evidence.run, *evidence.twins.values())
     changes = (item for run in runs for each in run.effects for item in each.variables.items())
@@ -124,7 +126,7 @@ def with_header(record: Library, elf: records.Library | None) -> Library:
         record,
         soname=elf.soname,
         build_id=elf.build_id,
-        compiler=next((compiler.rstrip() for compiler in reversed(elf.compilers)), None),
+        compiler=elf.compilers[-1].rstrip() if elf.compilers else None,
         versions_needed=elf.versions_needed,
         versions_provided=elf.versions_provided,
     )
@@ -134,12 +136,13 @@ def in_report_order(findings: Iterable[Finding], ignores: Sequence[Ignore]) -> t
     """Most severe first, conflicts before what fails alone, and one finding for each id."""
 
     def precedence(finding: Finding) -> tuple[int, bool]:
-        return _SEVERITIES.index(finding.severity), finding.kind in ("alone", "only-after-another")
+        return _SEVERITIES.index(finding.severity), finding.kind in KINDS_THAT_FAIL_ALONE
 
     reasons = {ignore.key: ignore.reason for ignore in ignores}
     unique: dict[str, Finding] = {}
     for finding in sorted(findings, key=precedence):
-        reason = next(filter(None, map(reasons.get, (finding.id, *finding.aliases))), None)
+        ids = (finding.id, *finding.aliases)
+        reason = next((reasons[each] for each in ids if each in reasons), None)
         unique.setdefault(finding.id, replace(finding, ignored=reason))
     return tuple(unique.values())
 
@@ -158,10 +161,12 @@ def _proven_symbols(proof: Proof, evidence: Evidence) -> tuple[str, ...]:
 
 
 def _experiment(proof: Proof, proven: Sequence[str], files: Files) -> str | None:
-    if not (changes := proof.changes):
+    if not proof.changes:
         return None
-    treatment = upper_first("; ".join(word(change, files).summary for change in changes))
-    if not (patches := [p for each in changes if isinstance(each, Rebind) for p in each.patches]):
+    treatment = upper_first("; ".join(word(change, files).summary for change in proof.changes))
+    rebinds = [change for change in proof.changes if isinstance(change, Rebind)]
+    patches = [patch for rebind in rebinds for patch in rebind.patches]
+    if not patches:
         return f"{treatment}, and it passes; with that change aimed at nothing, it still fails"
     count = len({name for patch in patches for name in (*patch.hidden, *patch.renamed)})
     symbols = listed([f"`{brief(symbol)}`" for symbol in proven]) or plural(count, "symbol")
@@ -185,9 +190,7 @@ def _native_row(frame: Frame, files: Files) -> str:
     function = frame.function[:LONGEST_FUNCTION]
     if not function.strip("?"):
         function = "(no symbol)"
-    if "/" not in frame.file:
-        return function
-    return f"{function} in {files.describe(frame.file)}"
+    return with_library(function, frame, files)
 
 
 def _python_row(frame: Frame) -> str:

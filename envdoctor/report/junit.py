@@ -1,51 +1,56 @@
 """JUnit XML: a case for the verdict, and one for each finding, named by its stable id."""
 
 from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement
 
 from envdoctor.report import words
 from envdoctor.report.record import FailOn, Finding, Report, fails
+
+# Each total that a suite states, with the path of the elements that it counts.
+_TOTALS = {
+    "tests": "testcase",
+    "failures": "*/failure",
+    "errors": "*/error",
+    "skipped": "*/skipped",
+}
 
 
 def render(report: Report, fail_on: FailOn = "error") -> str:
     report = words.cleaned(report)
     name = f"envdoctor.{report.command}"
-    root = ElementTree.Element("testsuites", name="envdoctor")
-    suite = ElementTree.SubElement(root, "testsuite", name=name)
     seconds = f"{report.seconds or 0:.3f}"
-    whole = ElementTree.SubElement(
-        suite, "testcase", classname=name, name="completed", time=seconds
-    )
-    is_only_a_list = report.command == "compare" and report.command_runs is None
-    if report.verdict == "inconclusive" and not is_only_a_list:
-        ElementTree.SubElement(whole, "error", message=words.verdict_line(report))
-    ElementTree.SubElement(whole, "system-out").text = words.verdict_line(report)
+    root = Element("testsuites", name="envdoctor")
+    suite = SubElement(root, "testsuite", name=name)
+    suite.append(_verdict_case(report, name, seconds))
     for finding in report.findings:
-        if finding.severity == "note":
-            continue
-        case = ElementTree.SubElement(suite, "testcase", classname=name, name=finding.id, time="0")
-        if finding.ignored:
-            ElementTree.SubElement(case, "skipped", message=finding.ignored)
-        elif fails(finding, fail_on):
-            failure = ElementTree.SubElement(
-                case, "failure", message=finding.title, type=finding.mechanism
-            )
-            failure.text = describe(finding)
-        else:
-            ElementTree.SubElement(
-                case, "system-out"
-            ).text = f"{finding.title}\n\n{describe(finding)}"
-    counts = {
-        "tests": "testcase",
-        "failures": "*/failure",
-        "errors": "*/error",
-        "skipped": "*/skipped",
-    }
+        if finding.severity != "note":
+            suite.append(_finding_case(finding, name, fail_on))
+    totals = {total: str(len(suite.findall(path))) for total, path in _TOTALS.items()}
     for element in (root, suite):
-        element.attrib |= {key: str(len(suite.findall(path))) for key, path in counts.items()}
-        element.set("time", seconds)
+        element.attrib.update(totals, time=seconds)
     ElementTree.indent(root)
     xml = ElementTree.tostring(root, encoding="unicode", xml_declaration=True)
     return words.inert(xml) + "\n"
+
+
+def _verdict_case(report: Report, classname: str, seconds: str) -> Element:
+    case = Element("testcase", classname=classname, name="completed", time=seconds)
+    if report.verdict == "inconclusive" and not words.is_only_a_listing(report):
+        SubElement(case, "error", message=words.verdict_line(report))
+    SubElement(case, "system-out").text = words.verdict_line(report)
+    return case
+
+
+def _finding_case(finding: Finding, classname: str, fail_on: FailOn) -> Element:
+    case = Element("testcase", classname=classname, name=finding.id, time="0")
+    if finding.ignored:
+        SubElement(case, "skipped", message=finding.ignored)
+    elif fails(finding, fail_on):
+        failure = SubElement(case, "failure", message=finding.title, type=finding.mechanism)
+        failure.text = describe(finding)
+    else:
+        SubElement(case, "system-out").text = f"{finding.title}\n\n{describe(finding)}"
+    return case
 
 
 def describe(finding: Finding) -> str:
@@ -53,11 +58,11 @@ def describe(finding: Finding) -> str:
     parts = [f"{finding.cause} ({words.standing(finding)})"]
     if sites := words.sites_line(finding):
         parts.append(f"Your lines: {sites}")
-    for remedy in finding.remedies[:1]:
-        heading = f"Fix ({words.remedy_label(remedy)}): {remedy.summary}."
-        parts.append(
-            "\n".join((heading, *remedy.shell, *remedy.python, remedy.patch or "")).rstrip()
-        )
+    if finding.remedies:
+        best = finding.remedies[0]
+        heading = f"Fix ({words.remedy_label(best)}): {best.summary}."
+        lines = (heading, *best.shell, *best.python, best.patch or "")
+        parts.append("\n".join(lines).rstrip())
     if finding.reproducer:
         parts.append(f"Reproduce it:\n{finding.reproducer}")
     return "\n\n".join(parts)

@@ -1,8 +1,8 @@
 """The report on a pasted log, with the command that would confirm what it suspects."""
 
+import dataclasses
 import os
 import shlex
-from dataclasses import replace as replace_field
 
 from msgspec.structs import replace
 
@@ -28,7 +28,7 @@ def settle_outcome(evidence: Evidence) -> Evidence:
     """A log with no crash and no exception shows a failure only if it holds a fatal message."""
     if evidence.run.outcome != "exit":
         return evidence
-    passed = replace_field(evidence, run=replace_field(evidence.run, outcome="ok"))
+    passed = dataclasses.replace(evidence, run=dataclasses.replace(evidence.run, outcome="ok"))
     is_harmless = any(match.row.is_harmless for match in passed.known)
     if is_harmless or not any(each.score >= LIKELY for each in rank(evidence)):
         return passed
@@ -41,17 +41,21 @@ def log_report(evidence: Evidence, config: Config) -> Report:
         replace(finding, next_command=_next_command(finding, evidence), output="")
         for finding in observed_findings(evidence)
     ]
-    report = new_report("explain", "inconclusive", _NOT_RECOGNISED)
-    if findings := in_report_order(found, config.ignore):
+    findings = in_report_order(found, config.ignore)
+    if findings:
         summary = f"{findings[0].title}; suspected from the log alone."
         report = replace(new_report("explain", verdict_of(findings), summary), findings=findings)
-    if evidence.system == "Linux":
-        return report if findings else replace(report, notices=(_WHAT_NEXT,))
-    notice = (
-        f"This log is from {evidence.system}. envdoctor can read it, but it runs experiments only "
-        "on Linux, and knows fewer failures of other systems."
-    )
-    return replace(report, notices=(notice,))
+    else:
+        report = new_report("explain", "inconclusive", _NOT_RECOGNISED)
+    if evidence.system != "Linux":
+        notice = (
+            f"This log is from {evidence.system}. envdoctor can read it, but it runs experiments "
+            "only on Linux, and knows fewer failures of other systems."
+        )
+        return replace(report, notices=(notice,))
+    if not findings:
+        return replace(report, notices=(_WHAT_NEXT,))
+    return report
 
 
 def _next_command(finding: Finding, evidence: Evidence) -> str | None:
@@ -62,12 +66,16 @@ def _next_command(finding: Finding, evidence: Evidence) -> str | None:
     if crash and (crash.child or crash.signal == "SIGKILL"):
         return _run_command(evidence)
     is_importing = not evidence.python_frames or evidence.unresolved or _fails_in_import(evidence)
-    needs_an_opponent = crash is not None or finding.mechanism in CLASHES
     if not is_importing or finding.mechanism == python_error.MECHANISM.name:
         return _run_command(evidence)
-    if steps and not (needs_an_opponent and len(steps) == 1 and not evidence.unresolved):
+    may_be_a_clash = crash is not None or finding.mechanism in CLASHES
+    # A clash takes two packages. If the log names fewer, a scan of everything may find the other.
+    names_one_side_only = len(steps) == 1 and not evidence.unresolved
+    if may_be_a_clash and (not steps or names_one_side_only):
+        return "envdoctor scan"
+    if steps:
         return shlex.join(["envdoctor", "scan", *steps])
-    return "envdoctor scan" if needs_an_opponent else _run_command(evidence)
+    return _run_command(evidence)
 
 
 def _fails_in_import(evidence: Evidence) -> bool:
@@ -98,5 +106,6 @@ def _run_command(evidence: Evidence) -> str:
         if frame.function == "<module>" and frame.file.endswith(".py")
         if not evidence.files.party(frame.file)
     ]
-    script = script_in(evidence.run.output.splitlines()) or next(reversed(own), "YOUR_SCRIPT.py")
+    outermost = own[-1] if own else "YOUR_SCRIPT.py"
+    script = script_in(evidence.run.output.splitlines()) or outermost
     return shlex.join(["envdoctor", "run", "--", "python", script])

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from envdoctor.english import arrows, listed
 from envdoctor.report import words
@@ -11,53 +12,81 @@ from envdoctor.report.redact import Identity, redact
 DIFFERENCES_SHOWN = 15
 DIFFERENCES_FOLDED = 200
 LIMIT = 65_536  # GitHub's, for an issue or a comment
+LONGEST_SUMMARY = 2000
+CUT_PARTS_NAMED = 8
+_SPARE_ROOM = 1500  # for the note on what was cut, which is added after the parts are measured
 _CUT = "\n\n_Left out to fit the size limit: {}. The JSON report has all of it._\n"
-
-Part = tuple[int, str, str]  # how useful it is, what to call it if it is cut, and its text
-_ESSENTIAL = 100
-_FURTHER_WORTH = {"error": 60, "warning": 40, "note": 40}
 _LIBRARY_COLUMNS = ("File", "Package", "Build id", "Found by", "Compiler")
+
+# When a report is over the limit, the parts of the lowest priority are cut first.
+_PRIORITY = {
+    "heading": 100,
+    "first finding": 90,
+    "differences": 80,
+    "environment": 70,
+    "error": 60,
+    "notices": 50,
+    "warning": 40,
+    "note": 40,
+    "orders": 30,
+    "loaded libraries": 1,
+}
+_EVIDENCE_BELOW_FINDING = 35  # so that evidence is cut before the finding that it supports
+
+
+class _Part(NamedTuple):
+    priority: int
+    name: str  # what the reader is told is missing, if it is cut
+    text: str
 
 
 def render(report: Report, verbose: bool = False, identity: Identity | None = None) -> str:
-    parts = list(_parts(redact(words.cleaned(report), identity or Identity.current()), verbose))
-    cut: list[str] = []
-
-    def size() -> int:  # in UTF-16 units, the strictest way to count characters
-        return sum(len(text.encode("utf-16-le")) // 2 + 2 for _, _, text in parts) + 1500
-
-    while size() > LIMIT and len(parts) > 1:
-        least = min(reversed(parts[1:]), key=lambda part: part[0])
+    report = redact(words.cleaned(report), identity or Identity.current())
+    heading, *parts = _parts(report, verbose)
+    cut = []
+    while parts and _size([heading, *parts]) + _SPARE_ROOM > LIMIT:
+        least = min(reversed(parts), key=lambda part: part.priority)  # the last, among equals
         parts.remove(least)
-        cut.append(least[1])
-    page = "\n\n".join(text for _, _, text in parts)
-    if not cut:
-        return words.inert(page + "\n")
-    return words.inert(page + _CUT.format(listed(list(dict.fromkeys(cut)), 8)))
+        cut.append(least.name)
+    page = "\n\n".join(part.text for part in (heading, *parts))
+    if cut:
+        page += _CUT.format(listed(list(dict.fromkeys(cut)), CUT_PARTS_NAMED))
+    else:
+        page += "\n"
+    return words.inert(page)
 
 
-def _parts(report: Report, verbose: bool) -> Iterator[Part]:
+def _size(parts: Sequence[_Part]) -> int:
+    """Count in UTF-16 units, which is the strictest way to count characters."""
+    return sum(len(f"{part.text}\n\n".encode("utf-16-le")) // 2 for part in parts)
+
+
+def _parts(report: Report, verbose: bool) -> Iterator[_Part]:
     heading = f"## envdoctor {_plain(report.command)}: {_plain(words.headline(report))}"
-    yield _ESSENTIAL, "", f"{heading}\n\n{_prose(report.summary[:2000])}"
+    summary = _prose(report.summary[:LONGEST_SUMMARY])
+    yield _Part(_PRIORITY["heading"], "the heading", f"{heading}\n\n{summary}")
     shown = [finding for finding in report.findings if finding.severity != "note" or verbose]
     for finding in shown:
-        worth, name = _FURTHER_WORTH[finding.severity], f"further {finding.severity}s"
         if finding is shown[0]:
-            worth, name = 90, "the finding"
-        yield worth, name, "\n\n".join(_finding(finding, report))
-        yield from _evidence(finding, worth - 35)
+            priority, name = _PRIORITY["first finding"], "the finding"
+        else:
+            priority, name = _PRIORITY[finding.severity], f"further {finding.severity}s"
+        yield _Part(priority, name, "\n\n".join(_finding(finding, report)))
+        yield from _evidence(finding, priority - _EVIDENCE_BELOW_FINDING)
     if report.differences:
-        yield 80, "the differences", _differences(report)
+        yield _Part(_PRIORITY["differences"], "the differences", _differences(report))
     if report.notices:
-        yield 50, "notices", "\n".join(f"- {_prose(notice)}" for notice in report.notices)
+        notices = "\n".join(f"- {_prose(notice)}" for notice in report.notices)
+        yield _Part(_PRIORITY["notices"], "notices", notices)
     if report.coverage.summary:
-        yield 30, "the orders", _folded("Orders", list(_orders(report)))
+        yield _Part(_PRIORITY["orders"], "the orders", _folded("Orders", list(_orders(report))))
     if report.environment:
         tables = _environment(report.environment, report.version)
-        yield 70, "the environment", _folded("Environment", tables)
+        yield _Part(_PRIORITY["environment"], "the environment", _folded("Environment", tables))
     if report.libraries:
         table = _libraries(report.libraries, _LIBRARY_COLUMNS[:3])
-        yield 1, "the list of loaded libraries", _folded("All loaded libraries", [table])
+        text = _folded("All loaded libraries", [table])
+        yield _Part(_PRIORITY["loaded libraries"], "the list of loaded libraries", text)
 
 
 def _differences(report: Report) -> str:
@@ -66,19 +95,21 @@ def _differences(report: Report) -> str:
         for each in report.differences
     ]
     heading = ("Difference", "Good", "Bad", "Kind", "Result")
-    table, rest = _table(heading, rows[:DIFFERENCES_SHOWN]), rows[DIFFERENCES_SHOWN:]
-    if not rest:
+    table = _table(heading, rows[:DIFFERENCES_SHOWN])
+    further = rows[DIFFERENCES_SHOWN:][:DIFFERENCES_FOLDED]
+    if not further:
         return table
-    return (
-        f"{table}\n\n{_folded('Further differences', [_table(heading, rest[:DIFFERENCES_FOLDED])])}"
-    )
+    return table + "\n\n" + _folded("Further differences", [_table(heading, further)])
 
 
 def _orders(report: Report) -> Iterator[str]:
     marks = {True: "pass", False: "**fail**", None: ""}
     rows = [(_code(arrows(o.steps)), marks[o.passed], _prose(o.detail)) for o in report.orders]
     yield _prose(report.coverage.summary)
-    yield _table(("Order", "Result", "Detail"), rows) or _fence("\n".join(report.steps), "python")
+    if rows:
+        yield _table(("Order", "Result", "Detail"), rows)
+    else:
+        yield _fence("\n".join(report.steps), "python")
     if report.safe_order:
         yield f"Safe order: {_code(arrows(report.safe_order))}"
     for name, why in report.not_exercised.items():
@@ -99,11 +130,12 @@ def _environment(where: Environment, version: str) -> list[str]:
     if where.cuda:
         facts["CUDA"] = words.cuda_line(where.cuda)
         facts |= where.cuda.packages
-    packages = [tuple(map(_plain, (p.name, p.version, p.installer))) for p in where.packages]
+    settings = [(_plain(name), _code(value)) for name, value in facts.items()]
+    packages = [
+        (_plain(each.name), _plain(each.version), _plain(each.installer)) for each in where.packages
+    ]
     return [
-        _table(
-            ("Setting", "Value"), [(_plain(name), _code(value)) for name, value in facts.items()]
-        ),
+        _table(("Setting", "Value"), settings),
         _table(("Package", "Version", "Installed by"), packages),
     ]
 
@@ -141,30 +173,29 @@ def _finding(finding: Finding, report: Report) -> Iterator[str]:
 
 
 def _remedy(remedy: Remedy, label: str) -> Iterator[str]:
-    remarks = filter(
-        None, (f"{remedy.summary}.", remedy.caveat, remedy.cost and f"Cost: {remedy.cost}")
-    )
-    yield f"**{label}** ({words.remedy_label(remedy)}). {_prose(' '.join(remarks))}"
-    for lines, language in ((remedy.shell, "sh"), (remedy.python, "python")):
-        if lines:
-            yield _fence("\n".join(lines), language)
+    sentences = " ".join([f"{remedy.summary}.", *words.drawbacks(remedy)])
+    yield f"**{label}** ({words.remedy_label(remedy)}). {_prose(sentences)}"
+    if remedy.shell:
+        yield _fence("\n".join(remedy.shell), "sh")
+    if remedy.python:
+        yield _fence("\n".join(remedy.python), "python")
     if remedy.patch:
         yield _fence(remedy.patch.removesuffix("\n"), "diff")
 
 
-def _evidence(finding: Finding, worth: int) -> Iterator[Part]:
+def _evidence(finding: Finding, priority: int) -> Iterator[_Part]:
+    """The output is the first of these to be cut, and the libraries are the last."""
     if finding.libraries:
         body = [_libraries(finding.libraries, _LIBRARY_COLUMNS)]
         if finding.symbols:
             body.append(_fence("\n".join(words.marked_symbols(finding)), "text"))
-        yield worth, "libraries and symbols", _folded("Libraries and symbols", body)
-    stacks = [
-        _fence("\n".join(s), "text") for s in (finding.native_stack, finding.python_stack) if s
-    ]
-    if stacks:
-        yield worth - 1, "stacks", _folded("Stack, innermost first", stacks)
+        yield _Part(priority, "libraries and symbols", _folded("Libraries and symbols", body))
+    if stacks := [stack for stack in (finding.native_stack, finding.python_stack) if stack]:
+        body = [_fence("\n".join(stack), "text") for stack in stacks]
+        yield _Part(priority - 1, "stacks", _folded("Stack, innermost first", body))
     if finding.output:
-        yield worth - 2, "captured output", _folded("Output", [_fence(finding.output, "text")])
+        body = [_fence(finding.output, "text")]
+        yield _Part(priority - 2, "captured output", _folded("Output", body))
 
 
 def _libraries(libraries: Sequence[Library], columns: Sequence[str]) -> str:
@@ -185,10 +216,13 @@ def _table(heads: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     if not rows:
         return ""
     lines = [heads, ["---"] * len(heads), *rows]
-    return "\n".join(
-        "| " + " | ".join(re.sub(r"(?<!\\)\|", r"\\|", cell) for cell in line) + " |"
-        for line in lines
-    )
+    return "\n".join(map(_table_row, lines))
+
+
+def _table_row(cells: Sequence[str]) -> str:
+    """A bar ends a cell even inside code, so each bar that has no backslash yet is given one."""
+    escaped = [re.sub(r"(?<!\\)\|", r"\\|", cell) for cell in cells]
+    return f"| {' | '.join(escaped)} |"
 
 
 def _folded(summary: str, body: Sequence[str]) -> str:
@@ -206,8 +240,10 @@ def _prose(text: str) -> str:
 
 def _plain(text: str) -> str:
     escaped = re.sub(r"([\\`*_\[\]<>|~&#$!])", r"\\\1", re.sub(r"\s+", " ", text))
+    # At the start of a line, these would begin a list or underline a heading.
     escaped = re.sub(r"^(\d*)([-+=.)])(?=\s|[-=]|$)", r"\1\\\2", escaped)
-    return re.sub(r"(?<!\w)@(?=\w)", "@\u200b", escaped)  # or a tracker would notify that user
+    # Without this zero-width space, a tracker would notify the user of that name.
+    return re.sub(r"(?<!\w)@(?=\w)", "@\u200b", escaped)
 
 
 def _code(text: str) -> str:

@@ -27,10 +27,12 @@ def observed_findings(evidence: Evidence, subject: str = "The program") -> list[
         return [_error(evidence, subject), *warnings]
     # Where nothing failed, a log may still warn of a library that did not load.
     warned_of = [each for each in rank(evidence) if each.score >= ONLY_WARNED_OF.weight]
-    return [*warnings, *(_with_untried(each, evidence, "warning") for each in warned_of[:1])]
+    if warned_of:
+        warnings.append(_finding_with_advice(warned_of[0], evidence, "warning"))
+    return warnings
 
 
-def _with_untried(
+def _finding_with_advice(
     cause: Hypothesis, evidence: Evidence, severity: Severity, title: str | None = None
 ) -> Finding:
     """With no experiment to try them in, the changes that need only the shell are advice too."""
@@ -47,7 +49,7 @@ def _with_untried(
 def _error(evidence: Evidence, subject: str) -> Finding:
     cause, crash = best_guess(evidence), evidence.crash
     title = cause.facts.describe(Proof()).headline or program_title(cause, evidence, subject)
-    finding = _with_untried(cause, evidence, "error", title)
+    finding = _finding_with_advice(cause, evidence, "error", title)
     on_stack = dict.fromkeys(frame.file for frame in evidence.frames if ".so" in frame.file)
     more = [describe_library(p, evidence.files) for p in on_stack if p not in cause.libraries]
     finding = replace(finding, libraries=(*finding.libraries, *more)[:MOST_LIBRARIES])

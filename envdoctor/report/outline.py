@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec.structs import replace
 
 from envdoctor import __version__
+from envdoctor.english import plural
 from envdoctor.environment import cuda
 from envdoctor.environment.distributions import Installed
 from envdoctor.environment.machine import system_name
@@ -16,6 +17,7 @@ from envdoctor.fixes.hook import installed_hooks
 from envdoctor.mechanisms.ranking import CLASHES
 from envdoctor.model.environment import Environment, Interpreter
 from envdoctor.model.trial import Trial
+from envdoctor.probe.runner import Runner
 from envdoctor.report import record
 from envdoctor.report.record import Finding, Report, TrialRow, Verdict
 from envdoctor.workload.lines import names_in
@@ -40,7 +42,24 @@ def verdict_of(findings: Sequence[Finding]) -> Verdict:
     errors = [finding for finding in findings if finding.severity == "error"]
     if any(map(_is_conflict, errors)):
         return "conflict"
-    return "broken" if errors else "clean"
+    if errors:
+        return "broken"
+    return "clean"
+
+
+def with_command_runs(report: Report, runner: Runner) -> Report:
+    """Add how often and how long the user's command ran, and why that stopped early, if it did."""
+    notice = f"Your command was run {plural(runner.command_runs, 'time')}."
+    report = replace(
+        report,
+        seconds=round(runner.seconds, 2),
+        command_runs=runner.command_runs,
+        notices=(*report.notices, notice),
+    )
+    if not runner.stopped:
+        return replace(report, stopped=None)
+    summary = f"{report.summary.removesuffix('.')}; it is incomplete, as {runner.stopped}."
+    return replace(report, summary=summary, stopped=str(runner.stopped))
 
 
 def trial_row(trial: Trial) -> TrialRow:
@@ -54,21 +73,26 @@ def describe_environment(
     steps: Iterable[str] = (),
     libraries: Iterable[str] = (),
 ) -> record.Environment:
-    """Its packages are those that these steps import, or that own these libraries."""
     installed, python, variables = files.installed, environment.interpreter, environment.variables
-    modules = (module for step in steps for module in names_in(step).imports)
-    owners = [owner for module in modules for owner in installed.providing(module)]
-    owners += filter(None, map(installed.owner, libraries))
     return record.Environment(
         python=python.path,
         python_version=python.version,
         system=system_name(),
         libc=python.libc,
         variables={name: scrub(value, variables) for name, value in shown(variables).items()},
-        packages=_describe_packages(owners),
+        packages=_describe_packages(distributions_used(steps, libraries, installed)),
         cuda=_describe_cuda(environment, installed),
         installed=_describe_packages(installed.distributions.values()),
     )
+
+
+def distributions_used(
+    steps: Iterable[str], libraries: Iterable[str], installed: Installed
+) -> set[Distribution]:
+    """The distributions that these steps import, or that own these libraries."""
+    modules = (module for step in steps for module in names_in(step).imports)
+    imported = {each for module in modules for each in installed.providing(module)}
+    return imported.union(filter(None, map(installed.owner, libraries)))
 
 
 def hook_notices(python: Interpreter) -> Iterator[str]:

@@ -9,6 +9,7 @@ from envdoctor.english import listed
 from envdoctor.investigate.faults import Fault
 from envdoctor.investigate.orders import Search
 from envdoctor.model.workload import Order
+from envdoctor.report.coverage import order_passed
 from envdoctor.report.record import Finding
 from envdoctor.workload.script_steps import ImportSite, ScriptSteps
 
@@ -24,7 +25,7 @@ _ORDER_UNKNOWN = (
 
 
 def judged(finding: Finding, fault: Fault, search: Search) -> Finding:
-    """It stays an error unless every order that is judged was seen to be free of it."""
+    """Make the error a warning, if every order that is judged was seen to be free of it."""
     orders = search.target.selection.judged
     if not orders:
         return finding
@@ -61,7 +62,7 @@ def own_order_summary(search: Search) -> str:
 
 
 def _sites_of(fault: Fault, script: ScriptSteps) -> list[ImportSite]:
-    """Those of the fault's steps, in the script's own order."""
+    """Where the script imports each of the fault's steps, in its own order."""
     return [site for step, site in script.sites.items() if step in fault.lines]
 
 
@@ -69,20 +70,21 @@ def _never_meet(sites: Sequence[ImportSite]) -> bool:
     return any(one.excludes(other) for one, other in itertools.combinations(sites, 2))
 
 
+def _without_excused(order: Order, search: Search) -> Order:
+    return tuple(step for step in order if step not in search.known.excused)
+
+
 def _passed(order: Order, search: Search) -> bool | None:
-    known = search.known
-    steps = tuple(step for step in order if step not in known.excused)
-    if known.unusable & set(steps):
+    """None if the scan did not reach this order."""
+    steps = _without_excused(order, search)
+    if search.known.unusable & set(steps):
         return False
-    if not (found := known.result_of(steps)):
-        return None
-    whole, result = found
-    return result.passed and not known.intermittent_failure_in(whole)
+    return order_passed(steps, search.known)
 
 
 def _is_free_of(fault: Fault, order: Order, search: Search) -> bool:
     known = search.known
-    steps = tuple(step for step in order if step not in known.excused)
+    steps = _without_excused(order, search)
     lines = (*steps, *known.problem.exercises_after(steps))
     if any(each.alone and not each.helpers and each.lines[-1] in lines for each in fault.failures):
         return False
@@ -91,6 +93,9 @@ def _is_free_of(fault: Fault, order: Order, search: Search) -> bool:
         return False
     if passed:
         return True
-    found = known.result_of(steps)
-    blamed = known.blamed_on.get(found[0]) if found else None
+    # The order fails, but another fault may be to blame.
+    blamed = None
+    if found := known.result_of(steps):
+        order_as_run, _ = found
+        blamed = known.blamed_on.get(order_as_run)
     return not any(each.lines == blamed or known.holds(lines, each) for each in fault.failures)

@@ -11,10 +11,10 @@ from envdoctor.evidence.shadows import needs
 from envdoctor.knowledge.system_libraries import providers_of
 from envdoctor.model.trial import Run
 from envdoctor.printable import printable
-from envdoctor.workload.lines import literal, names_in
+from envdoctor.report.outline import distributions_used
+from envdoctor.workload.lines import literal
 
-_OF_ANY_LINUX = ("libgcc_s.so.1", "libz.so.1")
-# The loader and Python read theirs as the process starts, so the script must start again.
+# The loader and Python read their variables as the process starts, so the script must start again.
 _RESTART = """\
 if any(os.environ.get(name) != value for name, value in _settings.items()):
     os.execve(sys.executable, [sys.executable, *sys.argv], {**os.environ, **_settings})"""
@@ -34,22 +34,18 @@ def portable_script(
         "///",
     ]
     notes = _notes(needed, sorted(variables.keys() - settings.keys()), failed, files)
-    rows = (*map(_comment, header), "", *map(_comment, notes), *_setting(settings), *lines)
+    rows = (*map(_comment, header), "", *map(_comment, notes), *_lines_that_set(settings), *lines)
     return "\n".join(rows)
 
 
 def _comment(text: str) -> str:
-    """A package's name or version must not be able to end it."""
+    """Keep it on one line, or a package's name or version could end the comment and add code."""
     return f"# {printable(' '.join(text.split()))}"
 
 
 def _needed(lines: Sequence[str], failed: Run, files: LocalFiles) -> list[Distribution]:
-    """Those that the lines import, and those whose libraries were loaded."""
-    installed = files.installed
-    modules = (module for line in lines for module in names_in(line).imports)
-    found = [each for module in modules for each in installed.providing(module)]
-    found += filter(None, map(installed.owner, failed.libraries))
-    return sorted({each for each in found if not each.is_conda_record}, key=lambda each: each.key)
+    used = distributions_used(lines, failed.libraries, files.installed)
+    return sorted((each for each in used if not each.is_conda_record), key=lambda each: each.key)
 
 
 def _notes(
@@ -68,23 +64,27 @@ def _notes(
 
 
 def _system_packages(failed: Run, files: LocalFiles) -> list[str]:
-    """Of the libraries that a package asks for. Any Linux with Python has the few left out."""
-    own = [path for path in failed.libraries if files.party(path)]
-    asked_for = {name for path in own for name in needs(files, path)}
+    """The Debian packages that hold the system libraries which a Python package asks for."""
+    in_packages = [path for path in failed.libraries if files.party(path)]
+    asked_for = {name for path in in_packages for name in needs(files, path)}
     asked_for |= {os.path.basename(load.name) for load in failed.loads if load.dlopened}
-    of_system = (path for path in failed.libraries if path.startswith(("/usr/lib", "/lib")))
-    names = {
-        files.name(path)
-        for path in of_system
-        if not files.party(path) and not files.is_python(path)
-    }
-    usual = {
-        name for name in names if is_glibc(name) or is_libstdcxx(name) or name in _OF_ANY_LINUX
-    }
-    return sorted({providers_of(name).apt for name in names & asked_for - usual})
+    names = {files.name(path) for path in failed.libraries if _is_of_the_system(path, files)}
+    needed = [name for name in names & asked_for if not _comes_with_any_linux(name)]
+    return sorted({providers_of(name).apt for name in needed})
 
 
-def _setting(variables: Mapping[str, str]) -> Iterator[str]:
+def _is_of_the_system(path: str, files: LocalFiles) -> bool:
+    if not path.startswith(("/usr/lib", "/lib")):
+        return False
+    return not files.party(path) and not files.is_python(path)
+
+
+def _comes_with_any_linux(name: str) -> bool:
+    """Any Linux that has Python has these, so they are not worth a mention."""
+    return is_glibc(name) or is_libstdcxx(name) or name in ("libgcc_s.so.1", "libz.so.1")
+
+
+def _lines_that_set(variables: Mapping[str, str]) -> Iterator[str]:
     if not variables:
         return
     pairs = ", ".join(f"{literal(name)}: {literal(value)}" for name, value in variables.items())

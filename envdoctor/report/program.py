@@ -14,10 +14,10 @@ from envdoctor.investigate.replay import Replay
 from envdoctor.mechanisms import python_error
 from envdoctor.model.program import Program
 from envdoctor.report.faults import NO_PTRACE, fault_finding
-from envdoctor.report.findings import describe_library, in_report_order
+from envdoctor.report.findings import KINDS_THAT_FAIL_ALONE, describe_library, in_report_order
 from envdoctor.report.observed import observed_findings
 from envdoctor.report.outline import describe_environment, new_report, verdict_of
-from envdoctor.report.record import Finding, Report
+from envdoctor.report.record import Finding, Library, Report
 from envdoctor.report.scan import scan_report
 from envdoctor.report.sites import watched_sites
 from envdoctor.workload.config import Config
@@ -58,30 +58,30 @@ def program_report(
 ) -> Report:
     """`diagnosed` findings take the place of what the first ending alone would give."""
     replayed = _replay_report(replay)
+    own = list(diagnosed)
     undiagnosed = endings[1:] if diagnosed else endings
-    own = [*diagnosed, *(f for each in undiagnosed for f in _findings_of(each, program, replay))]
-    own[:0] = _caught_by_the_program(replayed.findings, own, endings[0], program, replay)
-    others = (with_sites(f, program, replay) for f in _only_in_the_replay(replayed.findings, own))
-    # The program's own come first, in the order in which it met them.
-    ordered = in_report_order([*own, *others], config.ignore)
-    place = {each.id: n for n, each in reversed(list(enumerate(own))) if each.severity == "error"}
-    findings = tuple(sorted(ordered, key=lambda each: place.get(each.id, len(own))))
-    first, libraries = endings[0].evidence, list(replayed.libraries)
-    if first.crash:
-        libraries[:0] = [describe_library(path, first.files) for path in first.crash.libraries]
+    for ending in undiagnosed:
+        own += _findings_of(ending, program, replay)
+    own = _caught_by_the_program(replayed.findings, own, endings[0], program, replay) + own
+    others = [
+        with_sites(finding, program, replay)
+        for finding in _only_in_the_replay(replayed.findings, own)
+    ]
+    findings = _own_errors_first(in_report_order(own + others, config.ignore), own)
+    own_ids = {finding.id for finding in own}
     return replace(
         replayed,
         command="run",
-        verdict=verdict_of([each for each in findings if each.id in {f.id for f in own}]),
+        verdict=verdict_of([each for each in findings if each.id in own_ids]),
         summary="; ".join(_summary(findings)) + ".",
         findings=findings,
         notices=(*replayed.notices, *_notices(program, endings[0], replay, replayed)),
-        libraries=tuple({each.path: each for each in libraries}.values()),
+        libraries=_libraries(endings[0], replayed),
     )
 
 
 def pointing_to_fix(report: Report, program: Program) -> Report:
-    """Where trying changes on the command itself could do more than a replay has."""
+    """Suggest `envdoctor fix`, where trying changes on the command could do more than a replay."""
     first, *others = report.findings
     is_native = first.mechanism != python_error.MECHANISM.name and not first.out_of_memory
     if first.severity != "error" or not is_native or not report.steps:
@@ -91,7 +91,7 @@ def pointing_to_fix(report: Report, program: Program) -> Report:
 
 
 def command_line(command: Sequence[str]) -> str:
-    """Without any secret, even one that the command itself sets, as `env KEY=...` does."""
+    """Quote it without secrets, even those that the command itself sets with `env KEY=...`."""
     given = dict(_ASSIGNMENT.findall(" ".join(command)))
     return scrub(shlex.join(command), probe_environment() | given)
 
@@ -104,11 +104,28 @@ def findings_as_seen(ending: Ending) -> Iterator[Finding]:
         yield finding
 
 
+def _own_errors_first(findings: Sequence[Finding], own: Sequence[Finding]) -> tuple[Finding, ...]:
+    """The program's own errors lead, in the order in which it met them."""
+    ids = [finding.id for finding in own if finding.severity == "error"]
+    leading = [finding for finding in findings if finding.id in ids]
+    leading.sort(key=lambda finding: ids.index(finding.id))
+    return (*leading, *(finding for finding in findings if finding.id not in ids))
+
+
+def _libraries(ending: Ending, replayed: Report) -> tuple[Library, ...]:
+    """The libraries of the process that crashed, and then any others that the replay loaded."""
+    evidence = ending.evidence
+    paths = evidence.crash.libraries if evidence.crash else ()
+    by_path = {path: describe_library(path, evidence.files) for path in paths}
+    by_path |= {library.path: library for library in replayed.libraries}
+    return tuple(by_path.values())
+
+
 def _findings_of(ending: Ending, program: Program, replay: Replay | None) -> Iterator[Finding]:
     """A replay that fails just as the program did explains it, and takes the error's place."""
     for finding in findings_as_seen(ending):
-        fault = replay.fault_behind(ending) if replay and finding.severity == "error" else None
-        if replay and replay.examination and fault:
+        is_error = finding.severity == "error"
+        if is_error and replay and replay.examination and (fault := replay.fault_behind(ending)):
             finding = as_in_the_program(fault_finding(fault, replay.examination), finding)
         if ending.part is not Part.PROGRAM:
             finding = replace(finding, severity="warning")
@@ -116,12 +133,15 @@ def _findings_of(ending: Ending, program: Program, replay: Replay | None) -> Ite
 
 
 def as_in_the_program(explained: Finding, observed: Finding) -> Finding:
+    """Keep the cause that experiments found, with the process and stack of the real program."""
+    finding = replace(explained, process=observed.process)
     if explained.stage == "exercise":  # the program made a call of its own
-        explained = replace(explained, title=observed.title)
-    if not observed.python_stack:
-        return replace(explained, process=observed.process)
-    stacks = {"python_stack": observed.python_stack, "brief_stack": observed.brief_stack}
-    return replace(explained, process=observed.process, **stacks)
+        finding = replace(finding, title=observed.title)
+    if observed.python_stack:
+        finding = replace(
+            finding, python_stack=observed.python_stack, brief_stack=observed.brief_stack
+        )
+    return finding
 
 
 def with_sites(finding: Finding, program: Program, replay: Replay | None) -> Finding:
@@ -131,9 +151,11 @@ def with_sites(finding: Finding, program: Program, replay: Replay | None) -> Fin
 
 
 def _replay_report(replay: Replay | None) -> Report:
-    if replay and replay.examination:
+    if not replay:
+        return new_report("run", "clean")
+    if replay.examination:
         return scan_report(replay.examination)
-    environment = replay and describe_environment(replay.environment, replay.files)
+    environment = describe_environment(replay.environment, replay.files)
     return replace(new_report("run", "clean"), environment=environment)
 
 
@@ -160,7 +182,7 @@ def _only_in_the_replay(replayed: Sequence[Finding], own: Sequence[Finding]) -> 
     explained = {each.id for each in own if each.reproducer or each.confidence == "confirmed"}
     for finding in replayed:
         # The program got past any other import that fails alone, as it does an optional one.
-        if finding.id in explained or finding.kind in ("alone", "only-after-another"):
+        if finding.id in explained or finding.kind in KINDS_THAT_FAIL_ALONE:
             continue
         if finding.severity == "error":
             finding = replace(finding, remarks=(_ONLY_IN_THE_REPLAY, *finding.remarks))

@@ -6,6 +6,7 @@ import os
 import re
 import socket
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from envdoctor.environment.secrets import holds_secret, scrub
 from envdoctor.report.record import Report
@@ -19,6 +20,16 @@ _LIBRARY_FIELDS = {"path", "soname", "build_id", "versions_needed", "versions_pr
 # Names that are also words, and tell nothing about anybody.
 _COMMON = {"root", "user", "admin", "runner", "test", "dev", "app", "python", "build", "docker"}
 _COMMON |= {"ubuntu", "debian", "fedora", "linux", "localhost", "host", "server", "node", "main"}
+SHORTEST_DISTINCT_NAME = 4  # a shorter one is too likely to stand for something else
+_MATCHES_NOTHING = "(?!)"
+# A log or a saved report may come from somebody else's machine.
+_OTHER_HOMES = (r"/(?:home|Users)/[\w.@-]+", r"[A-Z]:\\Users\\[\w.@ -]+")
+_QUOTED_OR_ESCAPED = re.compile(r"""'[^']*'|\\.|"[^"]*\"""")
+
+
+class _NamePatterns(NamedTuple):
+    in_text: str
+    as_folder: str
 
 
 @dataclass(frozen=True)
@@ -37,7 +48,7 @@ class Identity:
 
 
 def without_secrets(report: Report) -> Report:
-    """For any format. It also catches one that the user has typed, or an older report has kept."""
+    """Every format gets this. It also hides secrets that the user typed, or an old report kept."""
     variables = {name: value for name, value in os.environ.items() if holds_secret(name, value)}
 
     @functools.cache
@@ -52,46 +63,58 @@ def without_secrets(report: Report) -> Report:
 
 
 def redact(report: Report, identity: Identity) -> Report:
+    """Replace the home folder, the user's name and the host's. Commands still run afterwards."""
     packages = {word for step in report.steps for word in re.findall(r"\w+", step)}
-    packages |= {each.name for each in report.environment.packages} if report.environment else set()
-    homes = [re.escape(identity.home)] if identity.home else []
-    # A log or a saved report may come from somebody else's machine.
-    others = [r"/(?:home|Users)/[\w.@-]+", r"[A-Z]:\\Users\\[\w.@ -]+"]
-    own_home = rf"(?<![\w.-])(?:{'|'.join(homes) or '(?!)'})(?![\w.-])"
-    any_home = rf"(?<![\w.-])(?:{'|'.join([*homes, *others])})(?![\w.-])"
-    user, user_folder = _patterns(identity.user, packages)
-    hosts = [
-        _patterns(name, packages)[0] for name in (identity.host, identity.host.partition(".")[0])
-    ]
+    if report.environment:
+        packages |= {each.name for each in report.environment.packages}
+    home = re.escape(identity.home) or _MATCHES_NOTHING
+    own_home = _whole_path(home)
+    any_home = _whole_path(home, *_OTHER_HOMES)
+    user = _patterns(identity.user, packages)
+    host_names = (identity.host, identity.host.partition(".")[0])
+    host = "|".join(_patterns(name, packages).in_text for name in host_names)
 
     def change(field: str, text: str) -> str:
         if field in _FIXED_FIELDS:
             return text
         if field in _SHELL_FIELDS:
-            home = own_home if re.search(own_home, text) else any_home
-            return in_shell(in_shell(text, home, "$HOME"), user_folder, "$(id -un)")
-        text = re.sub("|".join(hosts), "<host>", re.sub(any_home, "~", text))
-        return re.sub(user, "<user>", text)
+            shown_home = own_home if re.search(own_home, text) else any_home
+            text = in_shell(text, shown_home, "$HOME")
+            return in_shell(text, user.as_folder, "$(id -un)")
+        text = re.sub(any_home, "~", text)
+        text = re.sub(host, "<host>", text)
+        return re.sub(user.in_text, "<user>", text)
 
     return map_text(report, change)
 
 
-def _patterns(name: str, packages: set[str]) -> tuple[str, str]:
-    """For the name in any text, and for it as a folder."""
+def _whole_path(*patterns: str) -> str:
+    """Match any of the patterns, but not as part of a longer name."""
+    return rf"(?<![\w.-])(?:{'|'.join(patterns)})(?![\w.-])"
+
+
+def _patterns(name: str, packages: set[str]) -> _NamePatterns:
+    """A name that could mean something else is matched only where it must be a user or a host."""
     if not name:
-        return "(?!)", "(?!)"
+        return _NamePatterns(_MATCHES_NOTHING, _MATCHES_NOTHING)
     word = re.escape(name)
-    folder = rf"(?<=/)(?<!-packages/){word}(?=/)|(?<=-of-){word}(?=/)"
-    if name.lower() in _COMMON or name in packages or len(name) < 4:
-        return rf"{folder}|(?<![\w.-]){word}(?=@)|(?<=[@=~]){word}(?![\w-])", folder
-    return rf"(?<![^\W_]){word}(?![^\W_])", rf"(?<![^\W_]){word}(?![^\W_])(?=[\w.-]*/)"
+    if name.lower() in _COMMON or name in packages or len(name) < SHORTEST_DISTINCT_NAME:
+        folder = rf"(?<=/)(?<!-packages/){word}(?=/)|(?<=-of-){word}(?=/)"  # as in pytest-of-NAME/
+        before_at = rf"(?<![\w.-]){word}(?=@)"
+        after_sign = rf"(?<=[@=~]){word}(?![\w-])"
+        return _NamePatterns(f"{folder}|{before_at}|{after_sign}", folder)
+    whole_word = rf"(?<![^\W_]){word}(?![^\W_])"  # with no letter or digit beside it
+    return _NamePatterns(whole_word, rf"{whole_word}(?=[\w.-]*/)")
 
 
 def in_shell(command: str, pattern: str, expansion: str) -> str:
     """Replace with something that the shell expands, stepping out of single quotes to do so."""
 
     def replace(match: re.Match[str]) -> str:
-        before = re.sub(r"""'[^']*'|\\.|"[^"]*\"""", "", command[: match.start()])
-        return f"'\"{expansion}\"'" if "'" in before else f'"{expansion}"'
+        is_in_single_quotes = "'" in _QUOTED_OR_ESCAPED.sub("", command[: match.start()])
+        if is_in_single_quotes:
+            return f"'\"{expansion}\"'"
+        return f'"{expansion}"'
 
+    # Stepping out at the very start of a quoted word leaves an empty pair of quotes.
     return re.sub(pattern, replace, command).replace("=''\"", '="').replace(" ''\"", ' "')

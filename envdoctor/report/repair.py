@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from envdoctor.english import listed, plural
+from envdoctor.english import listed
 from envdoctor.fixes.undo import Applied
 from envdoctor.fixes.words import word
 from envdoctor.investigate.application import Application
@@ -14,10 +14,10 @@ from envdoctor.investigate.repair import Repair, Round
 from envdoctor.mechanisms import unknown
 from envdoctor.model.trial import Trial
 from envdoctor.probe.runner import Runner
-from envdoctor.report.command_remedy import command_remedy
+from envdoctor.report.command_remedy import LONG_JOB_HINT, command_remedy
 from envdoctor.report.faults import fault_finding
 from envdoctor.report.findings import build_finding, last_output
-from envdoctor.report.outline import new_report
+from envdoctor.report.outline import new_report, with_command_runs
 from envdoctor.report.program import (
     as_in_the_program,
     command_line,
@@ -38,20 +38,10 @@ def repair_report(
         report = _of_failures(repair, application, request)
     else:
         report = _of_one_run(repair.first, request)
-    stopped = str(runner.stopped) if runner.stopped else None
-    if stopped:
-        report = replace(report, summary=f"{report.summary[:-1]}; it is incomplete, as {stopped}.")
     if repair.first and report.verdict != "inconclusive":
         report = replace(report, command_passes=repair.first.passed or bool(application.kept))
-    return replace(
-        report,
-        command="fix",
-        stopped=stopped,
-        seconds=round(runner.seconds, 2),
-        command_runs=runner.command_runs,
-        changed_files=tuple(shown_path(edit.path) for edit in application.kept),
-        notices=(*report.notices, f"Your command was run {plural(runner.command_runs, 'time')}."),
-    )
+    changed_files = tuple(shown_path(edit.path) for edit in application.kept)
+    return with_command_runs(replace(report, command="fix", changed_files=changed_files), runner)
 
 
 def undo_report(applied: Applied) -> Report:
@@ -63,8 +53,7 @@ def undo_report(applied: Applied) -> Report:
 def _of_one_run(first: Trial | None, request: Request) -> Report:
     if not first or first.outcome == "hang":
         report = new_report("fix", "inconclusive", "the command did not end.")
-        notice = "If it is a long job, --passes-after SECONDS lets a run of that length pass."
-        return replace(report, notices=(notice,))
+        return replace(report, notices=(LONG_JOB_HINT,))
     if not first.passed:
         return new_report("fix", "inconclusive", "the command was stopped, and nothing crashed.")
     if first.status is None:
@@ -94,7 +83,7 @@ def findings_of_round(round_: Round) -> list[Finding]:
     failed = round_.failed
     ending = failed.endings[0]
     seen, *others = findings_as_seen(ending)
-    if not seen.output:  # the user has not seen it
+    if not seen.output:  # `fix` captures the output, so the user has not seen it
         seen = replace(seen, output=last_output(failed.trial.output, ending.evidence.variables))
     first = _explained(round_, seen)
     first = replace(first, tried=(*_tried(round_), *first.tried))
@@ -109,9 +98,8 @@ def _explained(round_: Round, seen: Finding) -> Finding:
         fault = best.cures[-1].fault
     if fault and replay and replay.examination:
         tried = [attempt.cures[-1].option.change for attempt in round_.attempts]
-        fixes = replay.examination.fixes.without(
-            tried
-        )  # the command has had the last word on those
+        # These changes were tried on the command, and that result overrules the replay's.
+        fixes = replay.examination.fixes.without(tried)
         examination = dataclasses.replace(replay.examination, fixes=fixes)
         return as_in_the_program(fault_finding(fault, examination, is_cured=bool(best)), seen)
     is_unexplained_crash = seen.mechanism == unknown.MECHANISM.name and seen.outcome != "exit"

@@ -51,7 +51,7 @@ def lesser_findings(examination: Examination) -> Iterator[Finding]:
 
 
 def _risks(examination: Examination) -> Iterator[Finding]:
-    """One for each id, and none between parties that an error is already about."""
+    """Give one finding for each id, and none about parties that an error already covers."""
     diagnoses = (each for fault in examination.faults for each in fault.diagnoses)
     explained = {parties_id(each.hypothesis, each.failure.lines) for each in diagnoses}
     warnings: dict[str, Risk] = {}
@@ -102,6 +102,6 @@ def _left_out(trial: Trial, search: Search) -> Finding:
 def _failed_once(trial: Trial, search: Search, severity: Severity, explanation: str) -> Finding:
     evidence, seen = search.evidence(trial), symptom(trial)
     names = listed([name_of(line, search.target.script) for line in trial.lines[: trial.at + 1]])
-    title = f"A trial of {names} failed once ({seen.detail or seen.verb})"
+    title = f"A trial of {names} failed once ({seen.brief})"
     finding = build_finding(unknown.hypothesis(evidence), evidence, severity, title)
     return replace(finding, cause=f"{finding.title}. {explanation}")

@@ -10,7 +10,7 @@ from envdoctor.investigate.examine import Examination
 from envdoctor.investigate.order_runner import Reason
 from envdoctor.investigate.orders import Search
 from envdoctor.model.change import Reorder
-from envdoctor.model.trial import Trial
+from envdoctor.model.trial import STARTUP, Trial
 from envdoctor.model.workload import Order
 from envdoctor.report.coverage import coverage_of, order_rows
 from envdoctor.report.faults import fault_finding
@@ -34,14 +34,7 @@ MOST_UNFINISHED = 4
 def scan_report(examination: Examination) -> Report:
     search = examination.search
     target, known = search.target, search.known
-    failures = (judged(fault_finding(f, examination), f, search) for f in examination.faults)
-    findings = in_report_order(
-        (
-            replace(each, sites=inferred_sites(each, target.selection))
-            for each in (*failures, *lesser_findings(examination))
-        ),
-        target.request.config.ignore,
-    )
+    findings = _findings(examination)
     loaded = _loaded_by_each_step(search)
     paths = dict.fromkeys(itertools.chain(*loaded.values()))
     libraries = tuple(describe_library(path, target.files) for path in paths)
@@ -69,6 +62,17 @@ def scan_report(examination: Examination) -> Report:
     return replace(report, summary="; ".join(_summary(report, examination)) + ".")
 
 
+def _findings(examination: Examination) -> tuple[Finding, ...]:
+    search = examination.search
+    found = [
+        judged(fault_finding(fault, examination), fault, search) for fault in examination.faults
+    ]
+    found += lesser_findings(examination)
+    selection = search.target.selection
+    with_sites = [replace(each, sites=inferred_sites(each, selection)) for each in found]
+    return in_report_order(with_sites, search.target.request.config.ignore)
+
+
 def _stopped(examination: Examination) -> str | None:
     if examination.stopped:
         return str(examination.stopped)
@@ -94,12 +98,12 @@ def _safe_order(search: Search) -> Order | None:
 
 
 def _loaded_by_each_step(search: Search) -> dict[str, tuple[str, ...]]:
-    """All that it loads by itself, or if it was not run alone, what it added to an order."""
+    """The libraries that a step loads alone, or else those that it added to the longest trial."""
     known, loaded = search.known, {}
     together = max(search.trials.values(), key=lambda trial: trial.at, default=None)
     for step in known.steps:
         if run := search.trials.get(known.problem.alone(step)) or search.solos.get(step):
-            loaded[step] = tuple(path for path, line in run.libraries.items() if line >= 0)
+            loaded[step] = tuple(path for path, line in run.libraries.items() if line > STARTUP)
         elif together and step in together.lines:
             at = together.lines.index(step)
             loaded[step] = tuple(path for path, line in together.libraries.items() if line == at)
@@ -126,11 +130,11 @@ def _skipped(search: Search) -> dict[str, str]:
     selection = search.target.selection
     skipped = dict(selection.skipped)
     for line, each in search.left_out.items():
-        if line in selection.further:
-            where = (
-                "by itself" if each.trial.lines == (line,) else "beside its package's other parts"
-            )
-            skipped[short(line)] = f"it {_how_it_fails(each.trial)} {where}"
+        if line not in selection.further:
+            continue
+        is_alone = each.trial.lines == (line,)
+        where = "by itself" if is_alone else "beside its package's other parts"
+        skipped[short(line)] = f"it {_how_it_fails(each.trial)} {where}"
     return skipped
 
 
@@ -139,7 +143,9 @@ def _how_it_fails(trial: Trial) -> str:
         return f"raises {trial.exception.type}"
     if trial.outcome == "signal":
         return f"dies of {trial.signal}"
-    return "hangs" if trial.outcome == "hang" else "exits"
+    if trial.outcome == "hang":
+        return "hangs"
+    return "exits"
 
 
 def _summary(report: Report, examination: Examination) -> Iterator[str]:
@@ -168,14 +174,15 @@ def _summary_of_errors(
 ) -> Iterator[str]:
     only = errors[0] if len(errors) == 1 else None
     yield only.title if only else plural(len(errors), "problem")
-    fix = next(iter(examination.fixes.verified), None)
-    if fix and only and only.rule and all(isinstance(each, Reorder) for each in fix.changes):
+    verified = examination.fixes.verified
+    best_is_an_order = verified and all(isinstance(each, Reorder) for each in verified[0].changes)
+    if only and only.rule and best_is_an_order:
         yield only.rule
         return
     title_says_so = only and only.kind == "every-order"
     if report.verdict == "conflict" and not report.safe_order and not title_says_so:
         yield "no order is safe" if report.coverage.exhaustive else "no safe order was found"
-    if fix:
+    if verified:
         yield "a fix was verified"
 
 
@@ -219,7 +226,7 @@ def _notices(examination: Examination, findings: Sequence[Finding]) -> Iterator[
 
 
 def _unmatched_ignores(examination: Examination, findings: Sequence[Finding]) -> Iterator[str]:
-    """Only of a finished scan. A program or a Gym environment meets just some of the packages."""
+    """Only a whole scan can tell. A program or a Gym environment meets just some packages."""
     target = examination.search.target
     if examination.stopped or target.selection.is_replay or target.selection.orders:
         return

@@ -4,6 +4,7 @@ import json
 import os
 import platform
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -21,22 +22,28 @@ from envdoctor.report.record import Report, from_json
 def read_sides(
     good: str, bad: str, python: str | None, is_inert: bool
 ) -> tuple[Inventory, Inventory]:
-    """A list's markers are applied for the other side's Python, or else for the one given."""
     installed = {
         name: Installed(find_interpreter(name, is_inert=is_inert))
         for name in (good, bad)
         if _is_environment(name)
     }
-    versions = [each.python.version for each in installed.values()]
-    if python and not versions:
-        versions.append(find_interpreter(python, is_inert=True).version)
+    python_version = _version_for_markers(list(installed.values()), python)
 
     def read(name: str) -> Inventory:
         if name in installed:
             return inventory.of_environment(name, installed[name])
-        return _of_file(name, next(iter(versions), platform.python_version()))
+        return _of_file(name, python_version)
 
     return read(good), read(bad)
+
+
+def _version_for_markers(environments: Sequence[Installed], python: str | None) -> str:
+    """A list's markers are applied for the other side's Python, or else for the one given."""
+    if environments:
+        return environments[0].python.version
+    if python:
+        return find_interpreter(python, is_inert=True).version
+    return platform.python_version()
 
 
 def _is_environment(name: str) -> bool:
@@ -59,7 +66,8 @@ def _of_file(name: str, python_version: str) -> Inventory:
             return _of_report(name, from_json(document))
         except UsageError as error:
             raise UsageError(f"{name}: {error}") from None
-    if not (found := read_package_list(Path(name), text, python_version)).packages:
+    found = read_package_list(Path(name), text, python_version)
+    if not found.packages:
         raise UsageError(f"{name} lists no packages")
     return inventory.of_list(name, found)
 
@@ -71,7 +79,7 @@ def _of_report(name: str, report: Report) -> Inventory:
     releases: dict[str, Release] = {}
     for each in where.installed or where.packages:
         key = canonicalize_name(each.name)
-        is_from_an_index = not each.is_local and each.installer.split()[-1:] != ["(editable)"]
+        is_from_an_index = not each.is_local and not each.installer.endswith("(editable)")
         releases[key] = Release(
             each.name, each.version, key in owners, is_from_an_index=is_from_an_index
         )

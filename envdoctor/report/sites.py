@@ -7,7 +7,7 @@ from pathlib import Path
 from envdoctor.evidence.files import Files, LocalFiles
 from envdoctor.model.program import Interpreted, Program
 from envdoctor.report.record import Finding, Site
-from envdoctor.workload.cells import notebooks_of, source_lines
+from envdoctor.workload.cells import SourceLine, notebooks_of, source_lines
 from envdoctor.workload.lines import names_in
 from envdoctor.workload.own_modules import is_worth_scanning
 from envdoctor.workload.selection import Selection
@@ -18,8 +18,9 @@ MOST_LIBRARIES = 4  # the first four hold the culprit and the victim
 def watched_sites(
     finding: Finding, program: Program, python: Interpreted, files: LocalFiles
 ) -> tuple[Site, ...]:
-    wanted, notebooks = set(_packages(finding, files)), notebooks_of(program.command, python)
-    sites: dict[object, Site] = {}
+    wanted = set(_packages(finding, files))
+    notebooks = notebooks_of(program.command, python)
+    sites: dict[SourceLine, Site] = {}
     for imported in python.imports:
         if imported.package not in wanted:
             continue
@@ -32,8 +33,12 @@ def watched_sites(
 
 
 def inferred_sites(finding: Finding, selection: Selection) -> tuple[Site, ...]:
-    found = (s.sites[step] for s in selection.scripts for step in finding.steps if step in s.sites)
-    return tuple(dict.fromkeys(_site(Path(f.file), f.cell, f.line, f.module) for f in found))
+    sites = []
+    for script in selection.scripts:
+        for step in finding.steps:
+            if found := script.sites.get(step):
+                sites.append(_site(Path(found.file), found.cell, found.line, found.module))
+    return tuple(dict.fromkeys(sites))
 
 
 def is_launcher(file: Path | str, files: Files) -> bool:
@@ -42,7 +47,7 @@ def is_launcher(file: Path | str, files: Files) -> bool:
 
 
 def shown_path(file: Path | str) -> str:
-    """From the working folder, if it lies there."""
+    """Make the path relative to the working folder, if it lies there."""
     return str(file).removeprefix(os.getcwd() + "/")
 
 

@@ -14,6 +14,7 @@ from envdoctor.report.sites import is_launcher, shown_path
 
 NATIVE_FRAMES = 3
 OWN_FRAMES = 4
+_IN_PLACE_OF_A_NAME = ("?", "+", "0")  # how "??", an offset and an address begin
 
 
 def brief_stack(evidence: Evidence) -> tuple[str, ...]:
@@ -26,9 +27,18 @@ def own_line(evidence: Evidence) -> str | None:
     """The innermost line of the user's own code, else the innermost of all."""
     frames = _in_files(evidence)
     own = [frame for frame in frames if not _package(frame, evidence.files)]
-    if frame := next(iter(own or frames), None):
-        return f"{_file(frame)} line {frame.line}"
+    if own:
+        return _file_and_line(own[0])
+    if frames:
+        return _file_and_line(frames[0])
     return None
+
+
+def with_library(function: str, frame: Frame, files: Files) -> str:
+    """Add the frame's library to the function's name, if the library's path is known."""
+    if "/" not in frame.file:
+        return function
+    return f"{function} in {files.describe(frame.file)}"
 
 
 def _in_files(evidence: Evidence) -> list[Frame]:
@@ -37,10 +47,9 @@ def _in_files(evidence: Evidence) -> list[Frame]:
 
 
 def _native_row(frame: Frame, files: Files) -> str:
-    function = "unnamed code" if frame.function[:1] in "?+0" else brief(frame.function)
-    if "/" not in frame.file:
-        return function
-    return f"{function} in {files.describe(frame.file)}"
+    if not frame.function or frame.function.startswith(_IN_PLACE_OF_A_NAME):
+        return with_library("unnamed code", frame, files)
+    return with_library(brief(frame.function), frame, files)
 
 
 def _python_rows(frames: list[Frame], files: Files) -> Iterator[str]:
@@ -54,7 +63,7 @@ def _python_rows(frames: list[Frame], files: Files) -> Iterator[str]:
             yield from map(_python_row, run)
         else:
             packages = dict.fromkeys(_package(frame, files) or "" for frame in run)
-            yield f"({plural(len(run), 'frame')} in {listed(list(packages), 3)})"
+            yield f"({plural(len(run), 'frame')} in {listed(list(packages), most=3)})"
 
 
 def _package(frame: Frame, files: Files) -> str | None:
@@ -67,8 +76,12 @@ def _package(frame: Frame, files: Files) -> str | None:
 
 def _python_row(frame: Frame) -> str:
     if frame.function == "<module>":
-        return f"{_file(frame)} line {frame.line}"
-    return f"{_file(frame)} line {frame.line}, in {frame.function}"
+        return _file_and_line(frame)
+    return f"{_file_and_line(frame)}, in {frame.function}"
+
+
+def _file_and_line(frame: Frame) -> str:
+    return f"{_file(frame)} line {frame.line}"
 
 
 def _file(frame: Frame) -> str:

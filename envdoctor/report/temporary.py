@@ -23,8 +23,9 @@ _OLDER = "It fails in your environment as it is today too, so the install is not
 
 
 def addition_report(examination: Examination, addition: Addition, older: Sequence[Fault]) -> Report:
-    """Of `scan --with`. The `older` faults are there without the new packages too."""
-    report, failing = scan_report(examination), {fault.first.failure.lines for fault in older}
+    """The report of `scan --with`. The `older` faults are there without the new packages too."""
+    report = scan_report(examination)
+    failing = {fault.first.failure.lines for fault in older}
     findings = tuple(
         replace(each, remarks=(_OLDER, *each.remarks)) if each.steps in failing else each
         for each in report.findings

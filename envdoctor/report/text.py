@@ -1,22 +1,22 @@
-"""The report for a terminal. Commands start at the margin and are never wrapped, so they copy."""
+"""What the report for a terminal says, and in what order. `page.py` lays it out."""
 
-import io
 import re
-import textwrap
 from collections.abc import Sequence
-
-from rich.style import Style
 
 from envdoctor.english import arrows, listed, plural, short
 from envdoctor.report import words
-from envdoctor.report.record import Finding, Remedy, Report
+from envdoctor.report.page import INDENT, Page
+from envdoctor.report.record import Environment, Finding, OrderRow, Remedy, Report
 
+NARROWEST = 40
 WIDEST = 100
 ORDERS_LISTED = 6
 OUTPUT_LINES = 3
 TRIED_LISTED = 4
 NAMES_LISTED = 8
 DIFFERENCES_LISTED = 25
+# These run orders only to explain a command's failure, so they list them only with -v.
+_COMMANDS_THAT_REPLAY = ("run", "fix", "compare")
 _PACKAGES_FOLDER = re.compile(r"(?<![\w/.])/\S{1,300}-packages/")
 _MARKS = {True: ("pass  ", "green"), False: ("FAIL  ", "red"), None: ("  -   ", "dim")}
 _COLOURS = {
@@ -31,17 +31,217 @@ _COLOURS = {
 
 
 def render(report: Report, verbose: bool = False, width: int = 80, colour: bool = False) -> str:
-    page = _Page(min(max(width, 40), WIDEST), verbose, colour)
-    page.report(words.cleaned(report))
-    return words.inert(page.buffer.getvalue())
+    page = Page(min(max(width, NARROWEST), WIDEST), colour, cuts_long_rows=not verbose)
+    _Writer(page, verbose).report(words.cleaned(report))
+    return words.inert(page.text)
+
+
+class _Writer:
+    def __init__(self, page: Page, verbose: bool) -> None:
+        self._page = page
+        self._verbose = verbose
+        self._remedies_shown: list[Remedy] = []
+
+    def report(self, report: Report) -> None:
+        for finding in report.findings:
+            if finding.severity != "note" or self._verbose:
+                self._finding(finding, report)
+        if report.environment:
+            self._environment(report.environment)
+        if report.differences:
+            self._differences(report)
+        lists_orders = self._verbose or report.command not in _COMMANDS_THAT_REPLAY
+        if report.coverage.summary and lists_orders:
+            self._orders(report)
+        if self._verbose:
+            self._details(report)
+        self._notices(report)
+        self._verdict(report)
+
+    def _finding(self, finding: Finding, report: Report) -> None:
+        """The cause and the best fix come first, so that they are on the first screen."""
+        page = self._page
+        label = "IGNORED" if finding.ignored else finding.severity.upper()
+        colour = _COLOURS[finding.severity]
+        page.prose(finding.title, style="bold", label=f"{label}  ", label_style=colour, hang=True)
+        page.prose(words.standing(finding), margin=INDENT, style="dim")
+        if finding.ignored:
+            page.paragraph(f"id {finding.id}", style="dim")
+            page.paragraph(finding.ignored, label="Reason: ")
+            if not self._verbose:
+                return
+        else:
+            page.line()
+        page.paragraph(finding.cause)
+        self._fixes(finding)
+        page.command(finding.next_command, heading=words.next_command_heading(report))
+        page.paragraph(words.sites_line(finding), label="Your lines: ")
+        page.paragraph(finding.process)
+        is_detailed = finding.severity == "error" or self._verbose
+        if is_detailed:
+            page.block(words.tree(finding.chain))
+            self._evidence(finding)
+        self._tried(finding)
+        for remark in finding.remarks:
+            page.paragraph(remark)
+        page.command(finding.reproducer, heading="Reproduce it, without envdoctor:")
+        if is_detailed and (line := words.maintainer_line(finding)):
+            page.prose(line, margin=INDENT)
+        if not finding.ignored:
+            page.paragraph(f"id {finding.id}", style="dim")
+
+    def _fixes(self, finding: Finding) -> None:
+        if not finding.remedies and finding.severity == "error" and finding.tried:
+            self._page.paragraph("No fix was found.", style="bold")
+        for remedy in finding.remedies:
+            label = "Fix" if remedy is finding.remedies[0] else "Or"
+            label += f" ({words.remedy_label(remedy)}): "
+            if remedy in self._remedies_shown:
+                self._page.paragraph(f"{remedy.summary}, as above.", label=label)
+            else:
+                self._remedies_shown.append(remedy)
+                self._remedy(remedy, label)
+
+    def _remedy(self, remedy: Remedy, label: str) -> None:
+        page = self._page
+        style = "bold green" if remedy.verified else "bold"
+        page.paragraph(f"{remedy.summary}.", label=label, label_style=style)
+        if remedy.shell and (remedy.python or remedy.patch):
+            page.command("\n".join(remedy.shell), heading="In the shell:")
+            page.prose("In Python:", margin=INDENT)
+        else:
+            page.command("\n".join(remedy.shell))
+        page.command("\n".join(remedy.python))
+        if remedy.patch:
+            page.command(remedy.patch.removesuffix("\n"))
+        page.paragraph(" ".join(words.drawbacks(remedy)))
+        if self._verbose:
+            page.command(remedy.command, heading="Check it:")
+
+    def _evidence(self, finding: Finding) -> None:
+        sections = _full_evidence(finding) if self._verbose else _brief_evidence(finding)
+        for heading, rows in sections.items():
+            if rows:
+                self._page.prose(heading, margin=INDENT)
+                self._page.block(rows, margin=f"{INDENT}│ ")
+
+    def _tried(self, finding: Finding) -> None:
+        tried = list(finding.tried)
+        if len(tried) > TRIED_LISTED and not self._verbose:
+            named = tried[: TRIED_LISTED - 1]
+            tried = [*named, f"{len(tried) - len(named)} more"]
+        if tried:
+            self._page.paragraph("; ".join(tried) + ".", label="Tried, and failed: ")
+
+    def _environment(self, environment: Environment) -> None:
+        page = self._page
+        page.line(f"Python {environment.python_version} at {environment.python}", "dim")
+        if environment.variables:
+            settings = " ".join(f"{name}={value}" for name, value in environment.variables.items())
+            page.prose(f"with {settings}", style="dim")
+        if environment.cuda:
+            page.prose(words.cuda_line(environment.cuda), style="dim")
+        page.line()
+
+    def _differences(self, report: Report) -> None:
+        """Once one is proven guilty, the others are of little interest."""
+        page = self._page
+        shown = list(report.differences)
+        if not self._verbose:
+            shown = [each for each in shown if each.guilty] or shown[:DIFFERENCES_LISTED]
+        column = max(len(each.name) for each in shown)
+        page.prose("Differences, likeliest cause first:", style="bold")
+        for each in shown:
+            name, good, bad = words.difference_row(each)
+            mark = "GUILTY  " if each.guilty else INDENT
+            text = f"{name:{column}}  {good} → {bad}"
+            page.prose(text, label=mark, label_style="bold red", hang=True)
+        if rest := len(report.differences) - len(shown):
+            page.prose(f"and {rest} more; -v lists all.", margin=INDENT, style="dim")
+        page.line()
+
+    def _orders(self, report: Report) -> None:
+        page = self._page
+        rows = report.orders if self._verbose else _sample_of(report.orders)
+        if rows:
+            self._order_table(rows)
+        else:
+            most = len(report.steps) if self._verbose else NAMES_LISTED
+            page.prose(listed([short(step) for step in report.steps], most), label="Steps: ")
+        page.prose(report.coverage.summary)
+        if report.safe_order and report.verdict != "clean":
+            page.prose(arrows(report.safe_order), label="Safe order: ")
+        page.line()
+
+    def _order_table(self, rows: Sequence[OrderRow]) -> None:
+        """A detail goes in a column of its own where it fits, and otherwise in brackets."""
+        column = max(len(arrows(row.steps)) for row in rows)
+        for row in rows:
+            mark, colour = _MARKS[row.passed]
+            text = arrows(row.steps)
+            aligned = f"{text:{column}}  {row.detail}"
+            if row.detail and len(mark + aligned) <= self._page.width:
+                text = aligned
+            elif row.detail:
+                text += f"  ({row.detail})"
+            self._page.prose(text, label=mark, label_style=colour, hang=True)
+
+    def _details(self, report: Report) -> None:
+        page = self._page
+        libraries = {library.path: library for library in report.libraries}
+        for step, paths in report.loaded.items():
+            page.prose(f"{short(step)} loads {len(paths)} shared objects", style="bold")
+            for library in (libraries[path] for path in paths if path in libraries):
+                name = library.soname or library.path.rpartition("/")[2]
+                page.line(f"{INDENT}{name}  ({words.owner_of(library)})")
+            page.line()
+        sections = {
+            "Exercises": [short(line) for line in report.exercises],
+            "Not exercised": [f"{name}: {why}" for name, why in report.not_exercised.items()],
+            "Not scanned": [f"{name}: {why}" for name, why in report.skipped.items()],
+        }
+        for heading, rows in sections.items():
+            if rows:
+                page.prose(heading, style="bold")
+                page.block(rows)
+
+    def _notices(self, report: Report) -> None:
+        notices = list(report.notices)
+        if report.skipped and not self._verbose:
+            notices.append(f"Not scanned: {_skipped(report)}. -v says why.")
+        notes = sum(finding.severity == "note" for finding in report.findings)
+        if notes and not self._verbose:
+            notices.append(f"{plural(notes, 'note')} not shown; -v shows all.")
+        for notice in notices:
+            self._page.prose(notice, style="dim")
+        if notices:
+            self._page.line()
+
+    def _verdict(self, report: Report) -> None:
+        head, colon, rest = words.verdict_line(report).partition(":")
+        colour = _COLOURS["clean" if report.command_passes else report.verdict]
+        self._page.line(self._page.paint(head + colon, colour) + rest)
+
+
+def _sample_of(orders: Sequence[OrderRow]) -> Sequence[OrderRow]:
+    """Shorten a long table to its first failures and one pass. With no failure, it is dropped."""
+    if len(orders) <= ORDERS_LISTED:
+        return orders
+    failed = [row for row in orders if row.passed is False]
+    passed = [row for row in orders if row.passed]
+    if not failed:
+        return []
+    return failed[: ORDERS_LISTED - 1] + passed[:1]
 
 
 def _skipped(report: Report) -> str:
-    whole = [name for name in report.skipped if "." not in name]
-    tops = [*dict.fromkeys(name.partition(".")[0] for name in report.skipped if "." in name)]
-    parts = [listed(whole, NAMES_LISTED)]
-    if tops:
-        parts.append(f"{plural(len(report.skipped) - len(whole), 'module')} of {listed(tops)}")
+    """Name the skipped packages. Skipped submodules are only counted, as there can be dozens."""
+    packages = [name for name in report.skipped if "." not in name]
+    submodules = [name for name in report.skipped if "." in name]
+    parts = [listed(packages, NAMES_LISTED)]
+    if submodules:
+        parents = list(dict.fromkeys(name.partition(".")[0] for name in submodules))
+        parts.append(f"{plural(len(submodules), 'module')} of {listed(parents)}")
     return "; ".join(filter(None, parts))
 
 
@@ -62,236 +262,5 @@ def _full_evidence(finding: Finding) -> dict[str, Sequence[str]]:
         "Symbols:": words.marked_symbols(finding),
         "Libraries:": [f"{each.path} ({words.owner_of(each)})" for each in finding.libraries],
         "It also fails as:": [arrows(lines) for lines in finding.also],
-        "Confirmed by:": list(filter(None, [finding.experiment])),
+        "Confirmed by:": [finding.experiment] if finding.experiment else [],
     }
-
-
-class _Page:
-    def __init__(self, width: int, verbose: bool, colour: bool) -> None:
-        self.buffer, self._width, self._verbose = io.StringIO(), width, verbose
-        self._colour = colour
-        self._shown: list[Remedy] = []
-
-    def report(self, report: Report) -> None:
-        for finding in report.findings:
-            if finding.severity != "note" or self._verbose:
-                self._finding(finding, report)
-        if where := report.environment:
-            self._line(f"Python {where.python_version} at {where.python}", "dim")
-            if settings := [f"{name}={value}" for name, value in where.variables.items()]:
-                self._prose("with " + " ".join(settings), "", "dim")
-            if where.cuda:
-                self._prose(words.cuda_line(where.cuda), "", "dim")
-            self._line()
-        if report.differences:
-            self._differences(report)
-        is_only_a_means = report.command in ("run", "fix", "compare") and not self._verbose
-        if report.coverage.summary and not is_only_a_means:
-            self._orders(report)
-        if self._verbose:
-            self._details(report)
-        notices = list(report.notices)
-        if report.skipped and not self._verbose:
-            notices.append(f"Not scanned: {_skipped(report)}. -v says why.")
-        notes = sum(finding.severity == "note" for finding in report.findings)
-        if notes and not self._verbose:
-            notices.append(f"{plural(notes, 'note')} not shown; -v shows all.")
-        for notice in notices:
-            self._prose(notice, "", "dim")
-        if notices:
-            self._line()
-        head, colon, rest = words.verdict_line(report).partition(":")
-        colour = _COLOURS["clean" if report.command_passes else report.verdict]
-        self._line(self._paint(head + colon, colour) + rest)
-
-    def _differences(self, report: Report) -> None:
-        """Once one is proven guilty, the others are of little interest."""
-        shown = list(report.differences)
-        if not self._verbose:
-            shown = [each for each in shown if each.guilty] or shown[:DIFFERENCES_LISTED]
-        rows = [words.difference_row(each) for each in shown]
-        column = max(len(name) for name, _, _ in rows)
-        self._prose("Differences, likeliest cause first:", "", "bold")
-        for each, (name, good, bad) in zip(shown, rows, strict=True):
-            mark = "GUILTY  " if each.guilty else "  "
-            self._prose(f"{name:{column}}  {good} → {bad}", "", "", mark, "bold red", hang=True)
-        if rest := len(report.differences) - len(shown):
-            self._prose(f"and {rest} more; -v lists all.", style="dim")
-        self._line()
-
-    def _orders(self, report: Report) -> None:
-        rows = list(report.orders)
-        if len(rows) > ORDERS_LISTED and not self._verbose:
-            passed = [row for row in rows if row.passed]
-            rows = [row for row in rows if row.passed is False][: ORDERS_LISTED - 1]
-            if rows:
-                rows += passed[:1]
-        if not rows:
-            most = len(report.steps) if self._verbose else NAMES_LISTED
-            self._prose(listed([*map(short, report.steps)], most), "", "", "Steps: ")
-        column = max((len(arrows(row.steps)) for row in rows), default=0)
-        for row in rows:
-            (mark, colour), text = _MARKS[row.passed], arrows(row.steps)
-            if row.detail and len(mark) + column + 2 + len(row.detail) <= self._width:
-                text = f"{text:{column}}  {row.detail}"
-            elif row.detail:
-                text += f"  ({row.detail})"
-            self._prose(text, "", "", mark, colour, hang=True)
-        self._prose(report.coverage.summary, "")
-        if report.safe_order and report.verdict != "clean":
-            self._prose(arrows(report.safe_order), "", "", "Safe order: ")
-        self._line()
-
-    def _finding(self, finding: Finding, report: Report) -> None:
-        """The cause and the best fix come first, so that they are on the first screen."""
-        label = "IGNORED" if finding.ignored else finding.severity.upper()
-        self._prose(finding.title, "", "bold", f"{label}  ", _COLOURS[finding.severity], hang=True)
-        self._prose(words.standing(finding), style="dim")
-        if finding.ignored:
-            self._paragraph(f"id {finding.id}", style="dim")
-            self._paragraph(finding.ignored, label="Reason: ")
-            if not self._verbose:
-                return
-        else:
-            self._line()
-        self._paragraph(finding.cause)
-        self._fixes(finding)
-        self._command(words.next_command_heading(report), finding.next_command)
-        self._paragraph(words.sites_line(finding), label="Your lines: ")
-        self._paragraph(finding.process)
-        is_detailed = finding.severity == "error" or self._verbose
-        if is_detailed:
-            self._block(words.tree(finding.chain), "  ")
-            self._evidence(finding)
-        self._tried(finding)
-        for remark in finding.remarks:
-            self._paragraph(remark)
-        self._command("Reproduce it, without envdoctor:", finding.reproducer)
-        if is_detailed and (line := words.maintainer_line(finding)):
-            self._prose(line)
-        if not finding.ignored:
-            self._paragraph(f"id {finding.id}", style="dim")
-
-    def _evidence(self, finding: Finding) -> None:
-        sections = _full_evidence(finding) if self._verbose else _brief_evidence(finding)
-        for heading, rows in sections.items():
-            if rows:
-                self._prose(heading)
-                self._block(list(rows), "  │ ")
-
-    def _fixes(self, finding: Finding) -> None:
-        if not finding.remedies and finding.severity == "error" and finding.tried:
-            self._paragraph("No fix was found.", style="bold")
-        for remedy in finding.remedies:
-            label = "Fix" if remedy is finding.remedies[0] else "Or"
-            label += f" ({words.remedy_label(remedy)}): "
-            if remedy in self._shown:
-                self._paragraph(f"{remedy.summary}, as above.", label=label)
-            else:
-                self._shown.append(remedy)
-                self._remedy(remedy, label)
-
-    def _remedy(self, remedy: Remedy, label: str) -> None:
-        style = "bold green" if remedy.verified else "bold"
-        self._prose(f"{remedy.summary}.", label=label, label_style=style)
-        self._line()
-        if remedy.shell and (remedy.python or remedy.patch):
-            self._command("In the shell:", "\n".join(remedy.shell))
-            self._prose("In Python:")
-        else:
-            self._command(None, "\n".join(remedy.shell))
-        self._command(None, "\n".join(remedy.python))
-        self._command(None, remedy.patch and remedy.patch.removesuffix("\n"))
-        self._paragraph(
-            " ".join(filter(None, (remedy.caveat, remedy.cost and f"Cost: {remedy.cost}")))
-        )
-        if self._verbose:
-            self._command("Check it:", remedy.command)
-
-    def _tried(self, finding: Finding) -> None:
-        tried = list(finding.tried)
-        if len(tried) > TRIED_LISTED and not self._verbose:
-            tried[TRIED_LISTED - 1 :] = [f"{len(tried) - TRIED_LISTED + 1} more"]
-        if tried:
-            self._paragraph("; ".join(tried) + ".", label="Tried, and failed: ")
-
-    def _details(self, report: Report) -> None:
-        libraries = {library.path: library for library in report.libraries}
-        for step, paths in report.loaded.items():
-            self._prose(f"{short(step)} loads {len(paths)} shared objects", "", "bold")
-            for library in (libraries[path] for path in paths if path in libraries):
-                name = library.soname or library.path.rpartition("/")[2]
-                self._line(f"  {name}  ({words.owner_of(library)})")
-            self._line()
-        skipped = [f"{name}: {why}" for name, why in report.not_exercised.items()]
-        for heading, rows in (
-            ("Exercises", map(short, report.exercises)),
-            ("Not exercised", skipped),
-            ("Not scanned", [f"{name}: {why}" for name, why in report.skipped.items()]),
-        ):
-            if shown := list(rows):
-                self._prose(heading, "", "bold")
-                self._block(shown, "  ")
-
-    def _paragraph(self, text: str | None, style: str = "", label: str = "") -> None:
-        if text:
-            self._prose(text, style=style, label=label)
-            self._line()
-
-    def _command(self, heading: str | None, command: str | None) -> None:
-        if command:
-            if heading:
-                self._prose(heading)
-            self._line(command, "cyan")
-            self._line()
-
-    def _block(self, rows: list[str], margin: str) -> None:
-        for row in rows:
-            inner = " " * (len(row) - len(row.lstrip(" └─")))
-            lines = self._wrap(row, margin, margin + inner) or [margin.rstrip()]
-            if not self._verbose:
-                lines = [self._cut(line) for line in lines[:3]]
-            self._line("\n".join(lines))
-        if rows:
-            self._line()
-
-    def _cut(self, line: str) -> str:
-        if len(line) <= self._width:
-            return line
-        return line[: self._width - 1] + "…"
-
-    def _prose(
-        self,
-        text: str,
-        margin: str = "  ",
-        style: str = "",
-        label: str = "",
-        label_style: str = "bold",
-        hang: bool = False,
-    ) -> None:
-        indent = margin
-        if hang:
-            indent += " " * len(label)
-        wrapped = self._wrap(text, margin + label, indent)
-        body = "\n".join(wrapped)[len(margin + label) :]
-        self._line(margin + self._paint(label, label_style) + self._paint(body, style))
-
-    def _wrap(self, text: str, first: str, rest: str) -> list[str]:
-        """Paths and symbols stay whole, so that they can be copied and searched for."""
-        return textwrap.wrap(
-            text,
-            self._width,
-            initial_indent=first,
-            subsequent_indent=rest,
-            break_long_words=False,
-            break_on_hyphens=False,
-        )
-
-    def _line(self, text: str = "", style: str = "") -> None:
-        self.buffer.write(self._paint(text, style) + "\n")
-
-    def _paint(self, text: str, style: str) -> str:
-        """Only a Style, never a Console, which would read markup and rewrap commands."""
-        if not (self._colour and style):
-            return text
-        return "\n".join(Style.parse(style).render(row) for row in text.split("\n"))

@@ -17,6 +17,10 @@ class Symptom(NamedTuple):
     verb: str
     detail: str = ""
 
+    @property
+    def brief(self) -> str:
+        return self.detail or self.verb
+
     def after(self, text: str) -> str:
         """The text, and then any detail in brackets."""
         if not self.detail:

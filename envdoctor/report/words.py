@@ -10,8 +10,7 @@ from envdoctor.printable import printable
 from envdoctor.report.record import Cuda, Difference, Finding, Library, Remedy, Report
 
 SYMBOLS_SHOWN = 10
-NO_DRIVER = "not found"
-_KEY_PARTS = re.compile(r"runtime|cudart|cudatoolkit|cudnn|nccl|nvjitlink")
+_KEY_CUDA_PACKAGES = re.compile(r"runtime|cudart|cudatoolkit|cudnn|nccl|nvjitlink")
 
 
 def inert(rendered: str) -> str:
@@ -53,17 +52,23 @@ def headline(report: Report) -> str:
     """The verdict, which is never just "clean" where a package could not be imported."""
     if report.command_passes and report.changed_files:
         return "fixed"
-    if report.command == "compare" and report.command_runs is None:
+    if is_only_a_listing(report):
         return "compared"
     if report.verdict == "clean" and report.not_imported:
         return f"clean, but {listed(report.not_imported)} could not be imported"
     return report.verdict
 
 
+def is_only_a_listing(report: Report) -> bool:
+    """Whether `compare` was given no command, and so listed the differences without a test."""
+    return report.command == "compare" and report.command_runs is None
+
+
 def difference_row(difference: Difference) -> tuple[str, str, str]:
     """Its name, and its state on each side."""
     absent = "unset" if difference.kind == "variable" else "absent"
-    good, bad = (absent if each is None else each for each in (difference.good, difference.bad))
+    good = absent if difference.good is None else difference.good
+    bad = absent if difference.bad is None else difference.bad
     return difference.name, good, bad
 
 
@@ -73,11 +78,14 @@ def cuda_line(cuda: Cuda) -> str:
     if len(cuda.majors) > 1:
         title = f"CUDA {listed(cuda.majors)}, mixed"
     parts = [
-        f"{name} {version}" for name, version in cuda.packages.items() if _KEY_PARTS.search(name)
+        f"{name} {version}"
+        for name, version in cuda.packages.items()
+        if _KEY_CUDA_PACKAGES.search(name)
     ]
     if cuda.toolkit:
         parts.append(f"system toolkit {cuda.toolkit}")
-    return f"{title}: {', '.join([*parts, f'driver {cuda.driver or NO_DRIVER}'])}"
+    parts.append(f"driver {cuda.driver or 'not found'}")
+    return f"{title}: {', '.join(parts)}"
 
 
 def standing(finding: Finding) -> str:
@@ -97,7 +105,18 @@ def remedy_label(remedy: Remedy) -> str:
         return "verified on your command"
     if remedy.verified:
         return "verified"
-    return "not verified" if remedy.caveat else "untried"
+    if remedy.caveat:
+        return "not verified"
+    return "untried"
+
+
+def drawbacks(remedy: Remedy) -> list[str]:
+    sentences = []
+    if remedy.caveat:
+        sentences.append(remedy.caveat)
+    if remedy.cost:
+        sentences.append(f"Cost: {remedy.cost}")
+    return sentences
 
 
 def sites_line(finding: Finding) -> str | None:
@@ -129,7 +148,8 @@ def maintainer_line(finding: Finding) -> str | None:
 
 def marked_symbols(finding: Finding) -> list[str]:
     others = [each for each in finding.symbols if each not in finding.proven_symbols]
-    return [*(f"{each}  (proven)" for each in finding.proven_symbols), *others][:SYMBOLS_SHOWN]
+    proven = [f"{each}  (proven)" for each in finding.proven_symbols]
+    return (proven + others)[:SYMBOLS_SHOWN]
 
 
 def owner_of(library: Library) -> str:

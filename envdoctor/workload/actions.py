@@ -22,14 +22,14 @@ class When(Flag):
 
 @dataclass(frozen=True, eq=False)
 class Statement:
-    """One that starts its line, so that other lines can be put before it."""
+    """A statement that starts its line, so that other lines can be put before it."""
 
     node: ast.stmt
     cell: int  # 0 outside a notebook
     line: int
-    function: ast.AST | None  # the innermost around it
+    function: ast.AST | None  # the innermost function around it
     outer: "Statement | None"  # the `if`, `try` or the like around it, within that function
-    arm: int = 0  # of `outer`; no run goes through two that differ
+    arm: int = 0  # the branch of `outer` that holds it; no run goes through two branches
 
     @property
     def position(self) -> tuple[int, int]:
@@ -85,7 +85,7 @@ class DlopenFlags(Action):
 
 @dataclass(frozen=True)
 class WithBlock(Action):
-    """The start or the end of one, where a context manager may set dlopen flags."""
+    """The start or the end of a `with` block, where a context manager may set dlopen flags."""
 
     is_start: bool
 
@@ -95,7 +95,7 @@ class AddPath(Action):
     parts: tuple[str, ...]  # the literals in the expression that is put on sys.path
 
     def folders(self, file: Path) -> list[Path]:
-        """What it may mean. Most often they are joined to the file's folder or its parent."""
+        """Guess the folder. Most often the parts are joined to the file's folder or its parent."""
         above = file.parent.parent
         return [file.parent.joinpath(*self.parts), above.joinpath(*self.parts), above]
 

@@ -1,7 +1,6 @@
 """Find the notebook cell in which a kernel was running a line."""
 
 import functools
-import itertools
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -23,7 +22,7 @@ class SourceLine:
 
 
 def notebooks_of(command: Sequence[str], python: Interpreted) -> list[Path]:
-    """Those on the command line, and the one for which a Jupyter server started the kernel."""
+    """The notebooks on the command line, and any for which Jupyter started the kernel."""
     names = [word for argument in command for word in (argument, *argument.split())]
     names.append(python.variables.get("JPY_SESSION_NAME", ""))
     found = (Path(name).resolve() for name in names if os.path.isfile(name))
@@ -35,8 +34,10 @@ def source_lines(stack: Sequence[Place], notebooks: Sequence[Path]) -> Iterator[
     inner_line = 1  # of code that is in no file, as the body of a `%%time` cell is
     for place in stack:
         if place.text:
-            found = (_in_notebook(place, inner_line, notebook) for notebook in notebooks)
-            yield from itertools.islice(filter(None, found), 1)
+            for notebook in notebooks:
+                if found := _in_notebook(place, inner_line, notebook):
+                    yield found
+                    break
         elif place.file.startswith("<"):
             inner_line = place.line
         else:
@@ -56,7 +57,7 @@ def _in_notebook(place: Place, inner_line: int, notebook: Path) -> SourceLine | 
 
 
 def _is_same_row(row: str, sent: str) -> bool:
-    """The hook sends only the start of a long one, which then has no line ending."""
+    """The hook sends only the start of a long row, which then has no line ending."""
     if sent.endswith("\n"):
         return row.strip() == sent.strip()
     return row.startswith(sent)
@@ -64,6 +65,7 @@ def _is_same_row(row: str, sent: str) -> bool:
 
 @functools.cache
 def _cells(notebook: Path) -> dict[int, tuple[list[str], str]]:
+    """For each code cell, its rows as Python, and its whole text as IPython compiles it."""
     try:
         cells = cells_in(read_bytes(notebook), notebook)
     except UsageError:

@@ -37,21 +37,26 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename="ke
 
 
 def find_config() -> Config:
-    """From the nearest pyproject.toml, here or above."""
+    """Read the nearest pyproject.toml, in the working folder or above it."""
     for folder in (Path.cwd(), *Path.cwd().parents):
         if (file := folder / "pyproject.toml").is_file():
-            # Somebody else's mistake in it is no reason to refuse.
-            is_ours = b"envdoctor" in read_bytes(file).replace(b"\0", b"")
-            return config_in(read_toml(file), file) if is_ours else Config()
+            return _read_config(file)
     return Config()
+
+
+def _read_config(file: Path) -> Config:
+    """A file that never names envdoctor is not parsed, so that a mistake in it stops nothing."""
+    content = read_bytes(file).replace(b"\0", b"")  # so that the name is found in UTF-16 too
+    if b"envdoctor" not in content:
+        return Config()
+    return config_in(read_toml(file), file)
 
 
 def config_in(document: dict[str, Any], file: Path) -> Config:
     tools = document.get("tool")
+    table = tools.get("envdoctor", {}) if isinstance(tools, dict) else {}
     try:
-        return msgspec.convert(
-            tools.get("envdoctor", {}) if isinstance(tools, dict) else {}, Config
-        )
+        return msgspec.convert(table, Config)
     except msgspec.ValidationError as error:
         problem = str(error).replace("`$.", "`").replace("Object contains unknown field", "no key")
         raise UsageError(f"{file}: [tool.envdoctor]: {problem}") from None

@@ -8,7 +8,8 @@ from typing import Any
 
 Value = str | int | tuple[Any, ...]
 LONGEST_VALUE = 4096
-CURRENT_FLAGS = "sys.getdlopenflags()"  # among the known names, though it can be no variable's
+# The dlopen flags are kept among the known names, under a key that no variable can have.
+CURRENT_FLAGS = "sys.getdlopenflags()"
 
 _PLATFORM = {("sys", "platform"): "linux", ("platform", "system"): "Linux", ("os", "name"): "posix"}
 _OPERATORS: dict[type, Callable[[Any, Any], Value]] = {
@@ -32,9 +33,9 @@ def evaluate(node: ast.AST, known: Mapping[str, Value]) -> Value | None:
             return getattr(os, name, None)
         case ast.Name(name):
             return known.get(name)
-        case ast.Attribute(ast.Name(module), name) | ast.Call(
-            ast.Attribute(ast.Name(module), name)
-        ) if (module, name) in _PLATFORM:
+        case ast.Attribute(ast.Name(module), name):
+            return _PLATFORM.get((module, name))
+        case ast.Call(ast.Attribute(ast.Name(module), name)) if (module, name) in _PLATFORM:
             return _PLATFORM[module, name]
         case ast.Compare(left, [kind], [right]) if type(kind) in _OPERATORS:
             return _combined(_OPERATORS[type(kind)], evaluate(left, known), evaluate(right, known))
@@ -44,10 +45,9 @@ def evaluate(node: ast.AST, known: Mapping[str, Value]) -> Value | None:
             return known.get(CURRENT_FLAGS)
         case ast.FormattedValue(inner, format_spec=None):
             return evaluate(inner, known)
-        case ast.UnaryOp(ast.Invert(), operand) if isinstance(
-            bits := evaluate(operand, known), int
-        ):
-            return ~bits
+        case ast.UnaryOp(ast.Invert(), operand):
+            bits = evaluate(operand, known)
+            return ~bits if isinstance(bits, int) else None
         case ast.Tuple(parts) | ast.List(parts) | ast.JoinedStr(parts):
             return _of_parts(node, tuple(evaluate(part, known) for part in parts))
         case ast.BinOp(left, kind, right) if type(kind) in _OPERATORS:

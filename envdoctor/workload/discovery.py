@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -14,6 +14,7 @@ from envdoctor.workload.catalogue import Entry, entries_for
 from envdoctor.workload.steps import is_module_name
 
 MOST_CANDIDATES = 5
+NATIVE_MODULES_TRIED = 2
 MOST_FURTHER = 40  # modules to try in one distribution; mypyc makes an extension of every file
 _LOADS_BY_HAND = re.compile(rb"(?:CDLL|LoadLibrary|\.dlopen|load_library)\((?!None)|ctypes\.cdll\b")
 _NOT_SHIPPED_CODE = re.compile(r"(^|/)(tests?|testing|examples?|_vendor|vendored)/|__main__")
@@ -22,7 +23,7 @@ _INSTALLERS = {"pip", "setuptools", "wheel", "uv"}
 
 
 def native_distributions(installed: Installed) -> tuple[list[Distribution], dict[str, str]]:
-    """Those to scan, and the name of each other one that ships native code, with the reason."""
+    """The distributions to scan, and for each other that ships native code, why it is not."""
     ours = _only_ours(installed)
     offered, skipped = [], {}
     unlisted = (each for each in unlisted_packages(installed) if each.native_files)
@@ -40,23 +41,24 @@ def candidate_modules(distribution: Distribution, installed: Installed) -> list[
     """Imports that may load its native code, the most public first. Empty if it has none."""
     entries = entries_for(distribution.name)[:1]
     known = [entry.module for entry in entries if _is_installed(entry, installed, distribution)]
-    inner = list(extensions(distribution, installed)) or list(_loaders(distribution))
-    if not (known or inner or distribution.native_files):
+    native = list(extensions(distribution, installed)) or list(_loaders(distribution))
+    if not (known or native or distribution.native_files):
         return []
-    outer = [main_package(distribution, inner)]
-    public = [name for module in inner[:2] for name in (_public_part(module), module)]
-    candidates = (name for name in (*known, *outer, *public) if name and is_module_name(name))
+    names = [*known, main_package(distribution, native)]
+    for module in native[:NATIVE_MODULES_TRIED]:
+        names += [_public_part(module), module]
+    candidates = (name for name in names if name and is_module_name(name))
     return list(dict.fromkeys(candidates))[:MOST_CANDIDATES]
 
 
 def further_modules(distribution: Distribution, installed: Installed) -> list[str]:
     """Imports that may load more of its native code: packages, public modules, private ones."""
-    inner = list(extensions(distribution, installed))
+    native = list(extensions(distribution, installed))
     holders = [name for name in distribution.packages if _holds_native_code(distribution, name)]
-    modules = {*holders, *map(_public_part, inner), *inner}
-    modules |= {_public_part(module.rpartition(".")[0]) for module in inner if "." in module}
+    modules = {*holders, *map(_public_part, native), *native}
+    modules |= {_public_part(module.rpartition(".")[0]) for module in native if "." in module}
 
-    rank = {module: number for number, module in enumerate(inner)}
+    rank = {module: number for number, module in enumerate(native)}
 
     def precedence(module: str) -> tuple[bool, int, int, str]:
         return is_private(module), rank.get(module, -1), module.count("."), module
@@ -68,11 +70,14 @@ def is_private(module: str) -> bool:
     return "._" in f".{module}"
 
 
-def main_package(distribution: Distribution, inner: list[str] | None = None) -> str | None:
+def main_package(distribution: Distribution, native: Sequence[str] = ()) -> str | None:
+    """The package that a user would import. `native` are the modules that load native code."""
+
     def unlikeliness(package: str) -> tuple[bool, ...]:
-        holds_code = any(f"{module}.".startswith(f"{package}.") for module in inner or [])
+        holds_code = any(f"{module}.".startswith(f"{package}.") for module in native)
         is_namesake = canonicalize_name(package) in distribution.key
-        return package.startswith("_") or "__" in package, not is_namesake, not holds_code
+        is_internal = package.startswith("_") or "__" in package
+        return is_internal, not is_namesake, not holds_code
 
     return min(distribution.packages, key=unlikeliness, default=None)
 
@@ -115,13 +120,22 @@ def _loaders(distribution: Distribution) -> Iterator[str]:
     platform, so it only shows that its top-level package is worth a try."""
     for file in sorted(distribution.files, key=lambda file: file.count("/")):
         module = file.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
-        if file.endswith(".py") and _is_shipped(file, module):
-            try:
-                source = Path(distribution.root, file).read_bytes()
-            except OSError:
-                continue
-            if (b"ctypes" in source or b"ffi" in source) and _LOADS_BY_HAND.search(source):
-                yield module if module.count(".") < 2 else main_package(distribution) or module
+        if not file.endswith(".py") or not _is_shipped(file, module):
+            continue
+        if not _opens_a_library(Path(distribution.root, file)):
+            continue
+        if module.count(".") < 2:
+            yield module
+        else:
+            yield main_package(distribution) or module
+
+
+def _opens_a_library(file: Path) -> bool:
+    try:
+        source = file.read_bytes()
+    except OSError:
+        return False
+    return (b"ctypes" in source or b"ffi" in source) and bool(_LOADS_BY_HAND.search(source))
 
 
 def _is_shipped(file: str, module: str) -> bool:
@@ -137,4 +151,6 @@ def _only_ours(installed: Installed) -> set[str]:
     # What a project needs only by way of envdoctor is still ours.
     direct = {canonicalize_name(r.name) for each in others for r in installed.requirements(each)}
     shared = filter(None, map(installed.named, (direct & ours) - {envdoctor.key}))
-    return ours.difference(*({each.key, *installed.all_required(each)} for each in shared))
+    for each in shared:
+        ours -= {each.key, *installed.all_required(each)}
+    return ours

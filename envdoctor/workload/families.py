@@ -39,13 +39,12 @@ def likely_imports(owners: Mapping[str, str], installed: Installed) -> dict[str,
     `owners` has the key of each step's distribution. The nearest step comes first.
     """
     related = {key: {key} for key in owners.values()}
-    for key, keys in related.items():
+    for key in related:
         if distribution := installed.named(key):
-            keys |= installed.all_required(distribution)
+            related[key] |= installed.all_required(distribution)
     steps = list(owners)
-    return {
-        step: tuple(
-            other for other in reversed(steps[:at]) if owners[other] in related[owners[step]]
-        )
-        for at, step in enumerate(steps)
-    }
+    likely = {}
+    for at, step in enumerate(steps):
+        keys = related[owners[step]]
+        likely[step] = tuple(other for other in reversed(steps[:at]) if owners[other] in keys)
+    return likely

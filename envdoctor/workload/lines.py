@@ -35,23 +35,33 @@ def names_in(line: str) -> Names:
     defines: set[str] = set()
     uses: set[str] = set()
     for statement in body:
-        bound, loaded = set[str](), set[str]()
-        for node in ast.walk(statement):
-            if isinstance(node, ast.Name):
-                (bound if isinstance(node.ctx, ast.Store) else loaded).add(node.id)
-            elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
-                loaded.add(node.target.id)
-            elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
-                bound.add(node.name)
-            elif isinstance(node, ast.Import | ast.ImportFrom):
-                bound |= {alias.asname or alias.name.partition(".")[0] for alias in node.names}
-                imports += imported(node)
-        local = set() if isinstance(statement, ast.Assign | ast.AugAssign) else bound
-        uses |= loaded - defines - local
+        bound, loaded = _bound_and_loaded(statement)
+        if not isinstance(statement, ast.Assign | ast.AugAssign):
+            loaded -= bound  # a loop or a function uses what it binds, but `x = x + 1` needs an x
+        uses |= loaded - defines
         defines |= bound
+        for node in ast.walk(statement):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                imports += imported(node)
     only_imports = bool(body) and all(isinstance(s, ast.Import | ast.ImportFrom) for s in body)
     module = imports[0] if only_imports and len(imports) == 1 else None
     return Names(tuple(imports), module, only_imports, frozenset(defines), frozenset(uses))
+
+
+def _bound_and_loaded(statement: ast.stmt) -> tuple[set[str], set[str]]:
+    bound: set[str] = set()
+    loaded: set[str] = set()
+    for node in ast.walk(statement):
+        match node:
+            case ast.Name(name, ast.Store()):
+                bound.add(name)
+            case ast.Name(name) | ast.AugAssign(ast.Name(name)):
+                loaded.add(name)
+            case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) | ast.ClassDef(name):
+                bound.add(name)
+            case ast.Import() | ast.ImportFrom():
+                bound |= {alias.asname or alias.name.partition(".")[0] for alias in node.names}
+    return bound, loaded
 
 
 def imported(node: ast.Import | ast.ImportFrom) -> list[str]:
@@ -90,7 +100,7 @@ def prerequisites(lines: Sequence[str]) -> dict[str, tuple[str, ...]]:
 
 
 def literal(text: str) -> str:
-    """In double quotes, which read better inside a shell's single ones."""
+    """A Python string in double quotes, which read better inside a shell's single ones."""
     if text.isprintable():
         return json.dumps(text, ensure_ascii=False)
     return ascii(text)

@@ -84,8 +84,7 @@ class NodeReader:
             case "putenv", [key, value]:
                 yield self._setting(key, value)
             case (("insert" | "append"), [*_, entry]) if _is_sys_path(call.func):
-                literals = (getattr(node, "value", None) for node in expressions(ast.Expr(entry)))
-                yield AddPath(tuple(text for text in literals if isinstance(text, str)), **self._at)
+                yield AddPath(_string_literals(entry), **self._at)
             case name, [path] if name in (RUN_FILE, "run_path") and (file := self._text(path)):
                 yield RunFile(file, **self._at)
             case str(name), _:
@@ -100,13 +99,16 @@ class NodeReader:
         level = len(name) - len(module)
         if level and rest and (package := self._text(rest[0])):
             return Import(f"{package.rsplit('.', level - 1)[0]}.{module}", **self._at)
-        return Import(module, (), level, **self._at)
+        return Import(module, level=level, **self._at)
 
     def _flags(self, flags: ast.expr) -> Iterator[DlopenFlags]:
         """What a context manager does after its `yield` is taken to put them back."""
-        value, pause = evaluate(flags, self._known), first_yield(self._here.function)
-        if not pause or self._here.line < pause:
-            yield DlopenFlags(value if isinstance(value, int) else None, bool(pause), **self._at)
+        yield_line = first_yield(self._here.function)
+        if yield_line and self._here.line >= yield_line:
+            return
+        value = evaluate(flags, self._known)
+        bits = value if isinstance(value, int) else None
+        yield DlopenFlags(bits, is_temporary=bool(yield_line), **self._at)
 
     def _magic(self, python: str) -> Iterator[Action]:
         try:
@@ -120,12 +122,16 @@ class NodeReader:
                 yield from reader.actions(inner)
 
     def _text(self, node: ast.AST | None) -> str | None:
-        value = node and evaluate(node, self._known)
-        return value if isinstance(value, str) and "\0" not in value else None
+        if node is None:
+            return None
+        value = evaluate(node, self._known)
+        if isinstance(value, str) and "\0" not in value:
+            return value
+        return None
 
 
 def expressions(node: ast.AST) -> Iterator[ast.AST]:
-    """Those of a statement, each after its parts, as they are evaluated."""
+    """The expressions of a statement, each after its parts, in the order of evaluation."""
     for child in ast.iter_child_nodes(node):
         if not isinstance(child, ast.stmt | ast.Lambda):
             yield from expressions(child)
@@ -133,9 +139,15 @@ def expressions(node: ast.AST) -> Iterator[ast.AST]:
 
 
 def first_yield(function: ast.AST | None) -> int | None:
-    """Its line, if the function is a generator."""
+    """The line of the first `yield`, if the function is a generator."""
     nodes = ast.walk(function) if function else ()
     return min((node.lineno for node in nodes if isinstance(node, ast.Yield)), default=None)
+
+
+def _string_literals(expression: ast.expr) -> tuple[str, ...]:
+    nodes = expressions(ast.Expr(expression))
+    values = [node.value for node in nodes if isinstance(node, ast.Constant)]
+    return tuple(value for value in values if isinstance(value, str))
 
 
 def _first_name(node: ast.AST) -> str:

@@ -32,7 +32,7 @@ def cells_in(data: bytes, file: Path) -> dict[int, str]:
 
 
 def as_compiled(cell: str) -> str:
-    """With each magic turned into a call, as IPython does before it compiles a cell."""
+    """Turn each magic into a call, as IPython does before it compiles a cell."""
     from IPython.core.inputtransformer2 import TransformerManager  # slow to import
 
     try:
@@ -42,14 +42,15 @@ def as_compiled(cell: str) -> str:
 
 
 def as_python(cell: str) -> str:
-    """The same, but with the body of a `%%time` cell as code, and each line at its own number."""
+    """Like `as_compiled`, but a `%%time` cell's body is code, and each line keeps its number."""
     if magic := _CELL_MAGIC.match(cell):
         cell = "\n" * magic[0].count("\n") + cell[magic.end() :]
-    typed, made = cell.split("\n"), as_compiled(cell).removesuffix("\n").split("\n")
+    typed = cell.split("\n")
+    compiled = as_compiled(cell).removesuffix("\n").split("\n")
     rows: list[str] = []
-    for _, _, end, start_made, end_made in difflib.SequenceMatcher(None, typed, made).get_opcodes():
-        rows += made[start_made:end_made]
-        rows += [""] * (end - len(rows))
+    for _, _, typed_end, start, end in difflib.SequenceMatcher(None, typed, compiled).get_opcodes():
+        rows += compiled[start:end]
+        rows += [""] * (typed_end - len(rows))  # in place of the lines that IPython has dropped
     return "\n".join(rows)
 
 

@@ -27,11 +27,7 @@ from envdoctor.workload.constants import (
     last_name,
 )
 from envdoctor.workload.nodes import NodeReader, expressions, first_yield
-from envdoctor.workload.notebook import (
-    as_python,
-    cells_in,
-    is_notebook,
-)
+from envdoctor.workload.notebook import as_python, cells_in, is_notebook
 
 MOST_ROUNDS = 50  # of a loop over literals, which is read once for each
 _LINE_END = re.compile(r"\r\n?|\n")
@@ -41,11 +37,14 @@ _Function = ast.FunctionDef | ast.AsyncFunctionDef
 def read_outlines(files: Sequence[Path], python: Interpreter) -> dict[Path, Outline | Invalid]:
     contents = {file: read_bytes(file) for file in files}
     sources = {file: _sources_in(file, data) for file, data in contents.items()}
-    trees = iter(parse_sources(python, [s for each in sources.values() for s in each.values()]))
-    return {
-        file: _outline(file, contents[file], [(n, text, next(trees)) for n, text in cells.items()])
-        for file, cells in sources.items()
-    }
+    # One call parses them all, since each call starts a process.
+    every_source = [source for cells in sources.values() for source in cells.values()]
+    trees = iter(parse_sources(python, every_source))
+    outlines = {}
+    for file, cells in sources.items():
+        parsed = [(number, source, next(trees)) for number, source in cells.items()]
+        outlines[file] = _outline(file, contents[file], parsed)
+    return outlines
 
 
 def _sources_in(file: Path, data: bytes) -> dict[int, bytes | str]:
@@ -109,14 +108,14 @@ class _Reader:
         exported = tuple(map(str, listed)) if isinstance(listed, tuple) else ()
         statements = tuple(sorted(self._statements.values(), key=lambda each: each.position))
         return Outline(
-            file,
-            data,
-            actions,
-            functions,
-            statements,
-            self._has_main_block,
-            invalid_cells,
-            exported,
+            file=file,
+            source=data,
+            actions=actions,
+            functions=functions,
+            statements=statements,
+            has_main_block=self._has_main_block,
+            invalid_cells=invalid_cells,
+            exported=exported,
         )
 
     def _body(
@@ -127,10 +126,11 @@ class _Reader:
             latest = self._starting_its_line(node, outer, arm) or latest
             if isinstance(node, _Function):
                 self._unread[node] = node.name, self._cell
-                names = filter(None, map(last_name, node.decorator_list))
-                self._actions += [
-                    Call(name, statement=latest, when=when) for name in names if latest
-                ]
+                if latest:
+                    decorators = filter(None, map(last_name, node.decorator_list))
+                    self._actions += [
+                        Call(name, statement=latest, when=when) for name in decorators
+                    ]
             elif latest:
                 self._statement(node, latest, when)
             elif self._function:  # as in `def f(): import a`
@@ -152,7 +152,8 @@ class _Reader:
             case ast.If():
                 self._branch(node, here, when)
             case ast.Try(body, handlers, orelse, finalbody):
-                self._body([*body, *orelse], here, when | When.CAUGHT if handlers else when)
+                caught = When.CAUGHT if handlers else When.ALWAYS
+                self._body([*body, *orelse], here, when | caught)
                 for arm, handler in enumerate(handlers, 1):
                     self._body(handler.body, here, when | When.CONDITIONAL, arm)
                 self._body(finalbody, here, when)
@@ -180,6 +181,7 @@ class _Reader:
                 self._body([*getattr(node, "body", ()), *getattr(node, "orelse", ())], here, when)
 
     def _rounds(self, items: ast.expr) -> tuple[Any, ...]:
+        """The values to unroll a loop over. Empty for a loop within one that is unrolled."""
         value = evaluate(items, self._known)
         if isinstance(value, tuple) and len(value) <= MOST_ROUNDS and not self._is_unrolling:
             return value
@@ -203,7 +205,7 @@ class _Reader:
                 self._body(node.orelse, here, when | When.CONDITIONAL, arm=1)
 
     def _simple(self, node: ast.stmt, here: Statement, when: When) -> None:
-        """A statement without those nested in it."""
+        """Read a statement, without the statements that are nested in it."""
         self._note_imported_names(node)
         inner = list(expressions(node))
         for each in inner:

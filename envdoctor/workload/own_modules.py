@@ -19,7 +19,7 @@ def is_worth_scanning(package: str) -> bool:
 
 
 def is_own_code(place: str, python: Interpreter) -> bool:
-    """For a module's file or folder. An editable install and a src layout count."""
+    """`place` is a module's file or folder. An editable install and a src layout count as own."""
     if not place or is_in_site_packages(place) or python.is_own(place):
         return False
     return _is_python_only(Path(place))
@@ -33,12 +33,16 @@ def import_root(file: Path) -> Path:
 def packages_above(file: Path) -> list[Path]:
     """The `__init__.py` files that run before a module does, outermost first."""
     folders = file.parents[: file.parents.index(import_root(file))]
-    return [init for folder in reversed(folders) if (init := folder / "__init__.py") != file]
+    inits = [folder / "__init__.py" for folder in reversed(folders)]
+    return [init for init in inits if init != file]
 
 
 def project_root(file: Path) -> Path | None:
-    marked = (f for f in file.parents if any((f / name).exists() for name in PROJECT_MARKERS))
-    return next((folder for folder in marked if folder != Path.home()), None)
+    for folder in file.parents:
+        is_marked = any((folder / name).exists() for name in PROJECT_MARKERS)
+        if is_marked and folder != Path.home():
+            return folder
+    return None
 
 
 class OwnModules:
@@ -55,35 +59,35 @@ class OwnModules:
             self._places.update(locate(self._python, unknown))
 
     def files_run_by(
-        self, action: Import, importer: Path, first: Sequence[Path]
+        self, action: Import, importer: Path, added: Sequence[Path]
     ) -> list[Path] | None:
-        """None unless it imports the program's own code. `first` are folders put on sys.path."""
+        """None unless it imports the program's own code. `added` are folders put on sys.path."""
         if action.level:
-            home: Path | None = importer.parent.joinpath(*[".."] * (action.level - 1))
+            parent: Path | None = importer.parent.joinpath(*[".."] * (action.level - 1))
         else:
-            home = self._home(action, importer, first)
-        if not home:
+            parent = self._parent_folder(action, importer, added)
+        if not parent:
             return None
         parts = list(filter(None, (action.module or "").split(".")))
-        paths = [home.joinpath(*parts[:depth]) for depth in range(1, len(parts) + 1)]
-        paths += [home.joinpath(*parts, name) for name in action.names]
+        paths = [parent.joinpath(*parts[:depth]) for depth in range(1, len(parts) + 1)]
+        paths += [parent.joinpath(*parts, name) for name in action.names]
         files = (f for path in paths for f in (path / "__init__.py", Path(f"{path}.py")))
         return [file.resolve() for file in files if file.is_file()]
 
-    def _home(self, action: Import, importer: Path, first: Sequence[Path]) -> Path | None:
+    def _parent_folder(self, action: Import, importer: Path, added: Sequence[Path]) -> Path | None:
         """A project that is not installed is found as `python -m` or pytest would find it."""
         package = action.package
         if not package:
             return None
-        if home := self._folder_with(package, first, is_regular=True):
-            return home
+        if parent := self._folder_with(package, added, is_regular=True):
+            return parent
         if package in sys.stdlib_module_names:
             return None
         self.look_up([action])
         if place := self._places[package]:
             return Path(place).parent if self._is_own_code(place, self._python) else None
         root = project_root(importer) or Path.cwd()
-        return self._folder_with(package, (*first, import_root(importer), root / "src", root))
+        return self._folder_with(package, (*added, import_root(importer), root / "src", root))
 
     def _folder_with(
         self, package: str, folders: Sequence[Path], is_regular: bool = False

@@ -59,6 +59,7 @@ class OwnOrder:
 
 
 def own_order(actions: Iterable[Load | Variable]) -> OwnOrder:
+    """A variable that is set before the first load is set from the start. A later one is a step."""
     steps: dict[str, Step] = {}
     early: dict[str, str] = {}
     late: dict[str, Variable] = {}
@@ -69,7 +70,7 @@ def own_order(actions: Iterable[Load | Variable]) -> OwnOrder:
             steps.setdefault(action.line, Step(action.line, needs=settings, name=name))
         elif not is_set_in_time(action.name):
             continue
-        elif action.value is not None and not (steps and action.is_a_step):
+        elif action.value is not None and (not steps or not action.is_a_step):
             early[action.name] = action.value
         elif action.is_a_step:
             name = f"the {action.name} setting"

@@ -21,9 +21,10 @@ from envdoctor.workload.own_modules import (
 )
 
 MOST_FILES = 2000  # of a larger project, only the files that name a package involved are read
-MOST_ENTRIES = 200_000  # that are looked at in the search for source files
+MOST_ENTRIES = 200_000  # the search for source files ends after this many files and folders
 GIT_SECONDS = 20
 BATCH = 200  # files for one start of the parser
+LONGEST_SHEBANG = 200
 _NOT_SOURCE = {"__pycache__", "build", "dist", "node_modules", "site-packages", "dist-packages"}
 _OF_AN_ENVIRONMENT = ("pyvenv.cfg", "conda-meta")
 _PYTHON_SCRIPT = re.compile(rb"#![^\n]*python")
@@ -33,7 +34,8 @@ _PYTHON_SCRIPT = re.compile(rb"#![^\n]*python")
 class Project:
     outlines: Mapping[Path, Outline]
     own_imports: Mapping[Import, tuple[Path, ...]]  # each with the project's files that it runs
-    unread: tuple[Path, ...]  # that name a package involved, but are invalid, too many or elsewhere
+    # These name a package involved, but are invalid, too many, or outside the working folder.
+    unread: tuple[Path, ...]
 
     @property
     def every_action(self) -> Iterator[Action]:
@@ -43,9 +45,11 @@ class Project:
         """For each file, those that it runs through the imports that count."""
         edges = {}
         for file, outline in self.outlines.items():
-            imports = (each for each in outline.every_action if isinstance(each, Import))
-            ran = (f for each in filter(counts, imports) for f in self.own_imports.get(each, ()))
-            edges[file] = {*ran, *packages_above(file)} & self.outlines.keys()
+            ran = set(packages_above(file))
+            for action in outline.every_action:
+                if isinstance(action, Import) and counts(action):
+                    ran.update(self.own_imports.get(action, ()))
+            edges[file] = ran & self.outlines.keys()
         return edges
 
 
@@ -114,13 +118,15 @@ def _not_ignored(files: list[Path], root: Path) -> list[Path]:
 def _root_of(file: Path) -> Path | None:
     """A patch is for the working folder, so nothing above that counts. A home is no project."""
     here = Path.cwd()
+    too_wide = (Path.home(), Path("/"))
     root = project_root(file)
-    if not root and here not in (Path.home(), Path("/")):
-        root = here
-    root = root or import_root(file)
+    if not root:
+        root = import_root(file) if here in too_wide else here
     if not root.is_relative_to(here):
         root = here
-    return None if root in (Path.home(), Path("/")) else root
+    if root in too_wide:
+        return None
+    return root
 
 
 def _source_files(root: Path) -> Iterator[Path]:
@@ -146,7 +152,7 @@ def _is_source_file(file: Path) -> bool:
     if file.suffix:
         return True
     with contextlib.suppress(OSError), file.open("rb") as stream:
-        return bool(_PYTHON_SCRIPT.match(stream.read(200)))
+        return bool(_PYTHON_SCRIPT.match(stream.read(LONGEST_SHEBANG)))
     return False
 
 
@@ -164,8 +170,9 @@ def _readable_outlines(files: list[Path], python: Interpreter) -> dict[Path, Out
     except UsageError:  # one of them cannot be opened, or is no notebook
         if len(files) == 1:
             return {}
-        halves = files[: len(files) // 2], files[len(files) // 2 :]
-        return {f: each for half in halves for f, each in _readable_outlines(half, python).items()}
+        middle = len(files) // 2
+        first, second = files[:middle], files[middle:]
+        return _readable_outlines(first, python) | _readable_outlines(second, python)
     return {file: outline for file, outline in read.items() if isinstance(outline, Outline)}
 
 
@@ -186,5 +193,9 @@ def _own_imports(
     }
     modules.look_up(imports)
     folders = {file: _search_folders(outline) for file, outline in outlines.items()}
-    found = {each: modules.files_run_by(each, f, folders[f]) for each, f in imports.items()}
-    return {action: tuple(files) for action, files in found.items() if files is not None}
+    own = {}
+    for action, importer in imports.items():
+        files = modules.files_run_by(action, importer, folders[importer])
+        if files is not None:
+            own[action] = tuple(files)
+    return own

@@ -86,22 +86,25 @@ class _Follower:
             for name in names:
                 self._call(name, When.CONDITIONAL)
         return Followed(
-            tuple(self._reached),
-            tuple(self._followed),
-            self._changes_sys_path,
-            self._imported() != placed,
-            tuple(self._unread),
+            reached=tuple(self._reached),
+            files=tuple(self._followed),
+            changes_sys_path=self._changes_sys_path,
+            has_unplaced_imports=self._imported() != placed,
+            unread=tuple(self._unread),
         )
 
     def _uncalled(self) -> list[str]:
-        functions = self._functions.items()
-        return [n for n, files in functions if any((n, f) not in self._called for f in files)]
+        return [
+            name
+            for name, files in self._functions.items()
+            if any((name, file) not in self._called for file in files)
+        ]
 
     def _imported(self) -> set[str]:
         return {each.action.package for each in self._reached if isinstance(each.action, Import)}
 
     def _run(self, file: Path, when: When, is_main: bool = False) -> None:
-        if not _is_news(self._followed.get(file), when):
+        if not _should_follow(self._followed.get(file), when):
             return
         if len(self._followed) >= MOST_LOCAL_MODULES:
             raise UsageError(f"{self._given} imports over {MOST_LOCAL_MODULES:,} local modules")
@@ -112,7 +115,7 @@ class _Follower:
         for name, body in outline.functions.items():
             self._functions.setdefault(name, {})[file] = body
         actions = [each for each in outline.actions if is_main or When.AS_MAIN not in each.when]
-        self._take(actions, file, when)
+        self._follow_actions(actions, file, when)
 
     def _outline(self, file: Path) -> Outline:
         """It also reads the modules that this one imports, since each reading starts a process."""
@@ -130,10 +133,11 @@ class _Follower:
         self._outlines |= read_outlines(sorted(unknown), self._python)
         return outline
 
-    def _take(self, actions: Sequence[Action], file: Path, outer: When) -> None:
+    def _follow_actions(self, actions: Sequence[Action], file: Path, outer: When) -> None:
         for each in actions:
-            match action := replace(each, when=(each.when | outer) & ~When.AS_MAIN):
-                case Import(None):
+            action = replace(each, when=(each.when | outer) & ~When.AS_MAIN)
+            match action:
+                case Import(module=None):
                     self._cannot_read("the import", action, file)
                 case Import():
                     self._import(action, file)
@@ -141,21 +145,20 @@ class _Follower:
                     self._reached.append(Reached(action, file))
                 case DlopenFlags(int(flags)):
                     self._flags, self._are_flags_temporary = flags, action.is_temporary
+                case DlopenFlags():
+                    self._cannot_read("the dlopen flags", action, file)
                 case WithBlock(is_start=True):
                     self._flags_outside.append(self._flags)
                 case WithBlock():
                     self._leave_with_block()
-                case DlopenFlags():
-                    self._cannot_read("the dlopen flags", action, file)
                 case AddPath():
                     self._changes_sys_path = True
                     self._folders += action.folders(file)
                 case RunFile():
                     self._run_file(action, file)
                 case Call(name, package) if package is None or package in self._own_packages:
-                    self._call(
-                        name, action.when | When.GUESSED if action.is_method else action.when
-                    )
+                    guessed = When.GUESSED if action.is_method else When.ALWAYS
+                    self._call(name, action.when | guessed)
 
     def _leave_with_block(self) -> None:
         outside = self._flags_outside.pop()
@@ -164,11 +167,12 @@ class _Follower:
 
     def _import(self, action: Import, importer: Path) -> None:
         files = self._modules.files_run_by(action, importer, self._folders)
-        if files is None and is_worth_scanning(action.package):
-            self._reached.append(Reached(action, importer, self._flags))
-        if files is not None:
-            self._own_packages.add(action.package)
-        for file in files or ():
+        if files is None:
+            if is_worth_scanning(action.package):
+                self._reached.append(Reached(action, importer, self._flags))
+            return
+        self._own_packages.add(action.package)
+        for file in files:
             self._run(file, action.when)
         if files and action.is_star and (names := self._outline(files[-1]).exported):
             self._import(replace(action, names=names, is_star=False), importer)
@@ -184,17 +188,19 @@ class _Follower:
     def _call(self, name: str, when: When) -> None:
         """A function is known by its last name alone, and counts at its first call."""
         for file, body in list(self._functions.get(name, {}).items()):
-            if _is_news(self._called.get((name, file)), when):
+            if _should_follow(self._called.get((name, file)), when):
                 self._called[name, file] = when
-                self._take(body, file, when)
+                self._follow_actions(body, file, when)
             else:
-                self._take([each for each in body if isinstance(each, DlopenFlags)], file, when)
+                self._follow_actions(
+                    [each for each in body if isinstance(each, DlopenFlags)], file, when
+                )
 
     def _cannot_read(self, what: str, action: Action, file: Path) -> None:
         self._unread[f"{what} at {describe_place(action, file)} cannot be worked out"] = None
 
 
-def _is_news(earlier: When | None, now: When) -> bool:
+def _should_follow(earlier: When | None, now: When) -> bool:
     """Code is followed where it first runs, and again where it first runs for certain."""
     if earlier is None:
         return True

@@ -53,45 +53,64 @@ def read_script(file: Path, installed: Installed, skip: Sequence[str]) -> Script
     imports = [each.action for each in followed.reached if isinstance(each.action, Import)]
     names = {name for each in imports for name in (each.package, *_inner_names(each))}
     places = locate(installed.python, names)
-    needed = {each.package for each in imports if not each.when}
+    needed = {each.package for each in imports if each.when == When.ALWAYS}
     absent = list(dict.fromkeys(each.package for each in imports if places[each.package] is None))
     for package in absent:
         is_excused = followed.changes_sys_path or is_skipped(f"import {package}", skip, installed)
         if package in needed and not is_excused:
             raise UsageError(f"{file}: {not_installed(package, installed)}")
-    actions: list[Load | Variable] = []
-    sites: dict[str, ImportSite] = {}
-    in_order = _without_maybe_earlier(followed.reached)
-    for reached in in_order:
-        if isinstance(reached.action, Setting):
-            actions += _variables(reached.action, actions)
-            continue
-        for module, code in _lines(reached.action, places):
-            is_new = all(site.module != module for site in sites.values())
-            if is_new and not is_skipped(code, skip, installed):
-                actions.append(load := Load(code, reached.dlopen_flags))
-                statement, is_certain = reached.action.statement, reached.action.when.is_certain
-                sites[load.line] = ImportSite(
-                    str(reached.file), *statement.position, module, is_certain, statement.arms
-                )
+    in_order = _without_superseded_imports(followed.reached)
+    actions, sites = _actions_and_sites(in_order, places, skip, installed)
     optional = (step for step, site in sites.items() if site.module.partition(".")[0] not in needed)
-    is_guess = len(in_order) < len(followed.reached) or not all(
-        s.is_certain for s in sites.values()
+    is_order_certain = (
+        len(in_order) == len(followed.reached)
+        and all(site.is_certain for site in sites.values())
+        and not followed.has_unplaced_imports
     )
     unread = [*followed.unread, *_unread_settings(followed.reached)]
     return ScriptSteps(
-        str(file),
-        own_order(actions),
-        frozenset(optional),
-        sites,
-        followed.files,
-        tuple(_notices(followed, unread, absent)),
-        is_whole=not (unread or followed.has_unplaced_imports or is_guess),
+        name=str(file),
+        order=own_order(actions),
+        optional=frozenset(optional),
+        sites=sites,
+        files=followed.files,
+        notices=tuple(_notices(followed, unread, absent)),
+        is_whole=is_order_certain and not unread,
         has_unread_lines=bool(unread),
     )
 
 
-def _without_maybe_earlier(reached: Sequence[Reached]) -> list[Reached]:
+def _actions_and_sites(
+    in_order: Sequence[Reached],
+    places: Mapping[str, str | None],
+    skip: Sequence[str],
+    installed: Installed,
+) -> tuple[list[Load | Variable], dict[str, ImportSite]]:
+    """The settings and the first import of each module, and where the script has each import."""
+    actions: list[Load | Variable] = []
+    sites: dict[str, ImportSite] = {}
+    for reached in in_order:
+        action = reached.action
+        if isinstance(action, Setting):
+            actions += _variables(action, actions)
+            continue
+        for module, code in _lines(action, places):
+            is_new = all(site.module != module for site in sites.values())
+            if is_new and not is_skipped(code, skip, installed):
+                load = Load(code, reached.dlopen_flags)
+                actions.append(load)
+                sites[load.line] = ImportSite(
+                    file=str(reached.file),
+                    cell=action.statement.cell,
+                    line=action.statement.line,
+                    module=module,
+                    is_certain=action.when.is_certain,
+                    arms=action.statement.arms,
+                )
+    return actions, sites
+
+
+def _without_superseded_imports(reached: Sequence[Reached]) -> list[Reached]:
     """An import in a branch does not take the place of a later one that is certain."""
     certain: set[str | None] = set()
     kept = []

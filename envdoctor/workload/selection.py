@@ -40,7 +40,7 @@ class Selection:
     files: tuple[Path, ...] = ()  # that were read to make it
 
     def settings_before(self, code: str) -> list[Variable]:
-        """Those that are steps of their own, and that this step needs."""
+        """The settings that are steps of their own, and that this step needs."""
         for own in self.own_orders:
             for step in own.steps:
                 if step.code == code:
@@ -68,23 +68,28 @@ def read_request(request: Request, installed: Installed) -> Wanted:
     sources = Sources(installed, request.config.skip)
     for file in request.sources:
         sources.read(file)
-    words, checks = request.steps, [*sources.then, *request.then]
+    words = request.steps
+    checks = [*sources.then, *request.then]
     is_given = bool(request.steps or request.sources)
     if not is_given:
-        words, checks = request.config.steps, [*request.config.exercises, *checks]
+        words = request.config.steps
+        checks = [*request.config.exercises, *checks]
     named = [*resolve_steps(words, installed), *sources.steps]
     then = tidy(checks)
+    # A plain `import x` is valid in any Python, so only the other lines are checked.
     code = [line for line in (*named, *then) if isinstance(line, str) and label(line) == line]
     check_syntax(installed.python, code)
     is_bare = not is_given and not named
     if request.own_order and not named and not sources.scripts:
         raise UsageError("--own-order needs an order: name the steps, or give --from SCRIPT")
-    offered, skipped = list(sources.required), dict[str, str]()
     if is_bare:
         offered, skipped = discovery.native_distributions(installed)
+    else:
+        offered, skipped = sources.required, {}
     unwanted = [each for each in offered if is_skipped(each, sources.skip, installed)]
     offered = [each for each in offered if each not in unwanted]
-    if (count := sum(bool(each.native_files) for each in offered)) > MOST_STEPS:
+    count = sum(bool(each.native_files) for each in offered)
+    if count > MOST_STEPS:
         raise UsageError(
             f"{count} native packages are over the limit of {MOST_STEPS}; name the steps, or "
             "give --from SCRIPT"
@@ -97,20 +102,22 @@ def read_request(request: Request, installed: Installed) -> Wanted:
         scripts=scripts,
         own_orders=tuple(script.order for script in scripts),
         skipped={each.name: "you asked to skip it" for each in unwanted} | skipped,
-        notices=(*sources.notices, *_idle_skips(sources.skip, named, installed)),
+        notices=(*sources.notices, *_unmatched_skips(sources.skip, named, installed)),
         files=tuple(sources.files),
     )
     return Wanted(
-        tuple(step for step in named if not is_skipped(step, sources.skip, installed)),
-        tuple(offered),
-        {name: value for script in scripts for name, value in script.order.variables.items()},
-        selection,
+        named=tuple(step for step in named if not is_skipped(step, sources.skip, installed)),
+        offered=tuple(offered),
+        variables={
+            name: value for script in scripts for name, value in script.order.variables.items()
+        },
+        selection=selection,
         judges_own_order=bool(named) and (request.own_order or request.config.own_order),
         skips=lambda module: is_skipped(f"import {module}", sources.skip, installed),
     )
 
 
-def _idle_skips(
+def _unmatched_skips(
     skip: Sequence[str], named: Sequence[str | Distribution], installed: Installed
 ) -> Iterator[str]:
     unmatched = [

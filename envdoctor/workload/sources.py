@@ -1,6 +1,6 @@
 """`--from FILE`: the steps in a script, a notebook, a pyproject.toml or a list of packages."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -35,12 +35,7 @@ class Sources:
 
     def read(self, file: Path) -> None:
         suffix = file.suffix.lower()
-        name = file.name.lower()
-        if (
-            suffix in _LISTS
-            or name.startswith("pylock.")
-            or ("requirements" in name and not suffix)
-        ):
+        if _is_package_list(file):
             version = self.installed.python.version
             self._require(read_package_list(file, read_decoded(file), version))
         elif suffix == ".toml":
@@ -73,12 +68,15 @@ class Sources:
             case {"project": {"dependencies": list(rows)}}:
                 self._require_rows(map(str, rows), file)
             case {"tool": {"poetry": {"dependencies": dict(table)}}}:
-                plain = (
-                    n for n, v in table.items() if isinstance(v, str) or self.installed.named(n)
-                )
-                self._require_rows((name for name in plain if name != "python"), file)
+                self._require_rows(self._poetry_names(table), file)
             case _:
                 raise UsageError(f"{file} lists no dependencies, and no [tool.envdoctor] steps")
+
+    def _poetry_names(self, table: Mapping[str, object]) -> Iterator[str]:
+        """One given by a table may be optional or for another system, so it counts if installed."""
+        for name, constraint in table.items():
+            if name != "python" and (isinstance(constraint, str) or self.installed.named(name)):
+                yield name
 
     def _require_rows(self, rows: Iterable[str], file: Path) -> None:
         reader = RequirementsReader(self.installed.python.version)
@@ -100,16 +98,23 @@ class Sources:
     def _installed_as(self, wanted: Listed) -> Distribution | None:
         """conda may have its own name for it, as it has pytorch for torch."""
         installed = self.installed
-        if (found := installed.named(wanted.key)) or wanted.source is not Source.CONDA:
+        found = installed.named(wanted.key)
+        if found or wanted.source is not Source.CONDA:
             return found
         record = installed.conda_package(wanted.requirement.name)
-        every = installed.distributions.values()
-        return next(
-            (each for each in every if record and installed.conda_package(each.name) is record),
-            None,
-        )
+        if not record:
+            return None
+        for distribution in installed.distributions.values():
+            if installed.conda_package(distribution.name) is record:
+                return distribution
+        return None
 
     def _must_be_installed(self, wanted: Listed) -> bool:
         """A conda package may be a mere library, and a lock file holds the project itself."""
         is_skipped = any(canonicalize_name(name) == wanted.key for name in self.skip)
         return wanted.is_fetchable and not wanted.is_optional and not is_skipped
+
+
+def _is_package_list(file: Path) -> bool:
+    name, suffix = file.name.lower(), file.suffix.lower()
+    return suffix in _LISTS or name.startswith("pylock.") or ("requirements" in name and not suffix)

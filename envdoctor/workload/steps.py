@@ -4,7 +4,7 @@ import difflib
 import keyword
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from packaging.utils import canonicalize_name
 
@@ -15,7 +15,8 @@ from envdoctor.errors import UsageError
 from envdoctor.workload.lines import names_in
 
 MOST_STEPS = 300
-LONGEST_LINE = 20_000
+MOST_CHARACTERS = 20_000  # of all the lines together
+LEAST_SIMILARITY = 0.72  # for a name to be suggested in place of one that is not installed
 
 _NAME = re.compile(r"([\w][\w.-]*)(\[[\w,-]+\])?(\s*(==|[<>~!]=)\s*\d[\w.+*]*)?")
 _FILES = (".py", ".ipynb", ".txt", ".toml")
@@ -48,13 +49,18 @@ def resolve_steps(words: Sequence[str], installed: Installed) -> list[str | Dist
 
 def tidy(lines: Sequence[str]) -> list[str]:
     stripped = list(dict.fromkeys(line.replace("\r\n", "\n").strip() for line in lines))
-    if any(all(row.lstrip()[:1] in ("", "#") for row in line.splitlines()) for line in stripped):
+    if not all(map(_has_code, stripped)):
         raise UsageError("a step or exercise is empty")
     if len(stripped) > MOST_STEPS:
         raise UsageError(f"{len(stripped)} steps are over the limit of {MOST_STEPS}")
-    if sum(map(len, stripped)) > LONGEST_LINE:
-        raise UsageError(f"the lines are over the limit of {LONGEST_LINE:,} characters in all")
+    if sum(map(len, stripped)) > MOST_CHARACTERS:
+        raise UsageError(f"the lines are over the limit of {MOST_CHARACTERS:,} characters in all")
     return stripped
+
+
+def _has_code(line: str) -> bool:
+    rows = (row.strip() for row in line.splitlines())
+    return any(row and not row.startswith("#") for row in rows)
 
 
 def is_module_name(name: str) -> bool:
@@ -62,20 +68,27 @@ def is_module_name(name: str) -> bool:
 
 
 def not_installed(name: str, installed: Installed) -> UsageError:
-    known = [
-        word for each in installed.distributions.values() for word in (each.name, *each.packages)
-    ]
+    message = f"{name} is not installed in {installed.python.path}"
+    package = name.partition(".")[0]
+    by_lower_case: dict[str, str] = {}
+    for known in _known_names(installed):
+        if known != package:
+            by_lower_case.setdefault(known.lower(), known)
+    near = difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=LEAST_SIMILARITY)
+    if near:
+        message += f"; did you mean {by_lower_case[near[0]]}?"
+    return UsageError(message)
+
+
+def _known_names(installed: Installed) -> Iterator[str]:
+    """The names of the distributions, of their packages, and of any module on the search path."""
+    for distribution in installed.distributions.values():
+        yield distribution.name
+        yield from distribution.packages
     for folder in installed.python.search_path:
-        entries = os.listdir(folder) if os.path.isdir(folder) and os.access(folder, os.R_OK) else []
-        known += [
-            entry.removesuffix(".py")
-            for entry in entries
-            if entry.removesuffix(".py").isidentifier()
-        ]
-    by_case = {word.lower(): word for word in reversed(known) if word != name.partition(".")[0]}
-    near = difflib.get_close_matches(name.lower(), by_case, 1, cutoff=0.72)
-    hint = f"; did you mean {by_case[near[0]]}?" if near else ""
-    return UsageError(f"{name} is not installed in {installed.python.path}{hint}")
+        if os.path.isdir(folder) and os.access(folder, os.R_OK):
+            modules = (entry.removesuffix(".py") for entry in os.listdir(folder))
+            yield from filter(str.isidentifier, modules)
 
 
 def is_skipped(step: str | Distribution, skip: Sequence[str], installed: Installed) -> bool:
