@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from envdoctor.environment.c_locale import unmarshal
 from envdoctor.environment.variables import probe_environment
 from envdoctor.errors import UsageError
 from envdoctor.model.environment import Interpreter
@@ -128,7 +129,7 @@ def _ask(
     except subprocess.TimeoutExpired:
         raise UsageError(f"{python} did not start within {ANSWER_SECONDS} seconds") from None
     if match := re.search(rb"^envdoctor:([0-9a-f]+)$", done.stdout, re.MULTILINE):
-        return dict(marshal.loads(bytes.fromhex(match[1].decode())))
+        return dict(unmarshal(bytes.fromhex(match[1].decode())))
     errors = done.stderr.decode(errors="replace").strip()
     if old := re.search(r"envdoctor-too-old:(\d+\.\d+)", errors):
         raise UsageError(f"{python} is Python {old[1]}; envdoctor examines 3.6 and later")

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from envdoctor.environment.c_locale import portable
 from envdoctor.errors import CannotWrite
 from envdoctor.fixes.guard import INDENT, Guard, guards_of
 from envdoctor.model.change import Change, Edit, Substitute
@@ -35,23 +36,25 @@ class InstalledHook:
 def relocating_source(python: Interpreter, new_python: str) -> str:
     """For a trial in a temporary environment, where a wrapper may name the user's own Python."""
     template = (_STARTUP / "relocate.py").read_text()
-    return f"{template}\nrelocate({[python.prefix]!a}, {new_python!a})"
+    return f"{template}\nrelocate({os.fsencode(python.prefix)!r}, {os.fsencode(new_python)!r})"
 
 
 def startup_sources(
     changes: Sequence[Change], overlays: Sequence[str], python: Interpreter
 ) -> tuple[str, ...]:
     """For a trial. Only a patch reaches the Pythons of other environments, as it would for real."""
-    only_here = f"import sys\nif sys.prefix == {python.prefix!a}:\n{INDENT}"
+    only_here = (
+        f"import os, sys\nif os.fsencode(sys.prefix) == {os.fsencode(python.prefix)!r}:\n{INDENT}"
+    )
     sources = []
     if overlays:
-        sources.append(f"{only_here}sys.path[:0] = {list(overlays)!a}")
+        sources.append(f"{only_here}sys.path[:0] = {list(map(portable, overlays))!a}")
     if guards := guards_of(changes, python.prefix):
         module = _module(guards)
         sources.append(f"{only_here}exec(compile({module!a}, '<envdoctor>', 'exec'), {{}})")
     for change in changes:
         if isinstance(change, Substitute):
-            files = {each.path: each.after for each in change.edits if not each.cells}
+            files = {os.fsencode(each.path): each.after for each in change.edits if not each.cells}
             cells = {old.strip(): new for each in change.edits for old, new in each.cells}
             template = (_STARTUP / "substitute.py").read_text()
             sources.append(f"{template}\nsubstitute({files!a}, {cells!a})")

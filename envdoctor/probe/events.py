@@ -1,6 +1,5 @@
 """Turn the driver's events into the record of how far a trial came, and what each line did."""
 
-import marshal
 import os
 import re
 import time
@@ -8,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+from envdoctor.environment.c_locale import unmarshal
 from envdoctor.model.stack import Frame, Raised
 from envdoctor.model.trial import Effects
 
@@ -23,7 +23,7 @@ def mapped_libraries(maps: bytes) -> list[str]:
 def take_events(buffer: bytearray) -> Iterator[tuple[Any, ...]]:
     """Remove each whole event from the buffer: a length, then a marshalled tuple."""
     while len(buffer) >= (end := 4 + int.from_bytes(buffer[:4], "big")):
-        event = marshal.loads(buffer[4:end])
+        event = unmarshal(buffer[4:end])
         del buffer[:end]
         yield event
 

@@ -8,6 +8,7 @@ import signal
 from pathlib import Path
 from typing import NoReturn
 
+from envdoctor.environment.c_locale import portable
 from envdoctor.model.experiment import Observe
 from envdoctor.probe import trace
 from envdoctor.probe.job import Job
@@ -20,7 +21,7 @@ CHANNEL, TRACE, FILES, ACCESSES = "events", "trace", "files", "accesses"
 PADDING = 500
 LONGEST_ARGUMENT = 100_000  # Linux refuses one of 128 KiB
 
-_DRIVER = str(Path(__file__).with_name("driver.py"))
+_DRIVER = portable(str(Path(__file__).with_name("driver.py")))
 # The import system's loader keeps the driver's bytecode, which saves a fifth of a short trial.
 _BOOT = (
     "exec((lambda code: __import__('_imp')._fix_co_filename(code, '<envdoctor>') or code)("
@@ -56,11 +57,12 @@ def _arguments(job: Job, scratch: Path, padding: int) -> tuple[str, ...]:
         if job.confined:
             lines.insert(min(map(lines.index, job.confined)), _CONFINE)
         return "-c", source(lines)
+    folder = portable(str(scratch))
     request = {
-        "channel": str(scratch / CHANNEL),
-        "scratch": str(scratch / FILES),
-        "trace": job.is_traced and str(scratch / TRACE),
-        "accesses": job.logs_accesses and str(scratch / ACCESSES),
+        "channel": f"{folder}/{CHANNEL}",
+        "scratch": f"{folder}/{FILES}",
+        "trace": job.is_traced and f"{folder}/{TRACE}",
+        "accesses": job.logs_accesses and f"{folder}/{ACCESSES}",
         "padding": padding,
         "lazy": Observe.CALLS in job.observe,
         "past exceptions": Observe.PAST_EXCEPTIONS in job.observe,

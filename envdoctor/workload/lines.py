@@ -8,6 +8,8 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from envdoctor.environment.c_locale import portable
+
 _STAR = "*"
 
 
@@ -100,7 +102,8 @@ def prerequisites(lines: Sequence[str]) -> dict[str, tuple[str, ...]]:
 
 
 def literal(text: str) -> str:
-    """A Python string in double quotes, which read better inside a shell's single ones."""
+    """A path or a variable, in double quotes, which read better inside a shell's single ones."""
+    text = portable(text)
     if text.isprintable():
         return json.dumps(text, ensure_ascii=False)
     return ascii(text)

@@ -4,8 +4,8 @@ import posix
 import sys
 
 
-def relocate(prefixes: "list[str]", python: str) -> None:
-    if sys.prefix in prefixes:
+def relocate(prefix: bytes, python: bytes) -> None:
+    if sys.modules["os"].fsencode(sys.prefix) == prefix:
         with open("/proc/self/cmdline", "rb") as file:
             arguments = file.read().split(b"\0")[1:-1]
-        posix.execv(python, [sys.modules["os"].fsencode(python), *arguments])
+        posix.execv(python, [python, *arguments])

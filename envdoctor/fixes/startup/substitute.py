@@ -14,8 +14,11 @@ if TYPE_CHECKING:
 os = sys.modules["os"]
 
 
-def substitute(files: "dict[str, bytes]", cells: "dict[str, str]") -> None:
-    run, names = builtins.exec, {os.path.basename(path) for path in files}
+def substitute(files: "dict[bytes, bytes]", cells: "dict[str, str]") -> None:
+    run, names = builtins.exec, {os.fsdecode(os.path.basename(path)) for path in files}
+
+    def new_source(file: "Any") -> "bytes | None":
+        return files.get(os.fsencode(os.path.realpath(file)))
 
     def edited(code: "Any", namespace: "Any") -> "Any":
         """None unless this is the code of a whole file, and one that is to be replaced."""
@@ -25,7 +28,7 @@ def substitute(files: "dict[str, bytes]", cells: "dict[str, str]") -> None:
         if type(file) is not str or os.path.basename(file) != os.path.basename(code.co_filename):
             return None
         is_candidate = os.path.basename(file) in names or os.path.islink(file)
-        source = is_candidate and files.get(os.path.realpath(file))
+        source = is_candidate and new_source(file)
         return source and compile(source, code.co_filename, "exec", dont_inherit=True)
 
     def edit_cells(manager: "Any") -> None:
@@ -37,7 +40,7 @@ def substitute(files: "dict[str, bytes]", cells: "dict[str, str]") -> None:
         read = tokenize["_builtin_open"]
 
         def read_edited(file: "Any", mode: str) -> "Any":
-            source = files.get(os.path.realpath(file))
+            source = new_source(file)
             return sys.modules["io"].BytesIO(source) if source else read(file, mode)
 
         tokenize["_builtin_open"] = read_edited
