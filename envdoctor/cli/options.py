@@ -16,17 +16,21 @@ from envdoctor.workload.request import Request
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+MOST_SECONDS = 1_000_000  # over eleven days; a far larger wait overflows in the system's calls
+MOST_JOBS = 256
 
-class _Seconds(click.FloatRange):
+
+class _Seconds(click.ParamType):  # type: ignore[type-arg]
     name = "seconds"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        if (number := super().convert(value, param, ctx)) != number:
-            self.fail("it is not a number.", param, ctx)
-        return number
+        seconds = click.FLOAT.convert(value, param, ctx)
+        if not 0 < seconds <= MOST_SECONDS:
+            self.fail(f"it must be above 0 and at most {MOST_SECONDS:,}.", param, ctx)
+        return seconds
 
 
-SECONDS = _Seconds(0, 1e6, min_open=True)
+SECONDS = _Seconds()
 
 
 def _together(*decorators: Callable[[F], F]) -> Callable[[F], F]:
@@ -91,7 +95,7 @@ def trial_options(function: F) -> F:
         click.option(
             "--jobs",
             "-j",
-            type=click.IntRange(1, 256),
+            type=click.IntRange(1, MOST_JOBS),
             metavar="N",
             help="Trials at once. [default: the CPUs available]",
         ),

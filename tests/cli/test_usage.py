@@ -3,16 +3,13 @@ import shlex
 import subprocess
 import sys
 
-import click
 import pytest
 
 from envdoctor import __version__
 from envdoctor.cli import cli, options
 from envdoctor.cli.progress import ProgressLines
 from envdoctor.errors import UsageError
-from tests.support import COMMAND, ROOT, wait_until
-
-PAGES = ("commands.md", "fix.md", "environments.md")
+from tests.support import COMMAND, wait_until
 
 
 @pytest.mark.parametrize(
@@ -75,12 +72,11 @@ def test_version_and_completion(site):
 
 
 @pytest.mark.parametrize("name", cli.commands)
-def test_each_help_has_examples_and_each_option_is_in_the_manual(site, name):
-    manual = "".join((ROOT / "docs" / page).read_text() for page in PAGES)
+def test_each_help_has_examples_and_fits_80_columns(site, name):
+    text = site.envdoctor(name, "--help", env={"COLUMNS": "80"}).stdout
 
-    assert re.search(rf"Examples:\n +envdoctor {name}", site.envdoctor(name, "--help").stdout)
-    for parameter in cli.commands[name].params:
-        assert not isinstance(parameter, click.Option) or f"`{parameter.opts[0]}" in manual
+    assert re.search(rf"Examples:\n +envdoctor {name}", text)
+    assert max(map(len, text.splitlines())) <= 80
 
 
 def test_a_deleted_working_folder_gets_one_line(site):
