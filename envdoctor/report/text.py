@@ -170,8 +170,17 @@ class _Writer:
             page.prose(listed([short(step) for step in report.steps], most), label="Steps: ")
         page.prose(report.coverage.summary)
         if report.safe_order and report.verdict != "clean":
-            page.prose(arrows(report.safe_order), label="Safe order: ")
+            page.prose(self._safe_order(report.safe_order, report.findings), label="Safe order: ")
         page.line()
+
+    def _safe_order(self, order: Sequence[str], findings: Sequence[Finding]) -> str:
+        """Of a long order, give the steps that an error names, since they are what to act on."""
+        named = {step for each in findings if each.severity == "error" for step in each.steps}
+        shown = [step for step in order if step in named]
+        if self._verbose or len(order) <= NAMES_LISTED or len(shown) in (0, len(order)):
+            return arrows(order)
+        others = plural(len(order) - len(shown), "other step")
+        return f"{arrows(shown)}, among {others}; -v lists all."
 
     def _order_table(self, rows: Sequence[OrderRow]) -> None:
         """A detail goes in a column of its own where it fits, and otherwise in brackets."""

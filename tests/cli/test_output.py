@@ -55,6 +55,19 @@ def test_a_healthy_scan_fits_one_screen_and_v_adds_the_libraries(site):
     assert "_native.so" in full and "_native.so" not in brief
 
 
+def test_a_long_safe_order_is_cut_to_the_steps_that_matter_unless_v(site):
+    site.fixture("libshm")
+    bystanders = ("abc", "bisect", "csv", "errno", "glob", "heapq", "json")
+
+    brief = site.envdoctor(
+        "scan", "--python", site.python, "-o", "a.json", "simulator", "oldtorch", *bystanders
+    )
+    full = site.envdoctor("explain", "-v", "a.json")
+
+    assert "Safe order: oldtorch → simulator, among 7 other steps; -v lists all." in brief.stdout
+    assert all(name in full.stdout.partition("Safe order: ")[2] for name in bystanders)
+
+
 def test_a_terminal_gets_progress_and_colour_unless_no_color(site):
     site.native("a")
 
