@@ -92,7 +92,7 @@ class MovedSymbols:
                 "using it reads or overwrites the memory beside it."
             )
         if suspect.has(*VARIABLE_SIGNS):
-            return "Two separate builds now set up, change and free what is one variable."
+            return "Two separate builds now share one variable, which either may change or free."
         if suspect.stayed:
             return (
                 f"But `{brief(demangle(suspect.stayed))}` still comes from "
