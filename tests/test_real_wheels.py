@@ -3,7 +3,9 @@
 import glob
 import json
 import os
+import re
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -35,6 +37,11 @@ def trio(tmp_path, simulators):
     site = Site(tmp_path, simulators)
     yield site
     site.assert_nothing_left()
+
+
+@pytest.fixture
+def clashing(tmp_path):
+    return Site(tmp_path, install(tmp_path / "env", "decord==0.6.0", "duckdb==1.0.0"))
 
 
 def old_python(version, tmp_path):
@@ -85,18 +92,29 @@ def test_vizdoom_s_engine_is_named_when_it_dies(trio):
     assert findings(report)[0]["id"] == "child-crash:vizdoom"
 
 
-def test_decord_and_duckdb_conflict_in_a_scan_and_in_a_run(tmp_path):
-    site = Site(tmp_path, install(tmp_path / "env", "decord==0.6.0", "duckdb==1.0.0"))
-
-    (scanned,) = findings(site.scan("decord", "duckdb"))
-    _, report = site.run("import decord\ndef query():\n    import duckdb\nquery()")
+def test_decord_and_duckdb_conflict_in_a_scan_and_in_a_run(clashing):
+    (scanned,) = findings(clashing.scan("decord", "duckdb"))
+    _, report = clashing.run("import decord\ndef query():\n    import duckdb\nquery()")
 
     (proven,) = scanned["proven_symbols"]
     assert proven.startswith("std::random_device::_M_init")
     assert scanned["rule"] == "import duckdb before decord"
-    assert site.shell(scanned["reproducer"]) != 0
-    assert site.shell(verified(scanned)[0]["command"]) == 0
+    assert clashing.shell(scanned["reproducer"]) != 0
+    assert clashing.shell(verified(scanned)[0]["command"]) == 0
     assert findings(report)[0]["cause"] == scanned["cause"]
+
+
+def test_the_script_in_a_report_on_decord_and_duckdb_crashes_in_an_empty_folder(clashing, tmp_path):
+    clashing.scan("decord", "duckdb", "--output", "report.md")
+    pasted = (clashing.work / "report.md").read_text()
+    (script,) = re.findall(r"(?s)```python\n(# /// script\n.*?)```", pasted)
+    (empty := tmp_path / "empty").mkdir()
+    (empty / "repro.py").write_text(script)
+
+    done = subprocess.run([UV, "run", "repro.py"], cwd=empty, capture_output=True, timeout=300)
+
+    assert done.returncode == 128 + signal.SIGSEGV, done.stderr
+    assert str(clashing.packages.parents[2]) not in script
 
 
 def test_python_3_6_is_a_target(tmp_path):
