@@ -26,7 +26,7 @@ conda_environment() {
 # install_envdoctor PYTHON [UV OPTION...] makes $folder/venv. Its own dependencies must be wheels.
 install_envdoctor() {
   "$1" -m venv --without-pip "$folder/venv"
-  uv pip install --quiet --python "$folder/venv" --only-binary :all: "${@:2}" --editable .
+  uv pip install --quiet --python "$folder/venv" --only-binary :all: "${@:2}" -r pyproject.toml
   uv pip install --quiet --python "$folder/venv" --editable ".[test]"
 }
 
