@@ -27,7 +27,7 @@ conda_environment() {
 install_envdoctor() {
   "$1" -m venv --without-pip "$folder/venv"
   uv pip install --quiet --python "$folder/venv" --only-binary :all: "${@:2}" -r pyproject.toml
-  uv pip install --quiet --python "$folder/venv" --editable ".[test]"
+  uv pip install --quiet --python "$folder/venv" --only-binary numpy --editable ".[test]"
 }
 
 run_tests() {
