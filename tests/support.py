@@ -38,6 +38,11 @@ PRELUDE = """\
 #include "extension.h"
 #define REQUIRE(condition) if (!(condition)) raise(SIGSEGV)
 """
+# A module that runs a file as ipykernel runs a cell, under a name that differs in every run.
+KERNEL = """\
+import os, sys
+exec(compile(open(sys.argv[1]).read(), f"/tmp/ipykernel_{os.getpid()}/1.py", "exec"), {})
+"""
 
 
 class Site:

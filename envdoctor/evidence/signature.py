@@ -38,6 +38,8 @@ def _innermost_place(evidence: Evidence) -> tuple[str, str] | None:
     It has no line or folder, as a trial may run a patched file, or a copy in an overlay.
     """
     for frame in evidence.python_frames:
+        if frame.is_in_a_cell:
+            return "", frame.function
         if not frame.file.startswith("<"):
             return frame.file.rpartition("-packages/")[2], frame.function
     return None
@@ -52,12 +54,16 @@ def _exception_type(evidence: Evidence) -> str | None:
 def _package_signature(evidence: Evidence) -> Signature | None:
     """From the innermost frame in site-packages.
 
-    An editable install does not count. It may be the program's own code, which no replay runs.
+    No replay runs the program's own code, or what calls that code, such as pytest or a notebook's
+    kernel. So the search ends at the program's innermost frame. An editable install counts as the
+    program's.
     """
     for frame in evidence.python_frames:
         if is_in_site_packages(frame.file):
             place = f"{os.path.realpath(frame.file)}:{frame.line}"
             return Signature(place, _exception_type(evidence))
+        if not frame.file.startswith("<") and not evidence.files.is_python(frame.file):
+            return None
     return None
 
 

@@ -11,6 +11,11 @@ class Frame:
     file: str = ""  # a library, or the source of a Python frame
     line: int = 0
 
+    @property
+    def is_in_a_cell(self) -> bool:
+        """ipykernel names a cell's file after the kernel's process id and a hash of the cell."""
+        return os.path.basename(os.path.dirname(self.file)).startswith("ipykernel_")
+
 
 @dataclass(frozen=True)
 class Raised:

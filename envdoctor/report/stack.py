@@ -85,7 +85,7 @@ def _file_and_line(frame: Frame) -> str:
 
 
 def _file(frame: Frame) -> str:
-    if os.path.basename(os.path.dirname(frame.file)).startswith("ipykernel_"):
+    if frame.is_in_a_cell:
         return "a notebook cell's"
     if is_in_site_packages(frame.file):
         return frame.file.rpartition("-packages/")[2]

@@ -2,7 +2,7 @@ import signal
 
 import pytest
 
-from tests.support import GLOBALLY, SEGFAULT, after, checked, findings, wait_until
+from tests.support import GLOBALLY, KERNEL, SEGFAULT, after, checked, findings, wait_until
 
 COUNTED = "open('../runs', 'a').write('.')\n"
 BACKEND = "import os\nBACKEND = os.environ.get('GL_BACKEND', 'window')\n"
@@ -136,6 +136,17 @@ def test_a_crash_in_the_program_s_own_call_gets_a_proven_cause(site):
     )
     assert (finding["proven_symbols"], report["verdict"]) == (["cell"], "conflict")
     assert runs(site) <= 10 and site.python_run("train.py").stdout == "7\n"
+
+
+def test_a_crash_in_a_cell_is_the_same_failure_in_every_kernel(site):
+    clash_in_a_call(site)
+    site.module("kernel", KERNEL)
+    site.write("cell.py", f"import alpha\nimport beta\n{CALL}")
+
+    report = site.fix("--", site.python, "-m", "kernel", "cell.py")
+
+    (finding,) = findings(report)
+    assert (finding["confidence"], finding["proven_symbols"]) == ("confirmed", ["cell"])
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from envdoctor.probe import journal
-from tests.support import GLOBALLY, SEGFAULT, after, checked, findings, require
+from tests.support import GLOBALLY, KERNEL, SEGFAULT, after, checked, findings, require
 
 
 def test_a_healthy_program_passes_through_with_one_line_added(site):
@@ -383,6 +383,21 @@ def test_then_lets_the_replay_make_the_program_s_call(site):
 
     assert findings(without)[0]["mechanism"] == "unknown"
     assert findings(report)[0]["proven_symbols"] == ["cell"]
+
+
+def test_a_call_under_an_installed_runner_is_matched_with_its_replay(site):
+    site.compiled("alpha", "int *cell(void) { return 0; }", python=GLOBALLY)
+    site.compiled(
+        "beta", "int *cell(void) { static int v; return &v; } int get() { return *cell(); }"
+    )
+    site.module("kernel", KERNEL)
+    call = "import ctypes; ctypes.CDLL(beta._native.__file__).get()"
+    command = (site.python, "-m", "kernel", site.write("cell.py", f"import alpha, beta\n{call}"))
+
+    site.envdoctor("run", "-o", "run.json", "--then", call, "--", *command)
+
+    (finding,) = findings(checked((site.work / "run.json").read_text()))
+    assert (finding["confidence"], finding["proven_symbols"]) == ("confirmed", ["cell"])
 
 
 def test_an_import_that_the_program_caught_before_it_exited_is_explained(site):
