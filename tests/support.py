@@ -54,6 +54,10 @@ class Site:
         self.temporary.mkdir()
         self.variables = {"TMPDIR": str(self.temporary), "ENVDOCTOR_TRACEBACK": "1"}
 
+    @property
+    def has_conda_python(self):
+        return (Path(self.python).resolve().parents[1] / "conda-meta").is_dir()
+
     def fixture(self, name, renames=None):
         return build.build(name, self.packages, renames)
 
@@ -249,6 +253,12 @@ def wait_until(condition, seconds=60, must=True):
     while not condition() and time.monotonic() < deadline:
         time.sleep(0.02)
     assert not must or condition()
+
+
+def require_glibc(*oldest):
+    version = os.confstr("CS_GNU_LIBC_VERSION").split()[1]
+    if tuple(map(int, version.split(".")[:2])) < oldest:
+        pytest.skip(f"glibc {version} is too old")
 
 
 def require(program):

@@ -66,3 +66,9 @@ class Crash:
     @property
     def is_python(self) -> bool:
         return "python" in os.path.basename(self.program)
+
+    @property
+    def has_interpreter(self) -> bool:
+        """Whether it is Python, or a program that embeds it."""
+        names = map(os.path.basename, self.libraries)
+        return self.is_python or any(name.startswith("libpython") for name in names)

@@ -29,8 +29,10 @@ def python_stacks(pid: int, thread: int) -> tuple[tuple[Frame, ...], tuple[Frame
     logging.getLogger("pystack").setLevel(logging.CRITICAL + 1)
     os.environ.pop("DEBUGINFOD_URLS", None)  # elfutils would download debug information
     try:
-        found = get_process_threads(pid, stop_process=False, native_mode=NativeReportingMode.ALL)
-    except (PystackError, OSError, RuntimeError, ValueError):
+        found = list(
+            get_process_threads(pid, stop_process=False, native_mode=NativeReportingMode.ALL)
+        )
+    except (PystackError, OSError, RuntimeError, ValueError, subprocess.SubprocessError):
         return None
     for candidate in found:
         if candidate.tid == thread:

@@ -203,6 +203,9 @@ class Tracer:
         )
 
     def _with_stacks(self, crash: Crash, thread: int) -> Crash:
+        # pystack 1.5 would start any other program again, with --version.
+        if not crash.has_interpreter:
+            return crash
         if not (found := stacks.python_stacks(crash.pid, thread)):
             return crash
         native, python = found

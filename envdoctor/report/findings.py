@@ -35,6 +35,14 @@ _SEVERITIES = ("error", "warning", "note")
 _DRIVER_FRAMES = re.compile(
     r'(  File "<string>", line 1, in <module>\n(    .*\n)*)?(  File "<envdoctor>".*\n)+'
 )
+# Before 2.26, glibc follows an error of the heap with a backtrace and the whole memory map.
+_GLIBC_DUMP = re.compile(
+    r"""^(?:=======\ (?:Backtrace|Memory\ map):\ =+
+    | \S*\[0x[0-9a-f]+\]
+    | [0-9a-f]+-[0-9a-f]+\ [r-][w-][x-][ps]\ .*
+    )$\n?""",
+    re.MULTILINE | re.VERBOSE,
+)
 
 
 def build_finding(
@@ -99,7 +107,8 @@ def _variables_to_scrub(evidence: Evidence) -> dict[str, str]:
 
 
 def last_output(output: str, variables: Mapping[str, str]) -> str:
-    rows = scrub(_DRIVER_FRAMES.sub("", output), variables).rstrip().splitlines()[-OUTPUT_LINES:]
+    output = _GLIBC_DUMP.sub("", _DRIVER_FRAMES.sub("", output))
+    rows = scrub(output, variables).rstrip().splitlines()[-OUTPUT_LINES:]
     return "\n".join(row[:LONGEST_ROW] for row in rows)
 
 

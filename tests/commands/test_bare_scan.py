@@ -37,7 +37,8 @@ def test_a_predicted_pair_is_run_in_isolation(site):
 
     report = site.scan("--thorough")
 
-    assert report["trials"][6]["steps"] == ["import legacy", "import modern"]
+    orders = (trial["steps"] for trial in report["trials"] if len(trial["steps"]) > 1)
+    assert next(orders) == ["import legacy", "import modern"]
 
 
 def test_discovery_finds_the_import_that_loads_the_code(site):
@@ -61,7 +62,9 @@ def test_discovery_finds_the_import_that_loads_the_code(site):
 
     report = site.scan("--skip", "PLAIN")
 
-    assert report["steps"] == ["import lazy._native", "import opener", "import space.inner"]
+    # On some systems, the standard library's own extension shares a name with what it loads.
+    steps = [step for step in report["steps"] if step != "import _ctypes"]
+    assert steps == ["import lazy._native", "import opener", "import space.inner"]
 
 
 def test_an_editable_package_counts(site):

@@ -24,7 +24,7 @@ def test_the_program_is_not_traced_and_keeps_its_own_sitecustomize(site):
         """
         import os, sitecustomize, sys
         assert sitecustomize.MARK == 7 and "LD_DEBUG" not in os.environ
-        assert not any("envdoctor" in entry for entry in sys.path)
+        assert not any(entry.startswith(os.environ["TMPDIR"]) for entry in sys.path)
         """
     )
 

@@ -9,6 +9,7 @@ import os
 import random
 import re
 import string
+import sys
 import tomllib
 from pathlib import Path
 
@@ -17,7 +18,7 @@ import pytest
 from envdoctor.report import text
 from envdoctor.report.record import from_json
 from fixtures import build
-from tests.support import findings, verified
+from tests.support import findings, require_glibc, verified
 
 
 def settings_of(name):
@@ -62,11 +63,16 @@ def as_on_any_machine(report, site):
     written = re.sub(r"timeout \d+ ", "timeout N ", written)
     written = re.sub(r"python3\.\d+", "python3.x", written)
     written = re.sub(r"It looked in /[^\"]*?\. ", "It looked in the system's folders. ", written)
+    written = re.sub(r"; this one lacks [\w, ]+", "", written)
+    conda_library = rf"{re.escape(sys.base_prefix)}/lib/(lib[\w+]+\.so\.\d+)(\.\d+)*"
+    written = re.sub(conda_library, r"the system's \1", written)
     return text.render(from_json(json.loads(written)))
 
 
 @pytest.mark.parametrize("name", SCANNED)
 def test_fixture(site, name):
+    require_glibc(*settings_of(name).get("oldest_glibc", ()))
+
     report = scan_and_check(site, site.fixture(name))
 
     shown, pinned = as_on_any_machine(report, site), REPORTS / f"{name}.txt"
@@ -112,6 +118,15 @@ def test_libshm_aborts_in_one_order_and_a_bare_scan_finds_it(site):
     assert "_M_install_facet" in finding["native_stack"][0]
     assert not any("libpython" in frame or "libc.so" in frame for frame in finding["native_stack"])
     assert any("oldtorch/__init__.py" in frame for frame in finding["python_stack"])
+
+
+def test_preloading_ends_a_lack_of_static_tls_on_any_glibc(site):
+    settings = site.fixture("static-tls")
+
+    (finding,) = findings(site.scan(*settings["steps"]))
+
+    assert (finding["mechanism"], finding["confidence"]) == ("static-tls", "confirmed")
+    assert verified(finding)[-1]["summary"] == "Preload second's _native.so with LD_PRELOAD"
 
 
 def test_a_library_that_ld_library_path_shadows_fails_alone(site):

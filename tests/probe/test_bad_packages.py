@@ -150,3 +150,12 @@ def test_a_package_that_starts_python_again_for_ever_is_a_hang(site):
     site.module("again", "import os, sys; os.execv(sys.executable, sys.orig_argv)")
 
     assert findings(site.scan("again", "--timeout", "0.5"))[0]["outcome"] == "hang"
+
+
+def test_the_dump_of_an_old_glibc_does_not_push_its_message_out(site):
+    message = "*** Error in `python': free(): invalid pointer: 0x00007fa019246b80 ***"
+    rows = [message, "======= Backtrace: =========", "/lib64/libc.so.6(cfree+0x4c)[0x7fa03d03098c]"]
+    rows += ["======= Memory map: ========", *["00a41000-00a72000 rw-p 00000000 00:00 0 "] * 40]
+    site.module("old", f"import os; print(*{rows}, sep='\\n', flush=True); os.abort()")
+
+    assert findings(site.scan("old"))[0]["output"] == message

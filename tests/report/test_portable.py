@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from tests.support import findings
 
 
@@ -28,6 +30,8 @@ def test_uv_run_reproduces_a_clash_with_only_the_pins_that_it_needs(site):
 
 
 def test_it_names_a_system_package_and_a_package_that_no_index_has(site):
+    if site.has_conda_python:
+        pytest.skip("conda has a liblzma of its own")
     site.compiled(
         "mine",
         "",

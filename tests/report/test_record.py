@@ -17,8 +17,19 @@ def includes(whole, part):
     return whole == part
 
 
+def with_sorted_choices(schema):
+    """Releases of msgspec list the members of a union in different orders."""
+
+    def sort(node):
+        if "anyOf" in node:
+            node["anyOf"].sort(key=json.dumps)
+        return node
+
+    return json.loads(json.dumps(schema, sort_keys=True), object_hook=sort)
+
+
 def test_the_published_schema_is_the_record_s():
-    assert json.loads(json.dumps(json_schema())) == SCHEMA
+    assert with_sorted_choices(json_schema()) == with_sorted_choices(SCHEMA)
 
 
 def test_a_saved_version_1_report_opens_whole():
