@@ -7,7 +7,7 @@
 #   glibc-2.41     Debian 13 in a chroot, with its own Python and compiler; this takes root
 #   python-3.14    envdoctor and the examined Python are both 3.14
 #   python-3.14t   the same on the free-threaded build
-#   aarch64        the examined Python and the fixtures are for aarch64, and run under qemu
+#   aarch64        Debian 12 for aarch64 in a machine that qemu emulates; this takes root, and hours
 #
 # It needs micromamba, uv and an x86-64 Debian. PLATFORMS_FOLDER says where the systems are kept.
 set -euo pipefail
@@ -46,13 +46,15 @@ set_up_old_glibc() {
   install_envdoctor "$base/bin/python" --resolution lowest-direct
 }
 
+debian_mirror() {
+  # shellcheck disable=SC2016  # apt expands it
+  apt-get indextargets --format '$(REPO_URI)' | grep -vm1 security || true
+}
+
 set_up_debian_13() {
   command -v debootstrap >/dev/null || apt-get install -qqy debootstrap
-  local mirror
-  # shellcheck disable=SC2016  # apt expands it
-  mirror=$(apt-get indextargets --format '$(REPO_URI)' | grep -vm1 security || true)
   debootstrap --variant=minbase --include=python3-venv,g++,gdb,git,patch,procps \
-    trixie "$folder/root" "$mirror" >/dev/null
+    trixie "$folder/root" "$(debian_mirror)" >/dev/null
   in_debian_13 python3 -m venv /opt/venv
   local site=("$folder"/root/opt/venv/lib/python3.*/site-packages)
   [[ ${site[0]} =~ python(3\.[0-9]+) ]]
@@ -75,18 +77,42 @@ in_debian_13() {
 }
 
 set_up_aarch64() {
-  command -v aarch64-linux-gnu-g++ >/dev/null || apt-get install -qqy g++-aarch64-linux-gnu
-  conda_environment --platform linux-aarch64 --no-pyc python=3.12
-  # Only unpacked, since installing it would register qemu with the kernel.
-  (cd "$folder" && apt-get download -qq qemu-user-static && dpkg -x qemu-user-static*.deb qemu)
-  # With its own name as argv[0], Python finds the virtual environment that it was started from.
-  cat >"$folder/base/bin/emulated" <<END
-#!/bin/sh
-exec "$folder/qemu/usr/bin/qemu-aarch64-static" -L /usr/aarch64-linux-gnu -0 "\$0" \\
-  "$folder/base/bin/python3.12" "\$@"
+  apt-get install -qqy --no-install-recommends qemu-system-arm mmdebstrap cpio >/dev/null
+  local packages=linux-image-arm64,base-files,bash,dash,coreutils,mount,util-linux,libc-bin,sed,grep
+  mmdebstrap --quiet --variant=extract --architectures=arm64 \
+    --include="$packages,python3-venv,g++,gdb,git,patch,procps" \
+    bookworm "$folder/root" "$(debian_mirror)"
+  mv "$folder"/root/boot/vmlinuz-* "$folder/kernel"
+  rm -r "$folder"/root/{lib/modules,usr/share/doc,usr/share/locale}
+  local site=$folder/root/usr/local/lib/python3.11/dist-packages
+  uv pip install --quiet --python-version 3.11 --python-platform aarch64-manylinux_2_28 \
+    --only-binary :all: --target "$site" --requirements pyproject.toml --extra test
+  echo /checkout >"$site/envdoctor.pth"
+}
+
+# A whole machine is emulated, since under qemu's user mode ptrace would see only qemu.
+# Its one file system is in memory, and it gives the command's status in its last line.
+in_aarch64() {
+  local root=$folder/root
+  rm -rf "$root/checkout"
+  mkdir "$root/checkout"
+  git ls-files -z | xargs -0 cp --parents --target-directory "$root/checkout"
+  cat >"$root/init" <<END
+#!/bin/bash
+export HOME=/root LANG=C.UTF-8 PATH=/usr/bin:/bin:/sbin
+mount -t proc proc /proc && mount -t sysfs sys /sys && mount -t devtmpfs dev /dev
+mkdir /dev/pts /dev/shm && mount -t devpts pts /dev/pts && ln -s /proc/self/fd /dev/fd
+echo root:x:0:0::/root:/bin/bash >/etc/passwd && ldconfig
+cd /checkout && ${*@Q} </dev/null 2>&1 | cat
+echo "status \${PIPESTATUS[0]}"
+echo o >/proc/sysrq-trigger && sleep 60
 END
-  chmod +x "$folder/base/bin/emulated"
-  install_envdoctor python3
+  chmod +x "$root/init"
+  (cd "$root" && find . | cpio --quiet --create --format=newc) >"$folder/initrd"
+  qemu-system-aarch64 -machine virt -cpu cortex-a72 -smp 2 -m 6G -nic none -nographic -no-reboot \
+    -kernel "$folder/kernel" -initrd "$folder/initrd" -append "loglevel=0 panic=-1" </dev/null |
+    tee "$folder/console"
+  grep -q '^status 0' "$folder/console"
 }
 
 set_up_python() {
@@ -123,8 +149,7 @@ case $platform in
     ;;
   aarch64)
     once set_up_aarch64
-    CC=aarch64-linux-gnu-gcc CXX=aarch64-linux-gnu-g++ FIXTURE_PYTHON=$folder/base/bin/emulated \
-      run_tests
+    in_aarch64 python3 -m pytest -n 2 -p no:cacheprovider -r fEs "${arguments[@]}"
     ;;
   *)
     sed -n '2,/^set /s/^# \?//p' "$0" >&2

@@ -191,7 +191,7 @@ def test_an_unrelated_conflict_does_not_replace_the_program_s_own_error(site):
     _, report = site.run("import json, a, b\ntry: import optional\nexcept ImportError: pass\n1 % 0")
 
     own, replayed = findings(report)
-    assert "modulo by zero" in own["cause"]
+    assert "train.py line 4: ZeroDivisionError" in own["cause"]
     assert replayed["steps"] == ["import a", "import b"]
 
 
@@ -200,7 +200,8 @@ def test_an_unrelated_conflict_does_not_replace_the_program_s_own_error(site):
 )
 def test_a_worker_that_dies_of_an_exception_is_a_warning(site, module, kind):
     done, report = site.run(
-        f"import {module}; w = {module}.{kind}(target=int, args=('x',)); w.start(); w.join()"
+        f"import {module}\nif __name__ == '__main__':\n"
+        f"    w = {module}.{kind}(target=int, args=('x',)); w.start(); w.join()"
     )
 
     assert (done.returncode, report["verdict"]) == (0, "clean")

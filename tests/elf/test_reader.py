@@ -35,7 +35,8 @@ def test_it_agrees_with_readelf(path):
     assert list(elf.needed) == re.findall(r"Shared library: \[(.*)\]", dynamic)
     assert elf.soname == next(iter(re.findall(r"soname: \[(.*)\]", dynamic)), None)
     assert elf.build_id == next(iter(re.findall(r"Build ID: (\w+)", dynamic)), None)
-    assert elf.static_tls == ("STATIC_TLS" in dynamic)
+    # The linker sets no such flag on aarch64.
+    assert elf.static_tls == ("STATIC_TLS" in dynamic or "AARCH64_TLS_TPREL" in readelf("-r", path))
     versions = readelf("-V", path)
     assert list(elf.versions_provided) == re.findall(
         r"Flags: (?!BASE).*Cnt: \d+ +Name: (\S+)", versions
