@@ -61,6 +61,7 @@ set_up_debian_13() {
   uv pip install --quiet --python-version "${BASH_REMATCH[1]}" --only-binary :all: \
     --target "${site[0]}" --requirements pyproject.toml --extra test
   echo "$checkout" >"${site[0]}/envdoctor.pth"
+  mv "${site[0]}/bin/uv" "$folder/root/opt/venv/bin/"
 }
 
 # The mounts are in a namespace of their own, and so end with the command.
@@ -88,6 +89,7 @@ set_up_aarch64() {
   uv pip install --quiet --python-version 3.11 --python-platform aarch64-manylinux_2_28 \
     --only-binary :all: --target "$site" --requirements pyproject.toml --extra test
   echo /checkout >"$site/envdoctor.pth"
+  mv "$site/bin/uv" "$folder/root/usr/bin/"
 }
 
 # A whole machine is emulated, since under qemu's user mode ptrace would see only qemu.

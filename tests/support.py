@@ -64,6 +64,11 @@ class Site:
     def module(self, name, source=""):
         (self.packages / f"{name}.py").write_text(textwrap.dedent(source))
 
+    def prefer_own_sitecustomize(self):
+        """Debian's Python has one in its standard library, which would come first."""
+        if Path(os.__file__).with_name("sitecustomize.py").exists():
+            self.variables["PYTHONPATH"] = str(self.packages)
+
     def native(self, name, source="", **metadata):
         """A distribution whose import loads a library, and then runs `source`."""
         library = self.root / "empty.so"
@@ -255,10 +260,9 @@ def wait_until(condition, seconds=60, must=True):
     assert not must or condition()
 
 
-def require_glibc(*oldest):
-    version = os.confstr("CS_GNU_LIBC_VERSION").split()[1]
-    if tuple(map(int, version.split(".")[:2])) < oldest:
-        pytest.skip(f"glibc {version} is too old")
+def glibc_version():
+    major, minor, *_ = os.confstr("CS_GNU_LIBC_VERSION").split()[1].split(".")
+    return int(major), int(minor)
 
 
 def require(program):

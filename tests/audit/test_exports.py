@@ -3,6 +3,7 @@
 import re
 import shutil
 import subprocess
+import sys
 
 import pytest
 
@@ -37,6 +38,8 @@ def uninstall(site, name):
     ("python", "flags", "route"), [(GLOBALLY, (), "global"), (LOCALLY, NEEDS_ZLIB, "needed")]
 )
 def test_the_advised_version_script_ends_a_real_crash(site, python, flags, route):
+    if "zlib" in sys.builtin_module_names:
+        pytest.skip("this Python binds zlib before any package is imported")
     site.compiled("leaky", ZLIB, *flags, python=python)
     assert site.python_run("-c", USES_ZLIB).returncode == -11
 

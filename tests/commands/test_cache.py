@@ -79,6 +79,7 @@ def follows_a_link(site):
 
 def starts_with(file):
     def arrange(site):
+        site.prefer_own_sitecustomize()
         (site.packages / file).write_text("import sys\n")
         site.module("b", f"import sys\nif hasattr(sys, 'taken'): {SEGFAULT}")
         return lambda: (site.packages / file).write_text("import sys; sys.taken = 1\n")

@@ -19,6 +19,7 @@ def test_a_healthy_program_passes_through_with_one_line_added(site):
 
 def test_the_program_is_not_traced_and_keeps_its_own_sitecustomize(site):
     site.module("sitecustomize", "MARK = 7")
+    site.prefer_own_sitecustomize()
 
     done, _ = site.run(
         """

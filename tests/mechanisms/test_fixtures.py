@@ -17,13 +17,14 @@ import pytest
 from envdoctor.report import text
 from envdoctor.report.record import from_json
 from fixtures import build
-from tests.support import findings, require_glibc, verified
+from tests.support import findings, glibc_version, verified
 
 
 def settings_of(name):
     return tomllib.loads((build.HERE / name / "fixture.toml").read_text())
 
 
+PINNED_GLIBC = (2, 36)  # Debian 12's, on which CI runs
 REPORTS = Path(__file__).with_name("reports")
 SCANNED = [name for name in build.names() if "expect" in settings_of(name)]
 RENAMED = [name for name in SCANNED if name.startswith(("shadowed", "interposed", "unique"))]
@@ -68,14 +69,16 @@ def as_on_any_machine(report, site):
 
 @pytest.mark.parametrize("name", SCANNED)
 def test_fixture(site, name):
-    require_glibc(*settings_of(name).get("oldest_glibc", ()))
+    if glibc_version() < tuple(settings_of(name).get("oldest_glibc", ())):
+        pytest.skip("its fix needs a newer glibc")
 
     report = scan_and_check(site, site.fixture(name))
 
     shown, pinned = as_on_any_machine(report, site), REPORTS / f"{name}.txt"
     if os.environ.get("UPDATE_REPORTS"):
         pinned.write_text(shown)
-    if not site.has_conda_python:  # the text names Debian's libraries, and quotes its loader
+    # The text names the system's libraries and quotes its loader, whose fixes vary too.
+    if glibc_version() == PINNED_GLIBC and not site.has_conda_python:
         assert shown == pinned.read_text()
 
 
