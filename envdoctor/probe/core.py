@@ -11,7 +11,7 @@ import struct
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from envdoctor.probe.system import read_proc, read_registers
+from envdoctor.probe.system import read_position, read_proc, read_registers
 
 MOST_BYTES = 128 * 1024**2  # of all the memory that is copied
 MOST_BYTES_EACH = 4 * 1024**2  # of a mapping; the loader's records lie near the start of theirs
@@ -60,7 +60,7 @@ def _memory(thread: int) -> Iterator[tuple[int, bytes]]:
 
 def _spans(thread: int) -> list[tuple[int, int]]:
     """The thread's stack, and then the other data, smallest first."""
-    pointer = _stack_pointer(thread)
+    pointer = read_position(thread).stack_pointer
     stack, others = [], []
     for first, last, access, name in _MAPPING.findall(read_proc(thread, "maps")):
         start, end = int(first, 16), int(last, 16)
@@ -70,9 +70,3 @@ def _spans(thread: int) -> list[tuple[int, int]]:
         elif is_data or name in (b"[vdso]", b"[stack]"):
             others.append((start, end))
     return [*stack, *sorted(others, key=lambda span: span[1] - span[0])]
-
-
-def _stack_pointer(thread: int) -> int:
-    """The kernel ends this file with it and the program counter, on every architecture."""
-    fields = read_proc(thread, "syscall").split()
-    return int(fields[-2], 16) if len(fields) > 2 else 0

@@ -4,15 +4,17 @@ import logging
 import os
 import re
 import shutil
+import struct
 import subprocess
 import tempfile
 
 from envdoctor.model.stack import Frame
 from envdoctor.probe.core import write_core
-from envdoctor.probe.system import proc_link, read_proc
+from envdoctor.probe.system import Position, proc_link, read_position
 
 MOST_FRAMES = 80
 GDB_SECONDS = 20
+HANDLER_STACK_BYTES = 256 * 1024  # more than a crash handler uses before it starts a debugger
 _BACKTRACE = "Backtrace:"  # gdb prints the innermost frame once more, before this
 _GDB_OPTIONS = (
     *("-nx", "-batch", "-iex", "set auto-load off"),
@@ -82,10 +84,19 @@ def has_gdb() -> bool:
     return shutil.which("gdb") is not None
 
 
-def program_counter(thread: int) -> int:
-    """The kernel ends this file with it on every architecture."""
-    last = read_proc(thread, "syscall").split()[-1:]
-    return int(last[0], 16) if last and last[0].startswith(b"0x") else 0
+def has_signal_frame(thread: int, interrupted: Position) -> bool:
+    """Whether the thread is still in the handler of a signal that came at that position.
+
+    The kernel saves both registers side by side on the stack, on x86-64 and on aarch64
+    (struct sigcontext).
+    """
+    try:
+        with open(f"/proc/{thread}/mem", "rb", buffering=0) as memory:
+            memory.seek(read_position(thread).stack_pointer)
+            stack = memory.read(HANDLER_STACK_BYTES)
+    except OSError:
+        return False
+    return struct.pack("QQ", *interrupted) in stack
 
 
 def frame_at(address: int, maps: bytes) -> Frame:

@@ -5,6 +5,7 @@ import os
 import signal
 import struct
 from pathlib import Path
+from typing import NamedTuple
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _PTRACE_GETEVENTMSG, _PTRACE_GETSIGINFO = 0x4201, 0x4202
@@ -12,6 +13,11 @@ _PTRACE_GETREGSET, _PTRACE_SETREGSET = 0x4204, 0x4205
 _NT_PRSTATUS = 1  # the set of general registers
 _MOST_REGISTERS = 64
 _libc = ctypes.CDLL(None, use_errno=True)
+
+
+class Position(NamedTuple):
+    stack_pointer: int = 0
+    program_counter: int = 0
 
 
 def die_with_parent(by: signal.Signals = signal.SIGKILL) -> None:
@@ -64,6 +70,14 @@ def read_proc(pid: int, name: str) -> bytes:
         return Path(f"/proc/{pid}/{name}").read_bytes()
     except OSError:
         return b""
+
+
+def read_position(thread: int) -> Position:
+    """Of a thread that has stopped. The kernel ends this file with it on every architecture."""
+    fields = read_proc(thread, "syscall").split()
+    if len(fields) < 3:
+        return Position()
+    return Position(int(fields[-2], 16), int(fields[-1], 16))
 
 
 def proc_link(pid: int, name: str) -> str:

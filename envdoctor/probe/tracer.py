@@ -18,11 +18,13 @@ from envdoctor.probe import limits, stacks
 from envdoctor.probe.events import mapped_libraries
 from envdoctor.probe.executed import add_to_python_path, is_python, is_sanitized
 from envdoctor.probe.system import (
+    Position,
     event_message,
     has_signal,
     proc_link,
     proc_status,
     ptrace,
+    read_position,
     read_proc,
     threads,
     was_signal_sent,
@@ -46,7 +48,7 @@ class _Handled(NamedTuple):
     """A signal that went to the program's own handler."""
 
     number: int
-    address: int
+    position: Position
     when: float
     was_sent: bool
 
@@ -110,7 +112,7 @@ class Tracer:
             self._prepare(thread)
         elif event in (_FORK, _VFORK, _EXIT) and self._gives_up_in_handler(thread, event):
             handled = self._handled.pop(thread)
-            if crash := self._first_crash(thread, handled.number, handled.address):
+            if crash := self._first_crash(thread, handled.number, handled.position.program_counter):
                 self.crashes.append(crash)
                 if event != _EXIT:  # out of the way of the debugger, which uses ptrace itself
                     self._leave(event_message(thread))
@@ -140,15 +142,15 @@ class Tracer:
             self._leaving.add(pid)
 
     def _fault(self, thread: int, number: int) -> None:
-        address = stacks.program_counter(thread)
+        position = read_position(thread)
         status = proc_status(thread)
         if has_signal(status, number, "SigCgt", "SigIgn"):
             self._handled[thread] = _Handled(
-                number, address, time.monotonic(), was_signal_sent(thread)
+                number, position, time.monotonic(), was_signal_sent(thread)
             )
             return
         self._handled.pop(thread, None)
-        if not (crash := self._first_crash(thread, number, address)):
+        if not (crash := self._first_crash(thread, number, position.program_counter)):
             return
         self._freeze(crash.pid, thread)
         detailed = self._with_stacks(crash, thread)
@@ -177,6 +179,9 @@ class Tracer:
         # A running handler has its signal blocked or reset. posix_spawn and a thread that is
         # ending block every signal, and Python resets its handlers at exit, which says nothing.
         blocked = [fault for fault in FAULTS if has_signal(status, fault, "SigBlk")]
+        if event == _FORK and len(blocked) == len(FAULTS):
+            # So does fork, from glibc 2.41 (sysdeps/nptl/_Fork.c), and in musl.
+            return stacks.has_signal_frame(thread, handled.position)
         is_reset = not has_signal(status, handled.number, "SigCgt", "SigIgn")
         return blocked == [handled.number] or (is_reset and not handled.was_sent)
 
