@@ -67,7 +67,9 @@ class Symbols(msgspec.Struct, frozen=True, dict=True):
     def defined(self) -> dict[str, int]:
         """The row of each exported name."""
         rows = zip(self.names, itertools.count(), strict=False)
-        return dict(itertools.compress(rows, self.places))
+        defined = dict(itertools.compress(rows, self.places))
+        defined.pop("", None)  # older linkers add a nameless row for some sections
+        return defined
 
     @functools.cached_property
     def unique(self) -> set[str]:

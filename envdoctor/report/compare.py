@@ -1,7 +1,6 @@
 """The report of `compare`."""
 
 import dataclasses
-import shlex
 from collections.abc import Collection, Iterator, Sequence
 
 from msgspec.structs import replace
@@ -45,8 +44,7 @@ def listing_report(good: Inventory, bad: Inventory, deltas: Sequence[Delta]) -> 
     notices = list(_partial_list_notices(good, bad))
     if deltas:
         summary = f"{plural(len(deltas), 'difference')}, of which none was tested."
-        command = shlex.join(["envdoctor", "compare", good.name, bad.name])
-        notices.append(f"To find the one that matters, run: {command} -- COMMAND")
+        notices.append("To find the one that matters, run this again with `-- COMMAND` at its end.")
     report = new_report("compare", "inconclusive", summary)
     return replace(report, differences=_rows(deltas, ()), notices=tuple(notices))
 

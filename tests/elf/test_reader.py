@@ -10,6 +10,7 @@ from elftools.elf.elffile import ELFFile
 
 from envdoctor.elf import names, records
 from envdoctor.elf.reader import read_library, read_symbols
+from envdoctor.elf.records import Symbols
 from envdoctor.elf.store import ElfStore
 from fixtures import build
 
@@ -158,3 +159,9 @@ def test_the_disk_cache_follows_the_file(library, tmp_path):
 )
 def test_brief_names(mangled, expected):
     assert names.brief(names.demangle(mangled, "V_1")) == expected
+
+
+def test_the_nameless_row_of_a_section_is_no_export():
+    table = Symbols(names=["", "", "crc32"], places=bytes([0, 1, 1]))
+
+    assert table.defined == {"crc32": 2}
