@@ -56,6 +56,8 @@ def _finding_case(finding: Finding, classname: str, fail_on: FailOn) -> Element:
 def describe(finding: Finding) -> str:
     """A finding as plain paragraphs, for a CI system's own display."""
     parts = [f"{finding.cause} ({words.standing(finding)})"]
+    if finding.exception:
+        parts.append(finding.exception)
     if sites := words.sites_line(finding):
         parts.append(f"Your lines: {sites}")
     if finding.remedies:

@@ -193,8 +193,8 @@ def _evidence(finding: Finding, priority: int) -> Iterator[_Part]:
     if stacks := [stack for stack in (finding.native_stack, finding.python_stack) if stack]:
         body = [_fence("\n".join(stack), "text") for stack in stacks]
         yield _Part(priority - 1, "stacks", _folded("Stack, innermost first", body))
-    if finding.output:
-        body = [_fence(finding.output, "text")]
+    if printed := finding.output or finding.exception:
+        body = [_fence(printed, "text")]
         yield _Part(priority - 2, "captured output", _folded("Output", body))
 
 

@@ -66,3 +66,15 @@ def test_a_key_that_a_package_loads_or_the_user_types_is_in_no_format(site):
 
     assert findings(report)[0]["exception"] == "OSError: <hidden>"
     assert KEY not in str(report) + "".join((site.work / name).read_text() for name in outputs)
+
+
+@pytest.mark.parametrize("form", ["text", "markdown", "json", "junit"])
+def test_a_log_s_exception_is_quoted_without_its_password(site, form):
+    raised = f"ImportError: cannot reach postgres://ann:{KEY}@db.invalid/x"
+    log = site.write(
+        "a.log", f'Traceback (most recent call last):\n  File "a.py", line 1\n{raised}'
+    )
+
+    shown = site.envdoctor("explain", log, "--format", form).stdout
+
+    assert "db.invalid" in shown and KEY not in shown
