@@ -1,10 +1,16 @@
 """Where the command starts, before any library is imported."""
 
+import gc
 import os
 import sys
 
+# New objects between collections. At Python's own 700, importing and reading the installed
+# packages' records is slowed by collections that free nothing.
+COLLECTION_THRESHOLD = 100_000
+
 
 def main() -> None:
+    gc.set_threshold(COLLECTION_THRESHOLD)
     _put_own_libraries_first()
     from envdoctor import cli
 

@@ -4,8 +4,6 @@ import io
 import textwrap
 from collections.abc import Sequence
 
-from rich.style import Style
-
 INDENT = "  "
 LINES_PER_ROW = 3  # of a block that is cut short
 _TREE_PREFIX = " └─"  # the characters before the text, in a row of a tree
@@ -77,6 +75,8 @@ class Page:
         """Colour the text. rich's Console is avoided, as it reads markup and rewraps commands."""
         if not (self._colour and style):
             return text
+        from rich.style import Style  # late, as it would be a twentieth of a cached scan
+
         return "\n".join(Style.parse(style).render(row) for row in text.split("\n"))
 
     def _cut(self, line: str) -> str:
