@@ -4,8 +4,6 @@ import re
 import tomllib
 from pathlib import Path
 
-from envdoctor.environment.lists.conda import read_environment_file
-from envdoctor.environment.lists.locks import read_lock
 from envdoctor.environment.lists.model import PackageList
 from envdoctor.environment.lists.requirements import RequirementsReader
 from envdoctor.errors import UsageError
@@ -15,6 +13,10 @@ _ENVIRONMENT_FILE = re.compile(r"^(dependencies|channels):", re.MULTILINE)
 
 
 def read_package_list(file: Path, text: str, python_version: str) -> PackageList:
+    # Imported here because their parsers are slow to load, and most scans read no list.
+    from envdoctor.environment.lists.conda import read_environment_file
+    from envdoctor.environment.lists.locks import read_lock
+
     if _LOCK.search(text) or file.suffix.lower() == ".toml":
         try:
             document = tomllib.loads(text)
