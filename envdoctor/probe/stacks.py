@@ -1,6 +1,5 @@
-"""Where a stopped process is: by pystack for Python, else by gdb, else from its registers."""
+"""Where a stopped program that is not Python is: by gdb, else from its registers."""
 
-import logging
 import os
 import re
 import shutil
@@ -10,9 +9,9 @@ import tempfile
 
 from envdoctor.model.stack import Frame
 from envdoctor.probe.core import write_core
+from envdoctor.probe.python_stack import MOST_FRAMES
 from envdoctor.probe.system import Position, proc_link, read_position
 
-MOST_FRAMES = 80
 GDB_SECONDS = 20
 HANDLER_STACK_BYTES = 256 * 1024  # more than a crash handler uses before it starts a debugger
 _BACKTRACE = "Backtrace:"  # gdb prints the innermost frame once more, before this
@@ -20,45 +19,6 @@ _GDB_OPTIONS = (
     *("-nx", "-batch", "-iex", "set auto-load off"),
     *("-ex", f"echo {_BACKTRACE}\\n", "-ex", f"bt {MOST_FRAMES}"),
 )
-
-
-def python_stacks(pid: int, thread: int) -> tuple[tuple[Frame, ...], tuple[Frame, ...]] | None:
-    """The native and the Python frames of one thread. The caller holds it stopped by ptrace."""
-    # Imported here because it is slow to load, and most trials never need it.
-    from pystack.engine import NativeReportingMode, get_process_threads
-    from pystack.errors import PystackError
-
-    logging.getLogger("pystack").setLevel(logging.CRITICAL + 1)
-    os.environ.pop("DEBUGINFOD_URLS", None)  # elfutils would download debug information
-    try:
-        found = list(
-            get_process_threads(pid, stop_process=False, native_mode=NativeReportingMode.ALL)
-        )
-    except (PystackError, OSError, RuntimeError, ValueError, subprocess.SubprocessError):
-        return None
-    for candidate in found:
-        if candidate.tid == thread:
-            native = [
-                Frame(frame.symbol.removesuffix(" (inlined)"), _real(frame.library))
-                for frame in reversed(candidate.native_frames)
-            ]
-            python = [
-                Frame(frame.code.scope, frame.code.filename, frame.code.location.lineno)
-                for frame in candidate.frames
-                if not is_hidden_frame(frame.code.filename)
-            ]
-            return tuple(native[:MOST_FRAMES]), tuple(python[::-1][:MOST_FRAMES])
-    return None
-
-
-def is_hidden_frame(file: str) -> bool:
-    """Those of the import machinery, and our own."""
-    is_hook = "/envdoctor-" in file and file.endswith("/sitecustomize.py")
-    return is_hook or file.startswith(("<frozen ", "<envdoctor"))
-
-
-def _real(library: str) -> str:
-    return os.path.realpath(library) if library.startswith("/") else library
 
 
 def gdb_backtrace(thread: int) -> str:

@@ -1,0 +1,127 @@
+"""The stack of a stopped Python process, as pystack reads it."""
+
+import contextlib
+import io
+import logging
+import os
+import re
+import struct
+import subprocess
+from typing import TYPE_CHECKING, BinaryIO
+
+from envdoctor.model.stack import Frame
+
+if TYPE_CHECKING:
+    from pystack.types import PyThread
+
+MOST_FRAMES = 80
+# A frame's file is read before its function, and either may stop pystack from reading on.
+MOST_READINGS = 3
+LONGEST_NAME = 4096
+
+_NAME_ADDRESS = re.compile(r"Copying (?:filename|code name) Python string from address (0x\w+)")
+# The start of a string object on a 64-bit machine (Include/cpython/unicodeobject.h): its reference
+# count and type, its length, its hash, and the bits of its state.
+_HEADER = struct.Struct("16sq8sB")
+_KIND, _ONE_BYTE_KIND, _COMPACT, _ASCII = 0b11100, 0b100, 0b100000, 0b1000000
+_ENCODINGS = {1: "latin-1", 2: "utf-16", 4: "utf-32"}  # by the bytes of a character
+
+
+def python_stacks(pid: int, thread: int) -> tuple[tuple[Frame, ...], tuple[Frame, ...]] | None:
+    """Return one thread's native and Python frames. The caller holds it stopped by ptrace."""
+    # Imported here because it is slow to load, and most trials never need it.
+    from pystack.errors import PystackError
+
+    os.environ.pop("DEBUGINFOD_URLS", None)  # elfutils would download debug information
+    try:
+        with contextlib.closing(_Aliases(pid)) as aliases:
+            for _ in range(MOST_READINGS):
+                found, addresses = _read_thread(pid, thread)
+                if not found or not aliases.add(addresses, found.python_version):
+                    break
+    except (PystackError, OSError, RuntimeError, ValueError, subprocess.SubprocessError):
+        return None
+    if not found:
+        return None
+    native = [
+        Frame(frame.symbol.removesuffix(" (inlined)"), _real(frame.library))
+        for frame in reversed(found.native_frames)
+    ]
+    python = [
+        Frame(aliases.text(code.scope), aliases.text(code.filename), code.location.lineno)
+        for code in reversed([frame.code for frame in found.frames])
+    ]
+    python = [frame for frame in python if not is_hidden_frame(frame.file)]
+    return tuple(native[:MOST_FRAMES]), tuple(python[:MOST_FRAMES])
+
+
+def is_hidden_frame(file: str) -> bool:
+    """Return whether the file is one of the import machinery, or one of ours."""
+    is_hook = "/envdoctor-" in file and file.endswith("/sitecustomize.py")
+    return is_hook or file.startswith(("<frozen ", "<envdoctor"))
+
+
+def _read_thread(pid: int, thread: int) -> "tuple[PyThread | None, set[int]]":
+    """Return the thread, and the addresses of the names in the stacks, which only the log has."""
+    from pystack.engine import NativeReportingMode, get_process_threads
+
+    log, logger = io.StringIO(), logging.getLogger("pystack")
+    logger.handlers, logger.propagate = [logging.StreamHandler(log)], False
+    logger.setLevel(logging.DEBUG)
+    threads = get_process_threads(pid, stop_process=False, native_mode=NativeReportingMode.ALL)
+    found = {candidate.tid: candidate for candidate in threads}.get(thread)
+    return found, {int(address, 16) for address in _NAME_ADDRESS.findall(log.getvalue())}
+
+
+class _Aliases:
+    """ASCII stand-ins for other names, written into the stopped process until this is closed.
+
+    pystack takes every string to be laid out as an ASCII one is. It reads a name with an accent
+    as zero bytes, and drops a frame whose name has wider characters.
+    """
+
+    def __init__(self, pid: int) -> None:
+        self._pid = pid
+        self._texts: dict[str, str] = {}
+        self._overwritten: dict[int, bytes] = {}
+
+    def add(self, addresses: set[int], version: tuple[int, int] | None) -> bool:
+        """Replace each string that is not ASCII, and return whether there was any."""
+        # An ASCII string's characters lie at the first offset, and any other's at the second.
+        offsets = (40, 56) if version and version >= (3, 12) else (48, 72)
+        known = len(self._texts)
+        with contextlib.suppress(OSError), self._memory() as memory:
+            for address in addresses - self._overwritten.keys():
+                self._replace(memory.fileno(), address, *offsets)
+        return len(self._texts) > known
+
+    def text(self, name: str) -> str:
+        """Return the name that an alias stands for, and "?" for one that is still misread."""
+        return "?" if "\0" in name else self._texts.get(name, name)
+
+    def close(self) -> None:
+        for address, data in self._overwritten.items():
+            with self._memory() as memory:
+                os.pwrite(memory.fileno(), data, address)
+
+    def _replace(self, memory: int, address: int, ascii_offset: int, offset: int) -> None:
+        original = os.pread(memory, offset, address)
+        head, length, digest, state = _HEADER.unpack_from(original)
+        width = (state & _KIND) // _ONE_BYTE_KIND
+        is_readable = width in _ENCODINGS and 0 < length < LONGEST_NAME
+        if state & (_COMPACT | _ASCII) != _COMPACT or not is_readable:
+            return
+        data = os.pread(memory, length * width, address + offset)
+        alias = f"\x01{len(self._texts)}"
+        self._texts[alias] = data.decode(_ENCODINGS[width], "surrogatepass")
+        self._overwritten[address] = original
+        os.pwrite(memory, alias.encode(), address + ascii_offset)
+        state = state & ~_KIND | _ONE_BYTE_KIND
+        os.pwrite(memory, _HEADER.pack(head, len(alias), digest, state), address)
+
+    def _memory(self) -> BinaryIO:
+        return open(f"/proc/{self._pid}/mem", "r+b", buffering=0)
+
+
+def _real(library: str) -> str:
+    return os.path.realpath(library) if library.startswith("/") else library
