@@ -17,3 +17,13 @@ class Interrupted(Stopped):
     def __init__(self, signal: int) -> None:
         super().__init__("it was interrupted")
         self.signal = signal
+
+
+class WriteRefused(Stopped):
+    """A trial failed, and perhaps only because the working folder is protected."""
+
+    def __init__(self, path: str, by_the_command: bool) -> None:
+        message = f"a package could not write {path}; scan from another folder to let it"
+        if by_the_command:
+            message = f"the command could not write {path}; --in-place lets it write for real"
+        super().__init__(message)

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import secrets
+import stat
 from pathlib import Path
 
 import platformdirs
@@ -10,6 +11,7 @@ import platformdirs
 from envdoctor.errors import UsageError
 
 MOST_BYTES = 64 * 1024**2  # of a file of the user's; a notebook with its pictures can be large
+_WRITABLE = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
 
 
 def write_atomically(path: Path, data: bytes) -> None:
@@ -21,6 +23,18 @@ def write_atomically(path: Path, data: bytes) -> None:
         os.replace(draft, path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def why_unwritable(path: Path) -> str | None:
+    """Return why the file must not be replaced, though a rename or root could get around that."""
+    if not path.exists():
+        return None
+    status = path.stat()
+    if not os.access(path, os.W_OK) or not status.st_mode & _WRITABLE:
+        return "it is read-only"
+    if os.geteuid() not in (0, status.st_uid):
+        return "it would lose its owner"
+    return None
 
 
 def cache_read(name: str) -> bytes:
@@ -65,10 +79,15 @@ def _cache_path(name: str) -> Path:
 def identity(path: str) -> str | None:
     """Changes whenever the file's content does. None if there is no such file."""
     try:
-        stat = os.stat(path)
+        status = os.stat(path)
     except (OSError, ValueError):
         return None
-    return f"{stat.st_dev}-{stat.st_ino}-{stat.st_size}-{stat.st_mtime_ns}-{stat.st_ctime_ns}"
+    return "-".join(
+        map(
+            str,
+            (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns),
+        )
+    )
 
 
 def read_bytes(file: Path) -> bytes:

@@ -23,7 +23,7 @@ ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-P", "-m", "envdoctor"]
 SCHEMA = json.loads((ROOT / "docs/report.schema.json").read_text())
 VALIDATOR = jsonschema.Draft202012Validator(SCHEMA)
-LONGEST_SECONDS = 240
+LONGEST_SECONDS = 120
 SEGFAULT = "import os; os.kill(os.getpid(), 11)"
 LOCALLY = "from . import _native\n"
 GLOBALLY = (
@@ -253,7 +253,7 @@ def after(other, action=SEGFAULT):
     return f"import sys\nif {other!r} in sys.modules: {action}\n"
 
 
-def wait_until(condition, seconds=60, must=True):
+def wait_until(condition, seconds=40, must=True):
     deadline = time.monotonic() + seconds
     while not condition() and time.monotonic() < deadline:
         time.sleep(0.02)

@@ -4,7 +4,6 @@ import contextlib
 import glob
 import importlib.util
 import os
-import tempfile
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from envdoctor.environment.unlisted import unlisted_packages
 from envdoctor.model.environment import Interpreter
 from envdoctor.model.trial import Load, Run
 from envdoctor.probe.driver import LISTED, READ, WRITTEN
+from envdoctor.scratch import PREFIX, parent_folders
 
 _LOADER_FILES = ("/etc/ld.so.cache", "/etc/ld.so.preload")
 _OF_THE_KERNEL = ("/proc/", "/sys/", "/dev/")
@@ -73,11 +73,11 @@ def _logged(run: Run, kind: bytes) -> Iterator[str]:
     """The paths that the run read, listed or wrote, apart from the kernel's and our own."""
     if not run.accesses:
         return
-    scratch = os.path.join(tempfile.gettempdir(), "envdoctor-")
+    scratch = [f"{parent}/{PREFIX}" for parent in parent_folders()]
     for row in zlib.decompress(run.accesses).split(b"\0"):
         if row[:1] == kind:
             path = os.fsdecode(row[1:])
-            if not f"{path}/".startswith((*_OF_THE_KERNEL, scratch)):
+            if not f"{path}/".startswith((*_OF_THE_KERNEL, *scratch)):
                 yield path
 
 

@@ -10,6 +10,7 @@ from envdoctor import __version__
 from envdoctor.cli import audit, compare, explain, fix, gym, run, scan
 from envdoctor.cli.output import say
 from envdoctor.errors import UsageError
+from envdoctor.scratch import remove_leftovers
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -35,6 +36,7 @@ def cli() -> None:
         os.getcwd()
     except FileNotFoundError:
         raise UsageError("the working folder has been deleted; change to one that exists") from None
+    remove_leftovers()
 
 
 for module in (scan, run, fix, compare, audit, explain, gym):

@@ -17,11 +17,7 @@ from envdoctor.cli.progress import final_status, showing_progress
     type=click.Path(readable=False),
     help="The environment to build on, where both sides are files. [default: as for scan]",
 )
-@click.option(
-    "--passes-after",
-    type=shared.SECONDS,
-    help="Stop the command after this long, and count that as a pass.",
-)
+@shared.command_options
 @shared.trial_options
 @shared.report_options
 def command(**options: Any) -> int:

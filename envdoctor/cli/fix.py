@@ -28,11 +28,7 @@ LEAST_PASSING_RUNS = 2  # before a fix is believed
     help="Patch the source files, or install a start-up hook for code that you do not own. "
     "[default: project]",
 )
-@click.option(
-    "--passes-after",
-    type=shared.SECONDS,
-    help="Stop the command after this long, and count that as a pass.",
-)
+@shared.command_options
 @click.option("--undo", is_flag=True, help="Take back the last fix that was applied here.")
 @shared.then_option
 @shared.try_versions_option

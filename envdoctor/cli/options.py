@@ -121,6 +121,21 @@ def then_option(function: F) -> F:
     )(function)
 
 
+def command_options(function: F) -> F:
+    return _together(
+        click.option(
+            "--passes-after",
+            type=SECONDS,
+            help="Stop the command after this long, and count that as a pass.",
+        ),
+        click.option(
+            "--in-place",
+            is_flag=True,
+            help="Let every run of the command write to the working folder for real.",
+        ),
+    )(function)
+
+
 def try_versions_option(function: F) -> F:
     return click.option(
         "--try-versions",

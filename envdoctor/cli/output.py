@@ -4,10 +4,12 @@ import contextlib
 import logging
 import os
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
+from envdoctor.environment.secrets import scrub, secrets_in_command
 from envdoctor.errors import UsageError
 from envdoctor.printable import printable
 from envdoctor.report import github, junit, markdown, text, words
@@ -104,7 +106,7 @@ class Destination:
 
 def say(message: str) -> None:
     with contextlib.suppress(OSError):
-        _write(STDERR, words.inert(printable(message)) + "\n")
+        _write(STDERR, words.inert(printable(scrub(message, secrets_in_command(sys.argv)))) + "\n")
 
 
 def log_to_stderr() -> None:

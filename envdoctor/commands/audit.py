@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
@@ -17,6 +16,7 @@ from envdoctor.errors import UsageError
 from envdoctor.probe.progress import Progress
 from envdoctor.report.audit import audit_report
 from envdoctor.report.record import Report
+from envdoctor.scratch import temporary_folder
 from envdoctor.workload.config import Config
 
 T = TypeVar("T")
@@ -33,7 +33,7 @@ def audit(given: Sequence[str], python: str | None, config: Config, progress: Pr
         named = dict.fromkeys(each for name in names for each in _named(name, installed))
         packages = [Package(each) for each in named]
         neighbours = [Package(each) for each in installed.distributions.values()]
-    with tempfile.TemporaryDirectory(prefix="envdoctor-") as scratch:
+    with temporary_folder() as scratch:
         progress.stage("Reading the files")
         for number, wheel in _until_stopped(enumerate(wheels), progress):
             packages.append(Package(unpack_wheel(wheel, Path(scratch, str(number))), wheel.name))

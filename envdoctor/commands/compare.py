@@ -26,10 +26,6 @@ def bisect(
 ) -> Report:
     good, bad = read_sides(good_name, bad_name, request.python, is_inert=False)
     base = bad.installed or good.installed or Installed(find_interpreter(request.python))
-    progress.announce(
-        "envdoctor will run your command several times, with its output hidden, within "
-        f"{request.config.budget:g} s. Whatever it writes, it will write each time."
-    )
     with start_runner(request, progress) as runner:
         try:
             comparison = compare_by_command(good, bad, base, argv, request, runner)

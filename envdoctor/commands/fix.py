@@ -17,12 +17,8 @@ from envdoctor.workload.request import Request
 def fix(command: Sequence[str], request: Request, progress: Progress) -> tuple[Report, str | None]:
     """The report, and the reason if a fix could not be applied."""
     require_program(command)
-    progress.announce(
-        "envdoctor will run your command several times, with its output hidden, within "
-        f"{request.config.budget:g} s. Whatever it writes, it will write each time."
-    )
     with start_runner(request, progress) as runner:
-        repair = find_repair(make_subject(command, request), request, runner)
+        repair = find_repair(make_subject(command, request, runner), request, runner)
         application = apply_repair(repair, runner)
         return repair_report(repair, application, request, runner), application.problem
 

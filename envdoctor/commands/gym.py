@@ -1,7 +1,6 @@
 """`envdoctor gym`."""
 
 import contextlib
-import tempfile
 
 from envdoctor.environment.distributions import Installed
 from envdoctor.environment.interpreter import find_interpreter, locate
@@ -27,12 +26,8 @@ def check_environment(spec: str, request: Request, progress: Progress) -> Report
     frameworks = [name for name, place in locate(python, gym.FRAMEWORKS).items() if place]
     imports = tuple(f"import {name}" for name in frameworks)
     with contextlib.ExitStack() as cleanup:
-        folder = None
-        # An id needs nothing from the user's folder, and engines write their settings there.
-        if factory.id:
-            folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="envdoctor-"))
         runner = cleanup.enter_context(start_runner(request, progress))
-        installed, environment = Installed(python), Environment(python, probe_environment(), folder)
+        installed, environment = Installed(python), Environment(python, probe_environment())
         factory = with_plugin(factory, environment, installed, runner)
         orders = ((factory.create, *imports), (*imports, factory.create))
         selection = Selection(orders[0], orders=orders, names={factory.create: spec})

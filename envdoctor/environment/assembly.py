@@ -1,10 +1,10 @@
 """Temporary environments: the user's, as it would be with some distributions replaced.
 
-Each is a real virtual environment. No installer ever runs in one, and no file in one is written
-in place, so it can share the large files with the environments that they come from.
+Each is a real virtual environment, which shares libraries, bytecode and data with the environments
+that they come from. A barrier gives a trial its own copy of any that it writes. On a kernel that
+allows no barrier, all that could be written is copied beforehand.
 """
 
-import contextlib
 import os
 import re
 import shutil
@@ -12,27 +12,17 @@ import tempfile
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
-from envdoctor import storage
 from envdoctor.environment.metadata import listing, recorded_files
 from envdoctor.environment.venvs import make_venv, python_of, site_folders, site_of
 from envdoctor.model.environment import Interpreter
+from envdoctor.protection.interception import can_intercept
 
-# A package may rewrite its own source or data. Nobody writes into a library or into bytecode.
-_SAFE_TO_SHARE = re.compile(r"\.(pyc|a|so(\.[\w.]+)?)$")
+# The bulk of an environment. The rest is small, and is copied.
+_WORTH_SHARING = re.compile(r"\.(pyc|a|so(\.[\w.]+)?)$")
 # pip and uv fall back on /bin/sh where the interpreter's path is long or has a space in it.
 _SHEBANG = re.compile(rb"#!(/bin/sh\n'''exec' .*\n' '''|.*python[\d.]*( .*)?)\n")
 LONGEST_SHEBANG = 4096
-
-
-def temporary_folder(python: Interpreter) -> tempfile.TemporaryDirectory[str]:
-    """On the environment's own file system if it can be, since only there can files be shared."""
-    device = os.stat(python.prefix).st_dev
-    with contextlib.suppress(OSError):
-        if os.stat(tempfile.gettempdir()).st_dev != device:
-            storage.cache_folder().mkdir(parents=True, exist_ok=True)
-            if os.stat(storage.cache_folder()).st_dev == device:
-                return tempfile.TemporaryDirectory(prefix="envdoctor-", dir=storage.cache_folder())
-    return tempfile.TemporaryDirectory(prefix="envdoctor-")
+_OF_CONDA_ITSELF = ("envs", "pkgs")
 
 
 class Assembler:
@@ -75,11 +65,12 @@ class Assembler:
             link = prefix / "bin" / program.name
             is_wanted = str(program) not in gone and not os.path.lexists(link)
             if is_wanted and not _copy_script(str(program), prefix):
-                link.symlink_to(program)
+                _link_or_copy(program, link)
         for place in (*listing(own), *listing(own / "lib")):
             link = prefix / place.relative_to(own)
-            if str(place) not in gone and not os.path.lexists(link):
-                link.symlink_to(place)
+            is_wanted = str(place) not in gone and place.name not in _OF_CONDA_ITSELF
+            if is_wanted and not os.path.lexists(link):
+                _link_or_copy(place, link)
 
     def _replace(self, source: str, target: Path, prefix: Path) -> None:
         if not target.is_relative_to(prefix) or not os.path.lexists(source):
@@ -100,8 +91,10 @@ class Assembler:
             self._copies[source] = target
 
     def _share(self, source: str, target: str) -> bool:
+        if not can_intercept():
+            return False
         is_ours = source.startswith(f"{self._folder}/")
-        if source not in self._copies and not is_ours and not _SAFE_TO_SHARE.search(source):
+        if source not in self._copies and not is_ours and not _WORTH_SHARING.search(source):
             return False
         try:
             os.link(self._copies.get(source, source), target)
@@ -125,6 +118,15 @@ def _link_text(link: str) -> str:
     """A link to a file beside it stays one. Any other must still lead where it did."""
     text = os.readlink(link)
     return text if "/" not in text else os.path.realpath(link)
+
+
+def _link_or_copy(place: Path, link: Path) -> None:
+    if can_intercept() or not os.access(place, os.W_OK):
+        link.symlink_to(place)
+    elif place.is_dir():
+        shutil.copytree(place, link, symlinks=True)
+    else:
+        shutil.copy2(place, link, follow_symlinks=False)
 
 
 def _make_real(folder: Path) -> None:

@@ -9,23 +9,36 @@ import importlib.util
 import os
 import platform
 import re
+import shlex
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.version import Version
 
 from envdoctor.environment.builds import as_version
 from envdoctor.environment.distributions import Installed
+from envdoctor.environment.indexes import (
+    Choice,
+    folder_of,
+    pip_choosing,
+    pip_indexes,
+    project_folders,
+    uv_choosing,
+    uv_indexes,
+    uv_settings,
+)
 from envdoctor.environment.installer_errors import InstallerError, error_in
 from envdoctor.environment.metadata import Distribution, listing, read_distribution
+from envdoctor.environment.variables import with_variables
 from envdoctor.environment.venvs import make_venv, python_of, site_of
 from envdoctor.model.change import NEW_PYTHON
+from envdoctor.model.index import Indexes
 
 # A command and its further variables give whether it passed, and the end of its output.
-Execute = Callable[[Sequence[str], Mapping[str, str]], tuple[bool, str]]
+Execute = Callable[[Sequence[str], Mapping[str, str | None]], tuple[bool, str]]
 
 MOST_VERSIONS_WALKED = 32  # on each side, as uv takes one call for each
 FIRST_RECENT_PIP = Version("20.3")  # older ones know neither today's wheel tags nor its resolver
@@ -51,6 +64,7 @@ class Fetch:
     """What to ask the installer for."""
 
     lines: tuple[str, ...]  # of a requirements file
+    indexes: Indexes = ()
     beside: tuple[Distribution, ...] = ()  # these count as installed
     constraints: tuple[str, ...] = ()
     with_dependencies: bool = True
@@ -61,7 +75,6 @@ class Installer:
 
     def __init__(self, installed: Installed, folder: Path, execute: Execute) -> None:
         self._python, self._folder, self._execute = installed.python, folder, execute
-        self._private = {key for key, each in installed.distributions.items() if each.origin}
         uv, pip = shutil.which("uv"), _find_pip(installed)
         self._is_uv = bool(uv) and (not pip or _uv_is_configured())
         if self._is_uv:
@@ -70,71 +83,79 @@ class Installer:
             self._command = (NEW_PYTHON, pip, "install", "--no-user", "--target=", "--root=/")
         else:
             raise InstallerError("neither pip nor uv was found")
+        self._command += ("--only-binary=:all:",)
+        self.indexes = uv_indexes() if self._is_uv else pip_indexes(self._python.prefix)
 
-    @property
-    def command(self) -> tuple[str, ...]:
-        """For a user to run. It installs wheels for the interpreter that NEW_PYTHON stands for."""
-        return (*self._command, "--only-binary=:all:")
+    def commands_for(self, releases: Sequence[Distribution]) -> tuple[str, ...]:
+        """Return shell commands that install just these for the Python named by NEW_PYTHON."""
+        commands = []
+        for indexes in dict.fromkeys(each.indexes for each in releases):
+            names = [each.requirement for each in releases if each.indexes == indexes]
+            options, variables = self._choosing(indexes)
+            words = (*self._command, *options, "-q", "--no-deps", "--force-reinstall", *names)
+            commands.append(with_variables(variables, shlex.join(words)))
+        return tuple(commands)
 
     def fetch(self, wanted: Fetch) -> list[Distribution]:
-        """The distributions that an install would add or replace, each with its files.
-
-        A distribution that came from a path or a repository is held to its version, so the
-        index's namesake never takes its place.
-        """
+        """Return the distributions that an install would add or replace, each with its files."""
         stage = self._stage(wanted.beside)
-        held = [f"{each.name}=={each.version}" for each in wanted.beside if each.origin]
         (stage / "wanted.txt").write_text("\n".join(wanted.lines))
-        (stage / "constraints.txt").write_text("\n".join((*held, *wanted.constraints)))
+        (stage / "constraints.txt").write_text("\n".join(wanted.constraints))
         arguments = ["-r", f"{stage}/wanted.txt", "-c", f"{stage}/constraints.txt"]
         if not wanted.with_dependencies:
             arguments.append("--no-deps")
-        self._require(stage, arguments)
-        infos = (
-            info for info in listing(site_of(self._python, stage)) if info.suffix == ".dist-info"
-        )
-        found = [
-            each for each in map(read_distribution, infos) if each and each.installer != _STAND_IN
-        ]
-        for each in found:
-            if each.key in self._private and not each.origin:
-                raise InstallerError(f"it would replace your own {each.name} with the index's")
-        return found
+        self._require(stage, arguments, wanted.indexes)
+        site = site_of(self._python, stage)
+        found = (read_distribution(info) for info in listing(site) if info.suffix == ".dist-info")
+        new = (each for each in found if each and each.installer != _STAND_IN)
+        return [replace(each, indexes=wanted.indexes) for each in new]
 
-    def versions(self, name: str, near: Version) -> list[Version]:
-        """The final releases that have a wheel for the examined Python, or many on each side."""
+    def versions(self, name: str, near: Version, indexes: Indexes) -> list[Version]:
+        """Return the final releases with a wheel for the examined Python, or many on each side."""
         stage = self._stage(())
         if self._is_uv:
-            found = [each for sign in "<>" for each in self._walk(stage, name, near, sign)]
+            found = [each for sign in "<>" for each in self._walk(stage, name, near, sign, indexes)]
         else:  # every release of pip lists them when it is asked for one that is not there
-            _, output = self._run(stage, [f"{name}=={_NO_SUCH_VERSION}"])
+            _, output = self._run(stage, [f"{name}=={_NO_SUCH_VERSION}"], indexes)
             listed = "".join(re.findall(r"\(from versions: (.*)\)", output)[-1:])
             found = list(filter(None, map(as_version, listed.split(", "))))
         if not found:
-            self._require(stage, ["--no-deps", f"{name}!={near.public}"])
+            self._require(stage, ["--no-deps", f"{name}!={near.public}"], indexes)
         return sorted({version for version in found if not version.is_prerelease})
 
-    def _walk(self, stage: Path, name: str, version: Version, sign: str) -> Iterator[Version]:
+    def _walk(
+        self, stage: Path, name: str, version: Version, sign: str, indexes: Indexes
+    ) -> Iterator[Version]:
         """uv lists no versions, but will resolve to the nearest on one side."""
         resolution = "--resolution=" + ("highest" if sign == "<" else "lowest")
         for _ in range(MOST_VERSIONS_WALKED):
             wanted = f"{name}{sign}{version.public}"
-            _, output = self._run(stage, ["--dry-run", "--no-deps", resolution, wanted])
+            _, output = self._run(stage, ["--dry-run", "--no-deps", resolution, wanted], indexes)
             match = re.search(r"^ \+ \S+==(\S+)", output, re.MULTILINE)
             if not match or not (found := as_version(match[1])):
                 return
             yield (version := found)
 
-    def _require(self, stage: Path, arguments: Sequence[str]) -> None:
-        has_passed, output = self._run(stage, arguments)
-        if not has_passed:  # only its debug log tells a refused login from a missing release
-            raise error_in(output, self._run(stage, ["-vv", *arguments])[1])
+    def _require(self, stage: Path, arguments: Sequence[str], indexes: Indexes) -> None:
+        has_passed, output = self._run(stage, arguments, indexes)
+        if has_passed:
+            return
+        details = ""
+        if not indexes or not all(map(folder_of, indexes)):
+            # Only its debug log tells a refused login from a missing release.
+            details = self._run(stage, ["-vv", *arguments], indexes)[1]
+        raise error_in(output, details)
 
-    def _run(self, stage: Path, arguments: Sequence[str]) -> tuple[bool, str]:
-        argv = [python_of(stage) if word == NEW_PYTHON else word for word in self.command]
+    def _run(self, stage: Path, arguments: Sequence[str], indexes: Indexes) -> tuple[bool, str]:
+        argv = [python_of(stage) if word == NEW_PYTHON else word for word in self._command]
         if not self._is_uv:
             argv.append(f"--prefix={stage}")
-        return self._execute([*argv, *arguments], _SETTINGS | {"TMPDIR": str(self._folder)})
+        options, variables = self._choosing(indexes)
+        settings = {**_SETTINGS, **variables, "TMPDIR": str(self._folder)}
+        return self._execute([*argv, *options, *arguments], settings)
+
+    def _choosing(self, indexes: Indexes) -> Choice:
+        return uv_choosing(indexes) if self._is_uv else pip_choosing(indexes, self._python.prefix)
 
     def _stage(self, beside: Iterable[Distribution]) -> Path:
         stage = Path(tempfile.mkdtemp(prefix="stage-", dir=self._folder))
@@ -195,9 +216,6 @@ def _runner_in(package: Path) -> str:
 
 
 def _uv_is_configured() -> bool:
-    home = Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"))
-    files = (Path("uv.toml"), Path("uv.lock"), home / "uv/uv.toml", Path("/etc/uv/uv.toml"))
-    names = (name for name in os.environ if name.startswith("UV_"))
-    return any(map(Path.exists, files)) or any(
-        re.search("INDEX|LINKS|CONFIG|OFFLINE", n) for n in names
-    )
+    has_lock = any((folder / "uv.lock").exists() for folder in project_folders(Path.cwd()))
+    has_variable = any(re.match("UV_.*(INDEX|LINKS|CONFIG|OFFLINE)", name) for name in os.environ)
+    return has_lock or has_variable or any(uv_settings())

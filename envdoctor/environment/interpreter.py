@@ -1,19 +1,23 @@
 """Choose the interpreter to test, and ask it about itself."""
 
+import contextlib
 import marshal
 import os
 import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from envdoctor.environment.c_locale import unmarshal
 from envdoctor.environment.variables import probe_environment
+from envdoctor.environment.venvs import zones_around
 from envdoctor.errors import UsageError
 from envdoctor.model.environment import Interpreter
+from envdoctor.protection.barrier import WriteBarrier
+from envdoctor.protection.interception import can_intercept, intercepting
 
 ANSWER_SECONDS = 60
 _INSPECTOR = os.fsencode(Path(__file__).with_name("inspector.py"))
@@ -116,14 +120,16 @@ def _ask(
 ) -> dict[str, Any]:
     arguments = ["-S", "-c", _INERT_SITE + _BOOT] if is_inert else ["-c", _BOOT]
     try:
-        done = subprocess.run(
-            [python, *arguments],
-            input=marshal.dumps((list(modules), list(lines)), 2),
-            env=variables or probe_environment(),
-            capture_output=True,
-            timeout=ANSWER_SECONDS,
-            start_new_session=True,
-        )
+        with _barrier_around(python) as confine:
+            done = subprocess.run(
+                [python, *arguments],
+                input=marshal.dumps((list(modules), list(lines)), 2),
+                env=variables or probe_environment(),
+                capture_output=True,
+                timeout=ANSWER_SECONDS,
+                start_new_session=True,
+                preexec_fn=confine,
+            )
     except OSError as error:
         raise UsageError(f"cannot run {python}: {error.strerror}") from None
     except subprocess.TimeoutExpired:
@@ -135,3 +141,11 @@ def _ask(
         raise UsageError(f"{python} is Python {old[1]}; envdoctor examines 3.6 and later")
     said = f": {errors.splitlines()[-1][:200]}" if errors else ""
     raise UsageError(f"{python} is not a working Python interpreter{said}")
+
+
+def _barrier_around(python: str) -> contextlib.AbstractContextManager[Callable[[], None] | None]:
+    """In a temporary environment, the .pth file of a release on trial runs as Python starts."""
+    zones = zones_around(str(Path(python).parent.parent))
+    if not zones or not can_intercept():
+        return contextlib.nullcontext()
+    return intercepting(WriteBarrier(zones).allows)

@@ -11,6 +11,7 @@ from envdoctor.environment.distributions import Installed
 from envdoctor.environment.lists.model import Listed, PackageList, Source
 from envdoctor.environment.machine import system_name
 from envdoctor.environment.metadata import Distribution
+from envdoctor.environment.provenance import why_from_no_index
 from envdoctor.environment.secrets import scrub
 from envdoctor.environment.variables import probe_environment, shown
 
@@ -50,7 +51,7 @@ class Inventory:
     system: str | None = None
     blamed: tuple[str, ...] = ()  # the keys that its report's errors name, culprits first
     installed: Installed | None = None  # if it is on this disk
-    options: tuple[str, ...] = ()  # for the installer
+    listing: PackageList = field(default_factory=PackageList)  # if it is a list
 
 
 def of_environment(name: str, installed: Installed) -> Inventory:
@@ -94,7 +95,7 @@ def of_list(name: str, found: PackageList) -> Inventory:
     }
     # A list that was written by hand, and not frozen, leaves out what its packages bring along.
     is_whole = all(each.version or each.source is Source.ELSEWHERE for each in found.packages)
-    return Inventory(name, releases, is_whole, python=found.python, options=found.options)
+    return Inventory(name, releases, is_whole, python=found.python, listing=found)
 
 
 def build_key(owner: str | None, path: str) -> tuple[str, str]:
@@ -110,7 +111,9 @@ def _release_of(distribution: Distribution) -> Release:
     release = Release(distribution.name, distribution.version, bool(distribution.native_files))
     if distribution.is_conda_record:
         return replace(release, is_from_an_index=False)
-    return replace(release, on_disk=distribution, is_from_an_index=not distribution.origin)
+    return replace(
+        release, on_disk=distribution, is_from_an_index=not why_from_no_index(distribution)
+    )
 
 
 def _version_of(listed: Listed) -> str:

@@ -18,6 +18,7 @@ from packaging.utils import canonicalize_name
 
 from envdoctor.environment.interpreter import locate
 from envdoctor.model.environment import Interpreter, is_in_site_packages
+from envdoctor.model.index import Indexes
 
 MOST_FILES = 50_000  # to look through in a package that has no list of its files
 _NATIVE = re.compile(r"\.so(\.[\w.]+)?$")
@@ -38,6 +39,8 @@ class Distribution:
     origin: str | None = None  # the folder, file or repository, if it came from no index
     record: str = ""  # the path of its metadata
     is_conda_record: bool = False  # from conda-meta, whose names can differ from Python's
+    channel: str = ""  # of a conda record, unless it is one of the usual public ones
+    indexes: Indexes = ()  # from which envdoctor has fetched it, if not by the user's settings
 
     @property
     def key(self) -> str:
@@ -112,7 +115,16 @@ def read_conda(prefix: str) -> Iterator[Distribution]:
         if isinstance(files := record.get("files"), list):
             name, version = str(record.get("name")), str(record.get("version"))
             hashes = dict.fromkeys(map(str, files), "") | _conda_hashes(record)
-            yield Distribution(name, version, "conda", prefix, hashes, is_conda_record=True)
+            found = Distribution(name, version, "conda", prefix, hashes, is_conda_record=True)
+            yield replace(found, channel=_own_channel(str(record.get("channel") or "")))
+
+
+def _own_channel(channel: str) -> str:
+    """Return it without a login, a token or a platform. Empty for conda-forge and Anaconda's."""
+    channel = re.sub(r"(?<=://)[^/]*@|/t/[^/]+|/(linux-\w+|noarch)/?$", "", channel)
+    return (
+        "" if re.search(r"(^|/)(conda-forge|pkgs/\w+|defaults|<unknown>)/?$", channel) else channel
+    )
 
 
 def _conda_hashes(record: Mapping[str, Any]) -> dict[str, str]:
@@ -187,7 +199,9 @@ def _origin(link: Mapping[str, Any], installer: str) -> str | None:
         return None
     url = re.sub(r"(?<=://)(?!git@)[^/]*@", "", url)
     if isinstance(vcs, dict):
-        return f"{vcs.get('vcs')}+{url}@{vcs.get('commit_id')}"
+        url = f"{vcs.get('vcs')}+{url}@{vcs.get('commit_id')}"
+    if folder := link.get("subdirectory"):
+        url += f"#subdirectory={folder}"
     return url
 
 

@@ -3,16 +3,24 @@
 import os
 import re
 import shlex
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from envdoctor.environment.distributions import Installed
+from envdoctor.environment.indexes import Choice, pip_choosing, uv_choosing
+from envdoctor.environment.provenance import provenance
+from envdoctor.environment.variables import with_variables
+from envdoctor.model.index import Indexes
 
 
 @dataclass(frozen=True)
 class Pip:
+    """Each package is taken from its own index, where `sources` or the project names one."""
+
     program: tuple[str, ...] = ("pip",)
+    installed: Installed | None = None
+    sources: Mapping[str, Indexes] = field(default_factory=dict)  # by requirement
 
     def install(self, *requirements: str, index: str = "") -> str:
         return self._install([], requirements, index)
@@ -33,7 +41,29 @@ class Pip:
         return shlex.join([*self.program, "uninstall", "-y", *names])
 
     def _install(self, options: list[str], requirements: Iterable[str], index: str = "") -> str:
-        return shlex.join([*self.program, "install", *options, *requirements, *_index(index)])
+        by_source: dict[Indexes, list[str]] = {}
+        for requirement in requirements:
+            by_source.setdefault(self._source_of(requirement), []).append(requirement)
+        commands = []
+        for indexes, group in by_source.items():
+            choice = self._choosing(indexes)
+            words = [*self._install_words(), *choice.options, *options, *group]
+            if index and not indexes:
+                words += ["--index-url", index]
+            commands.append(with_variables(choice.variables, shlex.join(words)))
+        return " && ".join(commands)
+
+    def _source_of(self, requirement: str) -> Indexes:
+        if requirement in self.sources or not self.installed:
+            return self.sources.get(requirement, ())
+        index = provenance(self.installed).private_index_of(re.split(r"[^\w.-]", requirement)[0])
+        return (index,) if index else ()
+
+    def _install_words(self) -> list[str]:
+        return [*self.program, "install"]
+
+    def _choosing(self, indexes: Indexes) -> Choice:
+        return pip_choosing(indexes, self.installed.python.prefix if self.installed else "")
 
 
 @dataclass(frozen=True)
@@ -48,9 +78,11 @@ class Uv(Pip):
     def uninstall(self, *names: str) -> str:
         return shlex.join(["uv", "pip", "uninstall", "-p", self.python, *names])
 
-    def _install(self, options: list[str], requirements: Iterable[str], index: str = "") -> str:
-        words = ["uv", "pip", "install", "-p", self.python, *options, *requirements]
-        return shlex.join([*words, *_index(index)])
+    def _install_words(self) -> list[str]:
+        return ["uv", "pip", "install", "-p", self.python]
+
+    def _choosing(self, indexes: Indexes) -> Choice:
+        return uv_choosing(indexes)
 
 
 @dataclass(frozen=True)
@@ -80,9 +112,12 @@ class Conda:
 
 
 Installer = Pip | Conda
+_NONE: Mapping[str, Indexes] = {}
 
 
-def installer_of(name: str, installed: Installed) -> Installer:
+def installer_of(
+    name: str, installed: Installed, sources: Mapping[str, Indexes] = _NONE
+) -> Installer:
     """The one that installed this distribution, else the one that installed the others."""
     distribution = installed.named(name) or installed.conda_package(name)
     if distribution and distribution.installer == "conda":
@@ -93,10 +128,10 @@ def installer_of(name: str, installed: Installed) -> Installer:
     if distribution and distribution.installer in ("pip", "uv"):
         is_by_uv = distribution.installer == "uv"
     if is_by_uv and ("uv" in used or _was_made_by_uv(installed)):
-        return Uv(python=python)
+        return Uv(installed=installed, sources=sources, python=python)
     if installed.named("pip"):
-        return Pip((python, "-m", "pip"))
-    return Pip(("pip", "--python", python))
+        return Pip((python, "-m", "pip"), installed, sources)
+    return Pip(("pip", "--python", python), installed, sources)
 
 
 def conda_of(installed: Installed) -> Conda:
@@ -121,7 +156,3 @@ def _text(folder: str, name: str) -> str:
         return Path(folder, name).read_text(errors="replace")
     except OSError:
         return ""
-
-
-def _index(url: str) -> list[str]:
-    return ["--index-url", url] if url else []

@@ -1,7 +1,10 @@
 """Hide secrets in text: by their shape, and by the values of the variables that hold them."""
 
+import contextlib
+import itertools
 import re
-from collections.abc import Iterator, Mapping
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
 
 HIDDEN = "<hidden>"
 SHORTEST_SECRET = 5  # "1" or "true" would take the meaning out of any text
@@ -14,6 +17,11 @@ _FIELD = (
     r"(?:token|secret|passw(?:or)?d|credential|signature|(?:api|access|account|secret)[_-]?key)"
 )
 _VALUE = r"[^\s\"'&;,<>]"
+# The name must end with the word, since --tokenizer, --max-tokens and --key-file give no secret.
+_OPTION = (
+    r"(?i:--?(?:[\w.-]{0,30}[_.-])?"
+    r"(?:token|secret|pass(?:w(?:or)?d|phrase)?|pwd|(?:api)?key|credentials?|auth|pat))"
+)
 # In each, the group is the secret, and the rest is the text around it, which stays. Every
 # repetition is bounded or ends the pattern, so that the time is linear.
 _SHAPES = tuple(
@@ -23,6 +31,7 @@ _SHAPES = tuple(
         r"://(?!git@)([^/@\s:]{16,500})@",  # a token in place of the user's name
         rf"(?i)[?&](?:[\w.-]{{0,30}}{_FIELD}|key|sig|auth|code)=({_VALUE}+)",  # in a query
         rf"(?i)(?:{_FIELD}|;pwd)=(?![\w.]{{1,80}}[(\[)])({_VALUE}{{5,}})",  # a connection string
+        rf"(?<![\w-])(?=--){_OPTION}(?:[ =]|[\"'], [\"'])(?!-)({_VALUE}+)",  # a command line
         rf"(?i){_FIELD}[\"']? ?[:=] ?b?[\"']({_VALUE}{{5,1000}})[\"']",  # JSON, or Python source
         rf"(?i)authorization[\"']?: ?b?[\"']?(?:(?:basic|bearer|token) )?({_VALUE}{{8,}})",
         rf"(?i)(?:-api-key|-token|cookie): ({_VALUE}{{8,}})",  # another header
@@ -56,6 +65,33 @@ def scrub(text: str, variables: Mapping[str, str]) -> str:
     for shape in _SHAPES:
         text = shape.sub(_without_secret, text)
     return text
+
+
+def secrets_in_command(argv: Sequence[str]) -> dict[str, str]:
+    """Return the secrets that a command is given, as variables that `scrub` hides."""
+    words = list(argv)
+    for word in argv:  # it may be a whole command line, as after `sh -c`
+        if " " in word:
+            with contextlib.suppress(ValueError):
+                words += shlex.split(word)
+    values = [value for word, value in itertools.pairwise(words) if _takes_secret(word, value)]
+    for name, _, value in (word.partition("=") for word in words):
+        if re.fullmatch(_OPTION, name) or (name.isidentifier() and holds_secret(name, value)):
+            values.append(value)
+    return {f"SECRET_{number}": value for number, value in enumerate(values)}
+
+
+def shown_command(argv: Sequence[str], variables: Mapping[str, str]) -> str:
+    """Quote a command for a shell, without its own secrets or those in the variables."""
+    secrets = {**variables, **secrets_in_command(argv)}
+    pairs = itertools.pairwise(("", *argv))
+    return shlex.join(
+        HIDDEN if _takes_secret(before, word) else scrub(word, secrets) for before, word in pairs
+    )
+
+
+def _takes_secret(option: str, value: str) -> bool:
+    return bool(re.fullmatch(_OPTION, option)) and not value.startswith("--")
 
 
 def _by_shape(text: str) -> Iterator[str]:

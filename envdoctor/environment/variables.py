@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections.abc import Mapping
 
 from envdoctor.environment.secrets import is_secret
@@ -54,3 +55,11 @@ def shown(environment: Mapping[str, str]) -> dict[str, str]:
 def unshown(environment: Mapping[str, str]) -> list[str]:
     """The variables that a reproducer would lack in a fresh shell."""
     return sorted(n for n in environment if not is_shown(n) and not _OF_ANY_SHELL.fullmatch(n))
+
+
+def with_variables(variables: Mapping[str, str | None], command: str) -> str:
+    """Return `[VAR=value]... [env -u VAR]... COMMAND`."""
+    settings = sorted(variables.items())
+    words = [f"{name}={shlex.quote(value)}" for name, value in settings if value is not None]
+    words += [f"env -u {name}" for name, value in settings if value is None]
+    return " ".join([*words, command])

@@ -7,11 +7,15 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from envdoctor.model.environment import Interpreter
+from envdoctor.protection.barrier import Zone
+
+_ORIGINAL = ".original"  # in a temporary environment, a link to the one that it stands for
 
 
 def make_venv(python: Interpreter, prefix: Path) -> None:
     site_of(python, prefix).mkdir(parents=True)
     (prefix / "lib64").symlink_to("lib")  # Fedora's Python installs there
+    (prefix / _ORIGINAL).symlink_to(python.prefix)
     (prefix / "bin").mkdir()
     for name in ("python", "python3", f"python{python.minor_version}"):
         (prefix / "bin" / name).symlink_to(python.executable)
@@ -19,6 +23,16 @@ def make_venv(python: Interpreter, prefix: Path) -> None:
     (prefix / "pyvenv.cfg").write_text(f"{settings}version = {python.version}\n")
     if os.path.isfile(own_settings := f"{python.prefix}/pip.conf"):
         shutil.copy(own_settings, prefix)
+
+
+def zones_around(prefix: str) -> dict[str, Zone]:
+    """Return what keeps a temporary environment from its original. Empty for any other."""
+    zones = {}
+    while prefix and os.path.islink(link := os.path.join(prefix, _ORIGINAL)):
+        zones[prefix] = Zone.PRIVATE
+        prefix = os.path.realpath(link)
+        zones[prefix] = Zone.PROTECTED
+    return zones
 
 
 def activated(variables: Mapping[str, str], prefix: str) -> dict[str, str]:

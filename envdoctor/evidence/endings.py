@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import Enum
 
-from envdoctor.environment.secrets import holds_secret
+from envdoctor.environment.secrets import holds_secret, secrets_in_command
 from envdoctor.environment.variables import probe_environment
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.files import Files
@@ -67,15 +67,15 @@ def python_behind(ending: Ending, program: Program) -> Interpreted | None:
 def _with_its_variables(ending: Ending, program: Program) -> Ending:
     """Add the variables of the Python that failed, which a wrapper may have changed.
 
-    Secrets that the program itself has set are added too, so that the report can hide them.
+    Secrets that the program was given or has set are added too, so that the report can hide them.
     """
-    if not (python := python_behind(ending, program)):
-        return ending
+    python = python_behind(ending, program) or Interpreted()
     actions = (action for each in program.pythons.values() for action in each.actions)
     assigned = {
         each.name: each.value for each in actions if isinstance(each, Assigned) and each.value
     }
     variables = {**ending.evidence.variables, **python.variables}
+    variables |= secrets_in_command(program.command)
     variables |= {name: value for name, value in assigned.items() if holds_secret(name, value)}
     return replace(ending, evidence=replace(ending.evidence, variables=variables))
 

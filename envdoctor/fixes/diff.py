@@ -10,6 +10,7 @@ from envdoctor.model.change import Edit
 
 CONTEXT_LINES = 1
 _ASSIGNED_LITERAL = re.compile(rb"""[=(]\s*\w?\\?["']|,\s+\\?["']""")
+_SOURCE_OF_A_CELL = re.compile(rb"""\s*(?:"source"\s*:)?(?:[\s,\[\]]|"(?:[^"\\]|\\.)*+")*+""")
 
 
 def unified_diff(edits: Sequence[Edit]) -> str:
@@ -36,19 +37,30 @@ def without_edit(edit: Edit, current: bytes) -> bytes | None:
 
 def _rows(edit: Edit) -> Iterator[bytes]:
     name = os.fsencode(os.path.relpath(edit.path))
-    if b" " in name:  # a tab tells `patch` where the name ends
-        name += b"\t"
-    before, after = _lines(edit.before or b""), _lines(edit.after)
-
-    def diff(context: int) -> list[bytes]:
-        names = b"a/" + name, b"b/" + name
-        return list(difflib.diff_bytes(difflib.unified_diff, before, after, *names, n=context))
-
-    rows = diff(CONTEXT_LINES)
-    if not all(_can_be_shown(row) for row in rows if row.startswith(b" ")):
-        rows = diff(0)
+    rows = _diff(name, edit.before or b"", edit.after, CONTEXT_LINES)
+    context = [row for row in rows if row.startswith(b" ")]
+    if edit.cells or not all(map(_can_be_shown, context)):
+        rows = _diff(name, edit.before or b"", edit.after, 0)
+    changed = (row[1:] for row in rows[2:] if not row.startswith(b"@@"))
+    if edit.cells and not all(map(_SOURCE_OF_A_CELL.fullmatch, changed)):
+        rows = list(_cells_as_comments(name, edit))
     for row in rows:
         yield row if row.endswith(b"\n") else row + b"\n\\ No newline at end of file\n"
+
+
+def _diff(name: bytes, before: bytes, after: bytes, context: int) -> list[bytes]:
+    if b" " in name:  # a tab tells `patch` where the name ends
+        name += b"\t"
+    sides = _lines(before), _lines(after), b"a/" + name, b"b/" + name
+    return list(difflib.diff_bytes(difflib.unified_diff, *sides, n=context))
+
+
+def _cells_as_comments(name: bytes, edit: Edit) -> Iterator[bytes]:
+    """Describe the change to a notebook whose outputs share a line with its source."""
+    yield b"# %s can be patched only by --apply. In its cells:\n" % name
+    for before, after in edit.cells:
+        for row in _diff(name, before.encode(), after.encode(), 0)[2:]:
+            yield b"# " + row.removesuffix(b"\n") + b"\n"
 
 
 def _can_be_shown(row: bytes) -> bool:

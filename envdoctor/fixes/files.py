@@ -4,13 +4,12 @@ import contextlib
 import os
 import secrets
 import shutil
-import stat
 from collections.abc import Mapping
 from pathlib import Path
 
 from envdoctor.errors import CannotWrite
+from envdoctor.storage import why_unwritable
 
-_WRITABLE = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
 NEW_FILE_MODE = 0o644  # every user of a shared environment must be able to read the hook
 
 
@@ -31,7 +30,8 @@ def replace_files(contents: Mapping[Path, bytes | None]) -> None:
         try:
             drafts, copies = {}, {}
             for path, data in contents.items():
-                _refuse_read_only(path)
+                if obstacle := why_unwritable(path):
+                    raise CannotWrite(f"cannot write {path}: {obstacle}")
                 drafts[path] = _draft(path, data, cleanup)
                 copies[path] = _draft(path, read_if_there(path), cleanup)
             for path, draft in drafts.items():
@@ -43,12 +43,6 @@ def replace_files(contents: Mapping[Path, bytes | None]) -> None:
             if isinstance(error, OSError):
                 raise CannotWrite(f"cannot write {path}: {error.strerror}") from None
             raise
-
-
-def _refuse_read_only(path: Path) -> None:
-    """A rename would get around the mode, and so would root."""
-    if path.exists() and not (os.access(path, os.W_OK) and path.stat().st_mode & _WRITABLE):
-        raise CannotWrite(f"cannot write {path}: it is read-only")
 
 
 def _draft(path: Path, data: bytes | None, cleanup: contextlib.ExitStack) -> Path | None:
@@ -64,8 +58,10 @@ def _draft(path: Path, data: bytes | None, cleanup: contextlib.ExitStack) -> Pat
     if not path.exists():
         draft.chmod(NEW_FILE_MODE)
         return draft
-    with contextlib.suppress(PermissionError):
+    try:
         os.chown(draft, path.stat().st_uid, path.stat().st_gid)
+    except PermissionError:
+        raise CannotWrite(f"cannot write {path}: it would lose its owner or group") from None
     shutil.copystat(path, draft)
     os.utime(draft)  # with the old time, Python might go on using its cached bytecode
     return draft

@@ -13,6 +13,7 @@ from envdoctor.errors import CannotWrite
 from envdoctor.fixes.guard import INDENT, Guard, guards_of
 from envdoctor.model.change import Change, Edit, Substitute
 from envdoctor.model.environment import Interpreter
+from envdoctor.protection.folder_copy import ROOT_NAME
 
 FORMAT = 1
 _STARTUP = Path(__file__).with_name("startup")
@@ -36,16 +37,15 @@ class InstalledHook:
 def relocating_source(python: Interpreter, new_python: str) -> str:
     """For a trial in a temporary environment, where a wrapper may name the user's own Python."""
     template = (_STARTUP / "relocate.py").read_text()
-    return f"{template}\nrelocate({os.fsencode(python.prefix)!r}, {os.fsencode(new_python)!r})"
+    return f"{template}\nrelocate({_real_prefix(python)!r}, {os.fsencode(new_python)!r})"
 
 
 def startup_sources(
     changes: Sequence[Change], overlays: Sequence[str], python: Interpreter
 ) -> tuple[str, ...]:
     """For a trial. Only a patch reaches the Pythons of other environments, as it would for real."""
-    only_here = (
-        f"import os, sys\nif os.fsencode(sys.prefix) == {os.fsencode(python.prefix)!r}:\n{INDENT}"
-    )
+    is_here = f"os.fsencode(os.path.realpath(sys.prefix)) == {_real_prefix(python)!r}"
+    only_here = f"import os, sys\nif {is_here}:\n{INDENT}"
     sources = []
     if overlays:
         sources.append(f"{only_here}sys.path[:0] = {list(map(portable, overlays))!a}")
@@ -56,8 +56,9 @@ def startup_sources(
         if isinstance(change, Substitute):
             files = {os.fsencode(each.path): each.after for each in change.edits if not each.cells}
             cells = {old.strip(): new for each in change.edits for old, new in each.cells}
+            copy_root = f"/{ROOT_NAME}".encode()
             template = (_STARTUP / "substitute.py").read_text()
-            sources.append(f"{template}\nsubstitute({files!a}, {cells!a})")
+            sources.append(f"{template}\nsubstitute({files!a}, {cells!a}, {copy_root!r})")
     return tuple(sources)
 
 
@@ -81,6 +82,11 @@ def hook_files(changes: Sequence[Change], summary: str, python: Interpreter) -> 
 def installed_hooks(python: Interpreter) -> list[InstalledHook]:
     files = {f.resolve() for each in python.search_path for f in Path(each).glob(f"{_NAME}*.pth")}
     return [_read_hook(file.with_suffix(".py")) for file in sorted(files)]
+
+
+def _real_prefix(python: Interpreter) -> bytes:
+    """In the copy of the working folder, a `.venv` is reached through a link."""
+    return os.fsencode(os.path.realpath(python.prefix))
 
 
 def _read_hook(file: Path) -> InstalledHook:

@@ -3,12 +3,11 @@
 import contextlib
 import functools
 import os
-import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from envdoctor.environment.assembly import Assembler, temporary_folder
+from envdoctor.environment.assembly import Assembler
 from envdoctor.environment.overlay import Overlay
 from envdoctor.environment.venvs import activated, python_of
 from envdoctor.errors import Stopped
@@ -22,6 +21,7 @@ from envdoctor.model.workload import Command, Role, Script
 from envdoctor.probe.job import Job
 from envdoctor.probe.progress import Progress
 from envdoctor.probe.runner import Recall, Runner
+from envdoctor.scratch import temporary_folder
 from envdoctor.workload.request import Request
 
 
@@ -53,7 +53,7 @@ class _JobWriter:
             timeout=experiment.timeout or self._config.timeout,
             observe=experiment.observe,
             logs_accesses=self._is_cached,
-            folder=environment.folder,
+            prefix=environment.interpreter.prefix,
         )
         if pins := tuple(change for change in experiment.changes if isinstance(change, Pin)):
             job = _moved(job, self._prefix_with(pins, environment.interpreter))
@@ -81,7 +81,7 @@ class _JobWriter:
             job,
             lines=script.lines,
             variables=variables,
-            confined=frozenset(script.lines_with(Role.EXERCISE)),
+            in_scratch=frozenset(script.lines_with(Role.EXERCISE)),
             exclusive=job.exclusive or any(step.device == "gpu" for step in workload.steps),
         )
 
@@ -106,6 +106,7 @@ class _JobWriter:
             startup=(*startup, *startup_sources(experiment.changes, overlays, python)),
             passes_after=workload.passes_after,
             input_file=workload.input_file,
+            in_place=workload.in_place,
             exclusive=True,
         )
 
@@ -115,16 +116,16 @@ class _JobWriter:
         removed = [record for pin in pins for record in pin.removed]
         try:
             if python not in self._assemblers:
-                folder = self._cleanup.enter_context(temporary_folder(python))
-                self._assemblers[python] = Assembler(python, Path(folder))
+                folder = self._cleanup.enter_context(temporary_folder(near=python.prefix))
+                self._assemblers[python] = Assembler(python, folder)
             return self._assemblers[python].assemble(list(added.values()), removed)
         except OSError as error:
             raise Stopped(f"no temporary environment could be made ({error.strerror})") from None
 
     def _patched_overlay(self, rebind: Rebind, python: Interpreter) -> Overlay:
         if python not in self._overlays:
-            folder = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="envdoctor-"))
-            self._overlays[python] = Overlay(Path(folder).resolve() / "root", python.search_path)
+            folder = self._cleanup.enter_context(temporary_folder())
+            self._overlays[python] = Overlay(folder / "root", python.search_path)
         overlay = self._overlays[python]
         overlay.add(rebind.packages)
         overlay.patch(rebind.patches)
@@ -139,7 +140,7 @@ def _distribution_name(record: str) -> str:
 def _moved(job: Job, prefix: Path) -> Job:
     """The job as it runs in the temporary environment at this prefix."""
     variables = activated(job.variables, str(prefix))
-    return replace(job, program=python_of(prefix), variables=variables)
+    return replace(job, program=python_of(prefix), variables=variables, prefix=str(prefix))
 
 
 def _program_in(prefix: Path, program: str, python: Interpreter) -> str:

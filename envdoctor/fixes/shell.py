@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from envdoctor.environment.variables import shown
+from envdoctor.environment.variables import shown, with_variables
 from envdoctor.environment.venvs import site_folders, site_of
 from envdoctor.fixes.script import apply_changes
 from envdoctor.fixes.variables import changed_variables
@@ -21,13 +21,9 @@ def command(
     timeout: int | None = None,
 ) -> str:
     """`[VAR=value]... [env -u VAR]... [timeout N] PYTHON -c '...'`."""
-    settings = sorted(variables.items())
-    words = [f"{name}={shlex.quote(value)}" for name, value in settings if value is not None]
-    words += [f"env -u {name}" for name, value in settings if value is None]
-    if timeout:
-        words.append(f"timeout {timeout}")
     code = source(lines).replace("'", "'\\''")
-    return " ".join([*words, shlex.quote(python), "-c", f"'{code}'"])
+    limit = f"timeout {timeout} " if timeout else ""
+    return with_variables(variables, f"{limit}{shlex.quote(python)} -c '{code}'")
 
 
 def command_with(changes: Sequence[Change], script: Script, environment: Environment) -> str:
@@ -52,10 +48,9 @@ def overlay_command(pins: Sequence[Pin], python: Interpreter, variable: str) -> 
     ]
     for folder in reversed(site_folders(python)):
         steps.append(f"cp -a --reflink=auto {shlex.quote(f'{folder}/.')} {site}")
-    releases = [release for pin in pins for release in pin.releases]
-    install = shlex.join((*pins[0].installer, "-q", "--no-deps", "--force-reinstall", *releases))
-    install = install.replace(shlex.quote(NEW_PYTHON), f'"${variable}/bin/python"')
-    return " && ".join((*steps, install))
+    for install in (command for pin in pins for command in pin.installs):
+        steps.append(install.replace(shlex.quote(NEW_PYTHON), f'"${variable}/bin/python"'))
+    return " && ".join(steps)
 
 
 def exports(changes: Sequence[Change], environment: Environment) -> list[str]:

@@ -3,13 +3,15 @@
 import base64
 import contextlib
 import json
+import os
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import platformdirs
 
+from envdoctor.english import listed
 from envdoctor.errors import CannotWrite, UsageError
 from envdoctor.fixes.diff import without_edit
 from envdoctor.fixes.files import read_if_there, replace_files
@@ -25,6 +27,7 @@ class Applied:
     folder: Path  # in which `fix` was run
     summary: str
     edits: tuple[Edit, ...]
+    folder_id: str | None = None  # its device and inode, which a rename keeps
 
 
 def apply(edits: Sequence[Edit], summary: str) -> Applied:
@@ -32,7 +35,8 @@ def apply(edits: Sequence[Edit], summary: str) -> Applied:
     for edit in edits:
         if read_if_there(Path(edit.path)) != edit.before:
             raise CannotWrite(f"{edit.path} has changed since the fix was tried")
-    applied = Applied(_journals() / f"{time.time_ns()}.json", Path.cwd(), summary, tuple(edits))
+    journal, here = _journals() / f"{time.time_ns()}.json", Path.cwd()
+    applied = Applied(journal, here, summary, tuple(edits), _folder_id(here))
     try:
         applied.journal.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         write_atomically(applied.journal, _as_json(applied).encode())
@@ -49,21 +53,28 @@ def apply(edits: Sequence[Edit], summary: str) -> Applied:
 
 
 def undo(applied: Applied) -> None:
-    """Raises CannotWrite, with nothing changed, if that would lose an edit made since."""
+    """Take the fix out. Raises CannotWrite, with nothing changed, if that would lose an edit."""
     contents: dict[Path, bytes | None] = {}
     for edit in applied.edits:
         current = read_if_there(Path(edit.path))
         if current != edit.before:
             contents[Path(edit.path)] = _undone(edit, current)
+    if not contents:
+        files = listed([os.path.relpath(edit.path) for edit in applied.edits])
+        raise CannotWrite(f"the fix is not in {files} now; is it stashed, or on another branch?")
     replace_files(dict(reversed(contents.items())))  # a .pth file is removed before its module
     for path, data in contents.items():
         if data is None:
             _remove_bytecode(path)
-    applied.journal.unlink(missing_ok=True)
+    if len(contents) == len(applied.edits):  # otherwise the rest may come back with a branch
+        applied.journal.unlink(missing_ok=True)
 
 
 def last_applied() -> Applied:
-    """The latest fix that was made in the working folder, or else in the nearest above it."""
+    """Return the latest fix that was made in the working folder, or else in the nearest above it.
+
+    One that has left the files counts only if there is no other.
+    """
     here = Path.cwd()
     latest_first: list[Applied] = []
     unreadable: list[UsageError] = []
@@ -74,15 +85,51 @@ def last_applied() -> Applied:
             unreadable.append(error)
     above = (folder for folder in here.parents if folder not in (Path.home(), Path("/")))
     for folder in (here, *above):
-        for applied in latest_first:
-            if applied.folder == folder:
-                return applied
+        if own := [_moved(fix, folder) for fix in latest_first if _was_made_in(folder, fix)]:
+            return min(own, key=_is_absent)
     if unreadable:
         raise unreadable[0]
     message = f"there is no fix to undo in {here}"
     if latest_first:
         message += f"; the last one was applied in {latest_first[0].folder}"
     raise UsageError(message)
+
+
+def _was_made_in(folder: Path, applied: Applied) -> bool:
+    """Return whether it was made in this folder, perhaps under an earlier name."""
+    if applied.folder == folder:
+        return True
+    inside = [edit for edit in applied.edits if Path(edit.path).is_relative_to(applied.folder)]
+    if not inside:  # it is a start-up hook
+        return applied.folder_id == _folder_id(folder)
+    in_the_project = replace(applied, edits=tuple(inside))
+    return _is_present(_moved(in_the_project, folder)) and not _is_present(in_the_project)
+
+
+def _moved(applied: Applied, folder: Path) -> Applied:
+    def moved(edit: Edit) -> Edit:
+        if not Path(edit.path).is_relative_to(applied.folder):
+            return edit
+        return replace(edit, path=str(folder / Path(edit.path).relative_to(applied.folder)))
+
+    return replace(applied, folder=folder, edits=tuple(map(moved, applied.edits)))
+
+
+def _is_present(applied: Applied) -> bool:
+    """Return whether any file has the fix's own lines."""
+    for edit in applied.edits:
+        with contextlib.suppress(CannotWrite):
+            _undone(edit, read_if_there(Path(edit.path)))
+            return True
+    return False
+
+
+def _is_absent(applied: Applied) -> bool:
+    return all(read_if_there(Path(edit.path)) == edit.before for edit in applied.edits)
+
+
+def _folder_id(folder: Path) -> str:
+    return f"{folder.stat().st_dev}-{folder.stat().st_ino}"
 
 
 def _remove_bytecode(module: Path) -> None:
@@ -119,7 +166,7 @@ def _as_json(applied: Applied) -> str:
         {"path": e.path, "before": text(e.before), "after": text(e.after)} for e in applied.edits
     ]
     document = {"format": FORMAT, "folder": str(applied.folder), "summary": applied.summary}
-    return json.dumps(document | {"files": files}, indent=1)
+    return json.dumps(document | {"folder_id": applied.folder_id, "files": files}, indent=1)
 
 
 def _read(journal: Path) -> Applied:
@@ -135,6 +182,7 @@ def _read(journal: Path) -> Applied:
             )
             for each in document["files"]
         )
-        return Applied(journal, Path(document["folder"]), document["summary"], edits)
+        folder, folder_id = Path(document["folder"]), document.get("folder_id")
+        return Applied(journal, folder, document["summary"], edits, folder_id)
     except (OSError, ValueError, LookupError, TypeError):
         raise UsageError(f"the undo journal {journal} is damaged; move it away") from None

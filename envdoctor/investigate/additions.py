@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from envdoctor.english import listed
-from envdoctor.environment.assembly import Assembler, temporary_folder
+from envdoctor.environment.assembly import Assembler
 from envdoctor.environment.distributions import Installed
 from envdoctor.environment.installer_errors import InstallerError
 from envdoctor.environment.interpreter import find_interpreter
-from envdoctor.environment.lists.model import Listed, PackageList, Source
+from envdoctor.environment.lists.model import Listed, PackageList, joined
 from envdoctor.environment.lists.reader import read_package_list
 from envdoctor.environment.lists.requirements import RequirementsReader, read_decoded
 from envdoctor.environment.metadata import Distribution
@@ -19,10 +19,11 @@ from envdoctor.environment.venvs import python_of
 from envdoctor.errors import Stopped, UsageError
 from envdoctor.investigate.examine import Examination
 from envdoctor.investigate.faults import Fault
-from envdoctor.investigate.installs import fetch_listed, pin_of, start_installer
+from envdoctor.investigate.installs import pin_of, start_fetcher
 from envdoctor.model.change import Pin
 from envdoctor.model.environment import Interpreter
 from envdoctor.probe.runner import Runner
+from envdoctor.scratch import temporary_folder
 
 _FILE_SUFFIXES = (".txt", ".in", ".lock", ".toml", ".yml", ".yaml", ".whl")
 MOST_NAMED = 12  # packages in one notice
@@ -37,9 +38,9 @@ class Addition:
 
 
 def install_temporarily(words: Sequence[str], installed: Installed, runner: Runner) -> Addition:
-    wanted = sum((_read(word, installed) for word in words), PackageList())
+    wanted = joined([_read(word, installed) for word in words])
     packages = [each for each in wanted.packages if not each.is_optional]
-    fetchable = [each for each in packages if _is_to_fetch(each, installed)]
+    fetchable = [each for each in packages if each.is_fetchable]
     left_out = [each.requirement.name for each in packages if _is_left_out(each, installed)]
     left_out += wanted.unnamed
     notices = []
@@ -47,13 +48,13 @@ def install_temporarily(words: Sequence[str], installed: Installed, runner: Runn
         notices.append(f"Not installed, as only wheels are used: {listed(left_out, MOST_NAMED)}.")
     runner.progress.stage("Installing")
     try:
-        installer = start_installer(installed, runner)
-        added = fetch_listed(fetchable, wanted.options, installer, installed)
+        fetcher = start_fetcher(installed, runner)
+        added = fetcher.fetch_with_dependencies(replace(wanted, packages=tuple(fetchable)))
         if not added:
             notices.append("Installing that would change nothing, so your environment was scanned.")
             return Addition(installed, installed.python, None, tuple(notices))
-        pin = pin_of(added, installed, installer.command)
-        folder = Path(runner.hold(temporary_folder(installed.python)))
+        pin = pin_of(added, installed, fetcher.installer)
+        folder = runner.hold(temporary_folder(near=installed.python.prefix))
         prefix = Assembler(installed.python, folder).assemble(pin.added, pin.removed)
     except (InstallerError, Stopped, OSError) as error:
         if runner.progress.signal:
@@ -89,22 +90,15 @@ def _read(word: str, installed: Installed) -> PackageList:
     if os.path.isfile(word) and not word.endswith((".whl", ".tar.gz", ".zip")):
         return read_package_list(Path(word), read_decoded(Path(word)), version)
     found = RequirementsReader(version).read_lines([("--with", word)], Path())
-    if found.unnamed or found.options or not all(each.is_fetchable for each in found.packages):
+    if (
+        (not found.packages and word.startswith("-"))
+        or found.unnamed
+        or not all(each.is_fetchable for each in found.packages)
+    ):
         raise UsageError(
             "--with takes a requirement, a wheel or a file of them; build a wheel first"
         )
     return found
-
-
-def _is_to_fetch(wanted: Listed, installed: Installed) -> bool:
-    present = installed.named(wanted.key)
-    is_namesake = wanted.source is Source.INDEX and present and present.origin
-    if is_namesake and not installed.satisfies(wanted.requirement):
-        raise UsageError(
-            f"{wanted.place}: your {wanted.key} came from a path or a repository, so the index's "
-            "may be a stranger's; give the wheel that you mean"
-        )
-    return wanted.is_fetchable
 
 
 def _is_left_out(wanted: Listed, installed: Installed) -> bool:

@@ -1,8 +1,6 @@
 """The user's command as something to experiment on."""
 
 import functools
-import os
-import stat
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -19,6 +17,9 @@ from envdoctor.model.environment import Environment, Interpreter
 from envdoctor.model.experiment import Experiment, Observe
 from envdoctor.model.trial import Trial
 from envdoctor.model.workload import Command
+from envdoctor.probe import piped_input
+from envdoctor.probe.runner import Runner
+from envdoctor.scratch import temporary_folder
 from envdoctor.workload.request import Request
 
 MOST_NARROWING_RUNS = 8  # each runs the user's whole command, so there are fewer than of a script
@@ -48,9 +49,19 @@ class Subject:
         return Subject(command, replace(self.environment, interpreter=python), self.changes)
 
 
-def make_subject(argv: Sequence[str], request: Request) -> Subject:
-    """Its Python is not known before it has run, so ours stands in."""
-    command = Command(tuple(argv), request.passes_after, _input_file())
+def make_subject(argv: Sequence[str], request: Request, runner: Runner) -> Subject:
+    """Tell the user what the runs will touch. Its Python is not known yet, so ours stands in."""
+    input_file = piped_input.redirected_file()
+    if piped_input.is_piped():
+        input_file = piped_input.start_saving(runner.hold(temporary_folder()), runner.refuse)
+    writes = "What it writes in this folder is thrown away; outside it, every run writes for real."
+    if request.in_place:
+        writes = "Whatever it writes, it will write each time."
+    runner.progress.announce(
+        "envdoctor will run your command several times, with its output hidden, within "
+        f"{request.config.budget:g} s. {writes}"
+    )
+    command = Command(tuple(argv), request.passes_after, input_file, request.in_place)
     return Subject(command, Environment(find_interpreter(sys.executable), given_environment()))
 
 
@@ -91,12 +102,3 @@ class CommandBaseline(Baseline):
 
     def is_matched_by(self, trial: Trial) -> bool:
         return fails_alike(trial, self.trial)
-
-
-def _input_file() -> str | None:
-    """Only a file can be given whole to every run. A terminal or a pipe cannot."""
-    try:
-        is_file = stat.S_ISREG(os.fstat(0).st_mode)
-    except OSError:
-        return None
-    return f"/proc/{os.getpid()}/fd/0" if is_file else None

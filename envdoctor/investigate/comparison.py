@@ -52,7 +52,7 @@ def compare_by_command(
 ) -> Comparison:
     """With no time left, it returns what it has."""
     pythons = [each.python for each in (base, good.installed, bad.installed) if each]
-    subject = make_subject(_portable(argv, pythons), request)
+    subject = make_subject(_portable(argv, pythons), request, runner)
     comparer = _Comparer(Mixtures(good, bad, base, runner), subject, base.python, runner)
     with contextlib.suppress(Stopped):
         comparer.bisect(good)

@@ -1,22 +1,24 @@
 """Environments between a good one and a bad one, in which some of the differences are made."""
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Set
+from dataclasses import dataclass, replace
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from envdoctor.environment.distributions import Installed, is_allowed
-from envdoctor.environment.installer import Installer
+from envdoctor.environment.fetcher import Fetcher
 from envdoctor.environment.installer_errors import InstallerError
 from envdoctor.environment.inventory import Inventory, Release
-from envdoctor.environment.lists.model import Listed
+from envdoctor.environment.lists.model import Listed, PackageList
 from envdoctor.environment.metadata import Distribution
 from envdoctor.environment.secrets import HIDDEN
+from envdoctor.errors import Stopped
 from envdoctor.evidence.differences import Delta, differences
-from envdoctor.investigate.installs import fetch_listed, pin_of, start_installer
-from envdoctor.model.change import Change, SetVariable
+from envdoctor.investigate.installs import pin_of, start_fetcher
+from envdoctor.model.change import Change, Pin, SetVariable
+from envdoctor.model.index import Indexes
 from envdoctor.probe.runner import Runner
 
 
@@ -35,7 +37,8 @@ class Mixtures:
         self._good, self._bad, self._base, self._runner = good, bad, base, runner
         self.deltas = differences(good, bad)
         self.untested: dict[Delta, str] = {}  # with the reason
-        self._unfetched: dict[Listed, str] = {}
+        self._unfetched: dict[str, str] = {}  # by key, with the reason
+        self._fetched: set[Distribution] = set()
         wanted = [each for each in self.deltas if each.kind == "distribution"]
         keys = {each.key for each in wanted}
         # Where neither side is on this disk, the base lacks even what they have in common.
@@ -51,8 +54,8 @@ class Mixtures:
                 self.swaps[each] = Swap(old.get(each.key), new.get(each.key))
 
     @functools.cached_property
-    def installer(self) -> Installer:
-        return start_installer(self._base, self._runner)
+    def fetcher(self) -> Fetcher:
+        return start_fetcher(self._base, self._runner)
 
     @property
     def testable(self) -> list[Delta]:
@@ -78,6 +81,21 @@ class Mixtures:
         if added or removed:
             changes.append(pin_of(added, self._base, removed=removed))
         return tuple(changes)
+
+    def source_of(self, release: Distribution) -> Indexes | None:
+        """Return where a user can get this very release. None if that is not known."""
+        if release.origin or release in self._fetched:
+            return release.indexes
+        try:
+            return self.fetcher.source_of(release)
+        except (InstallerError, Stopped):
+            return None
+
+    def bad_side(self) -> Pin:
+        """Return what turns the base into the bad side, with the commands for that."""
+        added = [swap.bad for swap in self.swaps.values() if swap.bad] + self._common
+        new = [each for each in added if each in self._fetched]
+        return pin_of(new, self._base, self.fetcher.installer)
 
     def ties(self) -> dict[Delta, set[Delta]]:
         """For each upgrade, those without which no installer would make it."""
@@ -112,7 +130,7 @@ class Mixtures:
                 found[key] = on_disk
             elif wanted := self._to_fetch(release):
                 listed.append(wanted)
-        return found | {each.key: each for each in self._fetch(listed, side.options)}
+        return found | self._fetch(replace(side.listing, packages=tuple(listed)))
 
     def _on_disk(self, release: Release, side: Inventory) -> Distribution | None:
         """Files that the base can use. An extension is built for one minor version of Python."""
@@ -130,29 +148,28 @@ class Mixtures:
         sides = (side.releases.get(key) for side in (self._good, self._bad))
         if any(each and not each.is_from_an_index for each in sides):
             return None
-        return release.listed or Listed(Requirement(f"{key}=={release.version}"), release.name)
+        if release.listed:
+            return release.listed
+        # A report gives only a name, which counts for nothing unless that package is installed.
+        return Listed(Requirement(f"{key}=={release.version}"), "the report", is_locked=True)
 
-    def _fetch(self, listed: Sequence[Listed], options: Sequence[str]) -> list[Distribution]:
-        """All at once, or else in halves, so that one missing wheel does not cost the others."""
-        if not listed:
-            return []
+    def _fetch(self, wanted: PackageList) -> dict[str, Distribution]:
+        if not wanted.packages:
+            return {}
         self._runner.progress.stage("Fetching releases")
-        try:
-            return fetch_listed(listed, options, self.installer)
-        except InstallerError as error:
-            if error.is_about_index:
-                raise
-            if len(listed) == 1:
-                self._unfetched[listed[0]] = str(error)
-                return []
-        half = len(listed) // 2
-        return [*self._fetch(listed[:half], options), *self._fetch(listed[half:], options)]
+        found = {}
+        for listed, result in self.fetcher.fetch_each(wanted).items():
+            if isinstance(result, InstallerError):
+                self._unfetched[listed.key] = str(result)
+            else:
+                found[listed.key] = result
+                self._fetched.add(result)
+        return found
 
     def _lack(self, side: Inventory, key: str, found: Mapping[str, Distribution]) -> str | None:
         if key in found or key not in side.releases:
             return None
-        reasons = (reason for listed, reason in self._unfetched.items() if listed.key == key)
-        return next(reasons, "no package index has the release")
+        return self._unfetched.get(key, "it did not come from a package index")
 
 
 def _meets(distribution: Distribution | None, wanted: Requirement) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
@@ -12,11 +13,13 @@ from packaging.version import Version
 from envdoctor.english import listed
 from envdoctor.environment.builds import as_version
 from envdoctor.environment.distributions import Installed
-from envdoctor.environment.installer import Fetch, Installer
+from envdoctor.environment.fetcher import Fetcher
 from envdoctor.environment.installer_errors import InstallerError
+from envdoctor.environment.lists.model import Listed, PackageList
 from envdoctor.environment.metadata import Distribution
+from envdoctor.environment.provenance import why_from_no_index
 from envdoctor.investigate.faults import Fault
-from envdoctor.investigate.installs import pin_of, start_installer
+from envdoctor.investigate.installs import pin_of, start_fetcher
 from envdoctor.investigate.proof import repeat_if_passed
 from envdoctor.model.change import Pin
 from envdoctor.probe.runner import Runner
@@ -56,8 +59,8 @@ class ReleaseSearch:
         self._installed, self._runner = installed, runner
 
     @functools.cached_property
-    def _installer(self) -> Installer:
-        return start_installer(self._installed, self._runner)
+    def _fetcher(self) -> Fetcher:
+        return start_fetcher(self._installed, self._runner)
 
     def find(self, fault: Fault, suits_the_whole: Callable[[Pin], bool]) -> Releases:
         """Where two distributions do not fit each other, either may move, so it tries for both."""
@@ -105,29 +108,27 @@ class ReleaseSearch:
         found = [*filter(None, map(installed.named, names))]
         found += [each for module in modules for each in installed.providing(module)]
         blamed = list(dict.fromkeys(found))
-        if public := [each for each in blamed if not each.origin]:
+        if public := [each for each in blamed if not why_from_no_index(each)]:
             return public[:MOST_BLAMED]
         if blamed:
-            names = [each.name for each in blamed]
-            raise InstallerError(f"{listed(names)} came from a path or a repository, and no index")
+            raise InstallerError(f"{why_from_no_index(blamed[0])}, and no index")
         raise InstallerError("no distribution is blamed")
 
     def _candidates(self, blamed: list[Distribution]) -> _Candidates:
         """Those that the other distributions allow, nearest first."""
         found: _Candidates = {}
-        unlisted = []
+        reasons = []
         for each in blamed:
             try:
                 found[each] = self._other_releases(each)
             except InstallerError as error:
                 if error.is_about_index:
                     raise
-                unlisted.append(each.name)
+                reasons.append(str(error))
         if any(others.upgrades or others.downgrades for others in found.values()):
             return found
         if not found:
-            names = listed(unlisted)
-            raise InstallerError(f"the index has no other wheel of {names} for this Python")
+            raise InstallerError("; ".join(dict.fromkeys(reasons)))
         names = listed([each.name for each in blamed])
         raise InstallerError(f"the index has no other release of {names} that your packages allow")
 
@@ -138,7 +139,7 @@ class ReleaseSearch:
         for key, specifier in self._pins_apart_from(blamed):
             if key == blamed.key:
                 allowed &= specifier
-        versions = self._installer.versions(blamed.name, current)
+        versions = self._fetcher.versions(blamed, current)
         others = [each for each in versions if each in allowed and each.public != current.public]
         upgrades = [_Release(blamed, each) for each in others if each > current]
         downgrades = [_Release(blamed, each) for each in reversed(others) if each < current]
@@ -156,14 +157,12 @@ class ReleaseSearch:
                     yield key, wanted.specifier
 
     def _fetch(self, release: _Release) -> Pin:
-        installed = self._installed
-        wanted = Fetch(
-            (f"{release.of.name}=={release.version}",),
-            tuple(installed.distributions.values()),
-            tuple(f"{key}{specifier}" for key, specifier in self._pins_apart_from(release.of)),
-        )
-        added = sorted(self._installer.fetch(wanted), key=lambda each: each.key != release.of.key)
-        return pin_of(added, installed, self._installer.command)
+        line = f"{release.of.name}=={release.version}"
+        pins = tuple(f"{key}{specifier}" for key, specifier in self._pins_apart_from(release.of))
+        wanted = PackageList((Listed(Requirement(line), line),), constraints=pins)
+        added = self._fetcher.fetch_with_dependencies(wanted)
+        added.sort(key=lambda each: each.key != release.of.key)
+        return pin_of(added, self._installed, self._fetcher.installer)
 
     def _cures(self, pin: Pin, fault: Fault) -> bool:
         why = f"try {' and '.join(pin.releases)}"

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from envdoctor.environment.distributions import Installed
+from envdoctor.environment.metadata import Distribution
 from envdoctor.environment.variables import is_shown
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.model.environment import is_in_site_packages
 from envdoctor.model.program import Action, Assigned, Imported, Interpreted, Opened
 from envdoctor.workload.discovery import candidate_modules
 from envdoctor.workload.lines import literal
-from envdoctor.workload.own_modules import is_own_code, is_worth_scanning
+from envdoctor.workload.own_modules import is_worth_scanning
 from envdoctor.workload.own_order import Load, Variable, flag_names
 from envdoctor.workload.steps import is_module_name
 
@@ -53,7 +54,8 @@ class _Packages:
     """An import counts as the program's own if only its own code or wrappers are being imported.
 
     A wrapper has no native code itself, and brings together packages that do. Replaying just its
-    own import would hide their clash inside one step.
+    own import would hide their clash inside one step. Of the project's own code only the extensions
+    are replayed, and no package that runs the project's code as it is imported.
     """
 
     def __init__(
@@ -70,6 +72,8 @@ class _Packages:
         native_imports = [each for each in python.imports if each.package in self._native]
         fatal = [each for each in native_imports if self.ended_the_program(each)]
         self._ended_inside = {outer for each in fatal for outer in each.inside}
+        own_imports = (i for i in python.imports if i.package in self._own and places[i.package])
+        self._running_own_code = {name for each in own_imports for name in each.inside}
         self._wrappers = {name for name in places if self._is_wrapper(name, native_imports)}
 
     def replayed(self) -> Iterator[Action]:
@@ -114,7 +118,9 @@ class _Packages:
 
     def _is_wanted(self, action: Imported) -> bool:
         package = action.package
-        if package in self._own or not is_worth_scanning(package):
+        if package in self._own:
+            return self._is_extension(action.module)
+        if package in self._running_own_code or not is_worth_scanning(package):
             return False
         if package in self._wrappers & self._ended_inside:
             return False
@@ -125,7 +131,24 @@ class _Packages:
     def _is_own(self, package: str) -> bool:
         """One that cannot be found was loaded by other means, as pytest loads a test."""
         place = self._places[package]
-        return place is None or is_own_code(place, self._installed.python)
+        if place is None:
+            return True
+        if not place or self._installed.python.is_own(place):
+            return False
+        owners = self._installed.providing(package)
+        if any(map(_is_built_from_this_project, owners)):
+            return True
+        is_installed = any(
+            owner.record.endswith(".dist-info") and not owner.origin for owner in owners
+        )
+        return not is_installed and not is_in_site_packages(place)
+
+    def _is_extension(self, module: str) -> bool:
+        package, *inner = module.split(".")
+        if not (place := self._places[package]) or not inner:
+            return bool(place and place.endswith(".so"))
+        path = Path(place, *inner)
+        return any(Path(f"{path}{suffix}").exists() for suffix in self._installed.python.suffixes)
 
     def _has_native_code(self, package: str) -> bool:
         place = self._places[package]
@@ -136,9 +159,11 @@ class _Packages:
         return place.endswith(".so") or any(Path(place).rglob("*.so"))
 
     def _is_wrapper(self, package: str, native_imports: Sequence[Imported]) -> bool:
-        place = self._places[package] or ""
-        is_in_project = place.startswith(os.getcwd() + "/") and not is_in_site_packages(place)
-        if package in self._own or (package in self._native and not is_in_project):
+        if package in self._own:
+            return False
+        if package in self._running_own_code:
+            return True
+        if package in self._native:
             return False
         # What a native package brings in for itself is no doing of the wrapper's.
         brought = {
@@ -147,6 +172,11 @@ class _Packages:
             if package in each.inside and self._native.isdisjoint(set(each.inside) - {package})
         }
         return len(brought) > 1 or bool(brought and package in self._ended_inside)
+
+
+def _is_built_from_this_project(distribution: Distribution) -> bool:
+    """As after `pip install .`."""
+    return f"{Path.cwd().as_uri()}/".startswith(f"{distribution.origin}/")
 
 
 def _without_parents(actions: Sequence[Action]) -> list[Action]:

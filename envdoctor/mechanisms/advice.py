@@ -60,7 +60,9 @@ class Commands:
         return self._installer(names[0]).upgrade(*self._for_installer(names))
 
     def uninstall(self, *names: str) -> str:
-        without_origins = (each.split()[0] for each in self._for_installer(names))
+        without_origins = (
+            each.split()[0].rpartition("::")[2] for each in self._for_installer(names)
+        )
         return self._installer(names[0]).uninstall(*without_origins)
 
     def rebuild(self, name: str) -> str:
@@ -81,7 +83,7 @@ class Commands:
             name, rest = _split(requirement)
             conda_package = installed.conda_package(name)
             if conda_package and self.is_from_conda(requirements[0]):
-                name = conda_package.name
+                name = "::".join(filter(None, (conda_package.channel, conda_package.name)))
             distribution = installed.named(name)
             # The index's package of that name may be a stranger's.
             if distribution and distribution.origin:

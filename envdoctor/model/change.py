@@ -4,6 +4,7 @@ import shlex
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from envdoctor.model.index import Indexes
 from envdoctor.model.workload import Order, Step
 
 
@@ -106,7 +107,8 @@ class Pin:
     releases: tuple[str, ...]  # the requirements to add, as an installer takes them
     added: tuple[str, ...]  # the path of each one's metadata, wherever its files are
     removed: tuple[str, ...]  # the metadata of those that they replace in the user's environment
-    installer: tuple[str, ...] = ()  # a command that would install the releases for NEW_PYTHON
+    sources: tuple[Indexes, ...] = ()  # of each release
+    installs: tuple[str, ...] = ()  # shell commands that would install the releases for NEW_PYTHON
 
 
 @dataclass(frozen=True)

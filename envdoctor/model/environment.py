@@ -36,7 +36,6 @@ class Interpreter:
 class Environment:
     interpreter: Interpreter
     variables: Mapping[str, str] = field(hash=False)
-    folder: str | None = None  # None for the user's working folder
     has_private_display: bool = False
 
     def with_variables(self, variables: Mapping[str, str]) -> "Environment":

@@ -1,6 +1,8 @@
 """What was seen of one process, and the trial that ties it to its experiment."""
 
+import errno
 import functools
+import os
 import re
 import signal
 from collections.abc import Mapping
@@ -133,6 +135,8 @@ class Run:
     accesses: bytes = b""  # the driver's log of the files and folders used, compressed
     ptrace_denied: bool = False
     program: Program | None = None  # where the workload was the user's command
+    refused_writes: tuple[str, ...] = ()  # the files of the working folder that it could not change
+    starts: int = 1  # 2 if it began on an overlay that could not serve it
 
     @property
     def passed(self) -> bool:
@@ -155,6 +159,15 @@ class Run:
     def is_costly(self) -> bool:
         """Whether it hung or took all the memory, and so should not be repeated lightly."""
         return self.outcome == "hang" or self.signal == "SIGALRM" or self.out_of_memory
+
+    @property
+    def failed_for_protection(self) -> bool:
+        """Whether a write that was refused may be all that made it fail."""
+        if not self.refused_writes or self.passed:
+            return False
+        if os.strerror(errno.EROFS) in self.output:
+            return True
+        return self.outcome in ("exception", "exit") and "ImportError" not in self.output
 
     @property
     def loads(self) -> tuple[Load, ...]:

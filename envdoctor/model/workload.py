@@ -62,6 +62,7 @@ class Command:
     argv: tuple[str, ...]
     passes_after: float | None = None  # it also passes by running for this many seconds
     input_file: str | None = None  # each run reads this file from its start
+    in_place: bool = False  # what it writes in the working folder stays there
 
 
 Workload = Script | Command

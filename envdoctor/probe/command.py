@@ -5,11 +5,13 @@ import os
 import select
 import signal
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NoReturn
 
 from envdoctor.model.program import Program
 from envdoctor.model.trial import Run, signal_name
+from envdoctor.probe import piped_input
 from envdoctor.probe.job import Job
 from envdoctor.probe.supervisor import OUTPUT_BYTES, TICK, Abandoned, kill_descendants, reap
 from envdoctor.probe.tracer import Tracer
@@ -25,16 +27,17 @@ class CommandSupervisor:
         self._output = b""
         self._status: int | None = None
 
-    def run(self) -> Run:
+    def run(self, confine: Callable[[], None]) -> Run:
         job, began = self._job, time.monotonic()
         with contextlib.ExitStack() as cleanup:
             watch = cleanup.enter_context(Watch((job.program, *(job.arguments or ())), job.startup))
+            stdin = cleanup.enter_context(piped_input.replayed(job.input_file or os.devnull))
             output, output_end = os.pipe()
             cleanup.callback(os.close, output)
             cleanup.callback(os.close, output_end)
             cleanup.callback(kill_descendants)
             if not (pid := os.fork()):
-                self._become(watch, output_end)
+                self._become(watch, stdin, output_end, confine)
             tracer = watch.attach(pid)
             try:
                 self._follow(watch, tracer, output, job.passes_after or job.timeout)
@@ -43,13 +46,16 @@ class CommandSupervisor:
             finally:
                 self._ask_to_end(watch, tracer, output)
 
-    def _become(self, watch: Watch, output: int) -> NoReturn:
+    def _become(
+        self, watch: Watch, stdin: int, output: int, confine: Callable[[], None]
+    ) -> NoReturn:
         try:
             os.setsid()
             signal.set_wakeup_fd(-1)
             os.dup2(output, 1)
             os.dup2(output, 2)
-            os.dup2(os.open(self._job.input_file or os.devnull, os.O_RDONLY), 0)
+            os.dup2(stdin, 0)
+            confine()
             watch.become(self._job.variables)
         finally:
             os._exit(CANNOT_EXECUTE)

@@ -98,7 +98,7 @@ def set_variable(name: str, value: "str | None") -> None:
         environ[name] = value
 
 
-def confine(scratch: str) -> None:
+def enter_scratch(scratch: str) -> None:
     """Keep the files of a built-in exercise out of the user's folders."""
     sys.path[:] = [entry or posix.getcwd() for entry in sys.path]
     posix.chdir(scratch)
@@ -194,9 +194,9 @@ def run(line: str) -> None:
 def main(job: "dict[str, Any]") -> None:
     channel = job["channel"]
     if not claim(channel):
-        for line, confined in job["lines"]:
-            if confined:
-                confine(job["scratch"])
+        for line, in_scratch in job["lines"]:
+            if in_scratch:
+                enter_scratch(job["scratch"])
             run(line)
         send(channel, "finished in a child")
         return
@@ -222,9 +222,9 @@ def main(job: "dict[str, Any]") -> None:
         send(channel, kind, PID, offset, read("/proc/self/maps"), modules, state)
 
     report("start")
-    for line, confined in job["lines"]:
-        if confined:
-            confine(job["scratch"])
+    for line, in_scratch in job["lines"]:
+        if in_scratch:
+            enter_scratch(job["scratch"])
             send(channel, "variables", variables())
         try:
             run(line)

@@ -18,11 +18,12 @@ class Job:
     passes_after: float | None = None
     input_file: str | None = None
     patience: Mapping[str, float] = field(default_factory=dict)  # less time, for a line or EXIT
-    confined: frozenset[str] = frozenset()  # lines that run in a temporary folder
+    in_scratch: frozenset[str] = frozenset()  # lines that run in a temporary folder
     originals: Mapping[str, str] = field(default_factory=dict)  # a copy: the file it stands for
     exclusive: bool = False  # nothing may run beside it
     logs_accesses: bool = False  # to files and folders, for the cache
-    folder: str | None = None
+    prefix: str = ""  # of the environment in which it runs
+    in_place: bool = False  # what it writes in the working folder stays there
     memory: int | None = None
 
     @property

@@ -1,10 +1,11 @@
-"""Start the process of one trial. The caller has one thread, so it is safe to fork."""
+"""Start the process of one trial."""
 
 import contextlib
 import marshal
 import os
 import resource
 import signal
+from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
@@ -28,24 +29,24 @@ _BOOT = (
     f"__import__('_frozen_importlib_external').SourceFileLoader('d', {_DRIVER!a}).get_code('d')),"
     " {'__name__': 'envdoctor_driver'})"
 )
-# What the driver's confine() does, for a plain script.
-_CONFINE = (
+# What the driver's enter_scratch() does, for a plain script.
+_ENTER_SCRATCH = (
     "import os, sys; sys.path[:] = map(os.path.abspath, sys.path); os.chdir(os.environ['TMPDIR'])"
 )
 
 
-def launch(job: Job, scratch: Path, output: int, gate: int) -> int:
+def launch(job: Job, scratch: Path, output: int, gate: int, confine: Callable[[], None]) -> int:
     """Return the pid. The process waits for a byte on `gate`, so that a tracer can attach."""
     variables, padding = dict(job.variables), 0
     if job.is_traced:
         variables |= {"LD_DEBUG": trace.CATEGORIES, "LD_DEBUG_OUTPUT": str(scratch / TRACE)}
         padding = min(PADDING, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2)
-    if job.is_plain and job.confined:
+    if job.is_plain and job.in_scratch:
         variables["TMPDIR"] = str(scratch / FILES)
     argv = [job.program, *_arguments(job, scratch, padding)]
     pid = os.fork()
     if pid == 0:
-        _become(job, argv, variables, output, gate, padding)
+        _become(argv, variables, output, gate, padding, confine)
     return pid
 
 
@@ -54,8 +55,8 @@ def _arguments(job: Job, scratch: Path, padding: int) -> tuple[str, ...]:
         return job.arguments
     if job.is_plain:
         lines = list(job.lines)
-        if job.confined:
-            lines.insert(min(map(lines.index, job.confined)), _CONFINE)
+        if job.in_scratch:
+            lines.insert(min(map(lines.index, job.in_scratch)), _ENTER_SCRATCH)
         return "-c", source(lines)
     folder = portable(str(scratch))
     request = {
@@ -66,7 +67,7 @@ def _arguments(job: Job, scratch: Path, padding: int) -> tuple[str, ...]:
         "padding": padding,
         "lazy": Observe.CALLS in job.observe,
         "past exceptions": Observe.PAST_EXCEPTIONS in job.observe,
-        "lines": [(line, line in job.confined) for line in job.lines],
+        "lines": [(line, line in job.in_scratch) for line in job.lines],
     }
     text = marshal.dumps(request, 2).hex()
     starts = range(0, len(text), LONGEST_ARGUMENT)
@@ -74,7 +75,12 @@ def _arguments(job: Job, scratch: Path, padding: int) -> tuple[str, ...]:
 
 
 def _become(
-    job: Job, argv: list[str], variables: dict[str, str], output: int, gate: int, padding: int
+    argv: list[str],
+    variables: dict[str, str],
+    output: int,
+    gate: int,
+    padding: int,
+    confine: Callable[[], None],
 ) -> NoReturn:
     try:
         die_with_parent()
@@ -87,12 +93,11 @@ def _become(
         os.dup2(output, 1)
         os.dup2(output, 2)
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        confine()
         for descriptor in reversed(range(3, padding)):  # so that the kernel's table grows only once
             os.dup2(0, descriptor)
-        if job.folder:
-            os.chdir(job.folder)
-        os.execve(job.program, argv, variables)
+        os.execve(argv[0], argv, variables)
     except (OSError, ValueError) as error:
-        os.write(2, f"cannot start {job.program}: {error}".encode(errors="replace"))
+        os.write(2, f"cannot start {argv[0]}: {error}".encode(errors="replace"))
     finally:
         os._exit(127)

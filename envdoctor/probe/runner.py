@@ -11,7 +11,8 @@ from dataclasses import replace
 from typing import TypeVar
 
 from envdoctor.english import arrows
-from envdoctor.errors import Interrupted, Stopped
+from envdoctor.environment.secrets import shown_command
+from envdoctor.errors import Interrupted, Stopped, UsageError, WriteRefused
 from envdoctor.model.experiment import Experiment, Observe
 from envdoctor.model.trial import Run, Trial
 from envdoctor.model.workload import Order, Script
@@ -58,6 +59,7 @@ class Runner:
         self._reserve = 0.0
         self._command_runs = 0
         self._stopped: Stopped | None = None
+        self._refusal: UsageError | None = None
         self._held = contextlib.ExitStack()
         self._pool = Pool(jobs)
         self._jobs = self._pool.jobs
@@ -78,6 +80,10 @@ class Runner:
     def hold(self, resource: contextlib.AbstractContextManager[T]) -> T:
         """Keep a folder or a display for as long as trials can run."""
         return self._held.enter_context(resource)
+
+    def refuse(self, error: UsageError) -> None:
+        """End the work with this error. Any thread may call it."""
+        self._refusal = error
 
     def run(self, experiment: Experiment, why: str) -> Trial:
         return self.run_all([experiment], why)[0]
@@ -225,6 +231,8 @@ class Runner:
             self._trial(run)
 
     def _check(self) -> None:
+        if self._refusal:
+            raise self._refusal
         if self.progress.signal:
             self._stopped = Interrupted(self.progress.signal)
             raise self._stopped
@@ -238,6 +246,10 @@ class Runner:
             return self._ended[run]
         try:
             seen = run.result()
+            if seen.program:
+                self._command_runs += seen.starts - 1
+            if seen.failed_for_protection:
+                raise WriteRefused(seen.refused_writes[0], by_the_command=bool(seen.program))
         except Stopped as error:
             self._running.pop(run, None)
             self._stopped = error
@@ -269,7 +281,7 @@ def _log_trial(number: int, trial: Trial, started: _Started) -> None:
     if isinstance(experiment.workload, Script):
         what = arrows(experiment.workload.lines)
     else:
-        what = " ".join(experiment.workload.argv)
+        what = shown_command(experiment.workload.argv, experiment.environment.variables)
     for change in experiment.changes:
         what += f" + {type(change).__name__}"
     ending = trial.signal or trial.outcome

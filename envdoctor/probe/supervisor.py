@@ -7,6 +7,7 @@ import shutil
 import signal
 import time
 import zlib
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -58,7 +59,7 @@ class Supervisor:
         self._out_of_memory = False
         self._survives_sigterm = False
 
-    def run(self) -> Run:
+    def run(self, confine: Callable[[], None]) -> Run:
         (self._scratch / FILES).mkdir()
         os.mkfifo(self._scratch / CHANNEL)
         kills, began = limits.memory_kills(), time.monotonic()
@@ -68,7 +69,7 @@ class Supervisor:
             for descriptor in (channel, output, output_end, gate, gate_end):
                 cleanup.callback(os.close, descriptor)
             cleanup.callback(kill_descendants)
-            self._pid = launch(self._job, self._scratch, output_end, gate)
+            self._pid = launch(self._job, self._scratch, output_end, gate, confine)
             if Observe.STACKS in self._job.observe:
                 self._tracer = Tracer(self._pid)
             os.write(gate_end, b".")

@@ -41,12 +41,12 @@ def event_message(thread: int) -> int:
     return status.value
 
 
-def was_signal_sent(thread: int) -> bool:
-    """For a traced thread that has stopped at a signal: whether kill() sent it, and not a fault."""
+def signal_sender(thread: int) -> int | None:
+    """For a traced thread that has stopped at a signal: who sent it. None for the kernel."""
     info = ctypes.create_string_buffer(128)
     ptrace(_PTRACE_GETSIGINFO, thread, ctypes.addressof(info))
-    _number, _errno, code = struct.unpack_from("3i", info)
-    return bool(code <= 0)
+    _number, _errno, code, sender = struct.unpack_from("3i4xi", info)
+    return int(sender) if code <= 0 else None
 
 
 def read_registers(thread: int) -> list[int]:

@@ -17,6 +17,7 @@ from envdoctor.model.trial import signal_name
 from envdoctor.probe import limits, stacks
 from envdoctor.probe.events import mapped_libraries
 from envdoctor.probe.executed import add_to_python_path, is_python, is_sanitized
+from envdoctor.probe.python_stack import python_stacks
 from envdoctor.probe.system import (
     Position,
     event_message,
@@ -26,8 +27,8 @@ from envdoctor.probe.system import (
     ptrace,
     read_position,
     read_proc,
+    signal_sender,
     threads,
-    was_signal_sent,
 )
 
 FAULTS = {signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGILL, signal.SIGFPE}
@@ -63,6 +64,7 @@ class Tracer:
         self.crashes: list[Crash] = []
         # Those that have exited with a status other than 0.
         self.failed_children: deque[int] = deque(maxlen=MOST_FAILED_CHILDREN)
+        self.signals_received: dict[int, int] = {}  # by the root: each one's last sender
         self._handled: dict[int, _Handled] = {}  # by thread
         self._traced: set[int] = set()
         self._kills = limits.memory_kills()
@@ -106,6 +108,8 @@ class Tracer:
             return
         self._traced.add(thread)
         number, event = os.WSTOPSIG(status), status >> 16
+        if not event and thread == self.root and (sender := signal_sender(thread)):
+            self.signals_received[number] = sender
         if not event and number in FAULTS:
             self._fault(thread, number)
         elif event == _EXEC:
@@ -146,7 +150,7 @@ class Tracer:
         status = proc_status(thread)
         if has_signal(status, number, "SigCgt", "SigIgn"):
             self._handled[thread] = _Handled(
-                number, position, time.monotonic(), was_signal_sent(thread)
+                number, position, time.monotonic(), signal_sender(thread) is not None
             )
             return
         self._handled.pop(thread, None)
@@ -211,7 +215,7 @@ class Tracer:
         # pystack 1.5 would start any other program again, with --version.
         if not crash.has_interpreter:
             return crash
-        if not (found := stacks.python_stacks(crash.pid, thread)):
+        if not (found := python_stacks(crash.pid, thread)):
             return crash
         native, python = found
         return replace(crash, native=native or crash.native, python=python)

@@ -7,12 +7,13 @@ long enough to clean up.
 
 import contextlib
 import fcntl
+import functools
 import gc
 import os
 import resource
-import shutil
 import signal
 import tempfile
+from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -20,8 +21,10 @@ from envdoctor.model.experiment import Observe
 from envdoctor.model.trial import Run
 from envdoctor.probe.command import CommandSupervisor
 from envdoctor.probe.job import Job
+from envdoctor.probe.private_folder import PrivateFolder
 from envdoctor.probe.supervisor import Abandoned, Supervisor
 from envdoctor.probe.system import adopt_orphans
+from envdoctor.scratch import remove_tree, temporary_folder
 
 FIRST_FREE_DESCRIPTOR = 3  # after stdin, stdout and stderr
 
@@ -51,13 +54,6 @@ def _keep_only(descriptor: int) -> int:
     return kept
 
 
-def _make_scratch() -> Path:
-    try:
-        return Path(tempfile.mkdtemp(prefix="envdoctor-"))
-    except OSError:  # the disk is full, and a trial needs little more than a name for a pipe
-        return Path(tempfile.mkdtemp(prefix="envdoctor-", dir="/dev/shm"))
-
-
 def _serve(descriptor: int) -> None:
     adopt_orphans()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -68,21 +64,32 @@ def _serve(descriptor: int) -> None:
         # A package may signal its parent. What was ignored stays so, for the trials to inherit.
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, lambda *_: None)
-    with Connection(descriptor) as line, contextlib.suppress(Abandoned, EOFError, ConnectionError):
+    with (
+        Connection(descriptor) as line,
+        contextlib.suppress(Abandoned, EOFError, ConnectionError),
+        contextlib.ExitStack() as cleanup,
+    ):
+        folder = None
         while True:
             job = line.recv()
             try:
-                answer: Run | OSError = _supervise(job, descriptor, wakeup)
+                if not folder:
+                    scratch = cleanup.enter_context(temporary_folder())
+                    supervise = functools.partial(_supervise, scratch, descriptor, wakeup)
+                    folder = PrivateFolder(scratch, supervise)
+                answer: Run | OSError = folder.run(job)
             except OSError as error:
                 answer = error
             line.send(answer)
 
 
-def _supervise(job: Job, lifeline: int, wakeup: int) -> Run:
+def _supervise(
+    scratch: Path, lifeline: int, wakeup: int, job: Job, confine: Callable[[], None]
+) -> Run:
     if Observe.PROGRAM in job.observe:
-        return CommandSupervisor(job, lifeline, wakeup).run()
-    scratch = _make_scratch()
+        return CommandSupervisor(job, lifeline, wakeup).run(confine)
+    folder = Path(tempfile.mkdtemp(dir=scratch))
     try:
-        return Supervisor(job, scratch, lifeline, wakeup).run()
+        return Supervisor(job, folder, lifeline, wakeup).run(confine)
     finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+        remove_tree(folder)

@@ -10,7 +10,6 @@ import os
 import select
 import shutil
 import signal
-import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -25,6 +24,7 @@ from envdoctor.probe.executed import CAN_ADD_TO_PYTHON_PATH
 from envdoctor.probe.journal import Journal
 from envdoctor.probe.system import die_with_parent, read_proc
 from envdoctor.probe.tracer import Tracer
+from envdoctor.scratch import temporary_folder
 
 CANNOT_EXECUTE = 126  # the status that a shell gives for it
 # How often the memory map is read. With ptrace it is read again at a crash.
@@ -119,7 +119,7 @@ class Watch:
         )
 
     def _make_hook_folder(self, startup: Sequence[str]) -> None:
-        folder = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="envdoctor-")))
+        folder = self._cleanup.enter_context(temporary_folder())
         (folder / _HOOK.name).symlink_to(_HOOK)
         if startup:
             (folder / "startup").write_bytes(marshal.dumps(tuple(startup), 2))

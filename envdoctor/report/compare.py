@@ -1,6 +1,5 @@
 """The report of `compare`."""
 
-import dataclasses
 from collections.abc import Collection, Iterator, Sequence
 
 from msgspec.structs import replace
@@ -103,7 +102,7 @@ def _as_in_the_base(
     pins = [each for each in failed.subject.changes if isinstance(each, Pin)]
     if not pins or not failed.replay:
         return report
-    pin = dataclasses.replace(pins[0], installer=comparison.mixtures.installer.command)
+    pin = comparison.mixtures.bad_side()
     return as_if_installed(report, failed.replay.environment.interpreter.prefix, base.python, pin)
 
 
@@ -131,20 +130,27 @@ def _rollback_remedy(comparison: Comparison, base: Installed) -> Remedy | None:
     if not undone:
         return None
     swaps = {each: mixtures.swaps[each] for each in undone if each in mixtures.swaps}
-    pins = [swap.good.requirement for swap in swaps.values() if swap.good]
+    releases = [swap.good for swap in swaps.values() if swap.good]
+    pins = [release.requirement for release in releases]
+    found = {release.requirement: mixtures.source_of(release) for release in releases}
+    sources = {pin: source for pin, source in found.items() if source is not None}
     is_rebuilt = any(
         swap.good and swap.bad and swap.good.version == swap.bad.version for swap in swaps.values()
     )
     extra = [each.name for each, swap in swaps.items() if not swap.good]
     settings = [SetVariable(each.name, each.good) for each in undone if each not in swaps]
-    installer = installer_of(undone[0].name, base)
+    installer = installer_of(undone[0].name, base, sources)
     words, lines = [], []
     if extra:
         words.append(f"uninstall {listed(extra)}")
         lines.append(installer.uninstall(*extra))
     if pins:
         words.append(f"install {listed(pins)}")
-        lines.append(installer.reinstall(*pins) if is_rebuilt else installer.install(*pins))
+    if sources:
+        lines.append(installer.reinstall(*sources) if is_rebuilt else installer.install(*sources))
+    caveat = _BUILD_MAY_BE_GONE if is_rebuilt else None
+    if unknown := [pin for pin in pins if pin not in sources]:
+        caveat = f"No index is known to have your {listed(unknown)}; take it from where it came."
     words += [f"put {each.name} back" for each in settings]
     return Remedy(
         summary=upper_first(listed(words)),
@@ -153,7 +159,7 @@ def _rollback_remedy(comparison: Comparison, base: Installed) -> Remedy | None:
         command=None,
         shell=(*lines, *(each.as_shell for each in settings)),
         cost=_COST_OF_A_PIN if pins else None,
-        caveat=_BUILD_MAY_BE_GONE if is_rebuilt else None,
+        caveat=caveat,
     )
 
 

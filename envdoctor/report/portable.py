@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 
 from envdoctor.environment.metadata import Distribution
+from envdoctor.environment.provenance import provenance, why_from_no_index
 from envdoctor.environment.variables import is_set_in_time
 from envdoctor.evidence.files import LocalFiles, is_glibc, is_libstdcxx
 from envdoctor.evidence.shadows import needs
@@ -25,7 +26,7 @@ def portable_script(
 ) -> str:
     """`variables` are those that the reproducer on this machine carries."""
     needed = _needed(lines, failed, files)
-    pins = [f"{each.name}=={each.version}" for each in needed if not each.origin]
+    pins = [f"{each.name}=={each.version}" for each in needed if _is_public(each, files)]
     settings = {name: value for name, value in variables.items() if "/" not in value}
     header = [
         "/// script",
@@ -36,6 +37,12 @@ def portable_script(
     notes = _notes(needed, sorted(variables.keys() - settings.keys()), failed, files)
     rows = (*map(_comment, header), "", *map(_comment, notes), *_lines_that_set(settings), *lines)
     return "\n".join(rows)
+
+
+def _is_public(distribution: Distribution, files: LocalFiles) -> bool:
+    """Otherwise the script would install a stranger's package of that name."""
+    is_private = provenance(files.installed).private_index_of(distribution.name)
+    return not is_private and not why_from_no_index(distribution)
 
 
 def _comment(text: str) -> str:
@@ -53,8 +60,8 @@ def _notes(
 ) -> Iterator[str]:
     if packages := _system_packages(failed, files):
         yield f"It also needs these Debian or Ubuntu packages: {' '.join(packages)}"
-    if own := [each.name for each in needed if each.origin]:
-        yield f"It also needs these, which came from no index: {', '.join(own)}"
+    if own := [each.name for each in needed if not _is_public(each, files)]:
+        yield f"It also needs these, which came from no public index: {', '.join(own)}"
     if variants := [each.name for each in needed if "+" in each.version and not each.origin]:
         yield f"These builds come from their makers' own index: {', '.join(variants)}"
     if any(map(files.is_shared, failed.libraries)):

@@ -1,13 +1,11 @@
 """The report on a watched program, with what a replay of its imports adds."""
 
-import re
-import shlex
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
 from envdoctor.english import plural
-from envdoctor.environment.secrets import scrub
+from envdoctor.environment.secrets import shown_command
 from envdoctor.environment.variables import probe_environment
 from envdoctor.evidence.endings import Ending, Part
 from envdoctor.investigate.replay import Replay
@@ -23,7 +21,6 @@ from envdoctor.report.sites import watched_sites
 from envdoctor.workload.config import Config
 from envdoctor.workload.lines import names_in
 
-_ASSIGNMENT = re.compile(r"""\b(\w+)=["']?([^\s"']+)""")
 _ONLY_IN_THE_REPLAY = (
     "This showed up when the imports were replayed. It is not how the program itself failed."
 )
@@ -91,9 +88,7 @@ def pointing_to_fix(report: Report, program: Program) -> Report:
 
 
 def command_line(command: Sequence[str]) -> str:
-    """Quote it without secrets, even those that the command itself sets with `env KEY=...`."""
-    given = dict(_ASSIGNMENT.findall(" ".join(command)))
-    return scrub(shlex.join(command), probe_environment() | given)
+    return shown_command(command, probe_environment())
 
 
 def findings_as_seen(ending: Ending) -> Iterator[Finding]:

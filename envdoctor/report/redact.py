@@ -5,10 +5,11 @@ import getpass
 import os
 import re
 import socket
+import sys
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from envdoctor.environment.secrets import holds_secret, scrub
+from envdoctor.environment.secrets import holds_secret, scrub, secrets_in_command
 from envdoctor.report.record import Report
 from envdoctor.report.words import map_text
 
@@ -50,6 +51,7 @@ class Identity:
 def without_secrets(report: Report) -> Report:
     """Every format gets this. It also hides secrets that the user typed, or an old report kept."""
     variables = {name: value for name, value in os.environ.items() if holds_secret(name, value)}
+    variables |= secrets_in_command(sys.argv)
 
     @functools.cache
     def change(field: str, text: str) -> str:

@@ -54,10 +54,13 @@ def shell_lines(
 ) -> tuple[str, ...]:
     """The commands that make the changes in the user's own environment and shell."""
     exports = shell.exports(changes, environment)
-    releases = [name for each in changes if isinstance(each, Pin) for name in each.releases]
+    pins = [change for change in changes if isinstance(change, Pin)]
+    releases = {
+        r: source for pin in pins for r, source in zip(pin.releases, pin.sources, strict=True)
+    }
     if not releases:
         return tuple(exports)
-    installer = installer_of(Requirement(releases[0]).name, installed)
+    installer = installer_of(Requirement(pins[0].releases[0]).name, installed, releases)
     return installer.install(*releases), *exports
 
 

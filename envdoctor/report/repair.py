@@ -159,7 +159,7 @@ def _notices(fix: Attempt | None, application: Application, request: Request) ->
         return
     if fix.patch and fix.patch.unread:
         files = listed([shown_path(file) for file in fix.patch.unread])
-        yield f"Could not be read, and may need the same lines: {files}."
+        yield f"Left alone, and may need the same lines: {files}."
     if not fix.is_code:
         yield "envdoctor never sets a variable or installs a release, so run those lines yourself."
     elif not fix.patch and request.into == "project":

@@ -79,7 +79,9 @@ def _of_report(name: str, report: Report) -> Inventory:
     releases: dict[str, Release] = {}
     for each in where.installed or where.packages:
         key = canonicalize_name(each.name)
-        is_from_an_index = not each.is_local and not each.installer.endswith("(editable)")
+        is_from_an_index = not each.is_local and not each.installer.endswith(
+            ("(editable)", "conda")
+        )
         releases[key] = Release(
             each.name, each.version, key in owners, is_from_an_index=is_from_an_index
         )

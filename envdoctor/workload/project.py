@@ -3,14 +3,15 @@
 import contextlib
 import os
 import re
-import subprocess
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from envdoctor.errors import UsageError
 from envdoctor.model.environment import Interpreter
+from envdoctor.protection.working_folder import is_environment
 from envdoctor.workload.actions import Action, AddPath, Import, Outline
+from envdoctor.workload.left_alone import ignored_by_git, not_to_be_edited
 from envdoctor.workload.outline import read_outlines
 from envdoctor.workload.own_modules import (
     PROJECT_MARKERS,
@@ -22,11 +23,9 @@ from envdoctor.workload.own_modules import (
 
 MOST_FILES = 2000  # of a larger project, only the files that name a package involved are read
 MOST_ENTRIES = 200_000  # the search for source files ends after this many files and folders
-GIT_SECONDS = 20
 BATCH = 200  # files for one start of the parser
 LONGEST_SHEBANG = 200
 _NOT_SOURCE = {"__pycache__", "build", "dist", "node_modules", "site-packages", "dist-packages"}
-_OF_AN_ENVIRONMENT = ("pyvenv.cfg", "conda-meta")
 _PYTHON_SCRIPT = re.compile(rb"#![^\n]*python")
 
 
@@ -34,7 +33,7 @@ _PYTHON_SCRIPT = re.compile(rb"#![^\n]*python")
 class Project:
     outlines: Mapping[Path, Outline]
     own_imports: Mapping[Import, tuple[Path, ...]]  # each with the project's files that it runs
-    # These name a package involved, but are invalid, too many, or outside the working folder.
+    # These name a package involved, but are invalid, too many, or not the project's to edit.
     unread: tuple[Path, ...]
 
     @property
@@ -79,15 +78,22 @@ def read_project(seen: Collection[Path], packages: Collection[str], python: Inte
     """`seen` are the files that a run showed to be its own, and `packages` those involved."""
     own = dict.fromkeys(filter(_is_in_the_project, seen))
     roots = dict.fromkeys(filter(None, map(_root_of, own)))
-    others = [file for root in roots for file in _not_ignored(list(_source_files(root)), root)]
+    others: list[Path] = []
+    left_alone: list[Path] = []
+    for root in roots:
+        found = list(_source_files(root))
+        ignored, foreign = ignored_by_git(found, root), not_to_be_edited(found, root)
+        for file in found:
+            if file not in ignored:
+                (left_alone if file in foreign else others).append(file)
     files = list(dict.fromkeys([*own, *(file for file in others if not file.is_symlink())]))
-    outside = [file for file in others if not file.resolve().is_relative_to(Path.cwd())]
+    left_alone += [file for file in others if not file.resolve().is_relative_to(Path.cwd())]
     if len(files) > MOST_FILES:
         files = [file for file in files if file in own or _names_any(file, packages)]
     outlines: dict[Path, Outline] = {}
     for start in range(0, min(len(files), MOST_FILES), BATCH):
         outlines |= _readable_outlines(files[start : start + BATCH], python)
-    unread = [f for f in (*files, *outside) if f not in outlines and _names_any(f, packages)]
+    unread = [f for f in (*files, *left_alone) if f not in outlines and _names_any(f, packages)]
     return Project(outlines, _own_imports(outlines, python), tuple(unread))
 
 
@@ -96,23 +102,7 @@ def _is_in_the_project(file: Path) -> bool:
     if not file.is_relative_to(here) or not file.is_file():
         return False
     folders = file.parents[: file.parents.index(here)]
-    return not any(os.path.exists(each / name) for each in folders for name in _OF_AN_ENVIRONMENT)
-
-
-def _not_ignored(files: list[Path], root: Path) -> list[Path]:
-    """What git ignores, such as an experiment tracker's copy of the code, is no entry point."""
-    try:
-        answer = subprocess.run(
-            ["git", "check-ignore", "-z", "--stdin"],
-            input=b"\0".join(os.fsencode(file.relative_to(root)) for file in files),
-            cwd=root,
-            capture_output=True,
-            timeout=GIT_SECONDS,
-        ).stdout
-    except (OSError, subprocess.TimeoutExpired):
-        return files
-    ignored = {root / os.fsdecode(name) for name in answer.split(b"\0")}
-    return [file for file in files if file not in ignored]
+    return not any(map(is_environment, folders))
 
 
 def _root_of(file: Path) -> Path | None:
@@ -143,7 +133,9 @@ def _is_source_folder(folder: Path) -> bool:
     """Not an environment, a build's output, or another project that lies within this one."""
     if folder.name.startswith(".") or folder.name in _NOT_SOURCE:
         return False
-    return not any(os.path.exists(folder / n) for n in (*_OF_AN_ENVIRONMENT, *PROJECT_MARKERS))
+    return not is_environment(folder) and not any(
+        os.path.exists(folder / n) for n in PROJECT_MARKERS
+    )
 
 
 def _is_source_file(file: Path) -> bool:

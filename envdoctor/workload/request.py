@@ -24,3 +24,4 @@ class Request:
     apply: bool = False
     into: Literal["project", "environment"] = "project"
     passes_after: float | None = None
+    in_place: bool = False

@@ -161,12 +161,12 @@ def test_an_extension_of_python_is_scanned_where_a_package_exports_its_symbol(si
 
 def test_too_many_packages_are_refused_before_any_is_imported(site):
     for number in range(301):
-        site.native(f"p{number}", "open('imported', 'w')")
+        site.native(f"p{number}", "open('../imported', 'w')")
 
     done = site.envdoctor("scan", "--python", site.python)
 
     assert (done.returncode, "over the limit of 300" in done.stderr) == (2, True)
-    assert not (site.work / "imported").exists()
+    assert not (site.root / "imported").exists()
 
 
 def test_what_only_envdoctor_needs_is_left_out(site):

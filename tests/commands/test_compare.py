@@ -177,7 +177,7 @@ def test_nothing_is_blamed_where_both_sides_do_the_same(good, site, source, verd
 
 def test_nothing_is_blamed_for_a_failure_that_does_not_come_again(good, site):
     upgrade(good, site, "innocent")
-    site.write("app.py", f"import os\nif not os.path.exists('x'): open('x', 'w'); {SEGFAULT}")
+    site.write("app.py", f"import os\nif not os.path.exists('../x'): open('../x', 'w'); {SEGFAULT}")
 
     report = bisect(good, site)
 
@@ -188,10 +188,10 @@ def test_ctrl_c_leaves_no_temporary_environment(good, site):
     upgrade(good, site, "culprit", SEGFAULT)
     site.write(
         "app.py",
-        "import culprit, sys, time\nif 'env-' in sys.prefix: open('here', 'w'); time.sleep(60)",
+        "import culprit, sys, time\nif 'env-' in sys.prefix: open('../here', 'w'); time.sleep(60)",
     )
     process = site.start("compare", good.python, site.python, "--", "python", "app.py")
-    wait_until((site.work / "here").exists)
+    wait_until((site.root / "here").exists)
 
     process.send_signal(signal.SIGINT)
     process.communicate(timeout=60)

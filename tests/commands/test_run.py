@@ -35,7 +35,7 @@ def test_the_program_is_not_traced_and_keeps_its_own_sitecustomize(site):
 def test_a_lazy_import_gets_the_same_finding_as_a_scan(site):
     site.fixture("interposed-function")
     site.native("bystander")
-    site.write("helper.py", "import legacy\nopen('runs', 'a').write('.')")
+    site.write("helper.py", "import legacy\nopen('../runs', 'a').write('.')")
 
     done, report = site.run(
         "import json, bystander, helper\ndef late():\n    import modern\nlate()"
@@ -47,7 +47,7 @@ def test_a_lazy_import_gets_the_same_finding_as_a_scan(site):
     for field in ("id", "mechanism", "steps", "cause", "reproducer", "rule"):
         assert finding[field] == scanned[field]
     assert "main thread, at train.py line 3" in finding["process"]
-    assert (site.work / "runs").read_text() == "."
+    assert (site.root / "runs").read_text() == "."
 
 
 def test_a_variable_that_the_program_sets_is_replayed(site):

@@ -119,13 +119,13 @@ def test_an_intermittent_failure_is_counted_and_its_fix_repeated(site):
         """
         import os, sys
         if "a" in sys.modules:
-            with open("count", "a") as count:
+            with open("../count", "a") as count:
                 count.write(".")
                 count.flush()
             if os.path.getsize("count") % 2:
                 os.abort()
         else:
-            with open("safe", "a") as safe:
+            with open("../safe", "a") as safe:
                 safe.write(".")
         """,
     )
@@ -134,7 +134,7 @@ def test_an_intermittent_failure_is_counted_and_its_fix_repeated(site):
 
     assert finding["runs"] == 5 and finding["failed_runs"] in (2, 3)
     assert "sometimes" in finding["title"]
-    assert verified(finding) and (site.work / "safe").stat().st_size >= 8
+    assert verified(finding) and (site.root / "safe").stat().st_size >= 8
 
 
 def test_two_findings_get_one_recipe(site):
@@ -190,7 +190,7 @@ def test_the_environment_is_left_as_it_was(site):
 
 def test_a_crash_that_never_comes_again_is_not_clean(site):
     site.module("a")
-    once = "import os; os.path.exists('once') or (open('once', 'w').close(), os.abort())"
+    once = "import os; os.path.exists('../once') or (open('../once', 'w').close(), os.abort())"
     site.module("b", after("a", once))
 
     report = site.scan("a", "b")
@@ -201,7 +201,8 @@ def test_a_crash_that_never_comes_again_is_not_clean(site):
 def test_a_step_that_sometimes_fails_alone_does_not_blame_its_neighbour(site):
     site.module("a")
     site.module(
-        "b", "import os; open('n', 'a').write('.'); os.path.getsize('n') % 7 == 2 and os.abort()"
+        "b",
+        "import os; open('../n', 'a').write('.'); os.path.getsize('../n') % 7 == 2 and os.abort()",
     )
 
     report = site.scan("a", "b", "--jobs", "1")

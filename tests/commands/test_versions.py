@@ -132,12 +132,12 @@ def test_the_namesake_of_a_private_package_is_not_fetched_even_as_a_dependency(s
     site.native("private")
     link = '{"url": "file:///home/me/private", "dir_info": {}}'
     (site.packages / "private-1.0.dist-info/direct_url.json").write_text(link)
-    publish(site, "private", "2.0", python="open('ran', 'w')")
+    publish(site, "private", "2.0", python="open('../ran', 'w')")
     publish(site, "app", "1.1", python="import private", requires=["private>=2"])
 
     report = site.scan("app", "--try-versions")
 
-    assert pins(report) == [] and not (site.work / "ran").exists()
+    assert pins(report) == [] and not (site.root / "ran").exists()
     assert findings(report)[0]["tried"][0].startswith("app 1.1 (its requirements conflict")
 
 

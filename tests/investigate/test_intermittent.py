@@ -7,7 +7,7 @@ from tests.support import GLOBALLY, LOCALLY, SEGFAULT, findings, verified
 # True on every fourth call, counted across processes in the working folder.
 UNLUCKY = """
 static int unlucky(void) {
-    FILE *calls = fopen("calls", "a");
+    FILE *calls = fopen("../calls", "a");
     fputc('.', calls);
     long count = ftell(calls);
     fclose(calls);

@@ -11,7 +11,7 @@ import pytest
 
 from tests.support import findings, wait_until
 
-SLOW = "import time; open('started', 'w').close(); time.sleep(600)"
+SLOW = "import time; open('../started', 'w').close(); time.sleep(600)"
 DAEMON = "import os, time\nif not os.fork():\n os.setsid(); time.sleep(600)\n"
 
 
@@ -34,7 +34,7 @@ def test_an_interrupt_gives_a_partial_report(site, number, status):
     site.module("slow", SLOW)
 
     with site.start("scan", "slow", "--python", site.python, "--format", "json") as scan:
-        wait_until((site.work / "started").exists)
+        wait_until((site.root / "started").exists)
         scan.send_signal(number)
         report = json.loads(scan.communicate(timeout=30)[0])
 
@@ -46,7 +46,7 @@ def test_when_envdoctor_is_killed_its_probes_and_their_daemons_die(site):
     site.module("slow", DAEMON + SLOW)
 
     with site.start("scan", "slow", "--python", site.python) as scan:
-        wait_until((site.work / "started").exists)
+        wait_until((site.root / "started").exists)
         scan.kill()
 
     wait_until(lambda: not site.processes(), seconds=20)

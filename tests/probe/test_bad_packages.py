@@ -62,7 +62,7 @@ def test_the_trace_never_lands_in_a_package_s_file(site):
         """
         import os
         os.closerange(3, 65536)
-        with open("checkpoint", "w") as file:
+        with open("../checkpoint", "w") as file:
             file.write("weights")
             file.flush()
             import ctypes
@@ -70,7 +70,7 @@ def test_the_trace_never_lands_in_a_package_s_file(site):
     )
 
     assert site.scan("rude")["verdict"] == "clean"
-    assert (site.work / "checkpoint").read_text() == "weights"
+    assert (site.root / "checkpoint").read_text() == "weights"
 
 
 @pytest.mark.parametrize("name", ["envdoctor", "driver", "json", "click", "tempfile", "marshal"])
@@ -98,7 +98,7 @@ def test_a_path_with_spaces_quotes_and_other_letters(tmp_path):
 @pytest.mark.parametrize("resource", ["file", "port"])
 def test_trials_that_collide_are_no_conflict(site, resource):
     take = {
-        "file": "import fcntl; held = open('lock', 'w'); fcntl.flock(held, fcntl.LOCK_EX | "
+        "file": "import fcntl; held = open('../lock', 'w'); fcntl.flock(held, fcntl.LOCK_EX | "
         "fcntl.LOCK_NB)",
         "port": "import socket; held = socket.socket(socket.AF_UNIX); "
         f"held.bind({chr(0) + str(site.root)!r})",
@@ -113,7 +113,7 @@ def test_trials_that_collide_are_no_conflict(site, resource):
 
 
 def test_a_collision_does_not_hide_a_later_failure(site):
-    lock = "import fcntl, time; held = open('lock', 'w'); fcntl.flock(held, 6); time.sleep(0.3)"
+    lock = "import fcntl, time; held = open('../lock', 'w'); fcntl.flock(held, 6); time.sleep(0.3)"
     site.module("a")
     site.module("b", "import sys; LATE = 'a' in sys.modules")
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import yaml
 from packaging.requirements import InvalidRequirement, Requirement
 
-from envdoctor.environment.lists.model import Listed, PackageList, Source
+from envdoctor.environment.lists.model import Listed, PackageList, Source, joined
 from envdoctor.environment.lists.requirements import RequirementsReader
 from envdoctor.errors import UsageError
 
@@ -17,14 +17,14 @@ _SPEC = re.compile(
 
 
 def read_environment_file(file: Path, text: str, python_version: str) -> PackageList:
-    found = PackageList(files=(file.resolve(),))
+    parts = [PackageList(files=(file.resolve(),))]
     for node in _items(_compose(file, text), "dependencies", file):
         if isinstance(node, yaml.ScalarNode):
-            found += _conda_package(node.value, _place(file, node))
+            parts.append(_conda_package(node.value, _place(file, node)))
         else:
             lines = [(_place(file, each), str(each.value)) for each in _items(node, "pip", file)]
-            found += RequirementsReader(python_version).read_lines(lines, file.parent)
-    return found
+            parts.append(RequirementsReader(python_version).read_lines(lines, file.parent))
+    return joined(parts)
 
 
 def _compose(file: Path, text: str) -> yaml.Node | None:

@@ -1,6 +1,8 @@
 """uv.lock, poetry.lock and pylock.toml. Each covers every platform, and only part applies here."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +13,10 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from envdoctor.environment.distributions import holds
+from envdoctor.environment.indexes import folder_of, index_at
 from envdoctor.environment.lists.model import Listed, PackageList, Source
 from envdoctor.errors import UsageError
+from envdoctor.model.index import PYPI, Index
 
 
 class _File(msgspec.Struct):
@@ -63,17 +67,18 @@ class _PoetryLock(msgspec.Struct):
 def read_lock(file: Path, document: Mapping[str, Any], python_version: str) -> PackageList:
     try:
         if "lock-version" in document:
-            found = _of_pylock(Pylock.from_dict(document), str(file), python_version)
+            found = _of_pylock(Pylock.from_dict(document), file, python_version)
         elif "metadata" in document:
-            found = _of_poetry(msgspec.convert(document, _PoetryLock), str(file), python_version)
+            found = _of_poetry(msgspec.convert(document, _PoetryLock), file, python_version)
         else:
-            found = _of_uv(msgspec.convert(document, _UvLock), str(file), python_version)
-        return PackageList(tuple(found), files=(file.resolve(),))
+            found = _of_uv(msgspec.convert(document, _UvLock), file, python_version)
+        locked = tuple(replace(each, is_locked=True) for each in found)
+        return PackageList(locked, files=(file.resolve(),))
     except (msgspec.ValidationError, PylockValidationError, ValueError) as error:
         raise UsageError(f"{file} is not a whole lock file: {str(error).splitlines()[0]}") from None
 
 
-def _of_pylock(lock: Pylock, place: str, python: str) -> Iterator[Listed]:
+def _of_pylock(lock: Pylock, file: Path, python: str) -> Iterator[Listed]:
     chosen = {"extras": frozenset[str](), "dependency_groups": frozenset(lock.default_groups or ())}
     facts = {"python_full_version": python, "python_version": ".".join(python.split(".")[:2])}
     for each in lock.packages:
@@ -81,13 +86,16 @@ def _of_pylock(lock: Pylock, place: str, python: str) -> Iterator[Listed]:
             continue
         requirement = _pinned(each.name, str(each.version or ""))
         if each.is_direct:
-            yield Listed(requirement, place, Source.ELSEWHERE)
-        else:
-            digests = (wheel.hashes.get("sha256") for wheel in each.wheels or ())
-            yield Listed(requirement, place, hashes=tuple(f"sha256:{d}" for d in digests if d))
+            yield Listed(requirement, str(file), Source.ELSEWHERE)
+            continue
+        digests = (wheel.hashes.get("sha256") for wheel in each.wheels or ())
+        hashes = tuple(f"sha256:{digest}" for digest in digests if digest)
+        folders = [os.path.dirname(wheel.path) or "." for wheel in each.wheels or () if wheel.path]
+        index = _index(each.index or next(iter(folders), None), file)
+        yield Listed(requirement, str(file), hashes=hashes, index=index)
 
 
-def _of_poetry(lock: _PoetryLock, place: str, python: str) -> Iterator[Listed]:
+def _of_poetry(lock: _PoetryLock, file: Path, python: str) -> Iterator[Listed]:
     """Before Poetry 2 a package has neither groups nor a marker, and may be for any platform."""
     for each in lock.package:
         markers = [each.markers] if isinstance(each.markers, str) else list(each.markers.values())
@@ -96,8 +104,9 @@ def _of_poetry(lock: _PoetryLock, place: str, python: str) -> Iterator[Listed]:
         is_optional = each.optional or not _is_main(each, lock, python)
         source = Source.INDEX if each.source.get("type", "legacy") == "legacy" else Source.ELSEWHERE
         requirement = _pinned(each.name, each.version)
+        index = _index(each.source.get("url", PYPI.url), file) if source is Source.INDEX else None
         yield Listed(
-            requirement, place, source, hashes=_hashes(each.files), is_optional=is_optional
+            requirement, str(file), source, "", _hashes(each.files), is_optional, index=index
         )
 
 
@@ -115,7 +124,7 @@ def _is_main(package: _PoetryPackage, lock: _PoetryLock, python: str) -> bool:
     return package.category == "main" and (not all(markers) or _any_holds(markers, python))
 
 
-def _of_uv(lock: _UvLock, place: str, python: str) -> Iterator[Listed]:
+def _of_uv(lock: _UvLock, file: Path, python: str) -> Iterator[Listed]:
     packages = [each for each in lock.package if _any_holds(each.resolution_markers, python)]
     projects = [each for each in packages if each.is_project]
     needed = wanted = {each.name for each in packages}
@@ -130,7 +139,8 @@ def _of_uv(lock: _UvLock, place: str, python: str) -> Iterator[Listed]:
         if each.name in wanted and "virtual" not in each.source:
             source = Source.INDEX if "registry" in each.source else Source.ELSEWHERE
             requirement, is_optional = _pinned(each.name, each.version), each.name not in needed
-            yield Listed(requirement, place, source, "", _hashes(each.wheels), is_optional)
+            index, hashes = _index(each.source.get("registry"), file), _hashes(each.wheels)
+            yield Listed(requirement, str(file), source, "", hashes, is_optional, index=index)
 
 
 def _reached(edges: Sequence[_UvEdge], packages: Sequence[_UvPackage], python: str) -> set[str]:
@@ -151,6 +161,16 @@ def _reached(edges: Sequence[_UvEdge], packages: Sequence[_UvPackage], python: s
 
 def _any_holds(markers: Sequence[str], python: str) -> bool:
     return not markers or any(holds(Marker(marker), python) for marker in markers)
+
+
+def _index(place: object, lock: Path) -> Index | None:
+    """A lock does not say whether a folder is an index or just holds wheels, so look."""
+    if not isinstance(place, str):
+        return None
+    # A lock that was piped in, or saved elsewhere, has its paths from the working folder.
+    index = index_at(place, lock.parent if os.path.exists(lock.parent / place) else Path())
+    folder = folder_of(index)
+    return replace(index, is_flat=bool(folder and any(folder.glob("*.whl"))))
 
 
 def _pinned(name: str, version: str | None) -> Requirement:

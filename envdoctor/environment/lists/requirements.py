@@ -3,9 +3,8 @@
 import contextlib
 import os
 import re
-import shlex
 import urllib.parse
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from optparse import Values
 from pathlib import Path
 
@@ -19,7 +18,8 @@ from packaging.utils import (
 )
 
 from envdoctor.environment.distributions import holds
-from envdoctor.environment.lists.model import Listed, PackageList, Source
+from envdoctor.environment.indexes import index_at
+from envdoctor.environment.lists.model import Listed, PackageList, Source, joined
 from envdoctor.errors import UsageError
 from envdoctor.storage import read_bytes
 
@@ -48,11 +48,11 @@ class RequirementsReader:
         self._seen.add(file.resolve())
         rows = (row for row in pip.preprocess(text) if isinstance(row, pip.TextLine))
         lines = ((f"{file}, line {row.line_number}", row.line) for row in rows)
-        return PackageList(files=(file.resolve(),)) + self.read_lines(lines, file.parent)
+        return joined([PackageList(files=(file.resolve(),)), self.read_lines(lines, file.parent)])
 
     def read_lines(self, lines: Iterable[tuple[str, str]], folder: Path) -> PackageList:
         """Each line comes with its place. Any file that it names is looked for in `folder`."""
-        return _joined([self._read_line(text.strip(), place, folder) for place, text in lines])
+        return joined([self._read_line(text.strip(), place, folder) for place, text in lines])
 
     def _read_line(self, text: str, place: str, folder: Path) -> PackageList:
         expanded = _VARIABLE.sub(lambda found: os.environ.get(found[1]) or found[0], text)
@@ -63,7 +63,7 @@ class RequirementsReader:
         if options.requirements:
             return self._include(folder / options.requirements[0], place)
         if not (wanted := words.strip() or next(iter(options.editables), "")):
-            return PackageList(options=tuple(_index_options(options, folder)))
+            return _of_options(options, folder)
         try:
             listed = _listed(wanted, place, options)
         except InvalidRequirement:
@@ -83,15 +83,6 @@ class RequirementsReader:
         if not file.is_file():
             raise UsageError(f"{place}: {_quoted(str(file))} is not a file")
         return self.read(file, read_decoded(file))
-
-
-def _joined(parts: list[PackageList]) -> PackageList:
-    return PackageList(
-        tuple(each for part in parts for each in part.packages),
-        tuple(each for part in parts for each in part.options),
-        tuple(each for part in parts for each in part.unnamed),
-        tuple(each for part in parts for each in part.files),
-    )
 
 
 def _listed(text: str, place: str, options: Values) -> Listed | None:
@@ -137,17 +128,21 @@ def _file_name(link: str) -> str:
     return urllib.parse.unquote(link.strip().partition("#")[0].rpartition("/")[2])
 
 
-def _index_options(options: Values, folder: Path) -> Iterator[str]:
-    def located(name: str) -> str:
-        return shlex.quote(str((folder / name).absolute())) if (folder / name).exists() else name
+def _of_options(options: Values, folder: Path) -> PackageList:
+    def start_of(name: str) -> Path:
+        """pip looks beside the file first, and then in the working folder."""
+        return folder if (folder / name).exists() else Path()
 
-    if options.index_url:
-        yield f"--index-url {options.index_url}"
-    if options.no_index:
-        yield "--no-index"
-    yield from (f"--extra-index-url {url}" for url in options.extra_index_urls or ())
-    yield from (f"--find-links {located(name)}" for name in options.find_links or ())
-    yield from (f"-c {located(name)}" for name in options.constraints or ())
+    urls = filter(None, (options.index_url, *(options.extra_index_urls or ())))
+    indexes = [index_at(url, Path()) for url in urls]
+    indexes += [index_at(link, start_of(link), is_flat=True) for link in options.find_links or ()]
+    files = (index_at(name, start_of(name)).url for name in options.constraints or ())
+    return PackageList(
+        named_indexes=tuple(indexes),
+        replaces_index=bool(options.index_url or options.no_index),
+        trusted_hosts=tuple(options.trusted_hosts or ()),
+        constraints=tuple(f"-c {file}" for file in files),
+    )
 
 
 def _quoted(text: str) -> str:

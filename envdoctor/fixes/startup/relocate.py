@@ -5,7 +5,8 @@ import sys
 
 
 def relocate(prefix: bytes, python: bytes) -> None:
-    if sys.modules["os"].fsencode(sys.prefix) == prefix:
+    os = sys.modules["os"]
+    if os.fsencode(os.path.realpath(sys.prefix)) == prefix:
         with open("/proc/self/cmdline", "rb") as file:
             arguments = file.read().split(b"\0")[1:-1]
         posix.execv(python, [python, *arguments])

@@ -14,11 +14,12 @@ if TYPE_CHECKING:
 os = sys.modules["os"]
 
 
-def substitute(files: "dict[bytes, bytes]", cells: "dict[str, str]") -> None:
+def substitute(files: "dict[bytes, bytes]", cells: "dict[str, str]", copy_root: bytes) -> None:
+    """In a copy of the working folder, a file's own path comes after `copy_root`."""
     run, names = builtins.exec, {os.fsdecode(os.path.basename(path)) for path in files}
 
     def new_source(file: "Any") -> "bytes | None":
-        return files.get(os.fsencode(os.path.realpath(file)))
+        return files.get(os.fsencode(os.path.realpath(file)).rpartition(copy_root)[2])
 
     def edited(code: "Any", namespace: "Any") -> "Any":
         """None unless this is the code of a whole file, and one that is to be replaced."""

@@ -8,6 +8,7 @@ The watchers keep what they need in closures, as they are still called after Pyt
 this module and the builtins at exit.
 """
 
+import _imp
 import _weakref
 import atexit
 import marshal
@@ -82,10 +83,17 @@ def watch_imports(send: "Any", locate: "Any") -> None:
     system, ref, failure = sys, _weakref.ref, Exception
     locks = sys.modules["_frozen_importlib"]._module_locks
     known_paths, watched = set(sys.path), {}
+    exists, suffixes = os.path.exists, _imp.extension_suffixes()
 
-    def report(name: str, frame: "Any") -> None:
+    def is_own_extension(name: str, path: "Any") -> bool:
+        """A replay imports these in place of the project's package, whose other code it spares."""
+        folders = [folder for folder in path or () if "-packages/" not in folder]
+        files = ["%s/%s" % (folder, name.rpartition(".")[2]) for folder in folders]
+        return any(exists(file + suffix) for file in files for suffix in suffixes)
+
+    def report(name: str, path: "Any", frame: "Any") -> None:
         importing, places = locate(frame)
-        if name.partition(".")[0] in importing:
+        if name.partition(".")[0] in importing and not is_own_extension(name, path):
             return
         for entry in system.path:
             if type(entry) is str and entry not in known_paths:
@@ -107,7 +115,7 @@ def watch_imports(send: "Any", locate: "Any") -> None:
             try:
                 frame = system._getframe(2)  # otherwise somebody only asks whether it is installed
                 if frame.f_code.co_name == "_find_and_load_unlocked":
-                    report(name, frame)
+                    report(name, path, frame)
             except failure:
                 pass
 
