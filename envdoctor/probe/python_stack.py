@@ -15,14 +15,17 @@ if TYPE_CHECKING:
     from pystack.types import PyThread
 
 MOST_FRAMES = 80
-# A frame's file is read before its function, and either may stop pystack from reading on.
-MOST_READINGS = 3
+MOST_READINGS = 2 * MOST_FRAMES  # any frame's file or function may stop pystack from reading on
 LONGEST_NAME = 4096
 
 _NAME_ADDRESS = re.compile(r"Copying (?:filename|code name) Python string from address (0x\w+)")
 # The start of a string object on a 64-bit machine (Include/cpython/unicodeobject.h): its reference
 # count and type, its length, its hash, and the bits of its state.
-_HEADER = struct.Struct("16sq8sB")
+_HEADER = struct.Struct("8sQq8sB")
+_BASIC_SIZE_AT = 32  # in a type object
+# By the type's basic size, which Python 3.12 cut: where the characters of an ASCII string lie, and
+# those of any other.
+_OFFSETS = {80: (48, 72), 64: (40, 56)}
 _KIND, _ONE_BYTE_KIND, _COMPACT, _ASCII = 0b11100, 0b100, 0b100000, 0b1000000
 _ENCODINGS = {1: "latin-1", 2: "utf-16", 4: "utf-32"}  # by the bytes of a character
 
@@ -35,10 +38,7 @@ def python_stacks(pid: int, thread: int) -> tuple[tuple[Frame, ...], tuple[Frame
     os.environ.pop("DEBUGINFOD_URLS", None)  # elfutils would download debug information
     try:
         with contextlib.closing(_Aliases(pid)) as aliases:
-            for _ in range(MOST_READINGS):
-                found, addresses = _read_thread(pid, thread)
-                if not found or not aliases.add(addresses, found.python_version):
-                    break
+            found = _read_thread(pid, thread, aliases)
     except (PystackError, OSError, RuntimeError, ValueError, subprocess.SubprocessError):
         return None
     if not found:
@@ -61,23 +61,33 @@ def is_hidden_frame(file: str) -> bool:
     return is_hook or file.startswith(("<frozen ", "<envdoctor"))
 
 
-def _read_thread(pid: int, thread: int) -> "tuple[PyThread | None, set[int]]":
-    """Return the thread, and the addresses of the names in the stacks, which only the log has."""
+def _read_thread(pid: int, thread: int, aliases: "_Aliases") -> "PyThread | None":
+    """Read it again and again, until no name in the stacks needs an alias."""
     from pystack.engine import NativeReportingMode, get_process_threads
+    from pystack.errors import EngineError
 
     log, logger = io.StringIO(), logging.getLogger("pystack")
     logger.handlers, logger.propagate = [logging.StreamHandler(log)], False
     logger.setLevel(logging.DEBUG)
-    threads = get_process_threads(pid, stop_process=False, native_mode=NativeReportingMode.ALL)
-    found = {candidate.tid: candidate for candidate in threads}.get(thread)
-    return found, {int(address, 16) for address in _NAME_ADDRESS.findall(log.getvalue())}
+    mode = NativeReportingMode.ALL
+    for _ in range(MOST_READINGS):
+        threads = []
+        with contextlib.suppress(EngineError):
+            threads = list(get_process_threads(pid, stop_process=False, native_mode=mode))
+        if aliases.add(log.getvalue()):
+            mode = NativeReportingMode.OFF  # which is far quicker
+        elif mode is NativeReportingMode.OFF:
+            mode = NativeReportingMode.ALL
+        else:
+            break
+    return next((candidate for candidate in threads if candidate.tid == thread), None)
 
 
 class _Aliases:
     """ASCII stand-ins for other names, written into the stopped process until this is closed.
 
     pystack takes every string to be laid out as an ASCII one is. It reads a name with an accent
-    as zero bytes, and drops a frame whose name has wider characters.
+    as zero bytes or gives up on it, and drops a frame whose name has wider characters.
     """
 
     def __init__(self, pid: int) -> None:
@@ -85,14 +95,13 @@ class _Aliases:
         self._texts: dict[str, str] = {}
         self._overwritten: dict[int, bytes] = {}
 
-    def add(self, addresses: set[int], version: tuple[int, int] | None) -> bool:
-        """Replace each string that is not ASCII, and return whether there was any."""
-        # An ASCII string's characters lie at the first offset, and any other's at the second.
-        offsets = (40, 56) if version and version >= (3, 12) else (48, 72)
+    def add(self, log: str) -> bool:
+        """Replace each string in pystack's log that is not ASCII, and return whether any was."""
+        addresses = {int(address, 16) for address in _NAME_ADDRESS.findall(log)}
         known = len(self._texts)
         with contextlib.suppress(OSError), self._memory() as memory:
             for address in addresses - self._overwritten.keys():
-                self._replace(memory.fileno(), address, *offsets)
+                self._replace(memory.fileno(), address)
         return len(self._texts) > known
 
     def text(self, name: str) -> str:
@@ -104,20 +113,23 @@ class _Aliases:
             with self._memory() as memory:
                 os.pwrite(memory.fileno(), data, address)
 
-    def _replace(self, memory: int, address: int, ascii_offset: int, offset: int) -> None:
-        original = os.pread(memory, offset, address)
-        head, length, digest, state = _HEADER.unpack_from(original)
+    def _replace(self, memory: int, address: int) -> None:
+        count, type_, length, digest, state = _HEADER.unpack(
+            os.pread(memory, _HEADER.size, address)
+        )
+        (basic_size,) = struct.unpack("q", os.pread(memory, 8, type_ + _BASIC_SIZE_AT))
         width = (state & _KIND) // _ONE_BYTE_KIND
-        is_readable = width in _ENCODINGS and 0 < length < LONGEST_NAME
+        is_readable = width in _ENCODINGS and 0 < length < LONGEST_NAME and basic_size in _OFFSETS
         if state & (_COMPACT | _ASCII) != _COMPACT or not is_readable:
             return
+        ascii_offset, offset = _OFFSETS[basic_size]
         data = os.pread(memory, length * width, address + offset)
         alias = f"\x01{len(self._texts)}"
         self._texts[alias] = data.decode(_ENCODINGS[width], "surrogatepass")
-        self._overwritten[address] = original
+        self._overwritten[address] = os.pread(memory, offset, address)
         os.pwrite(memory, alias.encode(), address + ascii_offset)
         state = state & ~_KIND | _ONE_BYTE_KIND
-        os.pwrite(memory, _HEADER.pack(head, len(alias), digest, state), address)
+        os.pwrite(memory, _HEADER.pack(count, type_, len(alias), digest, state), address)
 
     def _memory(self) -> BinaryIO:
         return open(f"/proc/{self._pid}/mem", "r+b", buffering=0)

@@ -30,6 +30,13 @@ SCANNED = [name for name in build.names() if "expect" in settings_of(name)]
 RENAMED = [name for name in SCANNED if name.startswith(("shadowed", "interposed", "unique"))]
 
 
+@pytest.fixture
+def tmp_path(tmp_path):
+    """Every fixture lies under a name that is not ASCII."""
+    (tmp_path / "josé").mkdir()
+    return tmp_path / "josé"
+
+
 def scan_and_check(site, settings):
     expect = settings["expect"]
     options = [f"--then={line}" for line in settings.get("then", [])]
@@ -58,7 +65,7 @@ def scan_and_check(site, settings):
 
 
 def as_on_any_machine(report, site):
-    written = json.dumps(report).replace(str(site.root), "/home/me")
+    written = json.dumps(report, ensure_ascii=False).replace(str(site.root), "/home/josé")
     written = written.replace(report["environment"]["python_version"], "3.x")
     written = re.sub(r"timeout \d+ ", "timeout N ", written)
     written = re.sub(r"python3\.\d+", "python3.x", written)
@@ -139,7 +146,7 @@ def test_a_library_that_ld_library_path_shadows_fails_alone(site):
 
     assert (finding["mechanism"], finding["kind"]) == ("shadowed-library", "alone")
     assert finding["libraries"][0]["found_by"] == "LD_LIBRARY_PATH"
-    assert finding["reproducer"].startswith(f"LD_LIBRARY_PATH={folder} ")
+    assert finding["reproducer"].startswith(f"LD_LIBRARY_PATH='{folder}' ")
     assert "Unset LD_LIBRARY_PATH" in [remedy["summary"] for remedy in verified(finding)]
 
 
