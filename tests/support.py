@@ -121,15 +121,21 @@ class Site:
             wheel.writestr(f"{info.name}/WHEEL", tags)
         return wheel.filename
 
+    def publish(self, name, version, code="", **options):
+        """Put a release with one extension module on this test's only index."""
+        other = self.another(f"{name}-{version}")
+        other.compiled(name, code, version=version, **options)
+        return other.wheel(name, version)
+
     def write(self, name, text):
         (self.work / name).parent.mkdir(parents=True, exist_ok=True)
         (self.work / name).write_bytes(textwrap.dedent(text).encode())
         return str(self.work / name)
 
-    def restricted(self, mode):
-        """A prefix for a command, which takes away its ptrace, disk or privileges."""
+    def restricted(self, *modes):
+        """A prefix for a command, which takes away each of these. restrict.c lists them."""
         build.compile_library(self.root, "restrict", build.HERE / "restrict.c")
-        return (self.root / "restrict", mode)
+        return tuple(word for mode in modes for word in (self.root / "restrict", mode))
 
     def options(self, env=None):
         return {"cwd": self.work, "env": os.environ | self.variables | (env or {}), "text": True}

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from envdoctor.english import listed
+from envdoctor.errors import Stopped, WriteRefused
 from envdoctor.fixes.undo import Applied
 from envdoctor.fixes.words import word
 from envdoctor.investigate.application import Application
@@ -37,7 +38,7 @@ def repair_report(
     if repair.rounds:
         report = _of_failures(repair, application, request)
     else:
-        report = _of_one_run(repair.first, request)
+        report = _of_one_run(repair.first, request, runner.stopped)
     if repair.first and report.verdict != "inconclusive":
         report = replace(report, command_passes=repair.first.passed or bool(application.kept))
     changed_files = tuple(shown_path(edit.path) for edit in application.kept)
@@ -50,7 +51,9 @@ def undo_report(applied: Applied) -> Report:
     return replace(new_report("fix", "inconclusive", summary), changed_files=files)
 
 
-def _of_one_run(first: Trial | None, request: Request) -> Report:
+def _of_one_run(first: Trial | None, request: Request, stopped: Stopped | None) -> Report:
+    if isinstance(stopped, WriteRefused):
+        return new_report("fix", "inconclusive", "nothing is blamed.")
     if not first or first.outcome == "hang":
         report = new_report("fix", "inconclusive", "the command did not end.")
         return replace(report, notices=(LONG_JOB_HINT,))

@@ -174,10 +174,10 @@ def test_a_miss_names_a_variable_that_the_configuration_can_spare(site):
 
 
 def test_after_an_upgrade_only_the_trials_with_that_package_are_run(site):
-    site.native("a", "print('a', file=open('log', 'a'), end='')")
-    site.native("b", "print('b', file=open('log', 'a'), end='')")
+    site.native("a", "print('a', file=open('../log', 'a'), end='')")
+    site.native("b", "print('b', file=open('../log', 'a'), end='')")
     site.scan("a", "b", "--cache")
-    log = Path(site.write("log", ""))
+    log = Path(site.write("../log", ""))
 
     (site.packages / "b-1.0.dist-info").rename(site.packages / "b-2.0.dist-info")
     with (site.packages / "b/__init__.py").open("a") as source:
@@ -189,8 +189,8 @@ def test_after_an_upgrade_only_the_trials_with_that_package_are_run(site):
 
 
 def test_a_file_that_changes_during_the_scan_keeps_the_result_out(site):
-    site.write("mode.txt", "")
-    site.module("b", "import os; open('mode.txt').read(); os.system('echo >> mode.txt')")
+    site.write("../mode.txt", "")
+    site.module("b", "import os; open('../mode.txt').read(); os.system('echo >> ../mode.txt')")
 
     (notice,) = site.scan("b", "--cache")["notices"]
 

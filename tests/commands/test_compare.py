@@ -97,6 +97,7 @@ def test_the_guilty_upgrade_is_found_in_few_runs_and_diagnosed(good, site):
     clash_after_upgrade(good, site)
     for number in range(30):
         upgrade(good, site, f"p{number}")
+    good.wheel("omega", "1.0")
     before = site.contents(), good.contents()
 
     report = bisect(good, site)
@@ -141,6 +142,7 @@ def test_a_command_that_names_the_environment_s_own_programs_is_moved(good, site
     tool.chmod(0o755)
     freeze = site.write("freeze.txt", "culprit==1.0")
     good.wheel("culprit", "1.0")
+    site.wheel("culprit", "2.0")
 
     assert guilty(bisect(freeze, site, str(tool))) == ["culprit"]
 
@@ -151,6 +153,7 @@ def test_a_release_that_cannot_be_fetched_is_skipped_and_never_blamed(good, site
         upgrade(good, site, name)
     (site.packages / "private-2.0.dist-info/direct_url.json").write_text('{"url": "file:///src"}')
     good.wheel("culprit", "1.0")
+    site.wheel("culprit", "2.0")
     good.wheel("private", "1.0")
     site.write("app.py", "import culprit")
     freeze = site.work / "freeze.txt"

@@ -122,7 +122,7 @@ def test_an_intermittent_failure_is_counted_and_its_fix_repeated(site):
             with open("../count", "a") as count:
                 count.write(".")
                 count.flush()
-            if os.path.getsize("count") % 2:
+            if os.path.getsize("../count") % 2:
                 os.abort()
         else:
             with open("../safe", "a") as safe:

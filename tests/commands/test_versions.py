@@ -19,12 +19,13 @@ def index(site):
     site.fixture("unique-symbol")
     folder = site.root / "wheels"
     folder.mkdir()
+    installed = (site.packages / "modern/__init__.py").read_text()
     native = (site.packages / "modern/_native.so").read_bytes()
     for version, source in {
         "0.7": "",
         "0.8": "",
         "0.9": SOURCE,
-        "1.0": SOURCE,
+        "1.0": installed,
         "1.1": SOURCE,
     }.items():
         info = f"modern-{version}.dist-info"
@@ -77,16 +78,15 @@ def test_with_no_index_the_rest_of_the_report_stands(site):
     )
 
     assert findings(report)[0]["mechanism"] == "unique-symbol"
-    assert "no other wheel" in " ".join(report["notices"])
+    assert "where it came from is not known" in " ".join(report["notices"])
 
 
 UNLOADABLE = "int gone(void); int use(void) { return gone(); }"
 
 
-def publish(site, name, version, code="", **options):
-    other = site.another(f"{name}-{version}")
-    other.compiled(name, code, version=version, **options)
-    return other.wheel(name, version)
+def installed_from_the_index(site, name, code="", **options):
+    site.compiled(name, code, **options)
+    site.wheel(name, "1.0")
 
 
 def pins(report):
@@ -94,11 +94,11 @@ def pins(report):
 
 
 def test_the_nearest_final_upgrade_comes_before_a_nearer_downgrade(site):
-    site.compiled("codec", "", on_import="REQUIRE(0)")
+    installed_from_the_index(site, "codec", on_import="REQUIRE(0)")
     for version in ("0.9", "1.2rc1", "1.3", "1.4"):
-        publish(site, "codec", version)
+        site.publish("codec", version)
     for version in ("1.1", "1.2"):
-        publish(site, "codec", version, on_import="REQUIRE(0)")
+        site.publish("codec", version, on_import="REQUIRE(0)")
     meddling = {"PIP_QUIET": "2", "PIP_USER": "1", "PIP_PRE": "1", "PIP_TARGET": str(site.work)}
     before = site.contents()
 
@@ -119,6 +119,7 @@ def test_a_release_is_tried_beside_a_distribution_that_shares_its_folder(site):
     flags = (f"-L{old.packages}/gui/lib", "-lgui", "-Wl,-rpath,$ORIGIN/lib")
     site.compiled("gui", "int tag(void);", *flags, on_import="tag()", requires=["runtime>=6"])
     runtime(site, "6.7", "other")
+    site.wheel("runtime", "6.7")
 
     report = site.scan("gui", "--try-versions")
 
@@ -128,12 +129,12 @@ def test_a_release_is_tried_beside_a_distribution_that_shares_its_folder(site):
 
 
 def test_the_namesake_of_a_private_package_is_not_fetched_even_as_a_dependency(site):
-    site.compiled("app", UNLOADABLE, requires=["private"])
+    installed_from_the_index(site, "app", UNLOADABLE, requires=["private"])
     site.native("private")
     link = '{"url": "file:///home/me/private", "dir_info": {}}'
     (site.packages / "private-1.0.dist-info/direct_url.json").write_text(link)
-    publish(site, "private", "2.0", python="open('../ran', 'w')")
-    publish(site, "app", "1.1", python="import private", requires=["private>=2"])
+    site.publish("private", "2.0", python="open('../ran', 'w')")
+    site.publish("app", "1.1", python="import private", requires=["private>=2"])
 
     report = site.scan("app", "--try-versions")
 
@@ -142,9 +143,9 @@ def test_the_namesake_of_a_private_package_is_not_fetched_even_as_a_dependency(s
 
 
 def test_an_egg_s_requirement_is_honoured(site):
-    site.compiled("codec", UNLOADABLE)
+    installed_from_the_index(site, "codec", UNLOADABLE)
     for version in ("0.9", "1.1"):
-        publish(site, "codec", version)
+        site.publish("codec", version)
     info = site.packages / "app-1.0.egg-info"
     info.mkdir()
     (info / "PKG-INFO").write_text("Metadata-Version: 1.1\nName: app\nVersion: 1.0\n")
@@ -189,9 +190,10 @@ def test_an_index_that_fails_is_told_from_a_missing_release(site, installer, is_
 def test_with_shows_what_an_install_would_break_and_changes_nothing(site):
     site.compiled("beta", "static int cell; int *table = &cell;", on_import="*table = 1")
     site.native("alpha")
+    site.wheel("alpha", "1.0")
     site.native("picky", requires=["alpha<2"])
     site.compiled("old", UNLOADABLE)
-    publish(site, "alpha", "2.0", "int *table;", python=GLOBALLY)
+    site.publish("alpha", "2.0", "int *table;", python=GLOBALLY)
     site.write("new.txt", "alpha==2.0\n-e ./mine\n")
     before = site.contents()
 
@@ -211,7 +213,7 @@ def test_with_shows_what_an_install_would_break_and_changes_nothing(site):
 
 def test_with_takes_a_new_build_of_the_installed_version(site):
     site.native("codec")
-    wheel = publish(site, "codec", "1.0", on_import="REQUIRE(0)")
+    wheel = site.publish("codec", "1.0", on_import="REQUIRE(0)")
 
     assert site.scan("--with", wheel)["verdict"] == "broken"
 
@@ -221,7 +223,7 @@ def test_with_takes_a_new_build_of_the_installed_version(site):
     [("absent==1", "no such release"), ("./folder", "build a wheel"), ("a.txt", "no such file")],
 )
 def test_with_refuses_in_one_line(site, wanted, words):
-    publish(site, "codec", "1.0")
+    site.publish("codec", "1.0")
 
     done = site.envdoctor("scan", "--python", site.python, "--with", wanted)
 

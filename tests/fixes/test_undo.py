@@ -122,3 +122,28 @@ def test_patch_turns_the_diff_into_the_edit(top, bottom, end):
         subprocess.run([shutil.which("patch"), "-s", "-p1"], input=diff.encode(), check=True)
 
         assert file.read_bytes() == after
+
+
+def test_a_fix_is_undone_in_a_renamed_project(tmp_path, monkeypatch):
+    (project := tmp_path / "project").mkdir()
+    (project / "app.py").write_bytes(BEFORE)
+    monkeypatch.chdir(project)
+    undo.apply([Edit(str(project / "app.py"), BEFORE, AFTER)], "a fix")
+    monkeypatch.chdir(project.rename(tmp_path / "renamed"))
+
+    undo.undo(undo.last_applied())
+
+    assert Path("app.py").read_bytes() == BEFORE
+
+
+def test_an_undo_that_finds_the_fix_stashed_keeps_the_journal(files):
+    for file in files:
+        file.write_bytes(BEFORE)
+    with pytest.raises(CannotWrite, match="is it stashed"):
+        undo.undo(undo.last_applied())
+    for file in files:
+        file.write_bytes(AFTER)
+
+    undo.undo(undo.last_applied())
+
+    assert [file.read_bytes() for file in files] == [BEFORE, BEFORE]

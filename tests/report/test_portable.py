@@ -41,5 +41,5 @@ def test_it_names_a_system_package_and_a_package_that_no_index_has(site):
 
     script = findings(site.scan("mine"))[0]["script"]
 
-    assert "dependencies = []" in script and "came from no index: mine" in script
+    assert "dependencies = []" in script and "came from no public index: mine" in script
     assert "packages: liblzma5" in script

@@ -1,9 +1,11 @@
 """No secret reaches a report, and the text around it does."""
 
+import json
+
 import pytest
 
 from envdoctor.environment.secrets import scrub
-from tests.support import findings
+from tests.support import findings, notebook
 
 KEY = "made-up-6666-made-up-6666"
 
@@ -22,6 +24,8 @@ KEY = "made-up-6666-made-up-6666"
         "X-Api-Key: {}",
         '{{"access_token": "{}", "expires": 3}}',
         "login(password='{}')",
+        "train.py --password {} --epochs 3",
+        "['tool', '--api-key', '{}']",
     ],
 )
 def test_a_secret_is_known_by_what_stands_around_it(text):
@@ -40,6 +44,7 @@ def test_a_secret_is_known_by_its_own_shape(secret):
     [
         "undefined symbol: _ZN5token6secretEv",
         "load(name, token=token)",
+        "train.py --tokenizer bert-base --max-tokens 20000 --key-file id.pem",
         "connect(password=os.environ['DB'])",
         "git+ssh://git@host.invalid/x.git",
         "http://localhost:8080/a@b",
@@ -78,3 +83,33 @@ def test_a_log_s_exception_is_quoted_without_its_password(site, form):
     shown = site.envdoctor("explain", log, "--format", form).stdout
 
     assert "db.invalid" in shown and KEY not in shown
+
+
+@pytest.mark.parametrize("command", ["run", "fix"])
+def test_a_secret_given_as_an_option_is_in_no_format_and_no_log(site, command):
+    site.clash()
+    site.write("train.py", "import sys; print(sys.argv[2], file=sys.stderr)\nimport alpha, beta\n")
+    outputs = [site.root / f"report.{suffix}" for suffix in ("txt", "md", "xml", "json")]
+    argv = [site.python, "train.py", "--password", f"{KEY}a", f"--api-key={KEY}b"]
+
+    done = site.envdoctor(
+        command, "--debug", *(f"--output={file}" for file in outputs), "--", *argv
+    )
+
+    own_output = f"{KEY}a\n" if command == "run" else ""
+    shown = done.stdout + done.stderr.replace(own_output, "", 1)
+    assert "symbol-interposition" in outputs[0].read_text()
+    assert KEY not in shown + "".join(file.read_text() for file in outputs)
+
+
+def test_a_patch_to_a_notebook_shows_none_of_its_outputs(site):
+    site.clash()
+    site.write("train.py", "import alpha, beta\n")
+    document = json.loads(notebook("import alpha, beta\n"))
+    document["cells"][0]["outputs"] = [{"output_type": "stream", "text": "a patient's name"}]
+    site.write("explore.ipynb", json.dumps(document))
+
+    report = site.fix("--apply", "--", site.python, "train.py")
+
+    assert "explore.ipynb" in report["changed_files"] and "patient" not in str(report)
+    assert "a patient's name" in (site.work / "explore.ipynb").read_text()
