@@ -14,6 +14,7 @@ compared. The status is 1 if a ratio is over its target.
 """
 
 import argparse
+import functools
 import itertools
 import json
 import os
@@ -39,6 +40,7 @@ CLASH = ("mujoco", "torch", "vizdoom")
 OPTIMIZER = "import torch; torch.optim.Adam([torch.zeros(1, requires_grad=True)])"
 LEAF = "orjson"  # nothing else in the service requires it
 PACKAGE_COUNTS = (30, 100, 300)
+LARGE_FOLDER_FILES, LARGE_FOLDER_BYTES = 10_000, 2 * 1024**3
 # Runs a command, then prints the peak memory of the largest process under it.
 PEAK = (
     "import resource, subprocess, sys; subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL); "
@@ -50,9 +52,9 @@ def scan_command(python, *arguments):
     return [sys.executable, "-m", "envdoctor", "scan", "--python", python, *arguments]
 
 
-def scan(python, *arguments, verdict="clean", **variables):
-    command = scan_command(python, "--format=json", *arguments)
-    done = subprocess.run(command, capture_output=True, env=os.environ | variables)
+def scan(python, *arguments, verdict="clean", prefix=(), folder=None, **variables):
+    command = [*prefix, *scan_command(python, "--format=json", *arguments)]
+    done = subprocess.run(command, capture_output=True, cwd=folder, env=os.environ | variables)
     report = json.loads(done.stdout)
     assert report["verdict"] == verdict, report["summary"]
     return report
@@ -142,6 +144,29 @@ def fixed(python, rounds):
     return medians(rounds, diagnose, reproduce)
 
 
+def in_a_large_folder(python, rounds, has_namespaces):
+    with tempfile.TemporaryDirectory() as name:
+        large, empty = Path(name, "large"), Path(name, "empty")
+        empty.mkdir()
+        for number in range(LARGE_FOLDER_FILES):
+            file = large / str(number % 100) / f"{number}.bin"
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(bytes(LARGE_FOLDER_BYTES // LARGE_FOLDER_FILES))
+        os.sync()
+        build.compile_library(Path(name), "restrict", build.HERE / "restrict.c")
+        prefix = () if has_namespaces else (Path(name, "restrict"), "namespaces")
+        trio = functools.partial(scan, python, *TRIO, prefix=prefix)
+        return medians(rounds, lambda: trio(folder=large), lambda: trio(folder=empty))
+
+
+def overlay(python, rounds):
+    return in_a_large_folder(python, rounds, has_namespaces=True)
+
+
+def barrier(python, rounds):
+    return in_a_large_folder(python, rounds, has_namespaces=False)
+
+
 # Each with the interpreter that it needs, what it is compared with, and the ratio to reach.
 RATIOS = {
     bare: ("service", "a bare scan, against one import of its steps", 10),
@@ -150,6 +175,8 @@ RATIOS = {
     cached: ("healthy", "the same from the cache, against importing torch", 0.12),
     upgraded: ("service", "a cached scan after one upgrade, against the cold scan", 0.4),
     fixed: ("conflict", "a conflict to its verified fix, against its reproducer", 20),
+    overlay: ("healthy", "three steps in a large folder, against an empty one", 1.1),
+    barrier: ("healthy", "the same where namespaces are refused", 1.1),
 }
 
 
