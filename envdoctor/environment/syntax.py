@@ -4,6 +4,7 @@ import ast
 import functools
 import io
 import marshal
+import os
 import pickle
 import subprocess
 import warnings
@@ -30,6 +31,13 @@ def parsed(source):
 sources = marshal.loads(sys.stdin.buffer.read())
 sys.stdout.buffer.write(marshal.dumps([parsed(source) for source in sources], 2))
 """
+_CELL_TRANSFORMER = """
+import marshal, sys
+from IPython.core.inputtransformer2 import TransformerManager
+cells = marshal.loads(sys.stdin.buffer.read())
+transform = TransformerManager().transform_cell
+sys.stdout.buffer.write(marshal.dumps([transform(cell) for cell in cells], 2))
+"""
 
 
 @dataclass(frozen=True)
@@ -43,9 +51,27 @@ def parse_sources(
 ) -> list[ast.Module | Invalid]:
     if not sources:
         return []
+    answers = _ask(python.executable, ["-S", "-s", "-c", _PARSER], sources)
+    if answers is None:
+        raise UsageError(f"{python.path} could not parse the source files")
+    return [_tree(answer) for answer in answers]
+
+
+def transform_cells(python: Interpreter, cells: Sequence[str]) -> list[str] | None:
+    """Return the cells as this Python's IPython compiles them, or None if it has no working one."""
+    has_ipython = any(os.path.isdir(f"{folder}/IPython") for folder in python.search_path)
+    if not cells or not has_ipython or python.is_inert:
+        return None
+    return _ask(python.path, ["-B", "-c", _CELL_TRANSFORMER], cells)
+
+
+def _ask(
+    program: str, arguments: Sequence[str], sources: Sequence[bytes | str]
+) -> list[Any] | None:
+    """Return one answer for each source, or None if the program fails."""
     try:
         done = subprocess.run(
-            [python.executable, "-S", "-s", "-W", "ignore", "-c", _PARSER],
+            [program, "-W", "ignore", *arguments],
             input=marshal.dumps(list(sources), 2),
             cwd="/",  # the working folder may hold an `ast.py`
             env=probe_environment() | {"PYTHONPATH": ""},
@@ -53,9 +79,10 @@ def parse_sources(
             timeout=PARSE_SECONDS,
             check=True,
         )
-    except (OSError, subprocess.SubprocessError):
-        raise UsageError(f"{python.path} could not parse the source files") from None
-    return [_tree(answer) for answer in marshal.loads(done.stdout)]
+        answers = marshal.loads(done.stdout)
+    except (OSError, subprocess.SubprocessError, ValueError, EOFError, TypeError):
+        return None
+    return answers if isinstance(answers, list) and len(answers) == len(sources) else None
 
 
 def _tree(answer: bytes | tuple[int, str]) -> ast.Module | Invalid:

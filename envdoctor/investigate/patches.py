@@ -22,7 +22,7 @@ from envdoctor.model.program import Assigned, Interpreted
 from envdoctor.probe.runner import Runner
 from envdoctor.workload.actions import Import, Setting
 from envdoctor.workload.cells import notebooks_of, source_lines
-from envdoctor.workload.notebook import as_python
+from envdoctor.workload.notebook import cells_as_python
 from envdoctor.workload.project import Project, read_project
 
 
@@ -140,7 +140,7 @@ def _check_syntax(edits: Sequence[Edit], python: Interpreter) -> None:
     """A trial would not show every mistake, since the command need not run each patched file."""
     sources: dict[bytes | str, str] = {}
     for edit in edits:
-        cells: list[bytes | str] = [as_python(cell) for _, cell in edit.cells]
+        cells: Sequence[bytes | str] = cells_as_python([cell for _, cell in edit.cells], python)
         sources.update((source, edit.path) for source in cells or [edit.after])
     for path, tree in zip(sources.values(), parse_sources(python, list(sources)), strict=True):
         if isinstance(tree, Invalid):

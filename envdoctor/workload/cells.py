@@ -9,7 +9,8 @@ from pathlib import Path
 from envdoctor.errors import UsageError
 from envdoctor.model.program import Interpreted, Place
 from envdoctor.storage import read_bytes
-from envdoctor.workload.notebook import as_compiled, as_python, cells_in, is_notebook
+from envdoctor.workload.magics import expand_magics
+from envdoctor.workload.notebook import as_python, cells_in, is_notebook
 
 _CELL_MAGIC_CALL = "get_ipython().run_cell_magic("
 
@@ -48,8 +49,8 @@ def _in_notebook(place: Place, inner_line: int, notebook: Path) -> SourceLine | 
     """IPython drops a cell's leading blank lines, so the kernel's line number may be too low."""
     text = place.text.strip()
     for cell, (rows, compiled) in _cells(notebook).items():
-        if text.startswith(_CELL_MAGIC_CALL) and compiled.startswith(text):
-            return SourceLine(notebook, cell, inner_line + 1)
+        if text.startswith(_CELL_MAGIC_CALL) and compiled.lstrip().startswith(text):
+            return SourceLine(notebook, cell, compiled.count("\n") + inner_line)
         for line, row in enumerate(rows, 1):
             if line >= place.line and _is_same_row(row, place.text):
                 return SourceLine(notebook, cell, line)
@@ -70,4 +71,4 @@ def _cells(notebook: Path) -> dict[int, tuple[list[str], str]]:
         cells = cells_in(read_bytes(notebook), notebook)
     except UsageError:
         return {}
-    return {n: (as_python(cell).split("\n"), as_compiled(cell)) for n, cell in cells.items()}
+    return {n: (as_python(cell).split("\n"), expand_magics(cell)) for n, cell in cells.items()}

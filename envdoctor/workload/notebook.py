@@ -5,9 +5,13 @@ import difflib
 import json
 import re
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
 
+from envdoctor.environment.syntax import transform_cells
 from envdoctor.errors import UsageError
+from envdoctor.model.environment import Interpreter
+from envdoctor.workload.magics import expand_magics
 
 # These run the rest of their line, or of their cell, in the kernel's own process.
 _RUN_PYTHON = ("time", "timeit", "prun", "capture", "debug", "memit")
@@ -31,26 +35,33 @@ def cells_in(data: bytes, file: Path) -> dict[int, str]:
         raise UsageError(f"{file} is not a Jupyter notebook") from None
 
 
-def as_compiled(cell: str) -> str:
-    """Turn each magic into a call, as IPython does before it compiles a cell."""
-    from IPython.core.inputtransformer2 import TransformerManager  # slow to import
-
-    try:
-        return str(TransformerManager().transform_cell(cell))  # type: ignore[no-untyped-call]
-    except (SyntaxError, RuntimeError):
-        return cell
-
-
 def as_python(cell: str) -> str:
-    """Like `as_compiled`, but a `%%time` cell's body is code, and each line keeps its number."""
-    if magic := _CELL_MAGIC.match(cell):
-        cell = "\n" * magic[0].count("\n") + cell[magic.end() :]
-    typed = cell.split("\n")
-    compiled = as_compiled(cell).removesuffix("\n").split("\n")
+    """Return the cell with each magic as a call, and each line at its own number."""
+    return expand_magics(_body_of(cell))
+
+
+def cells_as_python(cells: Sequence[str], python: Interpreter) -> list[str]:
+    """Return the cells as `as_python` does, but by the examined Python's IPython if it has one."""
+    ours = [as_python(cell) for cell in cells]
+    compiled = transform_cells(python, [_body_of(cell) for cell in cells])
+    return list(map(_numbered_like, ours, compiled)) if compiled else ours
+
+
+def _body_of(cell: str) -> str:
+    """Blank out a first line such as `%%time`, whose cell is ordinary code."""
+    magic = _CELL_MAGIC.match(cell)
+    return "\n" * magic[0].count("\n") + cell[magic.end() :] if magic else cell
+
+
+def _numbered_like(ours: str, compiled: str) -> str:
+    """Put blank lines in the place of those that IPython has dropped."""
+    blank_lines = "\n" * (len(ours) - len(ours.lstrip("\n")))
+    theirs = (blank_lines + compiled.lstrip("\n")).split("\n")
+    matcher = difflib.SequenceMatcher(None, ours.split("\n"), theirs, autojunk=False)
     rows: list[str] = []
-    for _, _, typed_end, start, end in difflib.SequenceMatcher(None, typed, compiled).get_opcodes():
-        rows += compiled[start:end]
-        rows += [""] * (typed_end - len(rows))  # in place of the lines that IPython has dropped
+    for _, _, our_end, start, end in matcher.get_opcodes():
+        rows += theirs[start:end]
+        rows += [""] * (our_end - len(rows))
     return "\n".join(rows)
 
 

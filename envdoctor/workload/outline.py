@@ -3,7 +3,7 @@
 import ast
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,7 @@ from envdoctor.workload.constants import (
     last_name,
 )
 from envdoctor.workload.nodes import NodeReader, expressions, first_yield
-from envdoctor.workload.notebook import as_python, cells_in, is_notebook
+from envdoctor.workload.notebook import cells_as_python, cells_in, is_notebook
 
 MOST_ROUNDS = 50  # of a loop over literals, which is read once for each
 _LINE_END = re.compile(r"\r\n?|\n")
@@ -36,7 +36,7 @@ _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 def read_outlines(files: Sequence[Path], python: Interpreter) -> dict[Path, Outline | Invalid]:
     contents = {file: read_bytes(file) for file in files}
-    sources = {file: _sources_in(file, data) for file, data in contents.items()}
+    sources = _sources_in(contents, python)
     # One call parses them all, since each call starts a process.
     every_source = [source for cells in sources.values() for source in cells.values()]
     trees = iter(parse_sources(python, every_source))
@@ -47,10 +47,17 @@ def read_outlines(files: Sequence[Path], python: Interpreter) -> dict[Path, Outl
     return outlines
 
 
-def _sources_in(file: Path, data: bytes) -> dict[int, bytes | str]:
-    if is_notebook(file):
-        return {number: as_python(cell) for number, cell in cells_in(data, file).items()}
-    return {0: data}
+def _sources_in(
+    contents: Mapping[Path, bytes], python: Interpreter
+) -> dict[Path, dict[int, bytes | str]]:
+    """Return each file's Python by the number of its cell, which is 0 outside a notebook."""
+    notebooks = {file: cells_in(data, file) for file, data in contents.items() if is_notebook(file)}
+    every_cell = [cell for cells in notebooks.values() for cell in cells.values()]
+    converted = iter(cells_as_python(every_cell, python))
+    sources: dict[Path, dict[int, bytes | str]] = {file: {0: contents[file]} for file in contents}
+    for file, cells in notebooks.items():
+        sources[file] = {number: next(converted) for number in cells}
+    return sources
 
 
 def _outline(
