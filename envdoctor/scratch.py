@@ -17,7 +17,10 @@ _LOCK = ".envdoctor-lock"  # it also tells our folders from a user's whose name 
 
 @contextlib.contextmanager
 def temporary_folder(near: str | None = None) -> Iterator[Path]:
-    """Make a folder from which libraries can load, on the file system of `near` if possible."""
+    """Make a folder from which libraries can load, on the file system of `near` if possible.
+
+    With `near` it is to hold an environment, so OSError is raised if no library could load there.
+    """
     folder = _make_folder(near)
     try:
         with open(folder / "unlocked", "wb") as lock:
@@ -74,7 +77,10 @@ def _make_folder(near: str | None) -> Path:
         with contextlib.suppress(OSError):
             ranked.append((drawbacks(parent), len(ranked), parent))
     problem = OSError("there is no temporary folder")
-    for *_, parent in sorted(ranked):
+    for (_, is_noexec, _), _, parent in sorted(ranked):
+        if near and is_noexec:
+            problem = OSError(f"{parent} is mounted noexec; set TMPDIR to a folder that is not")
+            continue
         try:
             if parent == os.path.realpath(storage.cache_folder()):
                 os.makedirs(parent, mode=0o700, exist_ok=True)

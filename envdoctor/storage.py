@@ -99,3 +99,11 @@ def read_bytes(file: Path) -> bytes:
     if len(data) > MOST_BYTES:
         raise UsageError(f"{file} is over the limit of {MOST_BYTES // 1024**2} MB")
     return data
+
+
+def read_or_empty(path: str | Path) -> str:
+    """Return the text of a file, or "" if it cannot be read."""
+    try:
+        return Path(path).read_text(encoding="utf-8", errors="replace")
+    except OSError:
+        return ""

@@ -16,12 +16,15 @@ from envdoctor.environment.metadata import listing, recorded_files
 from envdoctor.environment.venvs import make_venv, python_of, site_folders, site_of
 from envdoctor.model.environment import Interpreter
 from envdoctor.protection.interception import can_intercept
+from envdoctor.scratch import remove_tree
+from envdoctor.storage import read_or_empty
 
 # The bulk of an environment. The rest is small, and is copied.
 _WORTH_SHARING = re.compile(r"\.(pyc|a|so(\.[\w.]+)?)$")
 # pip and uv fall back on /bin/sh where the interpreter's path is long or has a space in it.
 _SHEBANG = re.compile(rb"#!(/bin/sh\n'''exec' .*\n' '''|.*python[\d.]*( .*)?)\n")
 LONGEST_SHEBANG = 4096
+_EXTENDS_ITS_PATH = re.compile(r"\b(extend_path|declare_namespace)\(")
 _OF_CONDA_ITSELF = ("envs", "pkgs")
 
 
@@ -39,15 +42,28 @@ class Assembler:
         site = site_of(self._python, prefix)
         gone = {path for record in removed for path in _paths_of(record)}
         for folder in site_folders(self._python):
-            for place in listing(Path(folder)):
-                if not os.path.lexists(site / place.name):
-                    self._place_tree(str(place), str(site / place.name), gone)
+            self._merge(Path(folder), site, gone)
         self._add_neighbours(prefix, gone)
         for record in added:
             for file in recorded_files(Path(record)):
                 source = os.path.normpath(os.path.join(os.path.dirname(record), file))
                 self._replace(source, Path(os.path.normpath(site / file)), prefix)
         return prefix
+
+    def _merge(self, source: Path, target: Path, gone: Collection[str]) -> None:
+        """Add what Python would still find in `source`, if it searched `target` first."""
+        modules = {_module_name(place) for place in listing(target) if place.is_file()} - {""}
+        for place in listing(source):
+            earlier = target / place.name
+            if _module_name(place) in modules:
+                continue
+            if not os.path.lexists(earlier):
+                self._place_tree(str(place), str(earlier), gone)
+            elif place.is_dir() and _is_namespace(earlier):
+                _make_real(earlier)
+                if _init_of(place) and not _init_of(earlier):  # a real package outranks any parts
+                    remove_tree(earlier)
+                self._merge(place, earlier, gone)
 
     def _place_tree(self, source: str, target: str, gone: Collection[str]) -> None:
         """A folder is made only once it has a file, or it would be imported as an empty package."""
@@ -101,6 +117,25 @@ class Assembler:
         except OSError:  # another file system, or another user's file
             return False
         return True
+
+
+def _module_name(place: Path) -> str:
+    """Return the name by which a file or folder is imported, or "" if it is no module."""
+    if place.name.isidentifier():
+        return place.name if place.is_dir() else ""
+    return place.name.partition(".")[0] if place.suffix in (".py", ".so") else ""
+
+
+def _init_of(folder: Path) -> Path | None:
+    return next((file for file in folder.glob("__init__.*") if _module_name(file)), None)
+
+
+def _is_namespace(folder: Path) -> bool:
+    """Return whether it is a package that takes in its parts from later folders."""
+    if not folder.is_dir() or not folder.name.isidentifier():
+        return False
+    init = _init_of(folder)
+    return not init or bool(_EXTENDS_ITS_PATH.search(read_or_empty(init)))
 
 
 def _paths_of(record: str) -> Iterator[str]:
