@@ -4,6 +4,8 @@ import json
 import re
 from typing import BinaryIO
 
+from msgspec.structs import replace
+
 from envdoctor.errors import UsageError
 from envdoctor.evidence.log.clean import clean
 from envdoctor.evidence.log.reading import read_log
@@ -13,14 +15,31 @@ from envdoctor.report.record import Report, from_json
 from envdoctor.workload.config import Config
 
 MOST_BYTES = 10 * 1000**2
+MOST_REPORTS = 20  # in one log
 SAMPLE_CHARACTERS = 4096
 MOST_CONTROL_SHARE = 0.05  # of a text; a crashed program's log may hold a few stray bytes
+_FAILING = ("conflict", "broken")
 _CONTROLS = re.compile(r"[\x00-\x06\x0e-\x1a\x1c-\x1f]")
 
 
 def explain(file: BinaryIO, config: Config) -> Report:
+    """Return the report that the text holds, unless that passed and the rest shows a failure."""
     text = _read(file)
-    return _saved_report(text) or read_pasted(text) or log_report(read_log(clean(text)), config)
+    passing = None
+    for _ in range(MOST_REPORTS):
+        if not (found := _saved_report(text) or read_pasted(text)):
+            break
+        report, text = found
+        if report.verdict in _FAILING:
+            return report
+        passing = passing or report
+    logged = log_report(read_log(clean(text)), config)
+    if not passing:
+        return logged
+    if logged.verdict not in _FAILING:
+        return passing
+    notice = f"The log also holds an envdoctor report, whose verdict is {passing.verdict}."
+    return replace(logged, notices=(*logged.notices, notice))
 
 
 def _read(file: BinaryIO) -> str:
@@ -43,13 +62,14 @@ def _read(file: BinaryIO) -> str:
     return text
 
 
-def _saved_report(text: str) -> Report | None:
-    """A log may hold JSON of its own, but not with a report's two first fields."""
+def _saved_report(text: str) -> tuple[Report, str] | None:
+    """Return a JSON report, known by its two first fields, and the text around it."""
     start = re.search(r"(?m)^[ \t]{0,8}\{", text)
     fields = (re.search(pattern, text) for pattern in (r'"schema" ?: ?\d', r'"verdict" ?: ?"'))
     if not start or not all(fields):
         return None
     try:
-        return from_json(json.JSONDecoder(strict=False).raw_decode(text, start.end() - 1)[0])
+        saved, end = json.JSONDecoder(strict=False).raw_decode(text, start.end() - 1)
+        return from_json(saved), text[: start.start()] + text[end:]
     except (ValueError, RecursionError) as error:
         raise UsageError(f"this is not a whole envdoctor report: {error}") from None

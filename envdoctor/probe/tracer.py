@@ -31,7 +31,15 @@ from envdoctor.probe.system import (
     threads,
 )
 
-FAULTS = {signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGILL, signal.SIGFPE}
+# GLib's g_error, Chromium's CHECK, and __builtin_trap on aarch64 end a process with SIGTRAP.
+FAULTS = {
+    signal.SIGSEGV,
+    signal.SIGABRT,
+    signal.SIGBUS,
+    signal.SIGILL,
+    signal.SIGFPE,
+    signal.SIGTRAP,
+}
 WAIT_ALL = 0x40000000  # __WALL: threads as well as processes
 MOST_CRASHES = 8
 MOST_FAILED_CHILDREN = 1000

@@ -1,4 +1,5 @@
 import io
+import json
 import random
 import shlex
 import subprocess
@@ -270,3 +271,10 @@ def test_a_name_in_a_log_stays_one_word_in_a_command():
 
     assert shlex.split(finding.remedies[0].shell[0]) == ["sudo", "apt-get", "install", "libx;$y1"]
     assert finding.remedies[0].shell[0].endswith("'libx;$y1'")
+
+
+@pytest.mark.parametrize("row", ["Trace/breakpoint trap (core dumped)", "exit code 133"])
+def test_a_trap_in_a_log_is_a_crash(site, row):
+    done = site.envdoctor("explain", "--format=json", site.write("log", row))
+
+    assert (done.returncode, json.loads(done.stdout)["findings"][0]["signal"]) == (1, "SIGTRAP")

@@ -418,3 +418,12 @@ def test_an_extension_that_cannot_load_is_replayed_where_it_ended_the_program(si
     _, report = site.run("from gui import _native")
 
     assert findings(report)[0]["steps"] == ["import gui._native"]
+
+
+def test_a_trap_is_a_crash(site):
+    site.compiled("gui", "", on_import="raise(SIGTRAP)")
+
+    done, report = site.run("import gui")
+
+    assert (report["verdict"], findings(report)[0]["signal"]) == ("broken", "SIGTRAP")
+    assert done.returncode != 0

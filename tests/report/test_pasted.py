@@ -5,7 +5,9 @@ import json
 import random
 import textwrap
 
+import msgspec
 import pytest
+from msgspec.structs import replace
 
 from envdoctor.commands.explain import explain
 from envdoctor.errors import UsageError
@@ -104,3 +106,22 @@ def test_a_mangled_one_gives_a_report_or_a_message(name):
             verdicts.add("refused")
 
     assert {"conflict", "refused"} <= verdicts
+
+
+CRASH = "$ pytest\nFatal Python error: Segmentation fault\n"
+WARNINGS = tuple(replace(finding, severity="warning") for finding in REPORT.findings)
+PASSING = replace(REPORT, verdict="clean", summary="no order fails.", findings=WARNINGS)
+PASSING_PAGES = {
+    "markdown": markdown.render(PASSING, identity=Identity("", "", "")),
+    "text": text.render(PASSING, verbose=True),
+    "json": msgspec.json.encode(PASSING).decode() + "\n",
+}
+
+
+@pytest.mark.parametrize("page", PASSING_PAGES.values(), ids=list(PASSING_PAGES))
+def test_a_clean_report_does_not_hide_a_failure_beside_it(page):
+    assert read(page).verdict == "clean"  # though its warning tells of a crash
+    assert essence(read(page + FORMATS["text"])) == essence(REPORT)
+    for log in (page + CRASH, CRASH + page, page + page + CRASH):
+        (finding,) = read(log).findings
+        assert (finding.severity, finding.signal) == ("error", "SIGSEGV")

@@ -15,10 +15,20 @@ from envdoctor.model.stack import Crash, Frame
 ABORT_DEPTH = 8  # in a process that aborted, abort() or free() is among these innermost frames
 SHELL_OFFSET = 128  # a shell adds this to the number of the signal that ended a program
 
-_NUMBERS = {4: "SIGILL", 6: "SIGABRT", 7: "SIGBUS", 8: "SIGFPE", 9: "SIGKILL", 11: "SIGSEGV"}
+_NUMBERS = {
+    4: "SIGILL",
+    5: "SIGTRAP",
+    6: "SIGABRT",
+    7: "SIGBUS",
+    8: "SIGFPE",
+    9: "SIGKILL",
+    11: "SIGSEGV",
+}
 _WORDS = {
     "segmentation fault": "SIGSEGV",
     "illegal instruction": "SIGILL",
+    "trace/breakpoint trap": "SIGTRAP",
+    "trace/bpt trap": "SIGTRAP",
     "bus error": "SIGBUS",
     "floating point exception": "SIGFPE",
     "floating-point exception": "SIGFPE",
@@ -27,7 +37,7 @@ _WORDS = {
 }
 _NAMED = re.compile(
     r"(?:signal(?: \d+)?:? ?|by |with |Signal \d+ |\*\*\* |Signals\.|\{)"
-    r"\(?(SIG(?:SEGV|ABRT|ILL|BUS|FPE|KILL))\b"
+    r"\(?(SIG(?:SEGV|ABRT|ILL|BUS|FPE|TRAP|KILL))\b"
 )
 _NUMBERED = re.compile(
     r"(?i)(?:\(|caught |received |with )signal (\d{1,2})\b"

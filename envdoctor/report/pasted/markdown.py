@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from markdown_it.tree import SyntaxTreeNode
 
 START = re.compile(r"## envdoctor [a-z]+: ")
+END = re.compile(r"<summary>Environment</summary>(?s:.{0,70000}?)</details>")
 _FINDING = re.compile(r"(Error|Warning|Note|Ignored): (.*)")
 
 

@@ -12,11 +12,14 @@ MOST_CHARACTERS = 200_000  # a Markdown report has a third of this at most
 _NOTICE = "This was read back from a pasted report, and nothing was run here."
 
 
-def read_pasted(pasted: str) -> Report | None:
+def read_pasted(pasted: str) -> tuple[Report, str] | None:
+    """Return the first report, and the text around it."""
     pasted = printable(pasted.replace("\r\n", "\n")).replace("\xa0", " ").replace("\u200b", "")
-    for start, read in ((markdown.START, markdown.read), (text.START, text.read)):
-        if (found := start.search(pasted)) and (report := read(_from(found, pasted))):
-            return replace(report, notices=(*report.notices, _NOTICE))
+    for form in (markdown, text):
+        if (start := form.START.search(pasted)) and (report := form.read(_from(start, pasted))):
+            end = form.END.search(pasted, start.end()) or start
+            around = f"{pasted[: start.start()]}\n{pasted[end.end() :]}"
+            return replace(report, notices=(*report.notices, _NOTICE)), around
     return None
 
 

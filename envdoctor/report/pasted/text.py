@@ -19,6 +19,7 @@ START = re.compile(
 )
 _TITLE = re.compile(r"(ERROR|WARNING|NOTE|IGNORED)  \S")
 _VERDICT = re.compile(r"(Clean|Conflict|Broken|Inconclusive|Fixed|Compared)(?:, but [^:]*)?: (.*)")
+END = re.compile(rf"(?m)^{_MARGIN}{_VERDICT.pattern}")
 _PYTHON = re.compile(r"Python (\d\S*) at (.+)")
 
 
