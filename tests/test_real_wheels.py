@@ -8,10 +8,14 @@ import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import uv
 
+from envdoctor.environment.distributions import Installed
+from envdoctor.environment.interpreter import find_interpreter
+from envdoctor.workload.script_steps import read_script
 from fixtures import build
 from tests.support import ROOT, Site, findings, require, verified
 
@@ -219,3 +223,52 @@ def test_fix_works_in_the_oldest_and_a_newer_python(tmp_path, version, into):
     assert site.scan("--from", "train.py")["environment"]["python_version"].startswith(version)
     assert site.fix("--apply", "--into", into, "--", site.python, "train.py")["status"] == 0
     assert site.python_run("train.py").returncode == 0
+
+
+@pytest.fixture(scope="module")
+def python_3_15(tmp_path_factory):
+    return old_python("3.15", tmp_path_factory.mktemp("python"))
+
+
+@pytest.fixture
+def lazy_site(tmp_path, python_3_15):
+    return Site(tmp_path, build.make_environment(tmp_path / "env", python_3_15))
+
+
+def test_a_scan_really_imports_where_all_imports_are_lazy(lazy_site):
+    lazy_site.clash()
+    lazy = {"PYTHON_LAZY_IMPORTS": "all"}
+
+    (finding,) = findings(lazy_site.scan("alpha", "beta", env=lazy))
+
+    assert (finding["mechanism"], finding["confidence"]) == ("symbol-interposition", "confirmed")
+    assert lazy_site.shell(finding["reproducer"], **lazy) != 0
+    remedy = verified(finding)[0]
+    assert remedy["shell"] == ["export PYTHON_LAZY_IMPORTS=normal"]
+    assert remedy["command"].startswith("PYTHON_LAZY_IMPORTS=normal ")
+    assert lazy_site.shell(remedy["command"], **lazy) == 0
+
+
+@pytest.mark.parametrize(
+    ("source", "mode"),
+    [
+        ("lazy import b\nlazy import a\na.x\nb.x", "normal"),
+        ("lazy from b import x as y\nimport a\nprint(y)", "normal"),
+        ("lazy import b\ndef f(a: b.x) -> b.x: return b.x\nimport a\nf(1)", "normal"),
+        ("lazy import b\ndef f(b): return b\nf(1)\nimport a\nb.x", "normal"),
+        ("lazy import a\nclass C(a.x): pass\nimport b", "normal"),
+        ("__lazy_modules__ = ['b']\nimport b\nimport a\nb.x", "normal"),
+        ("import b, a\na.x, b.x", "all"),
+        ("import b\ntry: import a\nfinally: pass\nb.x", "all"),
+    ],
+)
+def test_a_lazy_import_takes_place_at_its_first_use(lazy_site, monkeypatch, source, mode):
+    for name in "ab":
+        lazy_site.module(name, f"x = int; print({name!r})")
+    monkeypatch.setenv("PYTHON_LAZY_IMPORTS", mode)
+    script = lazy_site.write("t.py", source)
+
+    read = read_script(Path(script), Installed(find_interpreter(lazy_site.python)), ())
+
+    assert lazy_site.python_run(script).stdout.split()[:2] == ["a", "b"]
+    assert [site.module for site in read.sites.values()] == ["a", "b"]

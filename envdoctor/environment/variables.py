@@ -10,6 +10,7 @@ from envdoctor.environment.secrets import is_secret
 _SHOWN = re.compile(
     r"""LD_(LIBRARY_PATH|PRELOAD|AUDIT|BIND_NOW|DYNAMIC_WEAK) | GLIBC_TUNABLES | MALLOC_\w+
     | PYTHON(PATH|HOME|NOUSERSITE|USERBASE|SAFEPATH|MALLOC|OPTIMIZE|WARNINGS|DEVMODE|_GIL)
+    | PYTHON_LAZY_IMPORTS
     | MUJOCO_(GL|EGL_DEVICE_ID|PY_MUJOCO_PATH) | PYOPENGL_PLATFORM | EGL_PLATFORM | GALLIUM_DRIVER
     | (LIBGL|MESA|__GLX|__EGL|OMP|KMP|GOMP|MKL|OPENBLAS|NPY|NUMBA|XLA|JAX)_\w+
     | QT_(QPA_\w+|PLUGIN_PATH|API|XCB_GL_INTEGRATION) | SDL_(VIDEO|AUDIO)DRIVER | MPLBACKEND
@@ -36,6 +37,12 @@ def given_environment() -> dict[str, str]:
 def probe_environment() -> dict[str, str]:
     """The user's own LD_DEBUG would bury the output of every trial."""
     return {name: value for name, value in os.environ.items() if not name.startswith("LD_DEBUG")}
+
+
+def eager_imports(variables: Mapping[str, str | None]) -> dict[str, str]:
+    """Return the setting that makes `import` load a module, if these variables make it lazy."""
+    is_lazy = variables.get("PYTHON_LAZY_IMPORTS") == "all"
+    return {"PYTHON_LAZY_IMPORTS": "normal"} if is_lazy else {}
 
 
 def is_shown(name: str) -> bool:

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from envdoctor.environment.variables import shown, with_variables
+from envdoctor.environment.variables import eager_imports, shown, with_variables
 from envdoctor.environment.venvs import site_folders, site_of
 from envdoctor.fixes.script import apply_changes
 from envdoctor.fixes.variables import changed_variables
@@ -23,6 +23,7 @@ def command(
     """`[VAR=value]... [env -u VAR]... [timeout N] PYTHON -c '...'`."""
     code = source(lines).replace("'", "'\\''")
     limit = f"timeout {timeout} " if timeout else ""
+    variables = {**variables, **eager_imports(variables)}
     return with_variables(variables, f"{limit}{shlex.quote(python)} -c '{code}'")
 
 
@@ -57,3 +58,9 @@ def exports(changes: Sequence[Change], environment: Environment) -> list[str]:
     """What sets the changes' variables in the user's own shell."""
     settings = changed_variables(changes, environment.variables)
     return [SetVariable(*setting).as_shell for setting in settings.items()]
+
+
+def eager_exports(environment: Environment) -> tuple[str, ...]:
+    """Return what makes imports in the user's shell take place at once, as in a trial."""
+    settings = eager_imports(environment.variables)
+    return tuple(SetVariable(*setting).as_shell for setting in settings.items())

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from envdoctor.environment.c_locale import portable
+from envdoctor.environment.variables import eager_imports
 from envdoctor.model.experiment import Observe
 from envdoctor.probe import trace
 from envdoctor.probe.job import Job
@@ -38,6 +39,8 @@ _ENTER_SCRATCH = (
 def launch(job: Job, scratch: Path, output: int, gate: int, confine: Callable[[], None]) -> int:
     """Return the pid. The process waits for a byte on `gate`, so that a tracer can attach."""
     variables, padding = dict(job.variables), 0
+    if job.arguments is None:
+        variables |= eager_imports(variables)
     if job.is_traced:
         variables |= {"LD_DEBUG": trace.CATEGORIES, "LD_DEBUG_OUTPUT": str(scratch / TRACE)}
         padding = min(PADDING, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from envdoctor.environment.metadata import Distribution
 from envdoctor.environment.provenance import provenance, why_from_no_index
-from envdoctor.environment.variables import is_set_in_time
+from envdoctor.environment.variables import eager_imports, is_set_in_time
 from envdoctor.evidence.files import LocalFiles, is_glibc, is_libstdcxx
 from envdoctor.evidence.shadows import needs
 from envdoctor.knowledge.system_libraries import providers_of
@@ -28,6 +28,7 @@ def portable_script(
     needed = _needed(lines, failed, files)
     pins = [f"{each.name}=={each.version}" for each in needed if _is_public(each, files)]
     settings = {name: value for name, value in variables.items() if "/" not in value}
+    settings |= eager_imports(settings)
     header = [
         "/// script",
         f'requires-python = "=={files.installed.python.minor_version}.*"',

@@ -107,6 +107,7 @@ def _remedy(fix: Fix, target: Target) -> Remedy:
         verified=False,
         command=None,
         cost=" ".join(dict.fromkeys(wording.cost for wording in wordings)),
-        shell=shell_lines(fix.changes, target.environment, target.files.installed),
+        shell=shell_lines(fix.changes, target.environment, target.files.installed)
+        + shell.eager_exports(target.environment),
         python=python,
     )

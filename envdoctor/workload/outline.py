@@ -26,6 +26,7 @@ from envdoctor.workload.constants import (
     is_about_the_platform,
     last_name,
 )
+from envdoctor.workload.lazy_imports import LazyImports
 from envdoctor.workload.nodes import NodeReader, expressions, first_yield
 from envdoctor.workload.notebook import cells_as_python, cells_in, is_notebook
 
@@ -43,7 +44,7 @@ def read_outlines(files: Sequence[Path], python: Interpreter) -> dict[Path, Outl
     outlines = {}
     for file, cells in sources.items():
         parsed = [(number, source, next(trees)) for number, source in cells.items()]
-        outlines[file] = _outline(file, contents[file], parsed)
+        outlines[file] = _outline(file, contents[file], parsed, python)
     return outlines
 
 
@@ -61,9 +62,12 @@ def _sources_in(
 
 
 def _outline(
-    file: Path, data: bytes, cells: Sequence[tuple[int, bytes | str, ast.Module | Invalid]]
+    file: Path,
+    data: bytes,
+    cells: Sequence[tuple[int, bytes | str, ast.Module | Invalid]],
+    python: Interpreter,
 ) -> Outline | Invalid:
-    reader, invalid = _Reader(), []
+    reader, invalid = _Reader(LazyImports(python)), []
     try:
         for cell, source, tree in cells:
             if isinstance(tree, ast.Module):
@@ -78,7 +82,9 @@ def _outline(
 
 
 class _Reader:
-    def __init__(self) -> None:
+    def __init__(self, lazy: LazyImports) -> None:
+        self._lazy = lazy
+        self._parameters: set[str] = set()  # of the function that is being read
         # With these empty, f"{__package__}.video" reads as the relative name that it is.
         self._known: dict[str, Value] = {"__package__": "", CURRENT_FLAGS: os.RTLD_NOW}
         self._imported: dict[str, str] = {}  # each name: the package that it came from
@@ -107,10 +113,12 @@ class _Reader:
             name, self._cell = self._unread.pop(function)
             parameters = {node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)}
             self._known = {n: value for n, value in at_the_end.items() if n not in parameters}
-            self._actions = []
+            self._actions, self._parameters = [], parameters
             is_deferred = first_yield(function) and not function.decorator_list
             self._body(function.body, None, When.GUESSED if is_deferred else When.ALWAYS)
             functions[name] = (*functions.get(name, ()), *self._actions)
+        if self._lazy.imports:  # another module may use them, at a time that is not known
+            functions["<lazy imports>"] = self._lazy.imports
         listed = at_the_end.get("__all__")
         exported = tuple(map(str, listed)) if isinstance(listed, tuple) else ()
         statements = tuple(sorted(self._statements.values(), key=lambda each: each.position))
@@ -131,6 +139,9 @@ class _Reader:
         latest = outer
         for node in body:
             latest = self._starting_its_line(node, outer, arm) or latest
+            # In `def f(): import a`, the function's own statement stands for the import.
+            if here := latest or (self._function and self._statements[self._function]):
+                self._actions += self._lazy.used_by(node, here, when, self._parameters)
             if isinstance(node, _Function):
                 self._unread[node] = node.name, self._cell
                 if latest:
@@ -138,10 +149,8 @@ class _Reader:
                     self._actions += [
                         Call(name, statement=latest, when=when) for name in decorators
                     ]
-            elif latest:
-                self._statement(node, latest, when)
-            elif self._function:  # as in `def f(): import a`
-                self._statement(node, self._statements[self._function], when)
+            elif here:
+                self._statement(node, here, when)
 
     def _starting_its_line(
         self, node: ast.stmt, outer: Statement | None, arm: int
@@ -214,6 +223,8 @@ class _Reader:
     def _simple(self, node: ast.stmt, here: Statement, when: When) -> None:
         """Read a statement, without the statements that are nested in it."""
         self._note_imported_names(node)
+        if self._lazy.defer(node, here, when, self._known.get("__lazy_modules__")):
+            return
         inner = list(expressions(node))
         for each in inner:
             if isinstance(each, ast.Name):
