@@ -60,7 +60,7 @@ class _Ignored:
         if not any("close" in frame.function for frame in raised.frames):
             return ""
         if raised.type in ("KeyError", "ValueError") or "closed" in raised.message:
-            return " It came from closing something twice: it was already gone."
+            return " It came from a close, and closing something twice often gives such an error."
         return " It came from closing something."
 
 

@@ -70,7 +70,7 @@ SAMPLES = {
     "abort": (ABORT, "cxx-runtime-clash", "initialiser of tensors's libsparse.so.8"),
     "engine": (ENGINE, "child-crash", "SIGSEGV in its own code, under `Heap::Sweep`"),
     "wrapped": (WRAPPED, "python-error", "wanted float32, got int64"),
-    "teardown": (TEARDOWN, "teardown", "closing something twice"),
+    "teardown": (TEARDOWN, "teardown", "closing something twice often gives"),
     "version": (VERSION, "shadowed-library", "GLIBCXX_3.4.29"),
     "missing": (
         "OSError: libGL.so.1: cannot open shared object file: No such file\n",
