@@ -1,7 +1,6 @@
 """What a distribution was built for, as far as its own files say."""
 
 import re
-from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -9,6 +8,7 @@ from packaging.version import InvalidVersion, Version
 
 from envdoctor.environment.distributions import Installed
 from envdoctor.environment.metadata import Distribution
+from envdoctor.storage import read_or_empty
 
 _VARIANT = re.compile(r"\+(?:\w*?)(cpu|cu\d{2,3}|rocm[\d.]*\d)")
 _ASSIGNED_VERSION = re.compile(r"""(?m)^__version__ *= *['"]([^'"]+)""")
@@ -19,7 +19,7 @@ def build_variant(distribution: Distribution) -> str | None:
     versions = [distribution.version]
     for package in distribution.packages:
         if (file := f"{package}/version.py") in distribution.files:
-            versions += _ASSIGNED_VERSION.findall(_text(distribution.path(file)))
+            versions += _ASSIGNED_VERSION.findall(read_or_empty(distribution.path(file)))
     return next((match[1] for match in map(_VARIANT.search, versions) if match), None)
 
 
@@ -55,10 +55,3 @@ def as_version(text: str) -> Version | None:
 
 def series(version: Version) -> str:
     return f"{version.major}.{version.minor}"
-
-
-def _text(path: str) -> str:
-    try:
-        return Path(path).read_text(errors="replace")
-    except OSError:
-        return ""

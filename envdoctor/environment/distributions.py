@@ -10,6 +10,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion
 
 from envdoctor.environment.metadata import Distribution, read_conda, read_installed
+from envdoctor.graph import walk
 from envdoctor.model.environment import Interpreter
 
 
@@ -85,13 +86,12 @@ class Installed:
 
     def all_required(self, distribution: Distribution) -> set[str]:
         """The keys of all that it requires, directly or through others."""
-        keys: set[str] = set()
-        queue = [distribution]
-        while queue:
-            new = self._required_keys(queue.pop()) - keys
-            keys |= new
-            queue += filter(None, map(self.named, new))
-        return keys - {distribution.key}
+
+        def required_by(key: str) -> set[str]:
+            requirer = self.named(key)
+            return self._required_keys(requirer) if requirer else set()
+
+        return walk(self._required_keys(distribution), required_by) - {distribution.key}
 
     def files_named(self, name: str) -> list[str]:
         return [path for path in self._by_file_name.get(name, []) if os.path.exists(path)]

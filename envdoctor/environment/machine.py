@@ -4,7 +4,8 @@ import functools
 import glob
 import platform
 import re
-from pathlib import Path
+
+from envdoctor.storage import read_or_empty
 
 _FAMILIES = {"apt": "debian|ubuntu", "dnf": "fedora|rhel|centos", "apk": "alpine", "zypper": "suse"}
 _LIBRARY_FOLDERS = ("/usr/lib64", "/lib64", "/usr/lib", "/usr/local/lib")
@@ -12,14 +13,16 @@ _LIBRARY_FOLDERS = ("/usr/lib64", "/lib64", "/usr/lib", "/usr/local/lib")
 
 @functools.cache
 def cpu_features() -> set[str]:
-    match = re.search(r"^(?:flags|Features)\s*: (.*)$", _read("/proc/cpuinfo"), re.MULTILINE)
+    match = re.search(
+        r"^(?:flags|Features)\s*: (.*)$", read_or_empty("/proc/cpuinfo"), re.MULTILINE
+    )
     return set(match[1].split()) if match else set()
 
 
 def gpu_driver() -> str:
     """Empty without one."""
     files = ("/proc/driver/nvidia/version", "/sys/module/amdgpu/version")
-    return "".join(map(_read, files)).partition("\n")[0]
+    return "".join(map(read_or_empty, files)).partition("\n")[0]
 
 
 def has_gpu() -> bool:
@@ -28,7 +31,7 @@ def has_gpu() -> bool:
 
 def system_family() -> str:
     """Which package manager the system has: apt, dnf, apk or zypper. Empty for any other."""
-    names = " ".join(re.findall(r"(?m)^ID(?:_LIKE)?=(.*)", _read("/etc/os-release")))
+    names = " ".join(_os_release().get(key, "") for key in ("ID", "ID_LIKE"))
     return next((tool for tool, family in _FAMILIES.items() if re.search(family, names)), "")
 
 
@@ -39,12 +42,11 @@ def system_libraries(pattern: str) -> list[str]:
 
 
 def system_name() -> str:
-    release = re.search(r'^PRETTY_NAME="?([^"\n]+)', _read("/etc/os-release"), re.MULTILINE)
-    return f"{release[1] if release else 'Linux'}, {platform.machine()}"
+    return f"{_os_release().get('PRETTY_NAME', 'Linux')}, {platform.machine()}"
 
 
-def _read(path: str) -> str:
+def _os_release() -> dict[str, str]:
     try:
-        return Path(path).read_text(errors="replace")
-    except OSError:
-        return ""
+        return platform.freedesktop_os_release()
+    except (OSError, ValueError):
+        return {}

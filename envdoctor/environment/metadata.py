@@ -19,6 +19,7 @@ from packaging.utils import canonicalize_name
 from envdoctor.environment.interpreter import locate
 from envdoctor.model.environment import Interpreter, is_in_site_packages
 from envdoctor.model.index import Indexes
+from envdoctor.storage import read_or_empty
 
 MOST_FILES = 50_000  # to look through in a package that has no list of its files
 _NATIVE = re.compile(r"\.so(\.[\w.]+)?$")
@@ -38,6 +39,7 @@ class Distribution:
     tracker: str | None = None
     origin: str | None = None  # the folder, file or repository, if it came from no index
     record: str = ""  # the path of its metadata
+    is_editable: bool = False
     is_conda_record: bool = False  # from conda-meta, whose names can differ from Python's
     channel: str = ""  # of a conda record, unless it is one of the usual public ones
     indexes: Indexes = ()  # from which envdoctor has fetched it, if not by the user's settings
@@ -101,7 +103,7 @@ def read_installed(python: Interpreter) -> Iterator[Distribution]:
     for info, each in found.items():
         if _is_editable(info):
             each = _with_files_at(each, _editable_places(info, each, claimed, python))
-            yield replace(each, installer=f"{each.installer} (editable)")
+            yield replace(each, is_editable=True)
         elif each.files:
             yield each
         else:
@@ -144,15 +146,17 @@ def _conda_hashes(record: Mapping[str, Any]) -> dict[str, str]:
 
 def read_distribution(info: Path) -> Distribution | None:
     """As its metadata folder describes it."""
-    text = _text(info / "METADATA") or _text(info / "PKG-INFO") or _text(info)
+    text = (
+        read_or_empty(info / "METADATA") or read_or_empty(info / "PKG-INFO") or read_or_empty(info)
+    )
     headers = HeaderParser().parsestr(text.partition("\n\n")[0])
     if not headers["Name"]:
         return None
-    rows = csv.reader(_text(info / "RECORD").splitlines())
+    rows = csv.reader(read_or_empty(info / "RECORD").splitlines())
     files = {row[0]: row[1] for row in rows if len(row) > 1 and not row[0].endswith(".pyc")}
     links = [str(link).partition(",") for link in headers.get_all("Project-URL", [])]
     trackers = [url.strip() for label, _, url in links if re.search("(?i)issue|bug|track", label)]
-    installer = _text(info / "INSTALLER").strip() or "unknown"
+    installer = read_or_empty(info / "INSTALLER").strip() or "unknown"
     return Distribution(
         name=str(headers["Name"]).strip(),
         version=str(headers["Version"]).strip(),
@@ -211,7 +215,7 @@ def _is_editable(info: Path) -> bool:
 
 
 def _top_levels(info: Path, distribution: Distribution) -> list[str]:
-    return _text(info / "top_level.txt").split() or [distribution.key.replace("-", "_")]
+    return read_or_empty(info / "top_level.txt").split() or [distribution.key.replace("-", "_")]
 
 
 def _editable_places(
@@ -220,7 +224,9 @@ def _editable_places(
     """Its packages are those that it names, and any in its folders that no other one names."""
     tops = _top_levels(info, distribution)
     others = claimed - {top.lower() for top in tops}
-    pointers = (_text(info.parent / file) for file in distribution.files if file.endswith(".pth"))
+    pointers = (
+        read_or_empty(info.parent / file) for file in distribution.files if file.endswith(".pth")
+    )
     folders = [Path(row) for text in pointers for row in text.splitlines() if row[:1] == "/"]
     packages = (p for folder in folders for p in listing(folder) if (p / "__init__.py").exists())
     tops += [package.name for package in packages if package.name.lower() not in others]
@@ -253,15 +259,8 @@ def listing(folder: Path) -> list[Path]:
         return []
 
 
-def _text(file: Path) -> str:
-    try:
-        return file.read_text(encoding="utf-8", errors="replace")
-    except OSError:
-        return ""
-
-
 def _json(file: Path) -> dict[str, object]:
     try:
-        return dict(json.loads(_text(file)))
+        return dict(json.loads(read_or_empty(file)))
     except (ValueError, TypeError):
         return {}

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from envdoctor.evidence.files import Files, is_glibc
+from envdoctor.graph import walk
 from envdoctor.model.stack import Crash, Frame, Raised
 from envdoctor.model.trial import Load, Run
 from envdoctor.model.workload import Script
@@ -181,13 +182,9 @@ class Observation:
 
     def dependencies(self, path: str) -> set[str]:
         """The file and all that it was linked to in this run."""
-        found, queue = set(), [path]
-        while queue:
-            current = queue.pop()
-            found.add(current)
-            linked = (self._by_name.get(name) for name in self.files.needed(current))
-            queue += [other for other in linked if other and other not in found]
-        return found
+        return walk(
+            [path], lambda user: filter(None, map(self._by_name.get, self.files.needed(user)))
+        )
 
     @functools.cached_property
     def _by_name(self) -> dict[str, str]:

@@ -14,10 +14,11 @@ from envdoctor.fixes.settings import (
     Variables,
     runs_at_import,
 )
+from envdoctor.graph import leading_to, reachable
 from envdoctor.workload.actions import Action, DlopenFlags, Import, Outline, Statement, When
 from envdoctor.workload.cells import SourceLine
 from envdoctor.workload.own_modules import packages_above
-from envdoctor.workload.project import Project, is_test, leading_to, reachable
+from envdoctor.workload.project import Project, is_test
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from envdoctor.environment.secrets import is_secret
 from envdoctor.fixes.guard import Guard
+from envdoctor.graph import leading_to
 from envdoctor.workload.actions import Action, Call, Import, Setting, Statement
-from envdoctor.workload.project import Project, leading_to
+from envdoctor.workload.project import Project
 from envdoctor.workload.script_imports import describe_place
 
 _IMPORTS = (ast.Import, ast.ImportFrom)

@@ -6,12 +6,13 @@ from pathlib import Path
 from envdoctor.english import listed
 from envdoctor.fixes.guard import Guard
 from envdoctor.fixes.settings import CannotPlace
+from envdoctor.graph import leading_to, reachable
 from envdoctor.investigate.cures import Cure
 from envdoctor.model.experiment import Experiment
 from envdoctor.model.workload import Script
 from envdoctor.probe.runner import Runner
 from envdoctor.workload.actions import Import
-from envdoctor.workload.project import Project, leading_to, reachable
+from envdoctor.workload.project import Project
 
 MOST_NEIGHBOURS = 20
 

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import psutil
 
+from envdoctor.storage import read_or_empty
+
 CGROUPS = Path("/sys/fs/cgroup")
 MEMBERSHIP = Path("/proc/self/cgroup")
 
@@ -15,8 +17,8 @@ MEMBERSHIP = Path("/proc/self/cgroup")
 def cpus() -> int:
     count = len(os.sched_getaffinity(0))
     for folder in _cgroups("cpu"):
-        words = _read(folder / "cpu.max").split() or [
-            _read(folder / f"cpu.cfs_{name}_us").strip() for name in ("quota", "period")
+        words = read_or_empty(folder / "cpu.max").split() or [
+            read_or_empty(folder / f"cpu.cfs_{name}_us").strip() for name in ("quota", "period")
         ]
         if all(word.isdigit() for word in words):
             count = min(count, math.ceil(int(words[0]) / int(words[1])))
@@ -26,7 +28,9 @@ def cpus() -> int:
 def free_memory() -> int:
     free: int = psutil.virtual_memory().available
     for folder in _cgroups("memory"):
-        limit = (_read(folder / "memory.max") or _read(folder / "memory.limit_in_bytes")).strip()
+        limit = (
+            read_or_empty(folder / "memory.max") or read_or_empty(folder / "memory.limit_in_bytes")
+        ).strip()
         if limit.isdigit():
             # The group's usage counts the page cache, which the kernel gives back on demand.
             used = _counter(folder / "memory.stat", "anon|total_rss")
@@ -41,7 +45,7 @@ def memory_kills() -> int:
 
 def _cgroups(controller: str) -> Iterator[Path]:
     """Our group and those above it, since the tightest limit holds."""
-    for row in _read(MEMBERSHIP).splitlines():
+    for row in read_or_empty(MEMBERSHIP).splitlines():
         _, controllers, path = row.split(":", 2)
         if not controllers or controller in controllers.split(","):
             group = Path(path.lstrip("/"))
@@ -49,12 +53,5 @@ def _cgroups(controller: str) -> Iterator[Path]:
 
 
 def _counter(file: Path, name: str) -> int:
-    match = re.search(rf"^(?:{name}) (\d+)$", _read(file), re.MULTILINE)
+    match = re.search(rf"^(?:{name}) (\d+)$", read_or_empty(file), re.MULTILINE)
     return int(match[1]) if match else 0
-
-
-def _read(file: Path) -> str:
-    try:
-        return file.read_text()
-    except OSError:
-        return ""

@@ -13,7 +13,6 @@ CATEGORIES = "files,libs,scopes,bindings"
 RECENT = 12
 MOST_FAILED_LOADS = 200
 
-_REUSED = "already loaded"
 _BINDING = re.compile(rb"binding file (.+) \[\d+\] to (.+) \[\d+\]: \w+")
 _REQUEST = re.compile(r"file=(.+) \[\d+\];  (needed|dynamically loaded) by (.+) \[\d+\]$")
 _MAPPED = re.compile(r"file=(.+) \[\d+\];  generating link map")
@@ -126,21 +125,22 @@ class _Reader:
         if self._request:
             name, requester, dlopened, line = self._request
             last = (name, *self._tried)[-1]
-            if not found and any(load.path == self._real(last) for load in self._loads):
+            is_reused = not found and any(load.path == self._real(last) for load in self._loads)
+            if is_reused:
                 # The search ended at a file that was loaded before, under another name.
-                found, self._rule = True, _REUSED
+                found, self._rule = True, "already loaded"
             path = self._real(last) if found else ""
             folders = tuple(dict.fromkeys(os.path.dirname(file) for file in self._tried))
             rule = self._rule or "its full path"
             load = Load(name, path, self._real(requester), rule, line, dlopened, folders)
             self._loads.append(load)
-            self._follow_dlopen(load)
+            self._follow_dlopen(load, is_reused)
         self._request, self._rule, self._tried = None, "", []
 
-    def _follow_dlopen(self, load: Load) -> None:
+    def _follow_dlopen(self, load: Load, is_reused: bool) -> None:
         message = f"{load.name}: cannot open shared object file: No such file or directory"
         if load.dlopened and load.path:
-            self._opening = load.path if load.rule != _REUSED else None
+            self._opening = None if is_reused else load.path
         elif load.dlopened:
             self._opening = None
             self._failed.append(FailedLoad(load.name, message, load.line, exists=False))

@@ -105,7 +105,10 @@ def hook_notices(python: Interpreter) -> Iterator[str]:
 
 
 def _describe_packages(distributions: Iterable[Distribution]) -> tuple[record.Package, ...]:
-    rows = {(each.name, each.version, each.installer, bool(each.origin)) for each in distributions}
+    rows = set()
+    for package in distributions:
+        installer = f"{package.installer} (editable)" if package.is_editable else package.installer
+        rows.add((package.name, package.version, installer, bool(package.origin)))
     return tuple(
         record.Package(name=name, version=version, installer=installer, is_local=is_local)
         for name, version, installer, is_local in sorted(rows)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Generic, TypeVar
 
+from envdoctor.graph import reachable
 from envdoctor.search.shrink import narrow, sufficient_prefix
 
 T = TypeVar("T", bound=Hashable)
@@ -37,7 +38,7 @@ class Bisection(Generic[T]):
     ) -> None:
         """`ties` has the changes that each one needs. `outcome` may be asked the same twice."""
         self._outcome, self._all = outcome, frozenset(ranked)
-        self._needs = {each: _closure(each, ties) for each in ranked}
+        self._needs = {each: frozenset(reachable([each], ties)) for each in ranked}
         self._needed_by = {each: self._needing([each]) for each in ranked}
         self._ranked = _companions_first(ranked, self._needs)
 
@@ -95,12 +96,3 @@ def _companions_first(ranked: Sequence[T], brings: Mapping[T, frozenset[T]]) -> 
     place = {each: (len(brings[each]), number) for number, each in enumerate(ranked)}
     groups = (sorted(brings[each], key=place.__getitem__) for each in ranked)
     return tuple(dict.fromkeys(each for group in groups for each in group))
-
-
-def _closure(start: T, ties: Mapping[T, Iterable[T]]) -> frozenset[T]:
-    found, queue = {start}, [start]
-    while queue:
-        new = set(ties.get(queue.pop(), ())) - found
-        found |= new
-        queue += new
-    return frozenset(found)

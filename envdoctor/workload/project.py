@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -50,24 +50,6 @@ class Project:
                     ran.update(self.own_imports.get(action, ()))
             edges[file] = ran & self.outlines.keys()
         return edges
-
-
-def reachable(starts: Iterable[Path], edges: Mapping[Path, Collection[Path]]) -> set[Path]:
-    found = set(starts)
-    queue = list(found)
-    while queue:
-        new = set(edges.get(queue.pop(), ())) - found
-        found |= new
-        queue += new
-    return found
-
-
-def leading_to(ends: Iterable[Path], edges: Mapping[Path, Collection[Path]]) -> set[Path]:
-    reverse: dict[Path, list[Path]] = {}
-    for file, targets in edges.items():
-        for target in targets:
-            reverse.setdefault(target, []).append(file)
-    return reachable(ends, reverse)
 
 
 def is_test(file: Path) -> bool:
