@@ -50,15 +50,17 @@ def scan_and_check(site, settings):
     paths = [library["path"] for library in finding["libraries"][:4]]
     for wanted in expect.get("libraries", []):
         assert any(wanted in path for path in paths)
-    assert expect.get("symbol", "") in " ".join(finding["symbols"][:10])
-    assert finding["proven_symbols"] == expect.get("proven", finding["proven_symbols"])
+    if "symbol" in expect:
+        assert expect["symbol"] in " ".join(finding["symbols"][:10])
+    assert finding["proven_symbols"] == expect.get("proven", [])
     for words in expect.get("mentions", []):
         assert words in finding["cause"]
     assert finding["rule"] == expect.get("rule")
     assert site.shell(finding["reproducer"]) != 0
     remedies = verified(finding)
     assert bool(remedies) == ("rule" in expect or "fix" in expect)
-    assert expect.get("fix", "") in (remedies[0]["summary"] if remedies else "")
+    if "fix" in expect:
+        assert expect["fix"] in remedies[0]["summary"]
     for remedy in remedies:
         assert site.shell(remedy["command"]) == 0
     return report
@@ -85,9 +87,10 @@ def test_fixture(site, name):
     shown, pinned = as_on_any_machine(report, site), REPORTS / f"{name}.txt"
     if os.environ.get("UPDATE_REPORTS"):
         pinned.write_text(shown)
-    # The text names the system's libraries and quotes its loader, whose fixes vary too.
-    if glibc_version() == PINNED_GLIBC and not site.has_conda_python:
-        assert shown == pinned.read_text()
+    if glibc_version() != PINNED_GLIBC or site.has_conda_python:
+        # The text names the system's libraries and quotes its loader, whose fixes vary too.
+        pytest.skip("the finding is right, but its text is pinned for Debian 12's own libraries")
+    assert shown == pinned.read_text()
 
 
 @pytest.mark.parametrize("name", RENAMED)
