@@ -1,7 +1,9 @@
 """The lines that make a Gym environment and check it. Each runs with nothing of ours."""
 
+import ast
 import re
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from envdoctor.environment.distributions import Installed
 from envdoctor.environment.interpreter import locate
@@ -17,95 +19,26 @@ _REQUIRES_GYM = re.compile(r"(?i)gym(nasium)?(?![\w.-])")  # as an extra too
 
 SAME_OBJECT, OBSERVATION, THREADS, CLOSE = "same-object", "observation", "threads", "close"
 
-_DISTINCT = """\
-def core(env):
-    for _ in range(100):
-        inner = getattr(env, "unwrapped", env)
-        env = vars(env).get("env", env) if inner is env and hasattr(env, "__dict__") else inner
-    return env
-made = [core(make()), core(make())]
-cores = [core(each) for env in made for each in getattr(env, "envs", [env])]
-assert len(set(map(id, cores))) == len(cores), "Two calls of the factory gave the same environment"
-"""
 
-# A vector environment takes an action for each of its members, and resets them by itself. Its
-# spaces describe the whole batch in gymnasium, and one member in Stable-Baselines3.
-_STEP = """\
-import numpy
-def has_member_spaces(env):
-    return hasattr(type(env), "env_method")
-def step(env):
-    action = env.action_space.sample()
-    if has_member_spaces(env):
-        action = numpy.array([action] * env.num_envs)
-    result = env.step(action)
-    return result[0], any(numpy.any(flag) for flag in result[2:-1])
-"""
+def _source_of(*modules: str) -> str:
+    """Return the statements of these files in `gym_checks`, without what only the linters need."""
+    statements = []
+    for module in modules:
+        text = (Path(__file__).with_name("gym_checks") / f"{module}.py").read_text()
+        _docstring, *body = ast.parse(text).body
+        for node in body:
+            if not (isinstance(node, ast.ImportFrom) and str(node.module).startswith("envdoctor.")):
+                statements.append(str(ast.get_source_segment(text, node)))
+    return "\n".join(statements)
 
-# A value passes if the space itself accepts it. A Box's bounds are left aside, as many real
-# environments overstep them, and so its rules for types are repeated here.
-_OBSERVATIONS = """\
-import time
-def fits(space, value):
-    seen, kinds = numpy.asarray(value), [each.__name__ for each in type(space).__mro__]
-    if numpy.dtype(space.dtype).kind == "f" and seen.dtype.kind in "biu":
-        return False
-    if hasattr(space, "contains") and "Box" not in kinds:
-        return space.contains(value)
-    is_cast = not isinstance(value, numpy.ndarray) and seen.dtype.kind in "biuf"
-    is_whole = "Box" not in kinds and seen.dtype.kind in "biu"
-    has_type = is_cast or is_whole or numpy.can_cast(seen.dtype, space.dtype)
-    return has_type and seen.shape == tuple(space.shape)
-def check(space, value, where):
-    parts = getattr(space, "spaces", None)
-    if type(space).__name__ in ("Dict", "Tuple"):
-        for key in parts if hasattr(parts, "keys") else range(len(parts)):
-            present = value if hasattr(parts, "keys") else range(len(value))
-            assert key in present, "%s lacks [%r], which observation_space declares" % (where, key)
-            check(parts[key], value[key], "%s[%r]" % (where, key))
-    elif getattr(space, "shape", None) is not None and getattr(space, "dtype", None) is not None:
-        value = value[0] if has_member_spaces(env) else value
-        seen = numpy.asarray(value)
-        assert fits(space, value), (
-            "%s is %s with shape %s, which does not fit observation_space's %s of %s with shape %s"
-            % (where, seen.dtype, seen.shape, type(space).__name__, space.dtype, space.shape))
-env = make()
-first = env.reset()
-has_info = isinstance(first, tuple) and len(first) == 2 and isinstance(first[1], dict)
-check(env.observation_space, first[0] if has_info else first, "The observation from reset()")
-deadline = time.time() + 5
-for _ in range(2000):
-    observation, has_ended = step(env)
-    check(env.observation_space, observation, "The observation from step()")
-    if has_ended or time.time() > deadline:
-        break
-"""
-
-_THREADS = """\
-import concurrent.futures
-def play(env):
-    env.reset()
-    for _ in range(100):
-        if step(env)[1]:
-            env.reset()
-with concurrent.futures.ThreadPoolExecutor(3) as pool:
-    list(pool.map(play, [make() for _ in range(3)]))
-"""
-
-_CLOSE = """\
-env = make()
-env.reset()
-env.close()
-env.close()
-"""
-CLOSING_LINES = (3, 4)  # of that check
 
 CHECKS = {
-    SAME_OBJECT: _DISTINCT,
-    OBSERVATION: _STEP + _OBSERVATIONS,
-    THREADS: _STEP + _THREADS,
-    CLOSE: _CLOSE,
+    SAME_OBJECT: _source_of("same_object"),
+    OBSERVATION: _source_of("stepping", "observation"),
+    THREADS: _source_of("stepping", "threads"),
+    CLOSE: _source_of("close"),
 }
+CLOSING_LINES = (3, 4)  # of that check
 
 
 @dataclass(frozen=True)
@@ -139,7 +72,7 @@ class Factory:
         return replace(self, modules=(*self.modules, module))
 
     def check(self, name: str) -> tuple[str, str]:
-        return f"{self.imports}; make = lambda: {self.call}", CHECKS[name].strip()
+        return f"{self.imports}; make = lambda: {self.call}", CHECKS[name]
 
 
 def find_factory(spec: str, python: Interpreter) -> Factory:
