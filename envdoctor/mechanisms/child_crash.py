@@ -9,7 +9,7 @@ from envdoctor.english import upper_first
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.observation import has_symbol_name
 from envdoctor.model.hypothesis import (
-    STRONG,
+    VERY_STRONG,
     Advice,
     Description,
     Hypothesis,
@@ -20,7 +20,7 @@ from envdoctor.model.hypothesis import (
 from envdoctor.model.stack import Crash, Frame
 
 MECHANISM = Mechanism("child-crash")
-CHILD_DIED = Sign("a child process died of a signal", STRONG + 2)
+CHILD_DIED = Sign("a child process died of a signal", VERY_STRONG)
 MOST_SYMBOLS = 10
 
 

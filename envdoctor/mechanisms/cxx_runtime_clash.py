@@ -15,7 +15,7 @@ from envdoctor.mechanisms.bindings import Kind, MovedSymbols, has_cxx_runtime, s
 from envdoctor.mechanisms.phrases import loader_of
 from envdoctor.model.change import Change
 from envdoctor.model.hypothesis import (
-    LIKELY,
+    VERY_LIKELY,
     Advice,
     Description,
     Hypothesis,
@@ -26,7 +26,7 @@ from envdoctor.model.hypothesis import (
 from envdoctor.model.stack import Frame
 
 MECHANISM = Mechanism("cxx-runtime-clash", is_clash=True)
-RUNS_ELSEWHERE = Sign("libstdc++'s internals crashed inside another library", LIKELY + 2)
+RUNS_ELSEWHERE = Sign("libstdc++'s internals crashed inside another library", VERY_LIKELY)
 TOP_FRAMES = 4
 
 _INTERNALS = re.compile(r"std::(locale::(_Impl|_S_)|ios_base::Init)|__once_proxy")

@@ -11,8 +11,8 @@ from envdoctor.mechanisms.known_failure import match_with_fact
 from envdoctor.mechanisms.phrases import branch, loader_of
 from envdoctor.model.change import Change
 from envdoctor.model.hypothesis import (
-    CERTAIN,
     LIBRARY_SAID_SO,
+    VERY_STRONG,
     Advice,
     Description,
     Hypothesis,
@@ -23,7 +23,7 @@ from envdoctor.model.hypothesis import (
 from envdoctor.model.trial import STARTUP
 
 MECHANISM = Mechanism("duplicate-registration", is_clash=True)
-HOLDERS_UNKNOWN = Sign("no two libraries were found that hold the name", -CERTAIN / 2)
+HOLDERS_UNKNOWN = Sign("the library said so, but no two were found that hold the name", VERY_STRONG)
 
 
 def detect(evidence: Evidence) -> Iterator[Hypothesis]:
@@ -43,7 +43,7 @@ def _hypothesis(evidence: Evidence, match: Match) -> Hypothesis:
     pair = _registrants(evidence, holders, match.row.marker)
     facts = _Registered(evidence, match, name, pair)
     if not pair:
-        signs = (LIBRARY_SAID_SO, HOLDERS_UNKNOWN)
+        signs = (HOLDERS_UNKNOWN,)
         return Hypothesis(MECHANISM, facts, signs, parties=(name,), libraries=tuple(holders))
     first, second = pair
     to_try: list[Change] = []

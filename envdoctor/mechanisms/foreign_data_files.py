@@ -9,8 +9,8 @@ from envdoctor.environment.secrets import is_secret
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.model.change import SetVariable
 from envdoctor.model.hypothesis import (
-    FAINT,
-    LIKELY,
+    SLIGHT,
+    STRONG,
     Description,
     Hypothesis,
     Inherited,
@@ -20,9 +20,9 @@ from envdoctor.model.hypothesis import (
 )
 
 MECHANISM = Mechanism("foreign-data-files")
-READ_BY_A_LIBRARY = Sign("a library of the failing package holds the variable's name", FAINT + 2)
-IN_THE_MESSAGE = Sign("the failure names the variable or its folder", FAINT + 2)
-BOTH = Sign("the two together leave little doubt", LIKELY - 3)
+READ_BY_A_LIBRARY = Sign("a library of the failing package holds the variable's name", SLIGHT)
+IN_THE_MESSAGE = Sign("the failure names the variable or its folder", SLIGHT)
+READ_AND_NAMED = Sign("a library holds the variable's name, and the failure names it", STRONG)
 MOST_CANDIDATES = 3
 
 # These say where programs, code and scratch files are, and not where a library's data is.
@@ -53,14 +53,11 @@ def _candidate(evidence: Evidence, name: str, value: str) -> Hypothesis | None:
     packages = evidence.packages or list(filter(None, map(files.party, evidence.libraries)))
     own = (path for path in evidence.libraries if files.party(path) in packages)
     reader = next((path for path in own if files.contains(path, f"{name}\0")), None)
-    signs = []
     if reader:
-        signs.append(READ_BY_A_LIBRARY)
-    if is_mentioned:
-        signs.append(IN_THE_MESSAGE)
-    if reader and is_mentioned:
-        signs.append(BOTH)
-    if not signs:
+        sign = READ_AND_NAMED if is_mentioned else READ_BY_A_LIBRARY
+    elif is_mentioned:
+        sign = IN_THE_MESSAGE
+    else:
         return None
     package = packages[0] if packages else ""
     if reader:
@@ -68,7 +65,7 @@ def _candidate(evidence: Evidence, name: str, value: str) -> Hypothesis | None:
     return Hypothesis(
         MECHANISM,
         _ForeignData(evidence, name, value, package, reader),
-        tuple(signs),
+        (sign,),
         (SetVariable(name, None),),
         parties=(package, name),
         libraries=(reader,) if reader else (),

@@ -13,7 +13,8 @@ from envdoctor.mechanisms.advice import Commands, system_packages
 from envdoctor.model.change import SetVariable
 from envdoctor.model.hypothesis import (
     CERTAIN,
-    LIKELY,
+    VERY_LIKELY,
+    VERY_STRONG,
     Advice,
     Description,
     Hypothesis,
@@ -23,9 +24,9 @@ from envdoctor.model.hypothesis import (
 )
 
 # A row outranks a guess from a message's form, and yields to what the files themselves show.
-KNOWN_MESSAGE = Sign("the message is a known one", LIKELY + 3)
-DECISIVE_MESSAGE = Sign("the message names its own cause", CERTAIN / 2 + 1)
-DECISIVE_WITHOUT_FILES = Sign("the message names its own cause, and is all there is", CERTAIN + 2)
+KNOWN_MESSAGE = Sign("the message is a known one", VERY_LIKELY)
+DECISIVE_MESSAGE = Sign("the message names its own cause", VERY_STRONG)
+DECISIVE_WITHOUT_FILES = Sign("the message names its own cause, and is all there is", CERTAIN)
 
 
 def detect(evidence: Evidence, mechanisms: Mapping[str, Mechanism]) -> Iterator[Hypothesis]:

@@ -18,9 +18,10 @@ from envdoctor.mechanisms.known_failure import matches_of
 from envdoctor.mechanisms.phrases import loader_sign, one_branch, quote, swallowed_note
 from envdoctor.model.change import Change
 from envdoctor.model.hypothesis import (
-    CERTAIN,
     LIKELY,
-    STRONG,
+    NEARLY_CERTAIN,
+    POSSIBLE,
+    VERY_STRONG,
     Advice,
     Description,
     Hypothesis,
@@ -30,10 +31,10 @@ from envdoctor.model.hypothesis import (
 )
 
 MECHANISM = Mechanism("missing-library")
-MISSED_BEFORE_DYING = Sign("the loader missed a library, and the process then ended", STRONG + 3)
+MISSED_BEFORE_DYING = Sign("the loader missed a library, and the process then ended", VERY_STRONG)
 MISSED_NEARBY = Sign("the loader missed a library, in lines that pass alone", LIKELY)
-ONLY_WARNED_OF = Sign("a warning says that a library is missing", LIKELY - 0.5)
-HELPER_DEFINES_IT = Sign("it works after a step that loads the missing symbol", CERTAIN - 1)
+ONLY_WARNED_OF = Sign("a warning says that a library is missing", POSSIBLE)
+HELPER_DEFINES_IT = Sign("it works after a step that loads the missing symbol", NEARLY_CERTAIN)
 FOLDERS_SHOWN = 4
 
 # The loader tries these inside each folder that it searches, and they would crowd out the folders.

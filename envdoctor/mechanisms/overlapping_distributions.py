@@ -14,8 +14,9 @@ from envdoctor.evidence.evidence import Evidence
 from envdoctor.mechanisms import advice
 from envdoctor.mechanisms.phrases import one_branch, swallowed_note
 from envdoctor.model.hypothesis import (
-    CERTAIN,
     FAINT,
+    NEARLY_CERTAIN,
+    SLIGHT,
     STRONG,
     Advice,
     Concern,
@@ -28,9 +29,9 @@ from envdoctor.model.hypothesis import (
 
 MECHANISM = Mechanism("overlapping-distributions")
 OVERLAP = Sign("two distributions wrote the same files", FAINT)
-INVOLVED = Sign("the failure is in their package", 3)
-PART_IS_MISSING = Sign("that package fails by itself, as if a part were missing", STRONG - 4)
-LACKS_THE_SYMBOL = Sign("the file that lacks the symbol has been overwritten", CERTAIN - 5)
+INVOLVED = Sign("the failure is in their package", SLIGHT)
+PART_IS_MISSING = Sign("that package fails by itself, as if a part were missing", STRONG)
+LACKS_THE_SYMBOL = Sign("the file that lacks the symbol has been overwritten", NEARLY_CERTAIN)
 MOST_LIBRARIES = 4
 TOP_FRAMES = 3  # a package further out in a traceback is only the caller
 
@@ -104,21 +105,21 @@ def _in_imported_packages(evidence: Evidence, installed: Installed) -> Iterator[
             yield Hypothesis(
                 MECHANISM,
                 _Overlap(evidence, first, second, package, tuple(shared)),
-                tuple(_signs(evidence, package, places)),
+                (_sign(evidence, package, places),),
                 parties=(first.name, second.name),
                 libraries=tuple(native[:MOST_LIBRARIES]),
                 concern=Concern.HARMFUL if native else Concern.ROUTINE,
             )
 
 
-def _signs(evidence: Evidence, package: str, places: list[str]) -> Iterator[Sign]:
-    yield OVERLAP
+def _sign(evidence: Evidence, package: str, places: list[str]) -> Sign:
     is_named = any(f"'{package}" in raised.message for raised in evidence.raised)
-    if is_named or any(f"/{package}/" in place for place in places):
-        yield INVOLVED
-        is_missing_name = any(raised.type in _SIGNS_OF_A_MIXTURE for raised in evidence.raised)
-        if evidence.alone and (is_missing_name or not evidence.is_ordinary):
-            yield PART_IS_MISSING
+    if not is_named and not any(f"/{package}/" in place for place in places):
+        return OVERLAP
+    is_missing_name = any(raised.type in _SIGNS_OF_A_MIXTURE for raised in evidence.raised)
+    if evidence.alone and (is_missing_name or not evidence.is_ordinary):
+        return PART_IS_MISSING
+    return INVOLVED
 
 
 def _shared_files(first: Distribution, second: Distribution, package: str) -> list[str]:

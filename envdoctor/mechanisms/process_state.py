@@ -25,9 +25,9 @@ from envdoctor.workload.lines import names_in
 
 MECHANISM = Mechanism("process-state")
 CHANGED_STATE = Sign("an earlier line changed the state of the process", FAINT)
-CHANGED_VARIABLE = Sign("an earlier line changed a variable", FAINT + 0.5)
-WRONG_RESULT = Sign("an exception, as a wrong number would give", LIKELY + 1 - FAINT)
-VARIABLE_IN_USE = Sign("the failure names the variable, or loads from its folder", STRONG - 2.5)
+CHANGED_VARIABLE = Sign("an earlier line changed a variable", FAINT)
+WRONG_RESULT = Sign("an exception, as a wrong number would give", LIKELY)
+VARIABLE_IN_USE = Sign("the failure names the variable, or loads from its folder", STRONG)
 
 # Anything shorter could be in the failure's text by chance.
 SHORTEST_NAME = 5
@@ -57,9 +57,7 @@ def _is_set_by_failing_line(evidence: Evidence, name: str, value: str | None) ->
 
 
 def _float_mode(evidence: Evidence, index: int) -> Hypothesis:
-    signs = [CHANGED_STATE]
-    if evidence.run.exception:
-        signs.append(WRONG_RESULT)
+    signs = [WRONG_RESULT if evidence.run.exception else CHANGED_STATE]
     # Nothing in a file marks the one that did it, so these are only the candidates.
     libraries = tuple(filter(evidence.files.party, evidence.run.effects[index].libraries))
     facts = _FloatMode(evidence, index)
@@ -73,9 +71,7 @@ def _variable(evidence: Evidence, index: int, name: str, value: str | None) -> H
         is_named = is_named or value in evidence.text
         late = (path for path, line in evidence.libraries.items() if line == evidence.run.at)
         loaded = tuple(path for path in late if path.startswith(value.rstrip("/") + "/"))
-    signs = [CHANGED_VARIABLE]
-    if is_named or loaded:
-        signs.append(VARIABLE_IN_USE)
+    signs = [VARIABLE_IN_USE if is_named or loaded else CHANGED_VARIABLE]
     facts = _Variable(evidence, index, name, value, loaded)
     return _hypothesis(evidence, index, name, facts, signs, loaded)
 

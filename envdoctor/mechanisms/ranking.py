@@ -24,6 +24,7 @@ from envdoctor.mechanisms import (
     unique_symbol,
     unknown,
 )
+from envdoctor.mechanisms.abi_mismatch import foreign_build, framework
 from envdoctor.model.hypothesis import (
     FAINT,
     LIKELY,
@@ -57,6 +58,38 @@ DETECTORS: dict[Mechanism, Callable[[Evidence], Iterator[Hypothesis]]] = {
 }
 MECHANISMS = {each.name: each for each in (*DETECTORS, python_error.MECHANISM, unknown.MECHANISM)}
 CLASHES = {mechanism.name for mechanism in DETECTORS if mechanism.is_clash}
+# Of two hypotheses with one score, the one whose sign stands higher here comes first. Those with
+# none of these come after, in the order of the detectors.
+PRECEDENCE = (
+    # CERTAIN
+    known_failure.DECISIVE_WITHOUT_FILES,
+    foreign_build.FOREIGN_FILE,
+    # NEARLY_CERTAIN
+    missing_library.HELPER_DEFINES_IT,
+    # VERY_STRONG
+    shadowed_library.MISSED_QUIETLY,
+    known_failure.DECISIVE_MESSAGE,
+    duplicate_registration.HOLDERS_UNKNOWN,
+    missing_library.MISSED_BEFORE_DYING,
+    shadowed_library.VERSION_NOT_FOUND,
+    # STRONG
+    framework.FRAMEWORK_SYMBOL,
+    framework.FRAMEWORK_LIBRARY,  # also among the certain ones
+    overlapping_distributions.PART_IS_MISSING,
+    # VERY_LIKELY
+    known_failure.KNOWN_MESSAGE,
+    # LIKELY
+    process_state.WRONG_RESULT,
+    shadowed_library.LACKS_A_SYMBOL,
+    threading_runtime.INSIDE_ONE_OF_TWO,
+    # POSSIBLE
+    missing_library.ONLY_WARNED_OF,
+    # SLIGHT
+    overlapping_distributions.INVOLVED,
+    # FAINT
+    shadowed_library.OTHER_BUILD,
+    process_state.CHANGED_VARIABLE,
+)
 
 
 def rank(evidence: Evidence) -> list[Hypothesis]:
@@ -64,7 +97,12 @@ def rank(evidence: Evidence) -> list[Hypothesis]:
     found = [hypothesis for detect in DETECTORS.values() for hypothesis in detect(evidence)]
     found += known_failure.detect(evidence, MECHANISMS)
     kept = (each for each in found if _is_worth_keeping(each, evidence))
-    return sorted(kept, key=lambda hypothesis: -hypothesis.score)
+    return sorted(kept, key=lambda hypothesis: (-hypothesis.score, _precedence(hypothesis)))
+
+
+def _precedence(hypothesis: Hypothesis) -> int:
+    places = (PRECEDENCE.index(sign) for sign in hypothesis.signs if sign in PRECEDENCE)
+    return min(places, default=len(PRECEDENCE))
 
 
 def likeliest(

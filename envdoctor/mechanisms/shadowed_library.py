@@ -20,7 +20,9 @@ from envdoctor.model.hypothesis import (
     CERTAIN,
     FAINT,
     LIKELY,
-    STRONG,
+    POSSIBLE,
+    VERY_LIKELY,
+    VERY_STRONG,
     Advice,
     Concern,
     Description,
@@ -33,13 +35,13 @@ from envdoctor.model.trial import Load
 
 MECHANISM = Mechanism("shadowed-library", is_clash=True)
 LOADER_MISSED_IT = Sign("the loader missed what only the displaced file has", CERTAIN)
-MISSED_QUIETLY = Sign("so it did in a load whose error was swallowed", STRONG + 4)
-CROSSED_COPIES = Sign("the two files are linked to different copies of a third", LIKELY + 2)
-LACKS_A_SYMBOL = Sign("the winner lacks something that its user needs", LIKELY + 1)
-OTHER_NEEDS = Sign("the two files are linked to different libraries", LIKELY - 1)
-OTHER_BUILD = Sign("the two files are different builds", FAINT + 1)
-ON_THE_STACK = Sign("the winner or one of its users is on the stack", 2)
-VERSION_NOT_FOUND = Sign("the loader named a file that lacks a version", CERTAIN / 2)
+MISSED_QUIETLY = Sign("so it did in a load whose error was swallowed", VERY_STRONG)
+CROSSED_COPIES = Sign("the two files are linked to different copies of a third", VERY_LIKELY)
+LACKS_A_SYMBOL = Sign("the winner lacks something that its user needs", LIKELY)
+OTHER_NEEDS = Sign("the two files are linked to different libraries", POSSIBLE)
+OTHER_BUILD = Sign("the two files are different builds", FAINT)
+ON_THE_STACK = Sign("the winner or one of its users is on the stack", FAINT)
+VERSION_NOT_FOUND = Sign("the loader named a file that lacks a version", VERY_STRONG)
 MOST_SYMBOLS = 20
 
 

@@ -7,10 +7,16 @@ from typing import Protocol
 from envdoctor.model.change import Change, State
 from envdoctor.model.trial import Trial
 
-# The scale of the signs' weights. A hypothesis scores their sum, which decides what is tried first.
+# The tiers of signs. A hypothesis scores the sum of its signs, which decides what is tried first.
+# Within a tier, the order is that of `PRECEDENCE` in mechanisms/ranking.py.
 FAINT = 2.0  # below this it is not worth an experiment
+SLIGHT = 4.0
+POSSIBLE = 6.0
 LIKELY = 7.0  # below this it is reported only if an experiment supports it
+VERY_LIKELY = 9.0
 STRONG = 12.0
+VERY_STRONG = 15.0
+NEARLY_CERTAIN = 25.0
 CERTAIN = 30.0  # no experiment can refute it
 
 

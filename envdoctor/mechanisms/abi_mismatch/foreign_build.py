@@ -12,10 +12,18 @@ from envdoctor.mechanisms import advice
 from envdoctor.mechanisms.abi_mismatch.mechanism import MECHANISM
 from envdoctor.mechanisms.phrases import swallowed_note
 from envdoctor.model.environment import Interpreter
-from envdoctor.model.hypothesis import CERTAIN, STRONG, Advice, Description, Hypothesis, Proof, Sign
+from envdoctor.model.hypothesis import (
+    CERTAIN,
+    VERY_STRONG,
+    Advice,
+    Description,
+    Hypothesis,
+    Proof,
+    Sign,
+)
 
-FOREIGN_FILE = Sign("the file that the loader refused is for another machine", CERTAIN + 1)
-FOREIGN_NAME = Sign("the package's extension is named for another Python or machine", STRONG + 2)
+FOREIGN_FILE = Sign("the file that the loader refused is for another machine", CERTAIN)
+FOREIGN_NAME = Sign("the package's extension is named for another Python or machine", VERY_STRONG)
 
 _CPUS = {
     "X86_64": "x86-64",

@@ -19,8 +19,9 @@ from envdoctor.mechanisms.abi_mismatch.mechanism import MECHANISM, user_of_symbo
 from envdoctor.mechanisms.phrases import loader_sign, one_branch, swallowed_note
 from envdoctor.model.hypothesis import STRONG, Advice, Description, Hypothesis, Proof, Sign
 
-FRAMEWORK_SYMBOL = Sign("an extension lacks one of a framework's symbols", STRONG + 1)
-FRAMEWORK_LIBRARY = Sign("the missing library belongs to another build of a framework", 1)
+FRAMEWORK_SYMBOL = Sign("an extension lacks one of a framework's symbols", STRONG)
+# It comes with the loader's sign, and only breaks the tie with a plainly missing library.
+FRAMEWORK_LIBRARY = Sign("the missing library belongs to another build of a framework", 0)
 
 
 class _Difference(Enum):

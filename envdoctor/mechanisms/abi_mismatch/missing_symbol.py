@@ -11,10 +11,18 @@ from envdoctor.evidence.messages import Unresolved
 from envdoctor.mechanisms import advice
 from envdoctor.mechanisms.abi_mismatch.mechanism import MECHANISM, user_of_symbol
 from envdoctor.mechanisms.phrases import one_branch, swallowed_note
-from envdoctor.model.hypothesis import LIKELY, STRONG, Advice, Description, Hypothesis, Proof, Sign
+from envdoctor.model.hypothesis import (
+    STRONG,
+    VERY_LIKELY,
+    Advice,
+    Description,
+    Hypothesis,
+    Proof,
+    Sign,
+)
 
-SYMBOL_MISSING = Sign("a library that fails by itself lacks a symbol", LIKELY + 2)
-OWNER_FOUND = Sign("the library that should define it is known", STRONG - LIKELY - 2)
+SYMBOL_MISSING = Sign("a library that fails by itself lacks a symbol", VERY_LIKELY)
+OWNER_FOUND = Sign("it lacks a symbol, and the library that should define it is known", STRONG)
 
 
 def detect(evidence: Evidence) -> Iterator[Hypothesis]:
@@ -32,7 +40,7 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
     yield Hypothesis(
         MECHANISM,
         facts,
-        (SYMBOL_MISSING, OWNER_FOUND) if owner else (SYMBOL_MISSING,),
+        (OWNER_FOUND if owner else SYMBOL_MISSING,),
         parties=tuple(parties),
         libraries=libraries,
         symbols=(str(error),),
