@@ -8,6 +8,7 @@ from envdoctor.audit.package import Package
 from envdoctor.elf.names import short_name
 from envdoctor.elf.reader import read_initializers
 from envdoctor.english import listed
+from envdoctor.knowledge.packages import known_victims
 from envdoctor.mechanisms import executable_stack, process_state, static_tls
 from envdoctor.model.hypothesis import Advice
 
@@ -40,7 +41,7 @@ def _sets_fast_math(file: str, package: Package) -> bool:
 
 
 def _fast_math(files: Sequence[str], package: Package) -> Flaw:
-    victims = ("numpy", "scipy", "all other floating-point code")
+    victims = (*known_victims("fast-math"), "all other floating-point code")
     return Flaw(
         mechanism=process_state.MECHANISM,
         variant="fast-math",
@@ -64,7 +65,7 @@ def _fast_math(files: Sequence[str], package: Package) -> Flaw:
 def _static_tls(files: Sequence[str], package: Package) -> Flaw:
     sizes = [package.libraries[file].tls_size for file in files]
     takers = [f"{short_name(f)} takes {size:,}" for f, size in zip(files, sizes, strict=True)]
-    victims = ("torch", "scikit-learn", "whichever else needs some later")
+    victims = (*known_victims("static-tls"), "whichever else needs some later")
     return Flaw(
         mechanism=static_tls.MECHANISM,
         is_error=sizes[0] > static_tls.RESERVE_BYTES,

@@ -3,11 +3,14 @@
 import functools
 import re
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 from packaging.utils import canonicalize_name
 
 from envdoctor.workload.catalogue import catalogue
+
+WordingKind = Literal["relay", "inner traceback", "before a signal"]
 
 
 class Framework(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -40,11 +43,42 @@ class Framework(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return f"{major}.{int(match[2]) + int(offset or 0)}"
 
 
+class _Row(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    source: str
+
+
+class LostChild(_Row, frozen=True):
+    pattern: str
+    sample: str
+    program: str = "python"
+    role: str = ""
+
+
+class RuntimeSetting(_Row, frozen=True):
+    library: str
+    message: str
+    variable: str
+    value: str
+
+
+class _Wording(_Row, frozen=True):
+    kind: WordingKind
+    text: str
+
+
+class _Victims(_Row, frozen=True):
+    packages: tuple[str, ...]
+
+
 class _Table(msgspec.Struct, forbid_unknown_fields=True):
     framework: list[Framework]
     distributions: dict[str, str]
     native_words: str
     ordinary_bystanders: tuple[str, ...]
+    lost_child: list[LostChild]
+    wording: list[_Wording]
+    runtime_setting: list[RuntimeSetting]
+    victims: dict[str, _Victims]
 
 
 @functools.cache
@@ -71,3 +105,19 @@ def sounds_native(message: str) -> bool:
 def is_ordinary_bystander(module: str) -> bool:
     """Whether it is in nearly every process, and so no suspect for being in one that crashed."""
     return module in _table().ordinary_bystanders
+
+
+def lost_child_messages() -> list[LostChild]:
+    return _table().lost_child
+
+
+def wordings(kind: WordingKind) -> tuple[str, ...]:
+    return tuple(row.text for row in _table().wording if row.kind == kind)
+
+
+def runtime_settings() -> list[RuntimeSetting]:
+    return _table().runtime_setting
+
+
+def known_victims(flaw: str) -> tuple[str, ...]:
+    return _table().victims[flaw].packages

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from envdoctor.elf.names import stem
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.known import Match
+from envdoctor.knowledge.packages import runtime_settings
 from envdoctor.mechanisms import changes
 from envdoctor.mechanisms.known_failure import match_with_fact
 from envdoctor.mechanisms.phrases import branch, loader_of
@@ -22,7 +23,7 @@ from envdoctor.model.hypothesis import (
 )
 
 MECHANISM = Mechanism("threading-runtime", is_clash=True)
-INSIDE_ONE_OF_TWO = Sign("two runtimes are loaded, and the failure is inside one", LIKELY + 1)
+INSIDE_ONE_OF_TWO = Sign("two runtimes are loaded, and the failure is inside one", LIKELY)
 TOP_FRAMES = 4
 
 _ENTRY_POINTS = ("GOMP_parallel", "GOMP_parallel_start", "__kmpc_fork_call")
@@ -44,9 +45,10 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
         to_try += changes.load_first(evidence, runtimes[-1], globally=True)
     else:
         return
-    names_mkl_layer = match and "layer" in match.values
-    if names_mkl_layer or any("mkl" in stem(path) for path in evidence.libraries):
-        to_try.append(SetVariable("MKL_THREADING_LAYER", "GNU"))
+    for setting in runtime_settings():
+        is_named = match and match.row.id == setting.message
+        if is_named or any(setting.library in stem(path) for path in evidence.libraries):
+            to_try.append(SetVariable(setting.variable, setting.value))
     yield Hypothesis(
         MECHANISM,
         _Runtimes(evidence, tuple(runtimes), match),

@@ -77,7 +77,10 @@ def test_an_editable_package_counts(site):
     link = {"url": source.as_uri(), "dir_info": {"editable": True}}
     (site.packages / "mine-1.0.dist-info/direct_url.json").write_text(json.dumps(link))
 
-    assert site.scan()["steps"] == ["import mine"]
+    report = site.scan()
+
+    assert report["steps"] == ["import mine"]
+    assert report["environment"]["packages"][0]["installer"].endswith(" (editable)")
 
 
 def test_editable_packages_that_share_a_folder_are_told_apart(site):

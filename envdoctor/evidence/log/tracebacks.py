@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
+from envdoctor.knowledge.packages import wordings
 from envdoctor.model.stack import Frame, Raised
 
 MOST_FRAMES = 60
@@ -25,13 +26,7 @@ _PROGRESS = re.compile(
     r"(?i)\W{0,3}(epoch|step|iter\w{0,6}|episode|batch)\W{1,3}\d| {0,3}\d{1,3}%\|"
 )
 # These only report that something else has failed, which the log shows earlier.
-_RELAYS = (
-    "TuneError",
-    "ChildFailedError",
-    "ProcessExitedException",
-    "CalledProcessError",
-    "EOFError",
-)
+_RELAYS = ("CalledProcessError", "EOFError", *wordings("relay"))
 
 
 class _Relation(Enum):
@@ -93,7 +88,7 @@ class _Reader:
             self._found.kept_working = True
         elif "Traceback (most recent call last)" in text:
             self._frames.clear()
-            if text.startswith("Original"):  # torch's DataLoader
+            if text.startswith(wordings("inner traceback")):
                 self._relation = _Relation.INNER
         elif raised := self._exception(row):
             self._add(raised)
