@@ -27,7 +27,7 @@ def check_build_flags(package: Package) -> Iterator[Flaw]:
     libraries = package.libraries
     if files := [file for file in libraries if _sets_fast_math(file, package)]:
         yield _fast_math(files, package)
-    sizes = {file: each.tls_size for file, each in libraries.items() if each.static_tls}
+    sizes = {file: library.tls_size for file, library in libraries.items() if library.static_tls}
     if sum(sizes.values()) >= FEWEST_TLS_BYTES:
         yield _static_tls(sorted(filter(sizes.get, sizes), key=lambda f: -sizes[f]), package)
     if files := [file for file, library in libraries.items() if library.executable_stack]:
@@ -80,7 +80,9 @@ def _static_tls(files: Sequence[str], package: Package) -> Flaw:
             Advice(
                 f'Compile {_names(files)} with no `tls_model("initial-exec")` in its source, and '
                 "with the usual model",
-                tuple(build_flag(each, "-ftls-model=global-dynamic") for each in _COMPILERS),
+                tuple(
+                    build_flag(variable, "-ftls-model=global-dynamic") for variable in _COMPILERS
+                ),
             ),
         ),
     )

@@ -19,7 +19,7 @@ class Audit:
 
 def audit_package(package: Package, others: Sequence[Package]) -> Audit:
     """Another release or build of the same distribution is no neighbour, as it takes its place."""
-    neighbours = [each for each in others if each.distribution.key != package.distribution.key]
+    neighbours = [other for other in others if other.distribution.key != package.distribution.key]
     flaws = (
         *check_exports(package, neighbours),
         *check_library_names(package, neighbours),

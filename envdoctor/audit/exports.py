@@ -44,7 +44,7 @@ def check_exports(package: Package, neighbours: Sequence[Package]) -> Iterator[F
     for copy in find_copies(package, places):
         groups[_mechanism(copy), copy.route].append(copy)
     for (mechanism, route), copies in groups.items():
-        copies.sort(key=lambda each: (not each.is_harmful, not each.has_done_harm, each.is_bundled))
+        copies.sort(key=lambda copy: (not copy.is_harmful, not copy.has_done_harm, copy.is_bundled))
         yield _of_copies(mechanism, route, copies, package, places, neighbours)
     if not any(route is Route.GLOBAL for _, route in groups):
         yield from _of_own_names(package, places)
@@ -135,9 +135,11 @@ def _victims(copies: Sequence[Copy], package: Package, neighbours: Sequence[Pack
     """Neighbours that ship one of these projects' libraries, and then the usual users."""
     projects = [copy.project for copy in copies]
     names = [
-        each.name
-        for each in neighbours
-        if any(p.has_library(file) for file in each.distribution.native_files for p in projects)
+        neighbour.name
+        for neighbour in neighbours
+        if any(
+            p.has_library(file) for file in neighbour.distribution.native_files for p in projects
+        )
     ]
     names += (name for project in projects for name in project.victims)
     by_key = {name.lower(): name for name in names}

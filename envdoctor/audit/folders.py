@@ -21,7 +21,7 @@ def check_folders(package: Package, neighbours: Sequence[Package]) -> Iterator[F
     own = package.distribution
     code = [file for file in sorted(own.files) if is_code(file) and not file.startswith("..")]
     explained: set[str] = set()
-    for neighbour in (each.distribution for each in neighbours):
+    for neighbour in (other.distribution for other in neighbours):
         if files := _overwritten(code, own, neighbour):
             yield _of_overwriting(files, own, neighbour)
         elif files := _added(code, own, neighbour):

@@ -59,12 +59,12 @@ def _loads_in(source: str, file: str, package: Package) -> Iterator[tuple[int, l
             yield line, _opened_by_path(package) or list(package.extensions.values())
         return
     flags, statements = _names_of_flag(tree), list(_statements(tree))
-    for each in statements:
-        if isinstance(each.node, ast.Call) and flags & _words(each.node):
-            if _sets_flags(each):
-                yield each.node.lineno, _imported_after(each, statements, file, package)
-            elif re.search(r"(?i)dll|dlopen|load", ast.unparse(each.node.func)):
-                yield each.node.lineno, _opened_by(each.node, tree, package)
+    for statement in statements:
+        if isinstance(statement.node, ast.Call) and flags & _words(statement.node):
+            if _sets_flags(statement):
+                yield statement.node.lineno, _imported_after(statement, statements, file, package)
+            elif re.search(r"(?i)dll|dlopen|load", ast.unparse(statement.node.func)):
+                yield statement.node.lineno, _opened_by(statement.node, tree, package)
 
 
 def _line_of(pattern: str, source: str) -> int | None:
@@ -89,7 +89,7 @@ def _statements(tree: ast.Module) -> Iterator[_Statement]:
 
 
 def _is_opt_in(test: ast.expr) -> bool:
-    is_negated = any(isinstance(each, ast.Not | ast.NotIn | ast.NotEq) for each in ast.walk(test))
+    is_negated = any(isinstance(part, ast.Not | ast.NotIn | ast.NotEq) for part in ast.walk(test))
     is_absence = isinstance(test, ast.Compare) and isinstance(test.ops[0], ast.Is)
     for part in ast.walk(test):
         if isinstance(part, ast.BoolOp):
@@ -100,13 +100,13 @@ def _is_opt_in(test: ast.expr) -> bool:
 def _words(node: ast.AST) -> set[str]:
     """Its names, attributes and strings."""
     words = set()
-    for each in ast.walk(node):
-        if isinstance(each, ast.Name):
-            words.add(each.id)
-        elif isinstance(each, ast.Attribute):
-            words.add(each.attr)
-        elif isinstance(each, ast.Constant) and isinstance(each.value, str):
-            words.add(each.value)
+    for part in ast.walk(node):
+        if isinstance(part, ast.Name):
+            words.add(part.id)
+        elif isinstance(part, ast.Attribute):
+            words.add(part.attr)
+        elif isinstance(part, ast.Constant) and isinstance(part.value, str):
+            words.add(part.value)
     return words
 
 
@@ -135,11 +135,11 @@ def _imported_after(
 ) -> list[str]:
     """The extensions that are imported before the flags are set again."""
     found: list[str] = []
-    for each in statements[statements.index(call) + 1 :]:
-        if _sets_flags(each) and found:
+    for statement in statements[statements.index(call) + 1 :]:
+        if _sets_flags(statement) and found:
             break
-        if not isinstance(each.node, ast.Call) and each.function in (None, call.function):
-            modules = _modules(each.node, file)
+        if not isinstance(statement.node, ast.Call) and statement.function in (None, call.function):
+            modules = _modules(statement.node, file)
             found += (package.extensions[name] for name in modules if name in package.extensions)
     if found or call.function:
         return found
@@ -158,7 +158,10 @@ def _opened_by(call: ast.Call, tree: ast.Module, package: Package) -> list[str]:
     """The libraries that the call names, else those that its file names, else any that it can."""
     if named := _named_in(call, package, list(package.libraries)):
         return named
-    if any(isinstance(each, ast.Constant) and isinstance(each.value, str) for each in call.args):
+    if any(
+        isinstance(argument, ast.Constant) and isinstance(argument.value, str)
+        for argument in call.args
+    ):
         return []  # a library of the system
     candidates = [file for file in package.libraries if file not in package.extensions.values()]
     return _named_in(tree, package, candidates) or _opened_by_path(package)

@@ -96,9 +96,15 @@ class Package:
         found = list(dict.fromkeys(files))
         for file in found:
             needed = (self.by_name.get(name) for name in self.libraries[file].needed)
-            found += [each for each in dict.fromkeys(needed) if each and each not in found]
+            found += [
+                dependency
+                for dependency in dict.fromkeys(needed)
+                if dependency and dependency not in found
+            ]
         return found
 
     def needs_from_outside(self, file: str) -> set[str]:
-        needed = (self.libraries[each].needed for each in self.with_dependencies([file]))
+        needed = (
+            self.libraries[dependency].needed for dependency in self.with_dependencies([file])
+        )
         return {name for names in needed for name in names} - self.by_name.keys()

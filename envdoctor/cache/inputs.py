@@ -52,11 +52,14 @@ def of_report(installed: Installed, read: Iterable[Path]) -> Inputs:
     """What was read to choose the steps. Without a RECORD, that is a package's folders."""
     files = {os.path.abspath(path) for path in read}
     folders: set[str] = set()
-    for each in (*installed.distributions.values(), *unlisted_packages(installed)):
-        records = [file for file in each.files if file.endswith(".dist-info/RECORD")]
-        files.update(map(each.path, records))
+    for distribution in (*installed.distributions.values(), *unlisted_packages(installed)):
+        records = [file for file in distribution.files if file.endswith(".dist-info/RECORD")]
+        files.update(map(distribution.path, records))
         if not records:
-            folders.update(os.path.dirname(os.path.join(each.root, file)) for file in each.files)
+            folders.update(
+                os.path.dirname(os.path.join(distribution.root, file))
+                for file in distribution.files
+            )
     return Inputs(frozenset(files), frozenset(folders))
 
 

@@ -61,5 +61,7 @@ def lasting_variables(variables: Mapping[str, str], ignores: Sequence[str]) -> d
         name: value
         for name, value in sorted(variables.items())
         if not _VOLATILE.fullmatch(name)
-        and not any(fnmatch.fnmatchcase(name.upper(), each.strip().upper()) for each in ignores)
+        and not any(
+            fnmatch.fnmatchcase(name.upper(), pattern.strip().upper()) for pattern in ignores
+        )
     }

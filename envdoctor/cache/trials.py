@@ -87,7 +87,7 @@ class EarlierTrials:
 
 def _shows_a_secret(trial: Trial, variables: Mapping[str, str]) -> bool:
     set_by_it = {
-        name: value or "" for each in trial.effects for name, value in each.variables.items()
+        name: value or "" for effects in trial.effects for name, value in effects.variables.items()
     }
     text = "\n".join((trial.output, *set_by_it.values()))
     return any(map(is_secret, set_by_it)) or scrub(text, {**variables, **set_by_it}) != text

@@ -94,9 +94,9 @@ def _first_loaders(runs: Sequence[Run], files: LocalFiles) -> Iterator[tuple[str
         if not (party := files.party(path)) or is_libstdcxx(path):
             continue
         shared = [names[name] for name in needs(files, path) if name in names]
-        shared = [each for each in shared if files.party(each) != party]
+        shared = [path for path in shared if files.party(path) != party]
         table = files.symbols(path)
-        is_copied = any(_copies_part_of(each, table, files) for each in shared)
+        is_copied = any(_copies_part_of(path, table, files) for path in shared)
         if is_copied or any(map(is_facet_id, table.unique)):
             yield path, Way.FIRST_LOADER
 
@@ -107,20 +107,24 @@ def _copies_part_of(shared: str, table: Symbols, files: LocalFiles) -> bool:
     if not is_libstdcxx(shared):
         return bool(names)
     symbols = filter(None, map(table.definition, names))
-    return any(each.place == WRITABLE and not is_type_information(each.name) for each in symbols)
+    return any(
+        symbol.place == WRITABLE and not is_type_information(symbol.name) for symbol in symbols
+    )
 
 
 def _foreign_bindings(run: Run, files: LocalFiles) -> Iterator[tuple[str, Way]]:
     loaded = run.libraries
     linked_to = functools.cache(Observation(run, files).dependencies)
-    for each in run.bindings:
-        lines = {loaded.get(each.referrer, STARTUP), loaded.get(each.provider, STARTUP)}
+    for bindings in run.bindings:
+        lines = {loaded.get(bindings.referrer, STARTUP), loaded.get(bindings.provider, STARTUP)}
         is_between_lines = len(lines) == 2 and STARTUP not in lines
-        if not is_between_lines or files.party(each.referrer) == files.party(each.provider):
+        if not is_between_lines or files.party(bindings.referrer) == files.party(bindings.provider):
             continue
-        if each.provider not in linked_to(each.referrer) and _has_distinctive_symbol(each):
-            yield each.referrer, Way.SYMBOL
-            yield each.provider, Way.PROVIDER
+        if bindings.provider not in linked_to(bindings.referrer) and _has_distinctive_symbol(
+            bindings
+        ):
+            yield bindings.referrer, Way.SYMBOL
+            yield bindings.provider, Way.PROVIDER
 
 
 def _has_distinctive_symbol(bindings: Bindings) -> bool:

@@ -70,9 +70,11 @@ def _with_its_variables(ending: Ending, program: Program) -> Ending:
     Secrets that the program was given or has set are added too, so that the report can hide them.
     """
     python = python_behind(ending, program) or Interpreted()
-    actions = (action for each in program.pythons.values() for action in each.actions)
+    actions = (action for process in program.pythons.values() for action in process.actions)
     assigned = {
-        each.name: each.value for each in actions if isinstance(each, Assigned) and each.value
+        action.name: action.value
+        for action in actions
+        if isinstance(action, Assigned) and action.value
     }
     variables = {**ending.evidence.variables, **python.variables}
     variables |= secrets_in_command(program.command)
@@ -111,7 +113,7 @@ def _own_endings(program: Program) -> Iterator[Ending]:
 
 def _final_traceback(program: Program) -> tuple[int, str]:
     """Under a shell or a launcher, the Python that matters is not the process that we started."""
-    printed = {pid: each.ended for pid, each in program.printed.items() if each.ended}
+    printed = {pid: output.ended for pid, output in program.printed.items() if output.ended}
     own = printed.pop(program.pid, "")
     if not program.status or not printed:
         return program.pid, own
@@ -169,7 +171,9 @@ def _crashes(program: Program, lost_child: Crash | None) -> list[Crash]:
 def _traced_crashes(program: Program, has_lost_a_child: bool) -> list[Crash]:
     """Of the deaths that the tracer saw, those that need an explanation, the main one first."""
     main_python = next(iter(program.pythons), None)
-    seen = [replace(each, child=each.child and each.pid != main_python) for each in program.crashes]
+    seen = [
+        replace(crash, child=crash.child and crash.pid != main_python) for crash in program.crashes
+    ]
     crashes = [crash for crash in seen if not _may_be_deliberate(crash)]
     if not crashes and has_lost_a_child:
         crashes = seen[:1]

@@ -143,7 +143,7 @@ class Evidence(Observation):
             victims = [group.line for group in self.moves if group.difference == difference]
         else:
             culprit = difference.winner
-            victims = [each.line for each in self.shadows if each.difference == difference]
+            victims = [shadow.line for shadow in self.shadows if shadow.difference == difference]
         lines = map(self.line, (self.libraries.get(culprit, STARTUP), *victims))
         return {line for line in lines if line}
 

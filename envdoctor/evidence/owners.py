@@ -72,7 +72,7 @@ def _most_alike(symbol: str, candidates: list[str], observation: Observation) ->
         if not is_glibc(path)
         for name in _neighbours(symbol, path, observation)
     ]
-    length, path, name = max(neighbours, key=lambda each: each[0], default=(0, "", ""))
+    length, path, name = max(neighbours, key=lambda scored: scored[0], default=(0, "", ""))
     if length < shortest:
         return None
     is_namesake = brief(demangle(name)) == brief(demangle(symbol))

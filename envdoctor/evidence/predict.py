@@ -41,9 +41,10 @@ def reverse_may_differ(solos: Sequence[Run]) -> bool:
     earlier: set[str] = set()
     for trial in solos:
         adds_to_scope = any(line != STARTUP for line in trial.global_scope.values())
-        shared = (each for each in trial.bindings if each.referrer in earlier)
+        shared = (bindings for bindings in trial.bindings if bindings.referrer in earlier)
         serves_shared = any(
-            each.provider not in earlier and not is_libstdcxx(each.referrer) for each in shared
+            bindings.provider not in earlier and not is_libstdcxx(bindings.referrer)
+            for bindings in shared
         )
         if earlier and (adds_to_scope or serves_shared):
             return True

@@ -89,6 +89,6 @@ class Rebinder:
         """All that must come from the overlay for the loader to find the copy of this library."""
         installed, route = self._files.installed, self._evidence.route(path)
         owners = filter(None, map(installed.owner, route))
-        tops = (each.path(name.partition(".")[0]) for each in owners for name in each.packages)
+        tops = (owner.path(name.partition(".")[0]) for owner in owners for name in owner.packages)
         modules = [path for top in tops for path in (top, f"{top}.py") if os.path.exists(path)]
         return set(filter(None, map(self._package, [*route, *modules])))

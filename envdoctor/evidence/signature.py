@@ -85,7 +85,7 @@ def _is_same_step(program: Evidence, python: Interpreted | None, replay: Evidenc
 
 def _is_same_native_stack(program: Evidence, replay: Evidence) -> bool:
     """For a call of the program's own that an exercise makes too."""
-    theirs, ours = (each.frames[:FRAMES_COMPARED] for each in (program, replay))
+    theirs, ours = (evidence.frames[:FRAMES_COMPARED] for evidence in (program, replay))
     return theirs == ours and any(map(has_symbol_name, theirs))
 
 

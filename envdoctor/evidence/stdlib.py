@@ -27,7 +27,7 @@ def exposed_extensions(runs: Collection[Run], files: LocalFiles) -> Iterator[str
     for path in _extensions(files):
         own = needs(files, path)
         is_shared = any(len(_copies(name, path, loaded, files)) > 1 for name in own & asked_for)
-        not_linked = [each for each in exported if files.name(each) not in own]
+        not_linked = [library for library in exported if files.name(library) not in own]
         if is_shared or _takes_a_symbol(path, not_linked, files):
             yield os.path.basename(path).partition(".")[0]
 

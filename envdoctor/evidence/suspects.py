@@ -134,9 +134,13 @@ class _GroupSigns:
     def __init__(self, group: Group, activity: _Activity) -> None:
         self._group, self._activity, self._files = group, activity, activity.files
         pair = (group.referrer, group.new)
-        own = [each for each in activity.bindings if (each.referrer, each.provider) == pair]
-        self._called = rows_in(each.rows for each in own if each.late)
-        self._addressed = rows_in(each.rows for each in own)
+        own = [
+            bindings
+            for bindings in activity.bindings
+            if (bindings.referrer, bindings.provider) == pair
+        ]
+        self._called = rows_in(bindings.rows for bindings in own if bindings.late)
+        self._addressed = rows_in(bindings.rows for bindings in own)
 
     def suspect(self) -> Suspect:
         group = self._group

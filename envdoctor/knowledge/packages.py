@@ -87,7 +87,9 @@ def _table() -> _Table:
 
 
 def framework_owning(symbol_or_library: str) -> Framework | None:
-    return next((each for each in _table().framework if each.owns(symbol_or_library)), None)
+    return next(
+        (framework for framework in _table().framework if framework.owns(symbol_or_library)), None
+    )
 
 
 def distribution_of(folder: str) -> str:

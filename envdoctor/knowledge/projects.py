@@ -31,8 +31,10 @@ class Project(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     @property
     def pattern(self) -> str:
         """It matches the start of each of its symbols."""
-        mangled = ("".join(f"{len(w)}{w}" for w in each.split("::")) for each in self.namespaces)
-        parts = (self.symbols, *(_BEFORE_NAMESPACE + each for each in mangled))
+        mangled = (
+            "".join(f"{len(w)}{w}" for w in namespace.split("::")) for namespace in self.namespaces
+        )
+        parts = (self.symbols, *(_BEFORE_NAMESPACE + name for name in mangled))
         return "|".join(filter(None, parts))
 
     def has_library(self, file: str) -> bool:
@@ -63,7 +65,7 @@ def projects() -> list[Project]:
 
 
 def global_load_markers() -> list[str]:
-    return [each.variable for each in _table().global_load]
+    return [row.variable for row in _table().global_load]
 
 
 def project_of_symbol(name: str) -> tuple[Project, str] | None:

@@ -29,7 +29,7 @@ def write_core(thread: int, file: BinaryIO) -> None:
     registers = read_registers(thread)
     status = _STATUS.pack(thread) + struct.pack(f"={len(registers)}Q8x", *registers)
     notes = _note(_NT_PRSTATUS, status) + _note(_NT_AUXV, read_proc(thread, "auxv"))
-    parts = [(_PT_NOTE, 0, notes), *((_PT_LOAD, *each) for each in _memory(thread))]
+    parts = [(_PT_NOTE, 0, notes), *((_PT_LOAD, *piece) for piece in _memory(thread))]
     sizes = (_HEADER.size, _SEGMENT.size, len(parts))
     file.write(_HEADER.pack(identity, _ET_CORE, machine, 1, 0, _HEADER.size, 0, 0, *sizes, 0, 0, 0))
     offset = _HEADER.size + _SEGMENT.size * len(parts)

@@ -101,7 +101,9 @@ class Runner:
 
         `while_idle` gets any CPU that has no trial, and returns whether it found work.
         """
-        return self._in_order((self._nth(0, each, why) for each in experiments), while_idle)
+        return self._in_order(
+            (self._nth(0, experiment, why) for experiment in experiments), while_idle
+        )
 
     def rerun(self, experiment: Experiment, why: str) -> Trial:
         """Afresh, and with no other trial beside it that might hold a file, a port or the GPU."""
@@ -169,7 +171,7 @@ class Runner:
     @property
     def unfinished(self) -> tuple[Order, ...]:
         """The lines of the trials that are still running."""
-        return tuple(each.job.lines for run, each in self._running.items() if not run.done())
+        return tuple(started.job.lines for run, started in self._running.items() if not run.done())
 
     def _in_order(
         self, runs: Iterator[Future[Run]], while_idle: Callable[[], bool] | None = None

@@ -54,7 +54,7 @@ class Relay:
 
     def _has_reached(self, tracer: Tracer, number: int, sender: int) -> bool:
         status = proc_status(self._witness.pid)
-        if pending := {each for each in PASSED_ON if has_signal(status, each, "ShdPnd")}:
+        if pending := {number for number in PASSED_ON if has_signal(status, number, "ShdPnd")}:
             self._to_the_group |= pending
             used, self._witness = self._witness, _start_witness()
             os.close(used.lifeline)

@@ -227,9 +227,9 @@ def _without_inner_modules(run: Run) -> Run:
         return run
     named = {name for line in run.lines for name in names_in(line).imports}
     effects = []
-    for each in run.effects:
-        kept = {name: None for name in each.modules if name in named or "." not in name}
-        effects.append(replace(each, modules=kept))
+    for of_line in run.effects:
+        kept = {name: None for name in of_line.modules if name in named or "." not in name}
+        effects.append(replace(of_line, modules=kept))
     return replace(run, effects=tuple(effects))
 
 

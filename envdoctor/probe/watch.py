@@ -103,7 +103,7 @@ class Watch:
 
     def record(self, tracer: Tracer, status: int) -> Program:
         self.read_events()
-        pythons = {pid: self._without_hook(each) for pid, each in self._journal.pythons.items()}
+        pythons = {pid: self._without_hook(python) for pid, python in self._journal.pythons.items()}
         return Program(
             self._command,
             self._began,

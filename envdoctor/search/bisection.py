@@ -38,19 +38,21 @@ class Bisection(Generic[T]):
     ) -> None:
         """`ties` has the changes that each one needs. `outcome` may be asked the same twice."""
         self._outcome, self._all = outcome, frozenset(ranked)
-        self._needs = {each: frozenset(reachable([each], ties)) for each in ranked}
-        self._needed_by = {each: self._needing([each]) for each in ranked}
+        self._needs = {change: frozenset(reachable([change], ties)) for change in ranked}
+        self._needed_by = {change: self._needing([change]) for change in ranked}
         self._ranked = _companions_first(ranked, self._needs)
 
     def find(self) -> Culprits[T]:
         suspects = _fewest(self._ranked, self._fails_with)
         mixture = self._with(suspects)
-        guilty = [each for each in suspects if self._passes(mixture - self._needed_by[each])]
+        guilty = [change for change in suspects if self._passes(mixture - self._needed_by[change])]
         likeliest = list(dict.fromkeys((*guilty, *self._ranked)))
         undone = self._undo(_companions_first(likeliest, self._needed_by))
         # Where two changes each fail by themselves, only the undoing meets the second.
-        guilty += [each for each in undone if each not in guilty and self._is_needed(each, undone)]
-        inseparable = [other for each in guilty for other in self._inseparable_from(each)]
+        guilty += [
+            change for change in undone if change not in guilty and self._is_needed(change, undone)
+        ]
+        inseparable = [other for change in guilty for other in self._inseparable_from(change)]
         return Culprits(tuple(dict.fromkeys((*guilty, *inseparable))), self._needing(undone))
 
     def _inseparable_from(self, change: T) -> frozenset[T]:
@@ -68,7 +70,7 @@ class Bisection(Generic[T]):
         return _fewest(enough, cures)
 
     def _is_needed(self, change: T, undone: Sequence[T]) -> bool:
-        others = [each for each in undone if each != change]
+        others = [suspect for suspect in undone if suspect != change]
         return self._outcome(self._all - self._needing(others)) is Outcome.FAILS
 
     def _fails_with(self, changes: Sequence[T]) -> bool:
@@ -78,12 +80,12 @@ class Bisection(Generic[T]):
         return self._outcome(mixture) is Outcome.PASSES
 
     def _with(self, changes: Iterable[T]) -> frozenset[T]:
-        return frozenset[T]().union(*(self._needs[each] for each in changes))
+        return frozenset[T]().union(*(self._needs[change] for change in changes))
 
     def _needing(self, changes: Iterable[T]) -> frozenset[T]:
         """These, and all that cannot stay without them."""
         gone = set(changes)
-        return frozenset(each for each in self._all if self._needs[each] & gone)
+        return frozenset(change for change in self._all if self._needs[change] & gone)
 
 
 def _fewest(ranked: tuple[T, ...], holds: Callable[[tuple[T, ...]], bool]) -> tuple[T, ...]:
@@ -93,6 +95,6 @@ def _fewest(ranked: tuple[T, ...], holds: Callable[[tuple[T, ...]], bool]) -> tu
 
 def _companions_first(ranked: Sequence[T], brings: Mapping[T, frozenset[T]]) -> tuple[T, ...]:
     """What a change brings along is tried before it, or it would take the blame for that."""
-    place = {each: (len(brings[each]), number) for number, each in enumerate(ranked)}
-    groups = (sorted(brings[each], key=place.__getitem__) for each in ranked)
-    return tuple(dict.fromkeys(each for group in groups for each in group))
+    place = {change: (len(brings[change]), number) for number, change in enumerate(ranked)}
+    groups = (sorted(brings[change], key=place.__getitem__) for change in ranked)
+    return tuple(dict.fromkeys(change for group in groups for change in group))

@@ -172,9 +172,9 @@ class Covering:
             return
         self._before[step].append(other)
         added = self._earlier[other] | 1 << other
-        for each, mask in enumerate(self._earlier):
-            if each == step or _has(mask, step):
-                self._earlier[each] |= added
+        for other, mask in enumerate(self._earlier):
+            if other == step or _has(mask, step):
+                self._earlier[other] |= added
 
     def _only(self, row: list[int], steps: set[int]) -> list[int]:
         kept = {needed for step in steps for needed in self._numbers(self._with_needs(step))}

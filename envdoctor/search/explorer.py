@@ -53,7 +53,7 @@ class Explorer:
     def try_alone(self, lines: Iterable[str], has_time: Callable[[], bool] = _always) -> None:
         """These, and the lines that they depend on."""
         problem, old_failures = self._problem, self._known.failures
-        wanted = {each for line in lines for each in problem.depends_on(line)}
+        wanted = {dependency for line in lines for dependency in problem.depends_on(line)}
         new = [line for line in problem.lines if line in wanted - self._known.tried_alone]
         self._runner.expect(len(new))
         orders = itertools.takewhile(lambda _: has_time(), map(problem.alone, new))
@@ -100,7 +100,9 @@ class Explorer:
             return tuple(step for step in order if step not in self._known.unusable)
 
         self._runner.expect(len(orders))
-        runnable = (each for each in map(usable, orders) if each and self._known.is_runnable(each))
+        runnable = (
+            order for order in map(usable, orders) if order and self._known.is_runnable(order)
+        )
         self._run(runnable, traced=len(orders), grants=grants)
 
     def cover(self, steps: Order, grants: Grant = _always) -> None:
@@ -119,7 +121,9 @@ class Explorer:
             known = self._known
             if known.passing_order(steps):
                 break
-            live = [each for each in known.failures if not known.unusable & set(each.pattern)]
+            live = [
+                failure for failure in known.failures if not known.unusable & set(failure.pattern)
+            ]
             order = known.order_avoiding(live, steps)
             if not order or known.with_exercises(order) in known.results:
                 break
@@ -235,7 +239,7 @@ class Explorer:
 
     def _add(self, failure: Failure) -> None:
         """It replaces any older record of the same lines."""
-        by_lines = {each.lines: each for each in (*self._known.failures, failure)}
+        by_lines = {record.lines: record for record in (*self._known.failures, failure)}
         self._learn(failures=tuple(by_lines.values()))
 
     def _cover(
@@ -268,7 +272,7 @@ class Explorer:
         known, order = self._known, steps
         for line in known.with_exercises(steps)[len(steps) :]:
             longer = (*order, line)
-            would_fail = any(contains(known.unfold(longer), each) for each in known.patterns)
+            would_fail = any(contains(known.unfold(longer), pattern) for pattern in known.patterns)
             if known.is_runnable(longer) and not would_fail:
                 order = longer
         return order
@@ -279,7 +283,11 @@ class Explorer:
         others = tuple(step for step in known.usable_steps if step not in own)
 
         def first_passing(candidates: Iterable[Order]) -> Order | None:
-            runnable = (each for each in candidates if known.is_runnable(each) and each != own)
+            runnable = (
+                candidate
+                for candidate in candidates
+                if known.is_runnable(candidate) and candidate != own
+            )
             results = self._runner.run(runnable)
             return next((order for order, result in results if result.passed), None)
 

@@ -87,8 +87,8 @@ class Knowledge:
 
     def intermittent_failure_in(self, order: Order) -> Failure | None:
         """An order that holds one has passed by luck, if it has."""
-        intermittent = (each for each in self.failures if each.tally.is_intermittent)
-        return next((each for each in intermittent if self.holds(order, each)), None)
+        intermittent = (failure for failure in self.failures if failure.tally.is_intermittent)
+        return next((failure for failure in intermittent if self.holds(order, failure)), None)
 
     def is_expected_to_fail(self, order: Order) -> bool:
         return any(self.holds(order, failure) for failure in self.failures)

@@ -20,7 +20,7 @@ def nearest_working(
     for number, index in itertools.islice(_in_turns(lists), most):
         items = lists[number]
         if works(items[index]):
-            last_failed = max((each for each in failed[number] if each < index), default=-1)
+            last_failed = max((tried for tried in failed[number] if tried < index), default=-1)
             return items[bisect.bisect_left(items, True, last_failed + 1, index, key=works)]
         failed[number].append(index)
     return None

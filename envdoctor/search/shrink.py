@@ -21,7 +21,9 @@ def shrink(
     accepted = {items}
     while True:
         candidates = _candidates(items, keep_last, simpler or {})
-        found = first_that_holds(each for each in candidates if each and each not in accepted)
+        found = first_that_holds(
+            candidate for candidate in candidates if candidate and candidate not in accepted
+        )
         if found is None:
             return items
         items = found
@@ -76,7 +78,7 @@ def _candidates(
     if len(items) < PAIRS_BELOW:
         # A third line can mask a conflict, so dropping lines one at a time can miss a pair.
         pairs = [(item, *kept) for item in free]
-        yield from (each for each in (kept, *pairs) if each != items)
+        yield from (option for option in (kept, *pairs) if option != items)
     # Drop each half, then each quarter, and so on down to single items.
     size = len(free)
     while size > 1:

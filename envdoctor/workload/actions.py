@@ -126,10 +126,12 @@ class Outline:
     @property
     def every_action(self) -> list[Action]:
         in_functions = (action for body in self.functions.values() for action in body)
-        return sorted((*self.actions, *in_functions), key=lambda each: each.statement.position)
+        return sorted((*self.actions, *in_functions), key=lambda action: action.statement.position)
 
     def statement_at(self, cell: int, line: int) -> Statement | None:
-        index = bisect.bisect_right(self.statements, (cell, line), key=lambda each: each.position)
+        index = bisect.bisect_right(
+            self.statements, (cell, line), key=lambda statement: statement.position
+        )
         if index and self.statements[index - 1].cell == cell:
             return self.statements[index - 1]
         return None

@@ -26,14 +26,16 @@ def native_distributions(installed: Installed) -> tuple[list[Distribution], dict
     """The distributions to scan, and for each other that ships native code, why it is not."""
     ours = _only_ours(installed)
     offered, skipped = [], {}
-    unlisted = (each for each in unlisted_packages(installed) if each.native_files)
+    unlisted = (package for package in unlisted_packages(installed) if package.native_files)
     everything = (*installed.distributions.values(), *unlisted)
-    for each in sorted(everything, key=lambda each: each.key):
-        if each.key in ours or each.key in _INSTALLERS:
-            if each.native_files:
-                skipped[each.name] = "only envdoctor or an installer needs it"
-        elif each.native_files or (each.packages and candidate_modules(each, installed)):
-            offered.append(each)
+    for distribution in sorted(everything, key=lambda distribution: distribution.key):
+        if distribution.key in ours or distribution.key in _INSTALLERS:
+            if distribution.native_files:
+                skipped[distribution.name] = "only envdoctor or an installer needs it"
+        elif distribution.native_files or (
+            distribution.packages and candidate_modules(distribution, installed)
+        ):
+            offered.append(distribution)
     return offered, skipped
 
 
@@ -112,7 +114,9 @@ def _is_installed(entry: Entry, installed: Installed, distribution: Distribution
     """The module may be a partner's, as psycopg-binary is imported through psycopg."""
     base = entry.module.replace(".", "/")
     holders = (distribution, *filter(None, map(installed.named, entry.distributions)))
-    return any(file.startswith((f"{base}/", f"{base}.")) for each in holders for file in each.files)
+    return any(
+        file.startswith((f"{base}/", f"{base}.")) for holder in holders for file in holder.files
+    )
 
 
 def _loaders(distribution: Distribution) -> Iterator[str]:
@@ -147,10 +151,14 @@ def _only_ours(installed: Installed) -> set[str]:
     if not (envdoctor := installed.named("envdoctor")):
         return set()
     ours = {envdoctor.key, *installed.all_required(envdoctor)}
-    others = [each for each in installed.distributions.values() if each.key not in ours]
+    others = [
+        distribution
+        for distribution in installed.distributions.values()
+        if distribution.key not in ours
+    ]
     # What a project needs only by way of envdoctor is still ours.
-    direct = {canonicalize_name(r.name) for each in others for r in installed.requirements(each)}
+    direct = {canonicalize_name(r.name) for other in others for r in installed.requirements(other)}
     shared = filter(None, map(installed.named, (direct & ours) - {envdoctor.key}))
-    for each in shared:
-        ours -= {each.key, *installed.all_required(each)}
+    for distribution in shared:
+        ours -= {distribution.key, *installed.all_required(distribution)}
     return ours

@@ -18,19 +18,23 @@ def in_groups(
     of it, but never out of the family. So this order and its reverse put any two distributions of
     different families both ways round.
     """
-    keys = {each.key for each in distributions}
-    required = {each: installed.all_required(each) & keys for each in distributions}
+    keys = {distribution.key for distribution in distributions}
+    required = {
+        distribution: installed.all_required(distribution) & keys for distribution in distributions
+    }
     families: list[set[str]] = []
-    for each in distributions:
-        family = {each.key, *required[each]}
+    for distribution in distributions:
+        family = {distribution.key, *required[distribution]}
         related = [other for other in families if other & family]
         families = [other for other in families if other not in related]
         families.append(family.union(*related))
-    ordered = sorted(distributions, key=lambda each: len(required[each]))
+    ordered = sorted(distributions, key=lambda distribution: len(required[distribution]))
     single = sorted(min(family) for family in families if len(family) == 1)
     groups = [set(single[at : at + GROUP_SIZE]) for at in range(0, len(single), GROUP_SIZE)]
     groups += sorted((family for family in families if len(family) > 1), key=min)
-    return [[each for each in ordered if each.key in group] for group in groups]
+    return [
+        [distribution for distribution in ordered if distribution.key in group] for group in groups
+    ]
 
 
 def likely_imports(owners: Mapping[str, str], installed: Installed) -> dict[str, Order]:

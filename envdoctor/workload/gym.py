@@ -91,9 +91,13 @@ def find_factory(spec: str, python: Interpreter) -> Factory:
 def plugins(id: str, installed: Installed) -> list[str]:
     """The modules that may register an id, likeliest first."""
     known = {prefix: name for entry in catalogue() for prefix, name in entry.registers.items()}
-    modules = [known[prefix] for prefix in sorted(known, key=lambda each: not id.startswith(each))]
+    modules = [
+        known[prefix] for prefix in sorted(known, key=lambda prefix: not id.startswith(prefix))
+    ]
     modules = [name for name in modules if installed.providing(name)]
-    for each in installed.distributions.values():
-        if each.key not in LIBRARIES and any(map(_REQUIRES_GYM.match, each.requires)):
-            modules += each.packages
+    for distribution in installed.distributions.values():
+        if distribution.key not in LIBRARIES and any(
+            map(_REQUIRES_GYM.match, distribution.requires)
+        ):
+            modules += distribution.packages
     return list(dict.fromkeys(modules))[:MOST_PLUGINS]

@@ -121,7 +121,9 @@ class _Reader:
             functions["<lazy imports>"] = self._lazy.imports
         listed = at_the_end.get("__all__")
         exported = tuple(map(str, listed)) if isinstance(listed, tuple) else ()
-        statements = tuple(sorted(self._statements.values(), key=lambda each: each.position))
+        statements = tuple(
+            sorted(self._statements.values(), key=lambda statement: statement.position)
+        )
         return Outline(
             file=file,
             source=data,
@@ -155,7 +157,7 @@ class _Reader:
     def _starting_its_line(
         self, node: ast.stmt, outer: Statement | None, arm: int
     ) -> Statement | None:
-        line = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
+        line = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
         row = self._rows[self._cell][line - 1]
         is_first = node.col_offset <= len(row) - len(row.lstrip())
         if not is_first or re.match(r"\s*elif\b", row):
@@ -226,17 +228,17 @@ class _Reader:
         if self._lazy.defer(node, here, when, self._known.get("__lazy_modules__")):
             return
         inner = list(expressions(node))
-        for each in inner:
-            if isinstance(each, ast.Name):
-                each.id = self._renamed.get(each.id, each.id)
-        for each in (*inner, node):
-            self._actions += NodeReader(self._known, self._imported, here, when).actions(each)
+        for part in inner:
+            if isinstance(part, ast.Name):
+                part.id = self._renamed.get(part.id, part.id)
+        for part in (*inner, node):
+            self._actions += NodeReader(self._known, self._imported, here, when).actions(part)
         match self._actions:
             case [*_, DlopenFlags(int(flags))]:
                 self._known[CURRENT_FLAGS] = flags
-        for each in inner:
-            if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store):
-                self._assign(each.id, node)
+        for part in inner:
+            if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store):
+                self._assign(part.id, node)
 
     def _note_imported_names(self, node: ast.stmt) -> None:
         if not isinstance(node, ast.Import | ast.ImportFrom):

@@ -54,7 +54,7 @@ class OwnModules:
 
     def look_up(self, imports: Iterable[Import]) -> None:
         """Ask the interpreter about all of these at once."""
-        wanted = {each.package for each in imports} - self._places.keys() - {""}
+        wanted = {action.package for action in imports} - self._places.keys() - {""}
         if unknown := wanted - sys.stdlib_module_names:
             self._places.update(locate(self._python, unknown))
 

@@ -38,7 +38,7 @@ class Project:
 
     @property
     def every_action(self) -> Iterator[Action]:
-        return (each for outline in self.outlines.values() for each in outline.every_action)
+        return (action for outline in self.outlines.values() for action in outline.every_action)
 
     def edges(self, counts: Callable[[Import], bool]) -> dict[Path, set[Path]]:
         """For each file, those that it runs through the imports that count."""
@@ -151,8 +151,11 @@ def _readable_outlines(files: list[Path], python: Interpreter) -> dict[Path, Out
 
 
 def _search_folders(outline: Outline) -> list[Path]:
-    added = (each for each in outline.every_action if isinstance(each, AddPath))
-    return [import_root(outline.file), *(f for each in added for f in each.folders(outline.file))]
+    added = (action for action in outline.every_action if isinstance(action, AddPath))
+    return [
+        import_root(outline.file),
+        *(f for action in added for f in action.folders(outline.file)),
+    ]
 
 
 def _own_imports(

@@ -101,7 +101,11 @@ class _Follower:
         ]
 
     def _imported(self) -> set[str]:
-        return {each.action.package for each in self._reached if isinstance(each.action, Import)}
+        return {
+            reached.action.package
+            for reached in self._reached
+            if isinstance(reached.action, Import)
+        }
 
     def _run(self, file: Path, when: When, is_main: bool = False) -> None:
         if not _should_follow(self._followed.get(file), when):
@@ -114,7 +118,9 @@ class _Follower:
             self._unread[f"cell {cell} of {file.name} is not valid Python"] = None
         for name, body in outline.functions.items():
             self._functions.setdefault(name, {})[file] = body
-        actions = [each for each in outline.actions if is_main or When.AS_MAIN not in each.when]
+        actions = [
+            action for action in outline.actions if is_main or When.AS_MAIN not in action.when
+        ]
         self._follow_actions(actions, file, when)
 
     def _outline(self, file: Path) -> Outline:
@@ -126,16 +132,16 @@ class _Follower:
             line = f", line {outline.line}" if outline.line else ""
             version = self._python.version
             raise UsageError(f"{file}{line} is not valid Python {version}: {outline.reason}")
-        imports = [each for each in outline.every_action if isinstance(each, Import)]
+        imports = [action for action in outline.every_action if isinstance(action, Import)]
         self._modules.look_up(imports)
-        own = (self._modules.files_run_by(each, file, self._folders) or () for each in imports)
-        unknown = {each for files in own for each in files} - self._outlines.keys()
+        own = (self._modules.files_run_by(action, file, self._folders) or () for action in imports)
+        unknown = {own_file for files in own for own_file in files} - self._outlines.keys()
         self._outlines |= read_outlines(sorted(unknown), self._python)
         return outline
 
     def _follow_actions(self, actions: Sequence[Action], file: Path, outer: When) -> None:
-        for each in actions:
-            action = replace(each, when=(each.when | outer) & ~When.AS_MAIN)
+        for written in actions:
+            action = replace(written, when=(written.when | outer) & ~When.AS_MAIN)
             match action:
                 case Import(module=None):
                     self._cannot_read("the import", action, file)
@@ -193,7 +199,7 @@ class _Follower:
                 self._follow_actions(body, file, when)
             else:
                 self._follow_actions(
-                    [each for each in body if isinstance(each, DlopenFlags)], file, when
+                    [action for action in body if isinstance(action, DlopenFlags)], file, when
                 )
 
     def _cannot_read(self, what: str, action: Action, file: Path) -> None:

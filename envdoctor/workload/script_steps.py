@@ -50,11 +50,13 @@ class ScriptSteps:
 
 def read_script(file: Path, installed: Installed, skip: Sequence[str]) -> ScriptSteps:
     followed = follow_script(file, installed.python)
-    imports = [each.action for each in followed.reached if isinstance(each.action, Import)]
-    names = {name for each in imports for name in (each.package, *_inner_names(each))}
+    imports = [reached.action for reached in followed.reached if isinstance(reached.action, Import)]
+    names = {name for action in imports for name in (action.package, *_inner_names(action))}
     places = locate(installed.python, names)
-    needed = {each.package for each in imports if each.when == When.ALWAYS}
-    absent = list(dict.fromkeys(each.package for each in imports if places[each.package] is None))
+    needed = {action.package for action in imports if action.when == When.ALWAYS}
+    absent = list(
+        dict.fromkeys(action.package for action in imports if places[action.package] is None)
+    )
     for package in absent:
         is_excused = followed.changes_sys_path or is_skipped(f"import {package}", skip, installed)
         if package in needed and not is_excused:
@@ -114,13 +116,13 @@ def _without_superseded_imports(reached: Sequence[Reached]) -> list[Reached]:
     """An import in a branch does not take the place of a later one that is certain."""
     certain: set[str | None] = set()
     kept = []
-    for each in reversed(reached):
-        action = each.action
+    for found in reversed(reached):
+        action = found.action
         if isinstance(action, Import) and action.when.is_certain:
             certain.add(action.module)
         elif isinstance(action, Import) and action.module in certain:
             continue
-        kept.append(each)
+        kept.append(found)
     return kept[::-1]
 
 
@@ -142,7 +144,10 @@ def _lines(action: Import, places: Mapping[str, str | None]) -> list[tuple[str, 
 def _variables(setting: Setting, earlier: Sequence[Load | Variable]) -> list[Variable]:
     if not setting.name or not _is_certain(setting) or "=" in setting.name:
         return []
-    present = {*os.environ, *(each.name for each in earlier if isinstance(each, Variable))}
+    present = {
+        *os.environ,
+        *(action.name for action in earlier if isinstance(action, Variable)),
+    }
     if setting.is_default and setting.name in present:
         return []
     is_plain = not is_secret(setting.name) and bool(_PLAIN_VALUE.fullmatch(setting.value or ""))
@@ -155,12 +160,12 @@ def _is_certain(setting: Setting) -> bool:
 
 
 def _unread_settings(reached: Sequence[Reached]) -> Iterator[str]:
-    for each in reached:
-        setting = each.action
+    for found in reached:
+        setting = found.action
         if isinstance(setting, Setting) and not _is_certain(setting):
             name = setting.name or "a variable"
             if is_set_in_time(name):
-                place = describe_place(setting, each.file)
+                place = describe_place(setting, found.file)
                 yield f"the setting of {name} at {place} cannot be worked out"
 
 

@@ -86,9 +86,13 @@ def read_request(request: Request, installed: Installed) -> Wanted:
         offered, skipped = discovery.native_distributions(installed)
     else:
         offered, skipped = sources.required, {}
-    unwanted = [each for each in offered if is_skipped(each, sources.skip, installed)]
-    offered = [each for each in offered if each not in unwanted]
-    count = sum(bool(each.native_files) for each in offered)
+    unwanted = [
+        distribution
+        for distribution in offered
+        if is_skipped(distribution, sources.skip, installed)
+    ]
+    offered = [distribution for distribution in offered if distribution not in unwanted]
+    count = sum(bool(distribution.native_files) for distribution in offered)
     if count > MOST_STEPS:
         raise UsageError(
             f"{count} native packages are over the limit of {MOST_STEPS}; name the steps, or "
@@ -101,7 +105,7 @@ def read_request(request: Request, installed: Installed) -> Wanted:
         optional=frozenset(step for script in scripts for step in script.optional),
         scripts=scripts,
         own_orders=tuple(script.order for script in scripts),
-        skipped={each.name: "you asked to skip it" for each in unwanted} | skipped,
+        skipped={distribution.name: "you asked to skip it" for distribution in unwanted} | skipped,
         notices=(*sources.notices, *_unmatched_skips(sources.skip, named, installed)),
         files=tuple(sources.files),
     )

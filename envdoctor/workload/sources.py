@@ -88,12 +88,12 @@ class Sources:
             self.notices.append(
                 f"Left out, for giving a path and no name: {listed(found.unnamed)}."
             )
-        for each in found.packages:
-            if distribution := self._installed_as(each):
+        for wanted in found.packages:
+            if distribution := self._installed_as(wanted):
                 self.required.append(distribution)
-            elif self._must_be_installed(each):
-                name = each.requirement.name
-                raise UsageError(f"{each.place}: {not_installed(name, self.installed)}")
+            elif self._must_be_installed(wanted):
+                name = wanted.requirement.name
+                raise UsageError(f"{wanted.place}: {not_installed(name, self.installed)}")
 
     def _installed_as(self, wanted: Listed) -> Distribution | None:
         """conda may have its own name for it, as it has pytorch for torch."""
