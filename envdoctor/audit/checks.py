@@ -18,7 +18,10 @@ class Audit:
 
 
 def audit_package(package: Package, others: Sequence[Package]) -> Audit:
-    """Another release or build of the same distribution is no neighbour, as it takes its place."""
+    """Return the flaws of a package, alone and beside the others.
+
+    Another release or build of the same distribution is no neighbour, as it takes its place.
+    """
     neighbours = [other for other in others if other.distribution.key != package.distribution.key]
     flaws = (
         *check_exports(package, neighbours),

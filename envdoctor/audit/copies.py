@@ -41,7 +41,7 @@ class Copy:
 
     @property
     def has_done_harm(self) -> bool:
-        """Whether it holds symbols that a real crash was traced to."""
+        """Return whether it holds symbols that a real crash was traced to."""
         return bool(_matching(self.project.worst, self.symbols))
 
 
@@ -59,7 +59,10 @@ class _Exports:
 
     @functools.cached_property
     def strong(self) -> list[str]:
-        """Any user of a project's headers exports its inline code and type information."""
+        """Return the exported names that come from no header.
+
+        Any user of a project's headers exports its inline code and type information.
+        """
         return [name for name in self.bound_as(GLOBAL) if not is_type_information(name)]
 
     @property
@@ -128,7 +131,10 @@ def _route_of_static(
 def _route_of_bundled(
     exports: _Exports, file: str, package: Package, loaded_globally: Container[str]
 ) -> tuple[Route, list[str]]:
-    """A library that keeps its usual name is the one that others get anyway, and so no copy."""
+    """Return how a bundled library's symbols can reach others, and which can.
+
+    A library that keeps its usual name is the one that others get anyway, and so no copy.
+    """
     if not exports.is_whole or not package.is_renamed(file):
         return Route.NONE, []
     if file in loaded_globally:

@@ -101,7 +101,7 @@ def _of_copies(
 
 
 def _other_copies(copies: Sequence[Copy]) -> Iterator[str]:
-    """All but the first, by project."""
+    """Yield a phrase for each project among the copies after the first."""
     files: dict[str, list[str]] = defaultdict(list)
     for copy in copies[1:]:
         files[copy.project.name].append(short_name(copy.file))
@@ -110,7 +110,10 @@ def _other_copies(copies: Sequence[Copy]) -> Iterator[str]:
 
 
 def _of_own_names(package: Package, places: Mapping[str, str]) -> Iterator[Flaw]:
-    """A library under its usual name is meant to be shared, as an OpenMP runtime is."""
+    """Yield the flaw of loading a package's own names globally.
+
+    A library under its usual name is meant to be shared, as an OpenMP runtime is.
+    """
     exported = {file: package.own_names(file) for file in places if not package.is_standard(file)}
     files = sorted(filter(exported.get, exported), key=lambda file: -len(exported[file]))
     if not files:
@@ -132,7 +135,7 @@ def _of_own_names(package: Package, places: Mapping[str, str]) -> Iterator[Flaw]
 
 
 def _victims(copies: Sequence[Copy], package: Package, neighbours: Sequence[Package]) -> list[str]:
-    """Neighbours that ship one of these projects' libraries, and then the usual users."""
+    """Return the neighbours that ship these projects' libraries, then the usual users."""
     projects = [copy.project for copy in copies]
     names = [
         neighbour.name
@@ -171,7 +174,10 @@ def _advice(
 
 
 def _version_script(copies: Sequence[Copy], package: Package) -> str:
-    """An extension module needs to export only its entry point, unless others link to it."""
+    """Return a linker script that limits what is exported.
+
+    An extension module needs to export only its entry point, unless others link to it.
+    """
     if all(package.is_only_imported(copy.file) for copy in copies):
         return "{ global: PyInit_*; local: *; };"
     prefixes = sorted({prefix for copy in copies for prefix in copy.prefixes})

@@ -19,5 +19,5 @@ class Flaw:
 
 
 def build_flag(variable: str, flag: str) -> str:
-    """A shell line that setuptools, CMake and Meson all obey."""
+    """Return a shell line that setuptools, CMake and Meson all obey."""
     return f'export {variable}="${variable} {flag}"'

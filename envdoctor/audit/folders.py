@@ -37,13 +37,19 @@ def _folder(file: str) -> str:
 
 
 def _overwritten(code: Sequence[str], own: Distribution, other: Distribution) -> list[str]:
-    """Libraries first. The parts of a namespace package may all ship the same `__init__.py`."""
+    """Return the files that both ship with different contents, libraries first.
+
+    The parts of a namespace package may all ship the same `__init__.py`.
+    """
     shared = [file for file in code if other.files.get(file, own.files[file]) != own.files[file]]
     return sorted(shared, key=lambda file: file.endswith(".py"))
 
 
 def _added(code: Sequence[str], own: Distribution, other: Distribution) -> list[str]:
-    """A project that is split into several wheels requires its own parts."""
+    """Return the files that it adds to the other's package.
+
+    A project that is split into several wheels requires its own parts.
+    """
     entries = {f"{folder}/__init__.py" for folder in map(_folder, code)}
     theirs = (file for file in entries - own.files.keys() if file in other.files)
     folders = {folder for folder in map(_folder, theirs) if not _is_namespace(folder, other)}
@@ -53,7 +59,10 @@ def _added(code: Sequence[str], own: Distribution, other: Distribution) -> list[
 
 
 def _is_namespace(folder: str, distribution: Distribution) -> bool:
-    """Each of NVIDIA's wheels has an `nvidia/__init__.py`, and all else one level down."""
+    """Return whether several distributions are meant to share the folder.
+
+    Each of NVIDIA's wheels has an `nvidia/__init__.py`, and all else one level down.
+    """
     inside = [file for file in distribution.files if _folder(file) == folder]
     return len(inside) > 1 and sum(file.count("/") == 1 for file in inside) == 1
 
@@ -67,7 +76,10 @@ def _required(distribution: Distribution) -> Iterator[str]:
 
 
 def _usual_owner(folder: str, own: Distribution) -> str | None:
-    """For where the owner is not at hand. Another build of a project has its name in its own."""
+    """Return who usually owns the folder, for where the owner is not at hand.
+
+    Another build of a project has its name in its own.
+    """
     if folder in _ANYONES:
         return "any other wheel with the same oversight"
     if canonicalize_name(folder) in own.key:

@@ -28,7 +28,7 @@ class _Statement:
 
 
 def global_loads(package: Package) -> Mapping[str, str]:
-    """For each such library, the place in the source that loads it, as `file:line`."""
+    """Return, for each such library, the place in the source that loads it, as `file:line`."""
     places: dict[str, str] = {}
     for file, source in _sources(package):
         for line, loaded in _loads_in(source, file, package):
@@ -74,7 +74,7 @@ def _line_of(pattern: str, source: str) -> int | None:
 
 
 def _statements(tree: ast.Module) -> Iterator[_Statement]:
-    """In the order of the source. What a user must turn on through a variable is left out."""
+    """Yield the calls and imports in source order, without those that a variable must turn on."""
     stack: list[tuple[ast.AST, ast.AST | None]] = [(tree, None)]
     while stack:
         node, function = stack.pop()
@@ -98,7 +98,7 @@ def _is_opt_in(test: ast.expr) -> bool:
 
 
 def _words(node: ast.AST) -> set[str]:
-    """Its names, attributes and strings."""
+    """Return the names, attributes and strings in a node."""
     words = set()
     for part in ast.walk(node):
         if isinstance(part, ast.Name):
@@ -111,7 +111,7 @@ def _words(node: ast.AST) -> set[str]:
 
 
 def _names_of_flag(tree: ast.Module) -> set[str]:
-    """RTLD_GLOBAL, and the variables that are given it, as in `mode |= os.RTLD_GLOBAL`."""
+    """Return RTLD_GLOBAL, and the variables that are given it, as in `mode |= os.RTLD_GLOBAL`."""
     names = {FLAG}
     for node in ast.walk(tree):
         if isinstance(node, ast.Assign | ast.AugAssign) and not _is_load(node.value):
@@ -133,7 +133,7 @@ def _sets_flags(statement: _Statement) -> bool:
 def _imported_after(
     call: _Statement, statements: Sequence[_Statement], file: str, package: Package
 ) -> list[str]:
-    """The extensions that are imported before the flags are set again."""
+    """Return the extensions that are imported before the flags are set again."""
     found: list[str] = []
     for statement in statements[statements.index(call) + 1 :]:
         if _sets_flags(statement) and found:
@@ -155,7 +155,7 @@ def _modules(node: ast.Import | ast.ImportFrom, file: str) -> list[str]:
 
 
 def _opened_by(call: ast.Call, tree: ast.Module, package: Package) -> list[str]:
-    """The libraries that the call names, else those that its file names, else any that it can."""
+    """Return the libraries that the call names, else that its file names, else any it can open."""
     if named := _named_in(call, package, list(package.libraries)):
         return named
     if any(
@@ -174,6 +174,6 @@ def _named_in(node: ast.AST, package: Package, files: Sequence[str]) -> list[str
 
 
 def _opened_by_path(package: Package) -> list[str]:
-    """Neither Python nor another library loads these, so the source must."""
+    """Return the libraries that neither Python nor another library loads, so the source must."""
     others = (file for file in package.libraries if file not in package.extensions.values())
     return [file for file in others if package.name_of(file) not in package.needed]

@@ -45,7 +45,7 @@ def check_library_names(package: Package, neighbours: Sequence[Package]) -> Iter
 
 
 def _has_common_name(file: str, package: Package) -> bool:
-    """It is a system's name, or was put beside the bundled libraries without being renamed."""
+    """Return whether it has a system library's name, or was bundled without being renamed."""
     if package.is_renamed(file) or file in package.extensions.values():
         return False
     is_own = _letters(stem(file).removeprefix("lib")).startswith(_letters(package.name))

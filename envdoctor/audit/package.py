@@ -25,7 +25,10 @@ class Package:
 
     @functools.cached_property
     def libraries(self) -> Mapping[str, Library]:
-        """By file. A wheel has no links, so of several copies with one SONAME it keeps one."""
+        """Return the libraries by file.
+
+        A wheel has no links, so of several copies with one SONAME only one is kept.
+        """
         found: dict[tuple[str, str], tuple[str, Library]] = {}
         for file in sorted(self.distribution.native_files):
             if library := read_library(self.distribution.path(file)):
@@ -35,12 +38,12 @@ class Package:
 
     @functools.cached_property
     def by_name(self) -> Mapping[str, str]:
-        """The file for each name by which another library can ask for one of these."""
+        """Return the file for each name by which another library can ask for one of these."""
         return {self.name_of(file): file for file in self.libraries}
 
     @property
     def unread(self) -> list[str]:
-        """Its native code that is damaged, or is for another system."""
+        """Return its native files that are damaged, or are for another system."""
         distribution = self.distribution
         if not self.libraries:
             foreign = (file for file in distribution.files if file.endswith(_OF_OTHER_SYSTEMS))
@@ -56,7 +59,7 @@ class Package:
         return has_hash(self.name_of(file))
 
     def is_standard(self, file: str) -> bool:
-        """Whether it has the name of a library that Linux distributions ship."""
+        """Return whether it has the name of a library that Linux distributions ship."""
         return not providers_of(self.name_of(file)).is_guess
 
     def is_only_imported(self, file: str) -> bool:
@@ -67,13 +70,13 @@ class Package:
         return {name for library in self.libraries.values() for name in library.needed}
 
     def own_names(self, file: str) -> list[str]:
-        """What it exports, apart from inline code and its entry point."""
+        """Return what it exports, apart from inline code and its entry point."""
         names = sorted(set(self.symbols(file).strong) - OF_THE_LINKER)
         return [name for name in names if not name.startswith("PyInit_")]
 
     @functools.cached_property
     def required_names(self) -> Mapping[str, set[str]]:
-        """By file, the symbols that it takes from other libraries."""
+        """Return, by file, the symbols that it takes from other libraries."""
         return {file: self.symbols(file).required for file in self.libraries}
 
     def symbols(self, file: str) -> Symbols:
@@ -82,7 +85,7 @@ class Package:
 
     @functools.cached_property
     def extensions(self) -> Mapping[str, str]:
-        """The file of each extension module."""
+        """Return the file of each extension module."""
         modules = {}
         for file in self.libraries:
             folder, name = os.path.split(file)
@@ -92,7 +95,7 @@ class Package:
         return modules
 
     def with_dependencies(self, files: Iterable[str]) -> list[str]:
-        """These, and those of its libraries that the loader brings in with them."""
+        """Return these files, and those of its libraries that the loader brings in with them."""
         found = list(dict.fromkeys(files))
         for file in found:
             needed = (self.by_name.get(name) for name in self.libraries[file].needed)

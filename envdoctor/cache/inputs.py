@@ -30,7 +30,10 @@ class Inputs:
 
 
 def of_any_trial(python: Interpreter) -> Inputs:
-    """What the loader and Python read before the first line. An entry of the path may be a zip."""
+    """Return what the loader and Python read before the first line.
+
+    An entry of the path may be a zip.
+    """
     files = {python.path, *_LOADER_FILES, *python.search_path}
     for folder in python.search_path:
         files.update(glob.glob(f"{glob.escape(folder)}/*.pth"))
@@ -38,7 +41,10 @@ def of_any_trial(python: Interpreter) -> Inputs:
 
 
 def of_trial(run: Run, loads: Iterable[Load]) -> Inputs:
-    """`loads` are those of all the traced trials, which show where an untraced one has looked."""
+    """Return what a trial read.
+
+    `loads` are those of all the traced trials, which show where an untraced one has looked.
+    """
     files = {*run.libraries, *map(_source_of, _logged(run, READ))}
     folders = set(_logged(run, LISTED))
     for load in loads:
@@ -49,7 +55,7 @@ def of_trial(run: Run, loads: Iterable[Load]) -> Inputs:
 
 
 def of_report(installed: Installed, read: Iterable[Path]) -> Inputs:
-    """What was read to choose the steps. Without a RECORD, that is a package's folders."""
+    """Return what was read to choose the steps. Without a RECORD, that is a package's folders."""
     files = {os.path.abspath(path) for path in read}
     folders: set[str] = set()
     for distribution in (*installed.distributions.values(), *unlisted_packages(installed)):
@@ -64,7 +70,7 @@ def of_report(installed: Installed, read: Iterable[Path]) -> Inputs:
 
 
 def changed_since(began: float, inputs: Inputs, runs: Sequence[Run]) -> Iterator[str]:
-    """The files that somebody else has written meanwhile, so that a trial may have read the old."""
+    """Yield the files that somebody else has written since, which a trial may have read before."""
     own = {path for run in runs for path in _logged(run, WRITTEN)}
     for path in sorted(inputs.files - own):
         with contextlib.suppress(OSError, ValueError):
@@ -73,7 +79,7 @@ def changed_since(began: float, inputs: Inputs, runs: Sequence[Run]) -> Iterator
 
 
 def _logged(run: Run, kind: bytes) -> Iterator[str]:
-    """The paths that the run read, listed or wrote, apart from the kernel's and our own."""
+    """Yield the paths that the run read, listed or wrote, apart from the kernel's and our own."""
     if not run.accesses:
         return
     scratch = [f"{parent}/{PREFIX}" for parent in parent_folders()]
@@ -85,7 +91,10 @@ def _logged(run: Run, kind: bytes) -> Iterator[str]:
 
 
 def _source_of(path: str) -> str:
-    """Bytecode is written anew by every install, and Python checks it against the source."""
+    """Return the source file of bytecode, and any other path as it is.
+
+    Bytecode is written anew by every install, and Python checks it against the source.
+    """
     if "/__pycache__/" in path:
         with contextlib.suppress(ValueError):
             return importlib.util.source_from_cache(path)
@@ -93,6 +102,6 @@ def _source_of(path: str) -> str:
 
 
 def _as_asked_for(load: Load) -> str:
-    """The library's path with its links unresolved, since a link may later lead elsewhere."""
+    """Return the library's path with links unresolved, since one may later lead elsewhere."""
     folder = load.searched[-1] if load.searched else os.getcwd()
     return os.path.join(folder, load.name)

@@ -30,7 +30,10 @@ class Snapshot(msgspec.Struct, frozen=True):
 
 
 def take_snapshot(files: Iterable[str], folders: Iterable[str], earlier: Snapshot) -> Snapshot:
-    """`earlier` spares reading the files that have not been touched since."""
+    """Record the state of these files and folders.
+
+    `earlier` spares reading the files that have not been touched since.
+    """
     states = {}
     for path in sorted(files):
         current = _current_path(path)
@@ -47,13 +50,19 @@ def short_digest(value: object) -> str:
 
 
 def _has_changed(path: str, identity: str | None, digest: str | None) -> bool:
-    """A fresh checkout or install changes a file's identity, so then its content decides."""
+    """Return whether the file has changed.
+
+    A fresh checkout or install changes a file's identity, so then its content decides.
+    """
     current = _current_path(path)
     return storage.identity(current) != identity and _digest(current) != digest
 
 
 def _current_path(path: str) -> str:
-    """An upgrade renames the metadata folder, in which a package may have looked for plugins."""
+    """Return where a file of a package's metadata is now.
+
+    An upgrade renames the metadata folder, in which a package may have looked for plugins.
+    """
     if ".dist-info/" not in path or not (found := _IN_METADATA.fullmatch(path)):
         return path
     if os.path.isdir(f"{found['name']}-{found['version']}.dist-info"):
@@ -89,7 +98,10 @@ def _listing(folder: str) -> str:
 
 
 def _is_loadable(entry: os.DirEntry[str], is_in_working_folder: bool) -> bool:
-    """Only these count, so that a new report or build folder beside the modules is no change."""
+    """Return whether Python or the loader could load this entry.
+
+    Only these count, so that a new report or build folder beside the modules is no change.
+    """
     if not entry.is_dir():
         return bool(_LOADABLE.match(entry.name))
     if is_in_working_folder:

@@ -53,7 +53,7 @@ class Cache:
         return msgspec.structs.replace(report, cached=True, notices=(*report.notices, notice))
 
     def trials(self) -> bytes:
-        """The encoded trials that `keep` was given in this same setting, if any."""
+        """Return the encoded trials that `keep` was given in this same setting, if any."""
         if not self._entry:
             return b""
         return _read(f"{self._folder}/{self._setting.digest}.trials", self._entry.snapshot)
@@ -94,7 +94,7 @@ class Cache:
         return None
 
     def _settings(self) -> list[str]:
-        """The digest of each setting that has an entry, newest first."""
+        """Return the digest of each setting that has an entry, newest first."""
         return [name for name in storage.cache_names(self._folder) if "." not in name]
 
     def _read_entry(self, setting: str) -> _Entry | None:
@@ -104,7 +104,7 @@ class Cache:
 
 
 def _installed(python: Interpreter) -> Iterator[str]:
-    """The names of the installers' records, which hold the versions."""
+    """Yield the names of the installers' records, which hold the versions."""
     for folder in python.search_path:
         yield from (name for name in _names_in(folder) if name.endswith(_METADATA))
     yield from (name for name in _names_in(f"{python.prefix}/conda-meta") if name.endswith(".json"))
@@ -118,7 +118,10 @@ def _names_in(folder: str) -> list[str]:
 
 
 def _write(name: str, body: bytes, snapshot: Snapshot | None = None) -> None:
-    """The checksum ties the body to `snapshot`, which a concurrent scan may have replaced."""
+    """Write a cache entry.
+
+    The checksum ties the body to `snapshot`, which a concurrent scan may have replaced.
+    """
     storage.cache_write(name, _checksum(body, snapshot) + b"\n" + body)
 
 

@@ -39,7 +39,10 @@ class _Kept(msgspec.Struct, frozen=True):
 
 class EarlierTrials:
     def __init__(self, data: bytes, changed: Collection[str], ignores: Sequence[str]) -> None:
-        """`changed` has the files and folders that differ from when they were run."""
+        """Take over the trials of an earlier scan.
+
+        `changed` has the files and folders that differ from when they were run.
+        """
         self._changed, self._ignores = set(changed), ignores
         self._kept: dict[str, _Kept] = {}
         self._reused: set[str] = set()
@@ -51,7 +54,10 @@ class EarlierTrials:
         return len(self._reused)
 
     def recall(self, experiment: Experiment) -> Run | None:
-        """Each trial is given only once, since the runner asks again only if it doubts it."""
+        """Return an earlier run of the experiment, if it still holds.
+
+        Each trial is given only once, since the runner asks again only if it doubts it.
+        """
         key = self._key(experiment)
         if key in self._reused or not (kept := self._kept.get(key)):
             return None

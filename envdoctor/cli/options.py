@@ -145,7 +145,7 @@ def try_versions_option(function: F) -> F:
 
 
 def configured(options: dict[str, Any]) -> Config:
-    """[tool.envdoctor], with the options that were given laid over it."""
+    """Return [tool.envdoctor], with the options that were given laid over it."""
     config = find_config()
     given = {name: options[name] for name in ("timeout", "budget", "fail_on") if options.get(name)}
     given["skip"] = (*config.skip, *options.get("skip", ()))

@@ -120,13 +120,16 @@ def log_to_stderr() -> None:
 
 
 def _write(descriptor: int, content: str) -> None:
-    """Past Python's own streams, whose encoding and last flush can both raise."""
+    """Write past Python's own streams, whose encoding and last flush can both raise."""
     with open(descriptor, "wb", closefd=False) as stream:
         stream.write(content.encode())
 
 
 def _is_regular(path: Path) -> bool:
-    """A device or a pipe is written to, never replaced."""
+    """Return whether the path is, or will be, a regular file.
+
+    A device or a pipe is written to, never replaced.
+    """
     return os.path.isfile(path) or not os.path.exists(path)
 
 

@@ -104,7 +104,10 @@ def _start_bar() -> "Bar":
 
 @contextlib.contextmanager
 def showing_progress() -> Iterator[Progress]:
-    """The first Ctrl-C or SIGTERM asks for a partial report. A second one just ends it."""
+    """Show progress, and handle the signals that stop the work.
+
+    The first Ctrl-C or SIGTERM asks for a partial report. A second one just ends it.
+    """
     progress: Progress = ProgressLines()
     if os.isatty(STDERR) and os.environ.get("TERM") != "dumb":
         progress = ProgressBar()

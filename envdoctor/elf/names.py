@@ -15,7 +15,7 @@ def demangle(name: str, version: str = "") -> str:
 
 
 def _demangled(name: str) -> str | None:
-    """By the system's libstdc++, so it reads as in gdb and c++filt and needs no compiled wheel."""
+    """Demangle by the system's libstdc++, so it reads as in gdb and needs no compiled wheel."""
     if not name.startswith("_Z") or len(name) > LONGEST or not (runtime := _cxx_runtime()):
         return None
     function = runtime["__cxa_demangle"]
@@ -37,7 +37,7 @@ def _cxx_runtime() -> ctypes.CDLL | None:
 
 
 def brief(symbol: str) -> str:
-    """A demangled name without its return type, parameters, template arguments and version."""
+    """Return a demangled name without its return type, parameters, templates and version."""
     text = symbol[:LONGEST].partition("@")[0].replace("(anonymous namespace)::", "")
     prefix, of, text = text.rpartition(" for ")  # "vtable for X"
     before, operator, after = text.partition("operator")
@@ -49,16 +49,16 @@ def brief(symbol: str) -> str:
 
 
 def short_name(path: str) -> str:
-    """`_core.so` for `pkg/_core.cpython-312-x86_64-linux-gnu.so`."""
+    """Return `_core.so` for `pkg/_core.cpython-312-x86_64-linux-gnu.so`."""
     return re.sub(r"\.(cpython-[\w-]+|abi3)\.so$", ".so", os.path.basename(path))
 
 
 def has_hash(name: str) -> bool:
-    """Whether auditwheel has made the name unique, as in `libz-eb09ad1d.so.1.2.3`."""
+    """Return whether auditwheel has made the name unique, as in `libz-eb09ad1d.so.1.2.3`."""
     return bool(re.search(r"-[0-9a-f]{8}[.-]", name))
 
 
 def stem(path: str) -> str:
-    """`libz` for `libz-eb09ad1d.so.1.2.3`: what stays the same between builds and machines."""
+    """Return what stays the same between builds: `libz` for `libz-eb09ad1d.so.1.2.3`."""
     name = os.path.basename(path).partition(".")[0]
     return re.sub(r"(-[0-9a-f]{6,8})+$|-\d+$", "", name) or name

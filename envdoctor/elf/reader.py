@@ -23,7 +23,7 @@ _CODE_BYTES = 64  # of an initializer; enough to recognise the few that the comp
 
 
 def read_library(path: str) -> Library | None:
-    """None if the file is missing, damaged or not a shared object."""
+    """Return the library, or None if the file is missing, damaged or not a shared object."""
     return _read(path, _File.library)
 
 
@@ -32,12 +32,12 @@ def read_symbols(path: str) -> Symbols | None:
 
 
 def read_entries(path: str) -> dict[str, list[Entry]]:
-    """Each name's rows, of which there is one for each version. Empty if it cannot be read."""
+    """Return each symbol's rows, one for each version. Empty if the file cannot be read."""
     return _read(path, _File.symbol_entries) or {}
 
 
 def read_initializers(path: str) -> list[bytes]:
-    """The start of each function that runs when a 64-bit library is loaded."""
+    """Return the start of each function that runs when a 64-bit library is loaded."""
     return _read(path, _File.initializers) or []
 
 
@@ -107,7 +107,10 @@ class _File:
         return tuple(self.string(value) for tag, value in self.entries if tag == wanted)
 
     def chain(self, at: int, layout: str) -> Iterator[tuple[int, tuple[int, ...]]]:
-        """Version records are linked lists, whose last field is the distance to the next."""
+        """Yield the offset and the fields of each version record.
+
+        Version records are linked lists, whose last field is the distance to the next.
+        """
         for _ in range(_MOST_VERSIONS):
             fields = struct.unpack_from(self.order + layout, self.data, at)
             yield at, fields
@@ -165,7 +168,7 @@ class _File:
         return any(kind == _R_AARCH64_TLS_TPREL for _, kind, _ in self.relocations())
 
     def relocations(self) -> Iterator[tuple[int, int, int]]:
-        """Each one's address, type and addend. Only 64-bit files are read."""
+        """Yield each relocation's address, type and addend. Only 64-bit files are read."""
         if _RELA in self.tags and self.elf.elfclass == 64:
             start = self.offset(_RELA)
             table = self.data[start : start + self.tags[_RELASZ]]
@@ -196,7 +199,7 @@ class _File:
         return None
 
     def symbol_columns(self) -> tuple[int, list[tuple[int, ...]]]:
-        """A row's size, and the columns st_name, st_info, st_shndx, st_value and st_size."""
+        """Return a row's size, and the columns st_name, st_info, st_shndx, st_value and st_size."""
         wide = self.elf.elfclass == 64
         layout = struct.Struct(self.order + ("IBBHQQ" if wide else "IIIBBH"))
         table = self.section(".dynsym") or next(self.elf.iter_segments("PT_DYNAMIC"))
@@ -250,7 +253,10 @@ class _File:
     def places(
         self, sections: tuple[int, ...], values: tuple[int, ...], infos: tuple[int, ...]
     ) -> bytes:
-        """Vtables sit in a writable segment that turns read-only after relocation."""
+        """Return the kind of memory that each symbol lies in.
+
+        Vtables sit in a writable segment that turns read-only after relocation.
+        """
         writable = [_span(s) for s in self.segments if s.p_type == "PT_LOAD" and s.p_flags & _PF_W]
         relro = range(0)
         if segment := self.segment("PT_GNU_RELRO"):

@@ -65,7 +65,7 @@ class Symbols(msgspec.Struct, frozen=True, dict=True):
 
     @functools.cached_property
     def defined(self) -> dict[str, int]:
-        """The row of each exported name."""
+        """Return the row of each exported name."""
         rows = zip(self.names, itertools.count(), strict=False)
         defined = dict(itertools.compress(rows, self.places))
         defined.pop("", None)  # older linkers add a nameless row for some sections
@@ -77,23 +77,23 @@ class Symbols(msgspec.Struct, frozen=True, dict=True):
 
     @property
     def strong(self) -> list[str]:
-        """The exported names that are the library's own, and come from no header."""
+        """Return the exported names that are the library's own, and come from no header."""
         return [name for name, row in self.defined.items() if self.infos[row] >> 4 == GLOBAL]
 
     @property
     def required(self) -> set[str]:
-        """The names that it cannot be loaded without."""
+        """Return the names that it cannot be loaded without."""
         rows = zip(self.names, self.places, self.infos, strict=True)
         return {name for name, place, info in rows if place == UNDEFINED and info >> 4 == GLOBAL}
 
     @functools.cached_property
     def standard(self) -> list[str]:
-        """The members of namespace std that it exports."""
+        """Return the members of namespace std that it exports."""
         return [name for name in self.defined if name[:5] == "_ZNSt"]
 
     @functools.cached_property
     def string_abi(self) -> str | None:
-        """Which std::string the library was compiled with, if its symbols show it."""
+        """Return which std::string the library was compiled with, if its symbols show it."""
         if any("NSt7__cxx11" in name for name in self.names):
             return "C++11"
         if any(name.startswith("_ZNSs") for name in self.names):

@@ -41,7 +41,7 @@ class ElfStore:
             return False
 
     def string_from(self, path: str, text: str) -> str | None:
-        """The rest of the first C string in the file that holds this text, from the text on."""
+        """Return the first C string in the file that holds this text, from the text on."""
         try:
             with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
                 if (at := data.find(text.encode(errors="replace"))) < 0:

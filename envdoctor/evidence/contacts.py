@@ -35,7 +35,10 @@ class Contact:
 
 
 def find_contacts(runs: Sequence[Run], files: LocalFiles) -> list[Contact]:
-    """A library counts for the line that loads it in the first of the runs that has it."""
+    """Return the ways in which one line's libraries can affect another's.
+
+    A library counts for the line that loads it in the first of the runs that has it.
+    """
     loaders: dict[str, str] = {}
     for run in runs:
         for path, at in run.libraries.items():
@@ -51,7 +54,7 @@ def find_contacts(runs: Sequence[Run], files: LocalFiles) -> list[Contact]:
 
 
 def _ambiguous_names(runs: Sequence[Run], files: LocalFiles) -> Iterator[tuple[str, Way]]:
-    """The libraries that ask for, or serve, a name that could lead to more than one file.
+    """Yield the libraries that ask for, or serve, a name that could lead to more than one file.
 
     A third line may hide a library's own file in every run, so the installed files count too.
     """
@@ -71,7 +74,7 @@ def _ambiguous_names(runs: Sequence[Run], files: LocalFiles) -> Iterator[tuple[s
 
 
 def _serves_unrelated_package(path: str, user: str, files: LocalFiles) -> bool:
-    """Whether a package's library serves a user that does not require that package.
+    """Return whether a package's library serves a user that does not require that package.
 
     By itself, such a user would find the system's library.
     """
@@ -85,7 +88,9 @@ def _serves_unrelated_package(path: str, user: str, files: LocalFiles) -> bool:
 
 
 def _first_loaders(runs: Sequence[Run], files: LocalFiles) -> Iterator[tuple[str, Way]]:
-    """Whoever loads a shared library first serves that library's references to its own symbols.
+    """Yield the libraries for which it matters who loads them first.
+
+    Whoever loads a shared library first serves that library's references to its own symbols.
 
     A third line that loads it earlier hides this from every trace, so the files must tell.
     """
@@ -102,7 +107,10 @@ def _first_loaders(runs: Sequence[Run], files: LocalFiles) -> Iterator[tuple[str
 
 
 def _copies_part_of(shared: str, table: Symbols, files: LocalFiles) -> bool:
-    """Any C++ wheel has copies of libstdc++'s newer functions. Only its variables do harm."""
+    """Return whether a library has its own copy of part of the `shared` one.
+
+    Any C++ wheel has copies of libstdc++'s newer functions. Only its variables do harm.
+    """
     names = (files.symbols(shared).defined.keys() & table.strong) - OF_THE_LINKER
     if not is_libstdcxx(shared):
         return bool(names)
@@ -128,7 +136,10 @@ def _foreign_bindings(run: Run, files: LocalFiles) -> Iterator[tuple[str, Way]]:
 
 
 def _has_distinctive_symbol(bindings: Bindings) -> bool:
-    """Every C++ library shares a few of the standard library's constants with every other."""
+    """Return whether any of these symbols is more than a routine part of libstdc++.
+
+    Every C++ library shares a few of the standard library's constants with every other.
+    """
     symbols = (Bindings.parse(row)[0] for row in bindings.rows.splitlines())
     return any(not is_standard(name) or is_facet_id(name) for name in symbols)
 

@@ -12,12 +12,12 @@ _C_PREFIX = re.compile(r"([A-Za-z][a-z0-9]+|[A-Z0-9]+)(?=[_A-Z])")
 
 
 def is_standard(name: str) -> bool:
-    """Whether it belongs to the C++ standard library."""
+    """Return whether it belongs to the C++ standard library."""
     return bool(_STANDARD.match(name))
 
 
 def is_stable_container(name: str) -> bool:
-    """These have kept their layout through every release of libstdc++."""
+    """Return whether it belongs to a container whose layout libstdc++ has never changed."""
     return bool(_STABLE_CONTAINER.match(name))
 
 
@@ -34,17 +34,17 @@ def is_vtable(name: str) -> bool:
 
 
 def is_guard(name: str) -> bool:
-    """The flag that says whether a static variable has been set up."""
+    """Return whether it is the flag that says that a static variable has been set up."""
     return name.startswith("_ZGV")
 
 
 def is_allocation(name: str) -> bool:
-    """An operator new or delete."""
+    """Return whether it is an operator new or delete."""
     return name.startswith(("_Znw", "_Zna", "_Zdl", "_Zda"))
 
 
 def family(name: str) -> str | None:
-    """The C++ class, or the prefix of the C interface, that a symbol belongs to."""
+    """Return the C++ class, or the prefix of the C interface, that a symbol belongs to."""
     if prefix := _C_PREFIX.match(name):
         return prefix[1]
     if not (nested := _NESTED_NAME.match(name)):

@@ -50,7 +50,7 @@ class Ending:
 
 
 def endings_of(program: Program) -> list[Ending]:
-    """The first is the one to explain."""
+    """Return the ways in which the program's processes failed, the one to explain first."""
     endings = list(_own_endings(program))
     if not program.status:
         endings += _survived_endings(program)
@@ -58,7 +58,7 @@ def endings_of(program: Program) -> list[Ending]:
 
 
 def python_behind(ending: Ending, program: Program) -> Interpreted | None:
-    """The Python process in which it failed, else its parent, else the program's first."""
+    """Return the Python process in which it failed, else its parent, else the program's first."""
     pythons, crash = program.pythons, ending.evidence.crash
     pids = (ending.pid, crash.parent if crash else program.pid, *pythons)
     return next((pythons[pid] for pid in pids if pid in pythons), None)
@@ -83,7 +83,7 @@ def _with_its_variables(ending: Ending, program: Program) -> Ending:
 
 
 def _own_endings(program: Program) -> Iterator[Ending]:
-    """Crashes, the program's own error, both, or only what it raised at shutdown."""
+    """Yield crashes, the program's own error, both, or only what it raised at shutdown."""
     pid, printed = _final_traceback(program)
     status, rows = program.status, clean(printed)
     tracebacks = read_tracebacks(rows)
@@ -112,7 +112,10 @@ def _own_endings(program: Program) -> Iterator[Ending]:
 
 
 def _final_traceback(program: Program) -> tuple[int, str]:
-    """Under a shell or a launcher, the Python that matters is not the process that we started."""
+    """Return the process whose traceback matters, and that traceback.
+
+    Under a shell or a launcher, the Python that matters is not the process that we started.
+    """
     printed = {pid: output.ended for pid, output in program.printed.items() if output.ended}
     own = printed.pop(program.pid, "")
     if not program.status or not printed:
@@ -127,7 +130,7 @@ def _final_traceback(program: Program) -> tuple[int, str]:
 
 
 def _busiest(program: Program) -> int:
-    """With no crash or traceback to go by: the Python in which the user's code did the most."""
+    """Return the Python in which the user's code did the most."""
 
     def own_actions(pid: int) -> int:
         return sum(bool(action.stack) for action in program.pythons[pid].actions)
@@ -157,7 +160,10 @@ def _evidence(run: Run, crash: Crash | None = None) -> Evidence:
 
 
 def _crashes(program: Program, lost_child: Crash | None) -> list[Crash]:
-    """`lost_child` is the crash of a child that the program's own exception speaks of."""
+    """Return the crashes of the program and its children.
+
+    `lost_child` is the crash of a child that the program's own exception speaks of.
+    """
     if traced := _traced_crashes(program, has_lost_a_child=lost_child is not None):
         return [with_logged_stack(crash, program.began) for crash in traced]
     if -program.status in _CRASH_SIGNALS:
@@ -169,7 +175,7 @@ def _crashes(program: Program, lost_child: Crash | None) -> list[Crash]:
 
 
 def _traced_crashes(program: Program, has_lost_a_child: bool) -> list[Crash]:
-    """Of the deaths that the tracer saw, those that need an explanation, the main one first."""
+    """Return the deaths that the tracer saw and that need an explanation, the main one first."""
     main_python = next(iter(program.pythons), None)
     seen = [
         replace(crash, child=crash.child and crash.pid != main_python) for crash in program.crashes
@@ -184,12 +190,15 @@ def _traced_crashes(program: Program, has_lost_a_child: bool) -> list[Crash]:
 
 
 def _may_be_deliberate(crash: Crash) -> bool:
-    """A parent may kill a child on purpose. That counts only if it says that it lost one."""
+    """Return whether it is a child that its parent may have killed on purpose.
+
+    A parent may kill a child on purpose. That counts only if it says that it lost one.
+    """
     return crash.child and crash.signal == "SIGKILL" and not crash.out_of_memory
 
 
 def _by_place(crashes: list[Crash]) -> list[list[Crash]]:
-    """Workers that die at one place have one cause."""
+    """Group the crashes by place, since workers that die at one place have one cause."""
     groups: dict[object, list[Crash]] = {}
     for crash in crashes:
         groups.setdefault((crash.program, crash.python[:1]), []).append(crash)

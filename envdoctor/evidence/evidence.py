@@ -35,7 +35,10 @@ class Evidence(Observation):
 
     @functools.cached_property
     def all_suspects(self) -> list[Suspect]:
-        """Likeliest first. Once some symbols are known to be guilty, no other counts."""
+        """Return the suspects, likeliest first.
+
+        Once some symbols are proven guilty, no other counts.
+        """
         groups = self.moves
         if self.guilty:
             groups = [part for group in groups if (part := group.only(self.guilty)).moves]
@@ -51,17 +54,17 @@ class Evidence(Observation):
 
     @functools.cached_property
     def is_ordinary(self) -> bool:
-        """Whether it ended in an exception that shows no sign of a native cause."""
+        """Return whether it ended in an exception that shows no sign of a native cause."""
         return not self.swallowed and is_ordinary(self)
 
     @property
     def is_plain(self) -> bool:
-        """Whether it ended in an ordinary exception, or with a status, as after a failed test."""
+        """Return whether it ended in an ordinary exception, or with a mere exit status."""
         return self.is_ordinary or self.run.outcome == "exit"
 
     @functools.cached_property
     def said(self) -> str:
-        """What bears on the failure, of all that was printed and all that the loader kept quiet.
+        """Return the output and the swallowed loader errors that bear on the failure.
 
         An exception that is ordinary, or is the loader's own, says it all. A warning counts if it
         is about a package in which the failure came, or if a log shows no failure.
@@ -79,7 +82,10 @@ class Evidence(Observation):
 
     @functools.cached_property
     def loader_said(self) -> str:
-        """The text in which to look for the loader's error. A swallowed one excludes any other."""
+        """Return the text in which to look for the loader's error.
+
+        A swallowed one excludes any other.
+        """
         if self.swallowed:
             return self.swallowed.message
         return self.said
@@ -100,14 +106,14 @@ class Evidence(Observation):
 
     @functools.cached_property
     def owner(self) -> Owner | None:
-        """The library that should have defined the unresolved symbol."""
+        """Return the library that should have defined the unresolved symbol."""
         if not self.unresolved:
             return None
         return owner_of(self.unresolved, self)
 
     @functools.cached_property
     def overwrite(self) -> Overwrite | None:
-        """The owner of the unresolved symbol, or its user, if that is not the file installed."""
+        """Return the overwrite, if any, of the unresolved symbol's owner or user."""
         installed, error = self.files.installed, self.unresolved
         if not installed or not error:
             return None
@@ -137,7 +143,7 @@ class Evidence(Observation):
         }
 
     def lines_behind(self, difference: Moved | Shadowed) -> set[str]:
-        """The line that brought the culprit, and the line that it displaced something from."""
+        """Return the line that loaded the culprit, and the line that lost something to it."""
         if isinstance(difference, Moved):
             culprit = difference.new
             victims = [group.line for group in self.moves if group.difference == difference]
@@ -148,7 +154,7 @@ class Evidence(Observation):
         return {line for line in lines if line}
 
     def _altered(self) -> list[State | str]:
-        """What the lines before the failing one have left changed."""
+        """Return what the lines before the failing one have left changed."""
         usual: dict[State | str, object] = {
             State.FLOAT_MODE: "default",
             State.DLOPEN_FLAGS: os.RTLD_NOW,

@@ -30,7 +30,10 @@ def is_ordinary(observation: Observation) -> bool:
 
 
 def _is_in_import_of_a_package(raised: Raised, observation: Observation) -> bool:
-    """A package that cannot be imported has often lost its native part, and hidden that."""
+    """Return whether the exception came from importing a package.
+
+    A package that cannot be imported has often lost its native part, and hidden that.
+    """
     in_packages = (frame for frame in raised.frames if observation.files.party(frame.file))
     is_importing = any(
         frame.function == "<module>" and frame.file.endswith("__init__.py") for frame in in_packages

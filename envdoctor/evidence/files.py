@@ -44,26 +44,26 @@ class Files:
         return first == second
 
     def party(self, path: str) -> str | None:
-        """The package that a file came with. The last site-packages in its path tells."""
+        """Return the package that a file came with. The last site-packages in its path tells."""
         packages = _IN_PACKAGE.findall(os.path.normpath(path))
         return packages[-1] if packages else None
 
     def first_party(self, paths: Iterable[str]) -> str | None:
-        """The package of the first of these files that came with one."""
+        """Return the package of the first of these files that came with one."""
         for path in paths:
             if party := self.party(path):
                 return party
         return None
 
     def distribution(self, party: str) -> str:
-        """The name by which an installer knows it."""
+        """Return the name by which an installer knows it."""
         return distribution_of(party)
 
     def is_installed(self, module: str) -> bool:
         return self.installed is not None and bool(self.installed.providing(module))
 
     def release(self, party: str) -> str:
-        """As in "torch 2.5.1", where the version is known."""
+        """Return its name, with the version where that is known, as in "torch 2.5.1"."""
         return self.distribution(party)
 
     def is_python(self, path: str) -> bool:
@@ -71,16 +71,16 @@ class Files:
         return name.startswith(("python", "libpython")) and not self.party(path)
 
     def is_shared(self, path: str) -> bool:
-        """Whether it is in the environment's own lib folder, as conda's libraries are."""
+        """Return whether it is in the environment's own lib folder, as conda's libraries are."""
         return bool(_CONDA_LIB.search(os.path.normpath(path)))
 
     def name(self, path: str) -> str:
-        """The name by which other libraries ask for this one."""
+        """Return the name by which other libraries ask for this one."""
         library = self.library(path)
         return (library and library.soname) or os.path.basename(path)
 
     def search_folders(self, path: str) -> list[str]:
-        """The folders in the file's RUNPATH and RPATH, with $ORIGIN filled in."""
+        """Return the folders in the file's RUNPATH and RPATH, with $ORIGIN filled in."""
         library = self.library(os.path.realpath(path))
         if not library:
             return []
@@ -91,7 +91,7 @@ class Files:
         ]
 
     def needed(self, path: str) -> tuple[str, ...]:
-        """The names of the libraries that it is linked to."""
+        """Return the names of the libraries that it is linked to."""
         if library := self.library(path):
             return library.needed
         return ()
@@ -107,7 +107,7 @@ class Files:
         return short_name(path)
 
     def describe(self, path: str) -> str:
-        """As in "torch's libshm.so"."""
+        """Return the file's name with its owner's, as in "torch's libshm.so"."""
         name = self.short(path)
         party = self.party(path)
         if self.is_shared(path) and not self.is_python(path):
@@ -121,7 +121,7 @@ class Files:
         return path
 
     def who(self, path: str) -> str:
-        """A name for the file's owner that is the same on every machine."""
+        """Return a name for the file's owner that is the same on every machine."""
         return self.party(path) or stem(path)
 
 

@@ -24,12 +24,15 @@ class Match:
         return all(name in self.values for name in re.findall(r"\{(\w+)\}", template))
 
     def fill_all(self, templates: Iterable[str]) -> tuple[str, ...]:
-        """A template that needs a value which the message lacks is left out."""
+        """Fill in the templates, leaving out any that needs a value which the message lacks."""
         return tuple(self.fill(template) for template in templates if self.can_fill(template))
 
 
 def find_matches(observation: Observation, said: str) -> Iterator[Match]:
-    """`said` is the part of the output that bears on the failure."""
+    """Yield the known failures that match.
+
+    `said` is the part of the output that bears on the failure.
+    """
     everything = f"{said}\n{observation.run.output}"
     packages = [observation.files.distribution(name) for name in observation.packages]
     for row in known_failures():
@@ -68,7 +71,10 @@ def _has_context(text: str, row: KnownFailure) -> bool:
 
 
 def _is_its_package(name: str, row: KnownFailure) -> bool:
-    """A row with no `package` pattern fits any package but those that it names as parties."""
+    """Return whether the row can be about this package.
+
+    A row with no `package` pattern fits any package but those that it names as parties.
+    """
     if row.package:
         return bool(re.fullmatch(row.package, name, re.IGNORECASE))
     return name.lower() not in row.parties

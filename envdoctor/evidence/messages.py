@@ -41,7 +41,10 @@ class Unresolved:
 
 
 def rows_with(text: str, marker: str) -> Iterator[str]:
-    """Patterns are tried only on these, which keeps a large log cheap."""
+    """Yield the rows that hold the marker.
+
+    Patterns are tried only on these, which keeps a large log cheap.
+    """
     end = 0
     for _ in range(_MOST_ROWS):
         if (at := text.find(marker, end)) < 0:
@@ -60,7 +63,7 @@ def first_match(text: str, marker: str, pattern: str) -> re.Match[str] | None:
 
 
 def file_before(text: str, marker: str) -> str | None:
-    """The file in a message of the form `FILE: marker`."""
+    """Return the file in a message of the form `FILE: marker`."""
     if match := first_match(text, marker, rf"{_FILE}: {re.escape(marker)}"):
         return match[1]
     return None

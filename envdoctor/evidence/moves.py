@@ -29,7 +29,10 @@ class Move:
 
     @property
     def is_inline(self) -> bool:
-        """Code from a header, of which every user has a copy. Some linkers drop the weak mark."""
+        """Return whether it is code from a header, of which every user has a copy.
+
+        Some linkers drop the weak mark.
+        """
         return self.old.binding == WEAK or "<" in demangle(self.name).partition("(")[0]
 
 
@@ -78,7 +81,7 @@ def find_moves(observation: Observation, shadows: Sequence[Shadow]) -> list[Grou
 
 
 def _observed(bound: dict[str, dict[str, list[bytes]]], twin: Run) -> Iterator[_Found]:
-    """The rows that a library serves in the order, and did not serve in the twin."""
+    """Yield the rows that a library serves in the order, and did not serve in the twin."""
     bound_alone = bindings_of(twin)
     for referrer, loaded_at in twin.libraries.items():
         if loaded_at == STARTUP:
@@ -97,7 +100,7 @@ def _observed(bound: dict[str, dict[str, list[bytes]]], twin: Run) -> Iterator[_
 
 
 def _predicted(observation: Observation, twin: Run, line: int) -> Iterator[_Found]:
-    """Where the loader logs no bindings: what its rules imply, from the files alone."""
+    """Yield the moves that the loader's rules imply, for where it logs no bindings."""
     files, offered = observation.files, _offered_before(observation, line)
     for referrer in twin.libraries:
         if observation.libraries.get(referrer) != line:
@@ -115,7 +118,7 @@ def _predicted(observation: Observation, twin: Run, line: int) -> Iterator[_Foun
 
 
 def _offered_before(observation: Observation, line: int) -> dict[str, str]:
-    """For each symbol that earlier lines have made visible to all, the first library with it."""
+    """Return the first provider of each symbol that earlier lines have made global."""
     earlier = [path for path, at in observation.libraries.items() if STARTUP < at < line]
     offered: dict[str, str] = {}
     for path in reversed(earlier):

@@ -47,7 +47,7 @@ class Observation:
 
     @property
     def raised(self) -> list[Raised]:
-        """The exception, and then those behind it."""
+        """Return the exception, and then those behind it."""
         if not self.run.exception:
             return []
         return list(self.run.exception.chain())
@@ -58,24 +58,27 @@ class Observation:
 
     @functools.cached_property
     def text(self) -> str:
-        """All that the failure said, apart from warnings."""
+        """Return all that the failure said, apart from warnings."""
         rows = (row for row in self._new_rows if not _WARNING.search(row))
         return "\n".join([self.exception_text, *rows])
 
     @functools.cached_property
     def warnings(self) -> list[str]:
-        """Healthy runs warn of loader errors too, for the optional parts that they do without."""
+        """Return the rows of output that are warnings.
+
+        Healthy runs warn of loader errors too, for the optional parts that they do without.
+        """
         return [row for row in self._new_rows if _WARNING.search(row)]
 
     @functools.cached_property
     def _new_rows(self) -> list[str]:
-        """The rows of output that no twin printed."""
+        """Return the rows of output that no twin printed."""
         usual = {row for twin in self.twins.values() for row in twin.output.splitlines()}
         return [row for row in self.run.output.splitlines() if row not in usual]
 
     @functools.cached_property
     def packages(self) -> list[str]:
-        """Those in which it failed, innermost first, and then the others that a log mentions."""
+        """Return the packages in which it failed, innermost first, then others in a log."""
         paths = [raised.path or "" for raised in reversed(self.raised)]
         paths += [frame.file for raised in reversed(self.raised) for frame in raised.frames]
         paths += [frame.file for frame in (*self.frames, *self.python_frames)]
@@ -87,7 +90,7 @@ class Observation:
         return list(dict.fromkeys((*parties, *installed, *compiled, *reversed(self.imports))))
 
     def distribution_behind(self, path: str, other_than: str = "") -> str | None:
-        """The distribution of this file, else the one in which the failure came."""
+        """Return the distribution of this file, else the one in which the failure came."""
         for party in (self.files.party(path), *self.packages):
             if party and (name := self.files.distribution(party)) != other_than:
                 return name
@@ -95,7 +98,7 @@ class Observation:
 
     @functools.cached_property
     def libraries(self) -> dict[str, int]:
-        """Each library that was loaded, with the line that loaded it."""
+        """Return each library that was loaded, with the line that loaded it."""
         found = dict(self.run.libraries)
         if self.crash:
             found |= {path: self.run.at for path in self.crash.libraries if path not in found}
@@ -103,7 +106,7 @@ class Observation:
 
     @functools.cached_property
     def frames(self) -> tuple[Frame, ...]:
-        """The native stack, without the interpreter, the C library and the means of calling."""
+        """Return the native stack, without the interpreter, libc and the calling machinery."""
         if not self.crash:
             return ()
         return tuple(
@@ -116,7 +119,7 @@ class Observation:
 
     @property
     def python_frames(self) -> tuple[Frame, ...]:
-        """Innermost first."""
+        """Return the Python stack, innermost first."""
         if self.crash:
             return self.crash.python
         if self.run.exception:
@@ -125,12 +128,12 @@ class Observation:
 
     @property
     def package_frame(self) -> Frame | None:
-        """The innermost Python frame in an installed package."""
+        """Return the innermost Python frame in an installed package."""
         return next((frame for frame in self.python_frames if self.files.party(frame.file)), None)
 
     @property
     def telling_frame(self) -> Frame | None:
-        """The innermost native frame in a package, else in any library."""
+        """Return the innermost native frame in a package, else in any library."""
         in_libraries = [frame for frame in self.frames if ".so" in frame.file]
         for frame in in_libraries:
             if self.files.party(frame.file):
@@ -139,7 +142,7 @@ class Observation:
 
     @property
     def last_constructor(self) -> str | None:
-        """The last library to start during the failing line."""
+        """Return the last library to start during the failing line."""
         if not self.run.trace:
             return None
         return self.run.trace.constructors.get(self.run.at)
@@ -148,20 +151,20 @@ class Observation:
         return next((load for load in self.run.loads if load.path == path), None)
 
     def requester_of(self, name: str) -> str | None:
-        """The library, if it is not Python's own, that asked in vain for this name."""
+        """Return the library, if it is not Python's own, that asked in vain for this name."""
         for load in reversed(self.run.loads):
             if load.name == name and not load.path and not self.files.is_python(load.requester):
                 return load.requester
         return None
 
     def line(self, index: int) -> str | None:
-        """None for start-up and exit."""
+        """Return the line at this index, or None for start-up and exit."""
         if 0 <= index < len(self.run.lines):
             return self.run.lines[index]
         return None
 
     def route(self, path: str) -> list[str]:
-        """From the file that was given to dlopen(), down to this one."""
+        """Return the files from the one that was given to dlopen(), down to this one."""
         route = [path]
         while (load := self.load_of(route[0])) and not load.dlopened:
             if load.requester in route:
@@ -170,7 +173,7 @@ class Observation:
         return route
 
     def is_hidden(self, path: str) -> bool:
-        """Whether the file's package is one that no line names."""
+        """Return whether the file's package is one that no line names."""
         party, installed = self.files.party(path), self.files.installed
         if not party or not installed:
             return False
@@ -181,7 +184,7 @@ class Observation:
         return not any(package.partition(".")[0] in named for package in packages)
 
     def dependencies(self, path: str) -> set[str]:
-        """The file and all that it was linked to in this run."""
+        """Return the file and all that it was linked to in this run."""
         return walk(
             [path], lambda user: filter(None, map(self._by_name.get, self.files.needed(user)))
         )
@@ -192,17 +195,20 @@ class Observation:
 
 
 def packages_imported_by(line: str) -> list[str]:
-    """The top-level name of each module that the line imports."""
+    """Return the top-level name of each module that the line imports."""
     return [name.partition(".")[0] for name in names_in(line).imports]
 
 
 def has_symbol_name(frame: Frame) -> bool:
-    """Code with no symbol has "??", an offset such as "+0x1a0", or an address for its name."""
+    """Return whether the frame names a function.
+
+    Code with no symbol has "??", an offset such as "+0x1a0", or an address for its name.
+    """
     return bool(frame.function) and not frame.function.startswith(("?", "+", "0"))
 
 
 def bindings_of(run: Run) -> dict[str, dict[str, list[bytes]]]:
-    """The trace's rows, by referrer and then by provider."""
+    """Return the trace's rows, by referrer and then by provider."""
     index: dict[str, dict[str, list[bytes]]] = {}
     for group in run.bindings:
         index.setdefault(group.referrer, {}).setdefault(group.provider, []).append(group.rows)

@@ -21,12 +21,15 @@ class Owner:
     namesake: str | None = None  # its function of the same name, with other parameters
 
     def differs_in_string_abi(self, symbol: str) -> bool:
-        """Whether it has this very function, but for the other layout of std::string."""
+        """Return whether it has this very function, but for the other layout of std::string."""
         return self.namesake is not None and ("cxx11" in symbol) != ("cxx11" in self.namesake)
 
 
 def owner_of(error: Unresolved, observation: Observation) -> Owner | None:
-    """By the loader's word, else the version tag, else the library with the most similar names."""
+    """Return the library that should define the missing symbol.
+
+    The loader's word decides, else the version tag, else the most similar names.
+    """
     files, user = observation.files, os.path.realpath(error.user)
     here = served(observation.run, files)
     if error.provider and files.installed:
@@ -57,7 +60,7 @@ def _is_runtime(path: str) -> bool:
 
 
 def _common_length(first: str, second: str) -> int:
-    """How many characters the two names share from their start."""
+    """Return how many characters the two names share from their start."""
     for length, (one, other) in enumerate(zip(first, second, strict=False)):
         if one != other:
             return length
@@ -80,7 +83,7 @@ def _most_alike(symbol: str, candidates: list[str], observation: Observation) ->
 
 
 def _neighbours(symbol: str, path: str, observation: Observation) -> list[str]:
-    """The library's own symbols on either side of this one, in alphabetical order."""
+    """Return the library's own symbols on either side of this one, in alphabetical order."""
     names = sorted(observation.files.symbols(path).strong)
     at = bisect.bisect(names, symbol)
     return names[max(at - 1, 0) : at + 1]

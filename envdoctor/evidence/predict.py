@@ -18,7 +18,7 @@ Pair = tuple[str, str]
 
 
 def likely_pairs(solos: Mapping[str, Run], files: Files) -> list[Pair]:
-    """Each (first, second), likeliest first, with no step second more than PAIRS_A_STEP times."""
+    """Return (first, second) pairs, likeliest first, with at most PAIRS_A_STEP for each second."""
     weights = _weights_of_shared_symbols(solos, files)
     for pair in _pairs_with_clashing_names(solos, files):
         weights[pair] += _SAME_NAME_WEIGHT
@@ -32,7 +32,7 @@ def likely_pairs(solos: Mapping[str, Run], files: Files) -> list[Pair]:
 
 
 def reverse_may_differ(solos: Sequence[Run]) -> bool:
-    """Whether a trace of these steps in reverse could show what one in this order does not.
+    """Return whether a trace of these steps in reverse could show what one in this order does not.
 
     A shared name or a unique symbol shows either way round. What a step does to the lookups of
     others shows only after it: it may add to the global scope, or be the first to load a library
@@ -53,7 +53,7 @@ def reverse_may_differ(solos: Sequence[Run]) -> bool:
 
 
 def _pairs_with_clashing_names(solos: Mapping[str, Run], files: Files) -> Iterator[Pair]:
-    """A pair comes once for each library name that leads its two steps to different files."""
+    """Yield a pair for each library name that leads its two steps to different files."""
     names = {step: served(trial, files) for step, trial in solos.items()}
     for first, second in itertools.permutations(solos, 2):
         for name in names[first].keys() & names[second].keys():
@@ -63,7 +63,7 @@ def _pairs_with_clashing_names(solos: Mapping[str, Run], files: Files) -> Iterat
 
 
 def _weights_of_shared_symbols(solos: Mapping[str, Run], files: Files) -> defaultdict[Pair, float]:
-    """For each (first, second), how much the second step could take from the first."""
+    """Return, for each (first, second), how much the second step could take from the first."""
     loaders: dict[str, set[str]] = defaultdict(set)  # the steps that load each library
     global_loaders: dict[str, set[str]] = defaultdict(set)  # and put it in the global scope
     for step, trial in solos.items():
@@ -86,7 +86,7 @@ def _weights_of_shared_symbols(solos: Mapping[str, Run], files: Files) -> defaul
 def _overlaps(
     loaders: Mapping[str, set[str]], global_libraries: Container[str], files: Files
 ) -> dict[tuple[str, str], float]:
-    """For each (referrer, provider), the weight of the symbols that could move."""
+    """Return, for each (referrer, provider), the weight of the symbols that could move."""
     providers: dict[str, list[str]] = defaultdict(list)
     for path in loaders:
         table = files.symbols(path)

@@ -25,7 +25,7 @@ class Rebinder:
         self._libraries_to_patch = functools.cache(self._choose_side)
 
     def ranked_symbols(self) -> list[str]:
-        """The moved symbols that can be given back, likeliest first."""
+        """Return the moved symbols that can be given back, likeliest first."""
         scored = [
             (score, move.name)
             for suspect in self._evidence.all_suspects
@@ -49,7 +49,7 @@ class Rebinder:
         return Rebind(tuple(patches), frozenset(packages))
 
     def _choose_side(self, name: str) -> frozenset[str]:
-        """The libraries in which to patch a symbol: the culprit's if possible, else the victim's.
+        """Return the libraries to patch: the culprit's if possible, else the victim's.
 
         The system's libraries are never patched. Empty if neither side can be.
         """
@@ -71,12 +71,15 @@ class Rebinder:
         return is_defined_in_all or self._must_be_renamed(name, paths)
 
     def _must_be_renamed(self, name: str, paths: frozenset[str]) -> bool:
-        """Hiding would cut these libraries off from each other, so rename where possible."""
+        """Return whether to rename the symbol in place of hiding it.
+
+        Hiding would cut these libraries off from each other, so rename where possible.
+        """
         entries = (entry for path in paths for entry in self._files.entries(path)[name])
         return len(paths) > 1 and all(entry.can_be_renamed for entry in entries)
 
     def _find_users(self, provider: str) -> dict[str, set[str]]:
-        """For each symbol, the libraries that take it from this one when their line runs alone."""
+        """Return the libraries that take each symbol from this one when run alone."""
         users: dict[str, set[str]] = defaultdict(set)
         for twin in self._evidence.twins.values():
             for group in twin.bindings:
@@ -86,7 +89,7 @@ class Rebinder:
         return users
 
     def _find_packages_to_load(self, path: str) -> set[str]:
-        """All that must come from the overlay for the loader to find the copy of this library."""
+        """Return the packages that the overlay must hold for this library's copy to load."""
         installed, route = self._files.installed, self._evidence.route(path)
         owners = filter(None, map(installed.owner, route))
         tops = (owner.path(name.partition(".")[0]) for owner in owners for name in owner.packages)

@@ -29,7 +29,10 @@ class Shadow:
 
 
 def served(run: Run, files: Files) -> dict[str, str]:
-    """The file behind each name. The loader logs nothing when it reuses one, hence the SONAMEs."""
+    """Return the file behind each name.
+
+    The loader logs nothing when it reuses one, hence the SONAMEs.
+    """
     names: dict[str, str] = {}
     for load in run.loads:
         if load.path and "/" not in load.name:
@@ -57,12 +60,12 @@ def find_shadows(observation: Observation) -> Iterator[Shadow]:
 
 
 def needs(files: Files, path: str) -> set[str]:
-    """What a library is linked to, apart from the C library's own parts."""
+    """Return what a library is linked to, apart from the C library's own parts."""
     return {name for name in files.needed(path) if not is_glibc(name)}
 
 
 def missing_from(files: Files, shadow: Shadow) -> list[tuple[str, str]]:
-    """Each (user, version or symbol) that the displaced file provides and the winner does not."""
+    """Return each (user, version or symbol) that only the displaced file provides."""
     winner, displaced = files.library(shadow.winner), files.library(shadow.displaced)
     if not winner or not displaced:
         return []
@@ -88,7 +91,7 @@ def missing_from(files: Files, shadow: Shadow) -> list[tuple[str, str]]:
 
 
 def passed_over(observation: Observation, error: Unresolved) -> Iterator[Shadow]:
-    """With no passing run to compare, look for a file of the same name that would have done."""
+    """Yield files of the same name that would have served, where no run passes."""
     files, user = observation.files, os.path.realpath(error.user)
     if not files.library(user) or not files.installed:
         return

@@ -12,7 +12,10 @@ FRAMES_COMPARED = 3  # the innermost alone may be a library's one way to abort
 
 
 def is_same_failure(program: Evidence, python: Interpreted | None, replay: Evidence) -> bool:
-    """A replay that fails elsewhere explains nothing, though it may be a fault of its own."""
+    """Return whether the replay fails as the program did.
+
+    A replay that fails elsewhere explains nothing, though it may be a fault of its own.
+    """
     if program.run.outcome != replay.run.outcome or _exception_type(program) != _exception_type(
         replay
     ):
@@ -26,14 +29,14 @@ def is_same_failure(program: Evidence, python: Interpreted | None, replay: Evide
 
 
 def is_same_ending(one: Evidence, other: Evidence) -> bool:
-    """For two runs of the user's command."""
+    """Return whether two runs of the user's command ended alike."""
     if one.run.outcome != other.run.outcome or _exception_type(one) != _exception_type(other):
         return False
     return one.run.status == other.run.status and _innermost_place(one) == _innermost_place(other)
 
 
 def _innermost_place(evidence: Evidence) -> tuple[str, str] | None:
-    """The file and function of the innermost frame that has a source file.
+    """Return the file and function of the innermost frame that has a source file.
 
     It has no line or folder, as a trial may run a patched file, or a copy in an overlay.
     """
@@ -52,7 +55,7 @@ def _exception_type(evidence: Evidence) -> str | None:
 
 
 def _package_signature(evidence: Evidence) -> Signature | None:
-    """From the innermost frame in site-packages.
+    """Return the signature of the innermost frame in site-packages.
 
     No replay runs the program's own code, or what calls that code, such as pytest or a notebook's
     kernel. So the search ends at the program's innermost frame. An editable install counts as the
@@ -68,7 +71,7 @@ def _package_signature(evidence: Evidence) -> Signature | None:
 
 
 def _is_same_step(program: Evidence, python: Interpreted | None, replay: Evidence) -> bool:
-    """With no frame to go by, what the program was importing must be the step that fails."""
+    """Return whether the replay fails in the step that the program was importing."""
     if replay.run.failing_line == EXIT:
         if _has_stack(program) and _has_stack(replay):
             return not program.python_frames and _library(program) == _library(replay)
@@ -84,13 +87,13 @@ def _is_same_step(program: Evidence, python: Interpreted | None, replay: Evidenc
 
 
 def _is_same_native_stack(program: Evidence, replay: Evidence) -> bool:
-    """For a call of the program's own that an exercise makes too."""
+    """Return whether both crashed in the same named native frames."""
     theirs, ours = (evidence.frames[:FRAMES_COMPARED] for evidence in (program, replay))
     return theirs == ours and any(map(has_symbol_name, theirs))
 
 
 def _has_stack(evidence: Evidence) -> bool:
-    """More than the one frame that the registers give."""
+    """Return whether it has more than the one frame that the registers give."""
     return evidence.crash is not None and len(evidence.crash.native) > 1
 
 

@@ -16,7 +16,7 @@ from envdoctor.model.trial import STARTUP, Run
 
 
 def exposed_extensions(runs: Collection[Run], files: LocalFiles) -> Iterator[str]:
-    """The names of the modules. `runs` are those in which the packages were imported."""
+    """Yield the names of the modules. `runs` are those in which the packages were imported."""
     added = {path for run in runs for path, line in run.libraries.items() if line != STARTUP}
     loaded = [path for path in added if not files.is_python(path) and not is_glibc(path)]
     if not loaded:
@@ -33,7 +33,7 @@ def exposed_extensions(runs: Collection[Run], files: LocalFiles) -> Iterator[str
 
 
 def _extensions(files: LocalFiles) -> list[str]:
-    """CPython's own test modules, and its examples such as xxlimited, are left out."""
+    """Return Python's own extensions, without its test modules and examples such as xxlimited."""
     found = sorted(Path(files.installed.python.stdlib).glob("lib-dynload/*.so"))
     return [
         str(path) for path in found if "test" not in path.name and not path.name.startswith("xx")
@@ -41,7 +41,7 @@ def _extensions(files: LocalFiles) -> list[str]:
 
 
 def _copies(name: str, extension: str, loaded: Collection[str], files: LocalFiles) -> set[str]:
-    """The files that could serve this name."""
+    """Return the files that could serve this name."""
     paths = [*system_libraries(glob.escape(name)), *files.installed.files_named(name)]
     paths += [path for path in loaded if files.name(path) == name]
     paths += [f"{folder}/{name}" for folder in files.search_folders(extension)]

@@ -74,7 +74,10 @@ class Suspect:
 
     @property
     def displaces_own_symbols(self) -> bool:
-        """What comes from headers or from libstdc++ moves in every healthy process."""
+        """Return whether a library's own symbols have moved.
+
+        What comes from headers or from libstdc++ moves in every healthy process.
+        """
         if is_libstdcxx(self.group.new) or is_libstdcxx(self.group.referrer):
             return False
         return any(move.old.binding == GLOBAL and _is_own(move) for move in self.ranked)
@@ -84,7 +87,10 @@ class Suspect:
 
     @property
     def symbols(self) -> tuple[str, ...]:
-        """The best data and the best functions, since a hundred of one would hide the other."""
+        """Return the best data and the best functions.
+
+        They are ranked apart, since a hundred of one kind would hide the other.
+        """
         alike = [move for move in self.ranked if move.old.is_data == self.best.old.is_data]
         unlike = [move for move in self.ranked if move.old.is_data != self.best.old.is_data]
         chosen = [
@@ -210,7 +216,7 @@ class _GroupSigns:
 
     @functools.cached_property
     def _stayed(self) -> dict[str | None, str]:
-        """For each family of which the old provider still serves a part, one such symbol."""
+        """Return one symbol of each family that the old provider still serves in part."""
         group, files = self._group, self._files
         if group.old == group.referrer:
             names = files.symbols(group.old).defined.keys()

@@ -23,7 +23,10 @@ _ET_CORE, _PT_LOAD, _PT_NOTE, _NT_PRSTATUS, _NT_AUXV, _PF_RW = 4, 1, 4, 1, 6, 6
 
 
 def write_core(thread: int, file: BinaryIO) -> None:
-    """The caller holds the thread stopped by ptrace. It raises OSError if the thread is gone."""
+    """Write a small core file for the thread.
+
+    The caller holds the thread stopped by ptrace. It raises OSError if the thread is gone.
+    """
     with open(f"/proc/{thread}/exe", "rb") as program:
         identity, _, machine, *_ = _HEADER.unpack(program.read(_HEADER.size))
     registers = read_registers(thread)
@@ -45,7 +48,7 @@ def _note(kind: int, body: bytes) -> bytes:
 
 
 def _memory(thread: int) -> Iterator[tuple[int, bytes]]:
-    """Each piece with its address. gdb reads code from the libraries' own files."""
+    """Yield each piece of memory with its address. gdb reads code from the libraries' files."""
     left = MOST_BYTES
     with open(f"/proc/{thread}/mem", "rb", buffering=0) as memory:
         for start, end in _spans(thread):
@@ -59,7 +62,7 @@ def _memory(thread: int) -> Iterator[tuple[int, bytes]]:
 
 
 def _spans(thread: int) -> list[tuple[int, int]]:
-    """The thread's stack, and then the other data, smallest first."""
+    """Return the thread's stack, and then the other data, smallest first."""
     pointer = read_position(thread).stack_pointer
     stack, others = [], []
     for first, last, access, name in _MAPPING.findall(read_proc(thread, "maps")):

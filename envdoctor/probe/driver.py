@@ -108,7 +108,10 @@ def enter_scratch(scratch: str) -> None:
 
 
 def is_new_and_busy(thread: str, now: float) -> bool:
-    """A thread that waits on a futex with no timeout, as an idle pool's do, has nothing to do."""
+    """Return whether the thread has just started and has work to do.
+
+    A thread that waits on a futex with no timeout, as an idle pool's do, has nothing to do.
+    """
     try:
         ticks = int(read("/proc/self/task/%s/stat" % thread).rpartition(b")")[2].split()[19])
         if now - ticks / posix.sysconf("SC_CLK_TCK") > THREAD_SECONDS:
@@ -120,7 +123,10 @@ def is_new_and_busy(thread: str, now: float) -> bool:
 
 
 def pause_for_threads(channel: str) -> None:
-    """A thread that an import has just started may need a moment to reach the code that fails."""
+    """Wait briefly for new threads.
+
+    A thread that an import has just started may need a moment to reach the code that fails.
+    """
     import time  # built in
 
     send(channel, "pause", True)
@@ -153,7 +159,7 @@ class AccessLog:
                 self.add(READ, self.os.path.join(folder, arguments[0]))
 
     def add_imports(self, modules: "dict[str, str | None]") -> None:
-        """These came before the hook did, or where there is none."""
+        """Log the modules that were imported before the audit hook, or where there is none."""
         for file in modules.values():
             self.add(READ, file)
         for folder in list(sys.path_importer_cache):
@@ -172,7 +178,7 @@ class AccessLog:
 
 
 def claim(channel: str) -> bool:
-    """False in a child that a package has started with its parent's command line."""
+    """Return False in a child that a package has started with its parent's command line."""
     owner = channel + ".owner"
     try:
         posix.symlink(str(PID), owner)

@@ -15,7 +15,7 @@ _CODE = re.compile(rb"^\S+ ..x. \S+ \S+ \d+ +(/.*)$", re.MULTILINE)
 
 
 def mapped_libraries(maps: bytes) -> list[str]:
-    """The files with executable pages in the text of /proc/PID/maps."""
+    """Return the files with executable pages in the text of /proc/PID/maps."""
     paths = dict.fromkeys(map(os.fsdecode, _CODE.findall(maps)))
     return [path for path in paths if not path.endswith(" (deleted)")]
 
@@ -30,7 +30,10 @@ def take_events(buffer: bytearray) -> Iterator[tuple[Any, ...]]:
 
 class Events:
     def __init__(self, originals: Mapping[str, str]) -> None:
-        """A library that is a copy goes by the path of its original."""
+        """Start with no events.
+
+        A library that is a copy goes by the path of its original.
+        """
         self._originals = originals
         self.pid = 0  # the interpreter's own, which is not our child's if a wrapper started it
         self.startup: tuple[str, ...] = ()

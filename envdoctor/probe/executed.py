@@ -22,7 +22,7 @@ _HEAD_BYTES = 1024**2  # of a program, which hold the names of its libraries and
 
 
 def is_python(pid: int) -> bool:
-    """Whether it is a Python 3 that will read PYTHONPATH and import sitecustomize."""
+    """Return whether it is a Python 3 that will read PYTHONPATH and import sitecustomize."""
     if not _PYTHON.fullmatch(os.path.basename(proc_link(pid, "exe"))):
         return False
     words = iter(os.fsdecode(read_proc(pid, "cmdline")).split("\0")[1:])
@@ -37,7 +37,7 @@ def is_python(pid: int) -> bool:
 
 
 def is_sanitized(pid: int) -> bool:
-    """Whether it runs under AddressSanitizer or LeakSanitizer."""
+    """Return whether it runs under AddressSanitizer or LeakSanitizer."""
     preloaded = [row for row in _variables(pid) if row.startswith(b"LD_PRELOAD=")]
     return any(map(_SANITIZER.search, preloaded)) or _is_built_with_sanitizer(proc_link(pid, "exe"))
 

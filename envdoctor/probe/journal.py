@@ -31,7 +31,10 @@ class _Process:
 
     @property
     def worth(self) -> tuple[bool, bool]:
-        """One that stopped in an import has probably crashed there."""
+        """Return how much the process is worth keeping.
+
+        One that stopped in an import has probably crashed there.
+        """
         return bool(self.unfinished_imports), not self.is_fork
 
     def forked(self) -> "_Process":
@@ -122,12 +125,12 @@ class Journal:
                     self._processes[pid].note(event)
 
     def _fork_of(self, parent: int) -> _Process:
-        """Where the parent is not known, it is taken to be the first Python."""
+        """Return the state of a fork of `parent`, or of the first Python if that is not known."""
         first = next(iter(self._processes.values()), _Process())
         return self._processes.get(parent, first).forked()
 
     def _add(self, pid: int, process: _Process) -> None:
-        """The first process is the program itself, so one of the others makes room."""
+        """Add a process. If there are too many, drop the least useful, but never the first."""
         if pid not in self._processes and len(self._processes) >= MOST_PROCESSES:
             others = list(self._processes)[1:]
             del self._processes[min(others, key=lambda old: self._processes[old].worth)]

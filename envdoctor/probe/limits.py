@@ -39,12 +39,12 @@ def free_memory() -> int:
 
 
 def memory_kills() -> int:
-    """How many processes the kernel has killed for memory since it started."""
+    """Return how many processes the kernel has killed for memory since it started."""
     return _counter(Path("/proc/vmstat"), "oom_kill")
 
 
 def _cgroups(controller: str) -> Iterator[Path]:
-    """Our group and those above it, since the tightest limit holds."""
+    """Yield our cgroup and those above it, since the tightest limit holds."""
     for row in read_or_empty(MEMBERSHIP).splitlines():
         _, controllers, path = row.split(":", 2)
         if not controllers or controller in controllers.split(","):

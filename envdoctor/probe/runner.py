@@ -97,7 +97,9 @@ class Runner:
         why: str,
         while_idle: Callable[[], bool] | None = None,
     ) -> Iterator[Trial]:
-        """Trials in the order asked. An experiment is drawn only once there is room to run it.
+        """Yield trials in the order asked.
+
+        An experiment is drawn only once there is room to run it.
 
         `while_idle` gets any CPU that has no trial, and returns whether it found work.
         """
@@ -106,17 +108,17 @@ class Runner:
         )
 
     def rerun(self, experiment: Experiment, why: str) -> Trial:
-        """Afresh, and with no other trial beside it that might hold a file, a port or the GPU."""
+        """Run it afresh, with no other trial that might hold a file, a port or the GPU."""
         while self._running:
             self._wait()
         return next(self._in_order(iter([self._start(experiment, why)])))
 
     def repeat(self, experiment: Experiment, times: int, why: str) -> Iterator[Trial]:
-        """This many trials of it, counting those that there are. The caller may stop early."""
+        """Yield this many trials of it, counting earlier ones. The caller may stop early."""
         return self._in_order(self._nth(number, experiment, why) for number in range(times))
 
     def has_passed(self, experiment: Experiment) -> bool:
-        """Whether it has been run, and every trial of it has passed."""
+        """Return whether it has been run, and every trial of it has passed."""
         trials = [self._ended.get(run) for run in self._runs.get(experiment, ())]
         return bool(trials) and all(trial and trial.passed for trial in trials)
 
@@ -132,7 +134,7 @@ class Runner:
             self._jobs = jobs
 
     def disregard(self, experiment: Experiment) -> None:
-        """Its trials so far are not to be trusted, nor is any hang to shorten a timeout."""
+        """Forget its trials so far, and every timeout that a hang has shortened."""
         self._runs.pop(experiment, None)
         self._hung.clear()
         self._patience.clear()
@@ -151,7 +153,7 @@ class Runner:
 
     @property
     def command_runs(self) -> int:
-        """How often the user's own command has been started."""
+        """Return how often the user's own command has been started."""
         return self._command_runs
 
     @property
@@ -160,17 +162,17 @@ class Runner:
 
     @property
     def stopped(self) -> Stopped | None:
-        """Why some work was left undone, if any was."""
+        """Return why some work was left undone, if any was."""
         return self._stopped
 
     @property
     def trials(self) -> Sequence[Trial]:
-        """Every trial so far, in the order in which they ended."""
+        """Return every trial so far, in the order in which they ended."""
         return tuple(self._ended.values())
 
     @property
     def unfinished(self) -> tuple[Order, ...]:
-        """The lines of the trials that are still running."""
+        """Return the lines of the trials that are still running."""
         return tuple(started.job.lines for run, started in self._running.items() if not run.done())
 
     def _in_order(
@@ -243,7 +245,7 @@ class Runner:
             raise self._stopped
 
     def _trial(self, run: Future[Run]) -> Trial:
-        """The trial of a run that has ended. The first call for each records it."""
+        """Return the trial of a run that has ended. The first call for each records it."""
         if run in self._ended:
             return self._ended[run]
         try:
@@ -265,7 +267,10 @@ class Runner:
         return trial
 
     def _learn_patience(self, trial: Trial, job: Job) -> None:
-        """A hang is waited out in full once, and again when it is confirmed, but not every time."""
+        """Note what a trial shows about how long to wait for its lines.
+
+        A hang is waited out in full once, and again when it is confirmed, but not every time.
+        """
         if job.is_plain or not trial.lines:
             return
         if trial.passed and len(trial.lines) == 1:

@@ -13,7 +13,7 @@ _SIMPLE = (ast.Import, ast.ImportFrom, ast.Expr, ast.Assign, ast.AugAssign, ast.
 
 
 def source(lines: Sequence[str]) -> str:
-    """One line where that means the same and stays short, as it is easier to copy."""
+    """Join the lines, into one if that means the same and is short enough to copy."""
     joined = "; ".join(lines)
     if len(joined) <= LONGEST_ONE_LINER and all(map(_is_simple, lines)):
         return joined
@@ -21,7 +21,7 @@ def source(lines: Sequence[str]) -> str:
 
 
 def reproducing_lines(lines: Sequence[str], failed: Run, timeout: float) -> tuple[str, ...]:
-    """The lines, with what a plain script needs in order to fail as they did under the driver."""
+    """Return the lines, with what a plain script needs to fail as the driver's run did."""
     if failed.died_in_pause:
         lines = (*lines, PAUSE)
     if failed.survives_sigterm:  # so that `timeout` could not end it
@@ -32,14 +32,17 @@ def reproducing_lines(lines: Sequence[str], failed: Run, timeout: float) -> tupl
 
 
 def hang_seconds(failed: Run, timeout: float) -> int | None:
-    """How long a plain script must be given before it counts as hung. None if it did not hang."""
+    """Return how long a plain script gets before it counts as hung, or None if it did not hang."""
     if failed.outcome != "hang":
         return None
     return math.ceil(timeout + sum(effects.seconds for effects in failed.effects))
 
 
 def _fail_on_early_exit(lines: Sequence[str]) -> tuple[str, ...]:
-    """An exit with status 0 looks like a pass, so a parent checks that the end was reached."""
+    """Return the lines, made to fail if they exit early.
+
+    An exit with status 0 looks like a pass, so a parent checks that the end was reached.
+    """
     return (
         "import os; _reader, _writer = os.pipe()",
         "if os.fork(): os.close(_writer); os.wait(); "

@@ -66,7 +66,10 @@ class Relay:
 
 
 def _start_witness() -> _Witness:
-    """It is `cat`, waiting for input, so that no `pkill envdoctor` or `pkill python` finds it."""
+    """Start the process that shows whether a signal went to the whole group.
+
+    It is `cat`, waiting for input, so that no `pkill envdoctor` or `pkill python` finds it.
+    """
     reader, writer = os.pipe()
     try:
         streams = [(os.POSIX_SPAWN_DUP2, reader, stream) for stream in range(3)]

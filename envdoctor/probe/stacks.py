@@ -22,7 +22,10 @@ _GDB_OPTIONS = (
 
 
 def gdb_backtrace(thread: int) -> str:
-    """The caller holds it stopped by ptrace. The core file has no name, so none is left behind."""
+    """Return gdb's backtrace of the thread.
+
+    The caller holds it stopped by ptrace. The core file has no name, so none is left behind.
+    """
     try:
         with tempfile.TemporaryFile() as core:
             write_core(thread, core)
@@ -45,10 +48,10 @@ def has_gdb() -> bool:
 
 
 def has_signal_frame(thread: int, interrupted: Position) -> bool:
-    """Whether the thread is still in the handler of a signal that came at that position.
+    """Return whether the thread is still in the handler of a signal that came at that position.
 
-    The kernel saves both registers side by side on the stack, on x86-64 and on aarch64
-    (struct sigcontext).
+    The kernel saves both registers side by side on the stack, on x86-64 and on aarch64 (struct
+    sigcontext).
     """
     try:
         with open(f"/proc/{thread}/mem", "rb", buffering=0) as memory:

@@ -46,7 +46,10 @@ class Ended(NamedTuple):
 
 class Supervisor:
     def __init__(self, job: Job, scratch: Path, lifeline: int, wakeup: int) -> None:
-        """`lifeline` becomes readable when envdoctor ends, and `wakeup` on SIGCHLD."""
+        """Set up the watch of one trial.
+
+        `lifeline` becomes readable when envdoctor ends, and `wakeup` on SIGCHLD.
+        """
         self._job, self._scratch = job, scratch
         self._lifeline, self._wakeup = lifeline, wakeup
         self._events = Events(job.originals)
@@ -182,7 +185,7 @@ class Supervisor:
         return _without_inner_modules(run)
 
     def _ending(self) -> tuple[Outcome, int]:
-        """The outcome, and the line that was reached."""
+        """Return the outcome, and the line that was reached."""
         job, events, status = self._job, self._events, self._status
         if events.exception:
             return "exception", events.raised_at
@@ -212,7 +215,7 @@ class Supervisor:
 
 
 def _forks_of(pid: int) -> list[int]:
-    """The children that have started no other program."""
+    """Return the children that have started no other program."""
     try:
         children = psutil.Process(pid).children()
     except psutil.Error:
@@ -222,7 +225,10 @@ def _forks_of(pid: int) -> list[int]:
 
 
 def _without_inner_modules(run: Run) -> Run:
-    """Ten thousand module names for each of hundreds of passing orders are too many to hold."""
+    """Return a passing order's run without the submodules that no line names.
+
+    Ten thousand module names for each of hundreds of passing orders are too many to hold.
+    """
     if len(run.lines) == 1 or not run.passed:
         return run
     named = {name for line in run.lines for name in names_in(line).imports}
@@ -252,7 +258,10 @@ def reap(root: int, tracer: Tracer | None) -> Ended | None:
 
 
 def kill_descendants() -> None:
-    """Orphans come back to this process, so it is done when it has no children."""
+    """Kill every process that the trial has left.
+
+    Orphans come back to this process, so it is done when it has no children.
+    """
     for _ in range(2000):
         try:
             while (found := os.waitpid(-1, os.WNOHANG | WAIT_ALL))[0]:

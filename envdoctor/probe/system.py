@@ -30,19 +30,19 @@ def adopt_orphans() -> None:
 
 
 def ptrace(request: int, thread: int, data: int = 0, address: int = 0) -> bool:
-    """False if it is denied, or the thread is gone."""
+    """Make a ptrace request. Return False if it is denied, or the thread is gone."""
     return bool(_libc.ptrace(request, thread, ctypes.c_ulong(address), ctypes.c_ulong(data)) == 0)
 
 
 def event_message(thread: int) -> int:
-    """For a traced thread that has stopped at a fork, the child; at its exit, the status."""
+    """Return the child of a thread that has stopped at a fork, or the status at its exit."""
     status = ctypes.c_ulong()
     ptrace(_PTRACE_GETEVENTMSG, thread, ctypes.addressof(status))
     return status.value
 
 
 def signal_sender(thread: int) -> int | None:
-    """For a traced thread that has stopped at a signal: who sent it. None for the kernel."""
+    """Return who sent the signal at which a traced thread has stopped, or None for the kernel."""
     info = ctypes.create_string_buffer(128)
     ptrace(_PTRACE_GETSIGINFO, thread, ctypes.addressof(info))
     _number, _errno, code, sender = struct.unpack_from("3i4xi", info)
@@ -50,7 +50,7 @@ def signal_sender(thread: int) -> int | None:
 
 
 def read_registers(thread: int) -> list[int]:
-    """Of a traced thread that has stopped. Empty if it is gone."""
+    """Return the registers of a traced thread that has stopped, or nothing if it is gone."""
     words = (ctypes.c_uint64 * _MOST_REGISTERS)()
     vector = (ctypes.c_size_t * 2)(ctypes.addressof(words), ctypes.sizeof(words))
     if not ptrace(_PTRACE_GETREGSET, thread, ctypes.addressof(vector), _NT_PRSTATUS):
@@ -65,7 +65,7 @@ def write_registers(thread: int, registers: list[int]) -> None:
 
 
 def read_proc(pid: int, name: str) -> bytes:
-    """Empty once the process is gone."""
+    """Return a file of /proc/PID, or nothing once the process is gone."""
     try:
         return Path(f"/proc/{pid}/{name}").read_bytes()
     except OSError:
@@ -73,7 +73,10 @@ def read_proc(pid: int, name: str) -> bytes:
 
 
 def read_position(thread: int) -> Position:
-    """Of a thread that has stopped. The kernel ends this file with it on every architecture."""
+    """Return where a stopped thread is.
+
+    The kernel ends /proc/PID/syscall with this on every architecture.
+    """
     fields = read_proc(thread, "syscall").split()
     if len(fields) < 3:
         return Position()
@@ -93,7 +96,7 @@ def proc_status(pid: int) -> dict[str, str]:
 
 
 def has_signal(status: dict[str, str], number: int, *masks: str) -> bool:
-    """Whether any of these masks of a `proc_status` holds the signal."""
+    """Return whether any of these masks of a `proc_status` holds the signal."""
     return any(int(status.get(mask, "0"), 16) >> (number - 1) & 1 for mask in masks)
 
 

@@ -27,7 +27,9 @@ def parse_trace(
     offsets: Sequence[int],
     originals: Mapping[str, str] | None = None,
 ) -> Trace:
-    """`offsets` holds the position in the stream at which each line of the order began.
+    """Parse the loader's trace of one process.
+
+    `offsets` holds the position in the stream at which each line of the order began.
 
     A library that is a copy goes by the path that `originals` gives for it.
     """

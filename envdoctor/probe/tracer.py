@@ -66,7 +66,10 @@ class Tracer:
     """The caller does the waiting, and hands every status to `handle`."""
 
     def __init__(self, root: int, hook_folder: str | None = None) -> None:
-        """Each Python that starts in the tree gets `hook_folder` on its PYTHONPATH."""
+        """Attach to `root`.
+
+        Each Python that starts in the tree gets `hook_folder` on its PYTHONPATH.
+        """
         self.root, self._hook_folder = root, hook_folder
         self.attached = ptrace(_SEIZE, root, _OPTIONS)
         self.crashes: list[Crash] = []
@@ -86,7 +89,10 @@ class Tracer:
 
     @staticmethod
     def release(thread: int) -> None:
-        """A traced thread stops once more on its way out, even after SIGKILL."""
+        """Detach from the thread.
+
+        A traced thread stops once more on its way out, even after SIGKILL.
+        """
         ptrace(_DETACH, thread)
 
     def detach_all(self) -> None:
@@ -145,7 +151,7 @@ class Tracer:
             ptrace(_CONT, thread, deliver)
 
     def _prepare(self, pid: int) -> None:
-        """For a process that has just made an exec."""
+        """Set up a process that has just made an exec."""
         self._handled.pop(pid, None)
         if self._hook_folder and is_python(pid):
             add_to_python_path(pid, self._hook_folder)

@@ -46,7 +46,10 @@ class Watch:
     """For one run. The caller forks; the child calls `become`, and the parent `attach`."""
 
     def __init__(self, command: Sequence[str], startup: Sequence[str] = ()) -> None:
-        """Each Python of the program runs the sources in `startup` before its own code."""
+        """Set up the watch of a program.
+
+        Each Python of the program runs the sources in `startup` before its own code.
+        """
         self._command, self._journal = tuple(command), Journal()
         self._began, self._kills = time.time(), limits.memory_kills()
         self._libraries: tuple[str, ...] = ()

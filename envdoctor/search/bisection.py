@@ -36,7 +36,10 @@ class Bisection(Generic[T]):
         ties: Mapping[T, Iterable[T]],
         outcome: Callable[[frozenset[T]], Outcome],
     ) -> None:
-        """`ties` has the changes that each one needs. `outcome` may be asked the same twice."""
+        """Set up the search.
+
+        `ties` has the changes that each one needs. `outcome` may be asked the same twice.
+        """
         self._outcome, self._all = outcome, frozenset(ranked)
         self._needs = {change: frozenset(reachable([change], ties)) for change in ranked}
         self._needed_by = {change: self._needing([change]) for change in ranked}
@@ -56,11 +59,14 @@ class Bisection(Generic[T]):
         return Culprits(tuple(dict.fromkeys((*guilty, *inseparable))), self._needing(undone))
 
     def _inseparable_from(self, change: T) -> frozenset[T]:
-        """No mixture can tell apart changes that need each other, so they share the blame."""
+        """Return the changes that need this one and that it needs.
+
+        No mixture can tell apart changes that need each other, so they share the blame.
+        """
         return self._needs[change] & self._needed_by[change]
 
     def _undo(self, ranked: tuple[T, ...]) -> tuple[T, ...]:
-        """The fewest changes to take back for the bad environment to pass."""
+        """Return the fewest changes to take back for the bad environment to pass."""
 
         def cures(changes: tuple[T, ...]) -> bool:
             return self._passes(self._all - self._needing(changes))
@@ -83,7 +89,7 @@ class Bisection(Generic[T]):
         return frozenset[T]().union(*(self._needs[change] for change in changes))
 
     def _needing(self, changes: Iterable[T]) -> frozenset[T]:
-        """These, and all that cannot stay without them."""
+        """Return these changes, and all that cannot stay without them."""
         gone = set(changes)
         return frozenset(change for change in self._all if self._needs[change] & gone)
 
@@ -94,7 +100,10 @@ def _fewest(ranked: tuple[T, ...], holds: Callable[[tuple[T, ...]], bool]) -> tu
 
 
 def _companions_first(ranked: Sequence[T], brings: Mapping[T, frozenset[T]]) -> tuple[T, ...]:
-    """What a change brings along is tried before it, or it would take the blame for that."""
+    """Return the changes in the order in which to try them.
+
+    What a change brings along is tried before it, or it would take the blame for that.
+    """
     place = {change: (len(brings[change]), number) for number, change in enumerate(ranked)}
     groups = (sorted(brings[change], key=place.__getitem__) for change in ranked)
     return tuple(dict.fromkeys(change for group in groups for change in group))

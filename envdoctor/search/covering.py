@@ -32,7 +32,7 @@ class _Triples:
     """A set of ordered triples (a, b, c), indexed from both ends."""
 
     def __init__(self, earlier: Sequence[int], pairs_only: bool) -> None:
-        """All that can happen, where each step comes after those in its mask of `earlier`."""
+        """Start with every triple in which each step comes after those in its mask of `earlier`."""
         self.end = size = len(earlier)
         later = [_mask([b for b in range(size) if _has(earlier[b], a)]) for a in range(size)]
         every_step = _mask(range(size))
@@ -68,19 +68,22 @@ class _Triples:
             self.first[b][c] &= ~(1 << a)
 
     def paired_within(self, row: Sequence[int]) -> set[int]:
-        """The steps of the row that make a pair of the set with another."""
+        """Return the steps of the row that make a pair of the set with another."""
         pairs = itertools.combinations(row, 2)
         return {step for a, b in pairs if _has(self.last[a][b], self.end) for step in (a, b)}
 
     def __iter__(self) -> Iterator[tuple[int, int, int]]:
-        """The caller may remove triples meanwhile, and must remove each that it is given."""
+        """Yield the triples.
+
+        The caller may remove triples meanwhile, and must remove each that it is given.
+        """
         for a, masks in enumerate(self.last):
             for b in range(self.end):
                 while masks[b]:
                     yield a, b, _lowest(masks[b])
 
     def count(self) -> tuple[int, int]:
-        """The pairs, and the other triples."""
+        """Return the pairs, and the other triples."""
         pairs = sum(_has(mask, self.end) for masks in self.last for mask in masks)
         return pairs, sum(mask.bit_count() for masks in self.first for mask in masks)
 
@@ -93,7 +96,10 @@ class Covering:
         follows: Mapping[str, Order],
         pairs_only: bool = False,
     ) -> None:
-        """A step comes only after those that it `needs`, and where it can, those it `follows`."""
+        """Start with nothing covered.
+
+        A step comes only after those that it `needs`, and where it can, those it `follows`.
+        """
         self._steps, self._needs, self._pairs_only = steps, needs, pairs_only
         self._number = {step: index for index, step in enumerate(steps)}
         self._before: list[list[int]] = [[] for _ in steps]
@@ -121,7 +127,7 @@ class Covering:
             self._firsts = [step for step in self._firsts if not self._leads(step, asked)]
 
     def plan(self, forbidden: Sequence[Order], trimmed: bool = False) -> Iterator[Order]:
-        """Orders that cover the rest if all pass, none of which holds a `forbidden` sequence.
+        """Yield orders that cover the rest if all pass, none of which holds a `forbidden` sequence.
 
         A `trimmed` order goes without the steps that give it no new pair.
         """
@@ -144,7 +150,7 @@ class Covering:
                 yield self._names(row)
 
     def complete_order(self, forbidden: Sequence[Order]) -> Order | None:
-        """All the steps with no forbidden sequence, staying close to the order given."""
+        """Return all the steps with no forbidden sequence, staying close to the order given."""
         bans, shuffler = self._bans(forbidden), random.Random(0)
         queue = list(range(len(self._steps)))
         for _ in range(SAFE_ORDER_TRIES):
@@ -158,7 +164,7 @@ class Covering:
         return None
 
     def _seed_for(self, chosen: list[int], bans: list[list[int]]) -> list[int]:
-        """A short row that has the chosen steps in their order. Empty if none is allowed."""
+        """Return a short row that has the chosen steps in their order. Empty if none is allowed."""
         closure = self._closure(chosen)
         others = [step for step in closure if step not in chosen]
         for seed in (closure, self._closure([*others, *chosen])):
@@ -201,7 +207,7 @@ class Covering:
         return row
 
     def _places(self, row: list[int], step: int, locked: int, bans: list[list[int]]) -> list[int]:
-        """The indexes at which the step may be inserted."""
+        """Return the indexes at which the step may be inserted."""
         if not all(other in row for other in self._before[step]):
             return []
         start = max([locked, *(row.index(other) + 1 for other in self._before[step])])
@@ -213,7 +219,7 @@ class Covering:
         ]
 
     def _closure(self, steps: Sequence[int]) -> list[int]:
-        """The steps in order, each after all that must come before it."""
+        """Return the steps in order, each after all that must come before it."""
         ordered: dict[int, None] = {}
 
         def add(step: int) -> None:
@@ -244,7 +250,7 @@ class Covering:
 
 
 def _gains(row: list[int], step: int, wanted: _Triples) -> list[int]:
-    """How many more wanted triples each place gives than the first, by sliding the step along."""
+    """Return how many more wanted triples each place gives than the first."""
     first, last = wanted.first, wanted.last
     gains, before, after = [0], 0, _mask(row) | 1 << wanted.end
     for other in row:

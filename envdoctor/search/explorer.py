@@ -51,7 +51,7 @@ class Explorer:
         return self._known
 
     def try_alone(self, lines: Iterable[str], has_time: Callable[[], bool] = _always) -> None:
-        """These, and the lines that they depend on."""
+        """Run each of these lines alone, and the lines that they depend on."""
         problem, old_failures = self._problem, self._known.failures
         wanted = {dependency for line in lines for dependency in problem.depends_on(line)}
         new = [line for line in problem.lines if line in wanted - self._known.tried_alone]
@@ -74,7 +74,7 @@ class Explorer:
         self._excuse_dependents()
 
     def try_both_ways(self) -> None:
-        """The order as given and its reverse, again without any line that proves unusable."""
+        """Run the order as given and its reverse, again without any line that proves unusable."""
         unusable = None
         while unusable != self._known.unusable and not self._known.gave_up:
             unusable = self._known.unusable
@@ -82,7 +82,7 @@ class Explorer:
             self.try_orders(list(dict.fromkeys((steps, steps[::-1]))))
 
     def try_every_order(self, traced: int = 0) -> None:
-        """The order as given comes first, and then its reverse.
+        """Run every order, beginning with the one given and its reverse.
 
         It starts again whenever another line proves unusable.
         """
@@ -106,16 +106,16 @@ class Explorer:
         self._run(runnable, traced=len(orders), grants=grants)
 
     def cover(self, steps: Order, grants: Grant = _always) -> None:
-        """Orders of just these steps, until each has come first, and any three in every order."""
+        """Run orders of these steps until each has come first, and any three in every order."""
         if len(steps) > 1:
             self._cover(steps, grants)
 
     def cover_pairs(self, grants: Grant = _always) -> None:
-        """The pairs that no order has had, as a third step imported one of them early."""
+        """Run the pairs that no order has had, as a third step imported one of them early."""
         self._cover(self._known.usable_steps, grants, pairs_only=True, trimmed=True)
 
     def find_safe_order(self) -> Order | None:
-        """Where not every order was run, build one that avoids the known failures, and try it."""
+        """Build and try an order that avoids the known failures, if not every order was run."""
         steps = self._known.usable_steps
         for _ in range(SAFE_ORDERS_TRIED):
             known = self._known
@@ -192,7 +192,7 @@ class Explorer:
         return failure
 
     def _learn_brings(self, order: Order, result: Result) -> None:
-        """An order shows some of what a line imports, where it has not been run alone."""
+        """Note what each line imported in this order, unless it has been run alone."""
         brings = dict(self._known.brings)
         for line, brought in zip(order, result.brought, strict=False):
             if brought and line not in self._known.tried_alone:
@@ -220,7 +220,10 @@ class Explorer:
         return bool(self._known.excused.intersection(ran))
 
     def _settle(self, order: Order, result: Result) -> tuple[Result, Failure | None]:
-        """The order's true result. A failure that does not hold up by itself is run again."""
+        """Return the order's true result.
+
+        A failure that does not hold up by itself is run again.
+        """
         if result.passed:
             return result, None
         self._learn(unsettled=order)
@@ -238,7 +241,7 @@ class Explorer:
         return result, None
 
     def _add(self, failure: Failure) -> None:
-        """It replaces any older record of the same lines."""
+        """Record a failure, in place of any older record of the same lines."""
         by_lines = {record.lines: record for record in (*self._known.failures, failure)}
         self._learn(failures=tuple(by_lines.values()))
 
@@ -258,7 +261,7 @@ class Explorer:
         self._learn(gave_up=True)
 
     def _run_plan(self, plan: Iterable[Order], grants: Grant) -> bool:
-        """False if a new failure cut it short, so that it must be planned again."""
+        """Run the planned orders. Return False if a new failure calls for a new plan."""
         bans = self._known.bans
         orders = itertools.takewhile(grants, map(self._with_safe_exercises, plan))
         for order, result in self._runner.run(orders):
@@ -268,7 +271,7 @@ class Explorer:
         return True
 
     def _with_safe_exercises(self, steps: Order) -> Order:
-        """The steps, and then those exercises that complete no known failure."""
+        """Return the steps, and then those exercises that complete no known failure."""
         known, order = self._known, steps
         for line in known.with_exercises(steps)[len(steps) :]:
             longer = (*order, line)

@@ -16,7 +16,7 @@ class _Sequence(NamedTuple):
 
 
 def isolate(order: Order, result: Result, known: Knowledge, runner: OrderRunner) -> Failure | None:
-    """None if no part of the order fails as a plain script."""
+    """Shrink and confirm the failure. Return None if no part of it fails as a plain script."""
     seen = _up_to_the_failure(order, result)
     found = _shrink(seen, known, runner, tries=0)
     for old in known.failures:
@@ -38,7 +38,7 @@ def isolate(order: Order, result: Result, known: Knowledge, runner: OrderRunner)
 
 
 def shortest_failing(order: Order, result: Result, known: Knowledge, runner: OrderRunner) -> Order:
-    """As `isolate` begins, before anything is confirmed."""
+    """Return the shrunk order, without confirming it as `isolate` does."""
     return _shrink(_up_to_the_failure(order, result), known, runner, tries=0).lines
 
 
@@ -47,7 +47,7 @@ def _up_to_the_failure(order: Order, result: Result) -> _Sequence:
 
 
 def _is_same(old: Failure, found: _Sequence) -> bool:
-    """It may also hold, early on, the one step that the old one's exercise imports for itself."""
+    """Return whether `found` is the known failure, ignoring a step that its exercise imports."""
     if old.lines == found.lines:
         return True
     imported = set(old.pattern) - set(old.lines)
@@ -57,7 +57,9 @@ def _is_same(old: Failure, found: _Sequence) -> bool:
 
 
 def _shrink(start: _Sequence, known: Knowledge, runner: OrderRunner, tries: int) -> _Sequence:
-    """Any failure that is not already known counts, since one fault can show in several ways.
+    """Return a shortest sequence that still fails.
+
+    Any failure that is not already known counts, since one fault can show in several ways.
 
     With `tries`, each candidate is run afresh up to that often.
     """
@@ -98,7 +100,10 @@ def _without_bystanders(
 
 
 def _pattern(lines: Order, seen: Order, known: Knowledge) -> Order:
-    """What an exercise imports matters too, as it may pass where its own step came earlier."""
+    """Return the sequence by which to recognise this failure in other orders.
+
+    What an exercise imports matters too, as it may pass where its own step came earlier.
+    """
     steps = tuple(line for line in lines if line in known.problem.steps)
     incidental = set(known.unfold(steps)) - set(steps)
     pattern = tuple(line for line in known.unfold(lines) if line not in incidental)

@@ -29,7 +29,7 @@ class Knowledge:
 
     @functools.cached_property
     def steps(self) -> Order:
-        """Without those of our own choosing that turned out not to import."""
+        """Return the steps, without those of our own choosing that turned out not to import."""
         return tuple(step for step in self.problem.steps if step not in self.excused)
 
     @functools.cached_property
@@ -42,11 +42,11 @@ class Knowledge:
 
     @property
     def bans(self) -> list[Order]:
-        """The sequences that no planned order may hold."""
+        """Return the sequences that no planned order may hold."""
         return [*self.patterns, *((line,) for line in sorted(self.unusable))]
 
     def covering(self, steps: Order, pairs_only: bool = False) -> Covering:
-        """Of these steps, with what the orders that passed have covered so far."""
+        """Return a covering of these steps that starts from the orders that have passed."""
         likely = self.problem.follows
         follows = {step: (*self.brings.get(step, ()), *likely.get(step, ())) for step in steps}
         covering = Covering(steps, self.needs, follows, pairs_only)
@@ -63,7 +63,7 @@ class Knowledge:
         return is_runnable(order, self.needs)
 
     def with_exercises(self, steps: Order) -> Order:
-        """The steps, and then every exercise that can follow them."""
+        """Return the steps, and then every exercise that can follow them."""
         order = steps
         for line in self.problem.exercises_after(steps):
             if line not in self.unusable and set(self.needs.get(line, ())) <= set(order):
@@ -71,7 +71,7 @@ class Knowledge:
         return order
 
     def failure_behind(self, order: Order, result: Result) -> Failure | None:
-        """The known failure that accounts for this failed order."""
+        """Return the known failure that accounts for this failed order."""
         before, through = self.unfold(order[: result.at]), self.unfold(order[: result.at + 1])
         at_exit = result.at == len(order)
         for failure in self.failures:
@@ -86,7 +86,10 @@ class Knowledge:
         return [order for order, lines in self.blamed_on.items() if lines == failure.lines]
 
     def intermittent_failure_in(self, order: Order) -> Failure | None:
-        """An order that holds one has passed by luck, if it has."""
+        """Return an intermittent failure that the order holds.
+
+        An order that holds one has passed by luck, if it has.
+        """
         intermittent = (failure for failure in self.failures if failure.tally.is_intermittent)
         return next((failure for failure in intermittent if self.holds(order, failure)), None)
 
@@ -94,7 +97,7 @@ class Knowledge:
         return any(self.holds(order, failure) for failure in self.failures)
 
     def holds(self, order: Order, failure: Failure) -> bool:
-        """Whether the order is expected to fail in this way."""
+        """Return whether the order is expected to fail in this way."""
         unfolded = self.unfold(order)
         if failure.helpers:
             line = failure.lines[-1]
@@ -103,7 +106,7 @@ class Knowledge:
         return contains(unfolded, failure.pattern)
 
     def passing_order(self, steps: Order) -> Order | None:
-        """An order of just these steps that passed with every exercise, nearest to theirs."""
+        """Return the nearest order of just these steps that passed with every exercise."""
         lines = set(self.with_exercises(steps))
         passed = [
             order[: len(steps)]
@@ -113,13 +116,16 @@ class Knowledge:
         return min(passed, key=lambda order: [steps.index(step) for step in order], default=None)
 
     def order_avoiding(self, failures: Iterable[Failure], steps: Order) -> Order | None:
-        """All these steps in an order that holds none of the failures. It may not have been run."""
+        """Return all these steps in an order that holds none of the failures.
+
+        It may not have been run.
+        """
         patterns = (failure.pattern for failure in failures if not failure.helpers)
         bans = [tuple(line for line in pattern if line in steps) for pattern in patterns]
         return Covering(steps, self.needs, self.brings).complete_order(bans)
 
     def result_of(self, steps: Order) -> tuple[Order, Result] | None:
-        """The order that was run and decides this order of the steps, and its result."""
+        """Return the order that was run and decides this order of the steps, and its result."""
         order = self.with_exercises(steps)
         if prefix := self._dead_prefix(steps):
             order = self.dead[prefix]
@@ -128,7 +134,10 @@ class Knowledge:
         return order, self.results[order]
 
     def is_decided(self, steps: Order) -> bool:
-        """An order that uses a name before its definition is a NameError, and no conflict."""
+        """Return whether this order of the steps needs no further trial.
+
+        An order that uses a name before its definition is a NameError, and no conflict.
+        """
         return bool(self.result_of(steps)) or not is_runnable(steps, self.problem.needs)
 
     def count_decided(self, every_order: bool) -> int:

@@ -13,7 +13,7 @@ RAREST_RATE = 0.3  # of a failure that must not slip through where there is reas
 
 
 def repeats_to_see(rate: float) -> int:
-    """How many runs show a failure that comes at this rate, in all but a share LUCK of tries."""
+    """Return how many runs it takes to see a failure of this rate, missing it only by LUCK."""
     return min(math.ceil(math.log(LUCK) / math.log(1 - rate)), MOST_REPEATS)
 
 
@@ -40,19 +40,22 @@ class Problem:
         return (*self.steps, *self.checks, *self.exercises)
 
     def alone(self, line: str) -> Order:
-        """The shortest script that can run this line."""
+        """Return the shortest script that can run this line."""
         return (*self.needs.get(line, ()), line)
 
     def owner(self, line: str) -> str:
-        """The step that a built-in exercise is for. Any other line stands for itself."""
+        """Return the step that a built-in exercise is for. Any other line stands for itself."""
         return self.exercises.get(line, line)
 
     def depends_on(self, line: str) -> set[str]:
-        """The line itself, those that it needs, and for a built-in exercise its step."""
+        """Return the line itself, those that it needs, and for a built-in exercise its step."""
         return {*self.alone(line), *self.alone(self.owner(line))}
 
     def exercises_after(self, steps: Sequence[str]) -> Order:
-        """Built-in exercises follow the order of their steps, as they may load the real code."""
+        """Return the lines to run after these steps.
+
+        Built-in exercises follow the order of their steps, as they may load the real code.
+        """
         own = [line for step in steps for line, owner in self.exercises.items() if owner == step]
         return (*self.checks, *own)
 
@@ -75,7 +78,7 @@ class Tally(NamedTuple):
 
     @property
     def repeats(self) -> int:
-        """How many passes in a row show that the failure is absent."""
+        """Return how many passes in a row show that the failure is absent."""
         if not self.is_intermittent:
             return 1
         # A few runs measure the rate only roughly, so allow for half of it.
@@ -96,7 +99,7 @@ class OrderRunner(Protocol):
     """What the search needs of the outside world."""
 
     def run(self, orders: Iterable[Order], traced: int = 0) -> Iterator[tuple[Order, Result]]:
-        """Results in the order asked, each run once.
+        """Yield results in the order asked, running each order once.
 
         The first `traced` also gather evidence, as does any line that runs alone.
         """
@@ -111,25 +114,25 @@ class OrderRunner(Protocol):
         """Run it several times as a plain script, with nothing else running."""
 
     def dismiss(self, order: Order) -> Result:
-        """It failed once, and never when confirmed. Return its result with nothing beside it."""
+        """Set aside an order that failed once and never again, and return its result alone."""
 
     def expect(self, trials: int) -> None:
-        """About this many more trials are planned."""
+        """Announce that about this many more trials are planned."""
 
 
 def contains(order: Iterable[object], pattern: Iterable[object]) -> bool:
-    """Whether `pattern` is a subsequence of `order`."""
+    """Return whether `pattern` is a subsequence of `order`."""
     # Each `in` uses the iterator up as far as its match, so the next search starts after that.
     rest = iter(order)
     return all(line in rest for line in pattern)
 
 
 def unfold(order: Sequence[str], brought: Iterable[Order]) -> Order:
-    """The order in which lines really take effect, given what each imports of the others."""
+    """Return the order in which lines really take effect, given what each imports of the others."""
     pairs = zip(order, brought, strict=False)
     return tuple(dict.fromkeys(step for line, others in pairs for step in (*others, line)))
 
 
 def is_runnable(order: Order, needs: Mapping[str, Order]) -> bool:
-    """Whether each line comes after all the lines that it needs."""
+    """Return whether each line comes after all the lines that it needs."""
     return all(set(needs.get(line, ())) <= set(order[:index]) for index, line in enumerate(order))

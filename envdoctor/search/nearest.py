@@ -11,7 +11,9 @@ T = TypeVar("T")
 def nearest_working(
     lists: Sequence[Sequence[T]], works: Callable[[T], bool], most: int
 ) -> T | None:
-    """Each list has its nearest item first. They take turns, for at most this many tries.
+    """Return a nearest item that works.
+
+    Each list has its nearest item first. They take turns, for at most this many tries.
 
     What cures a fault mostly stays in all the items that follow. So the tries skip ever further
     ahead, and the first item that works is then bisected against the last that did not.
@@ -27,7 +29,7 @@ def nearest_working(
 
 
 def _in_turns(lists: Sequence[Sequence[T]]) -> Iterator[tuple[int, int]]:
-    """The number of a list and an index in it, from each list in turn."""
+    """Yield the number of a list and an index in it, from each list in turn."""
     for turn in itertools.zip_longest(*(_indexes_to_try(len(items)) for items in lists)):
         for number, index in enumerate(turn):
             if index is not None:
@@ -35,7 +37,7 @@ def _in_turns(lists: Sequence[Sequence[T]]) -> Iterator[tuple[int, int]]:
 
 
 def _indexes_to_try(length: int) -> list[int]:
-    """0, 1, 3, 7 and so on, then the last, and then those between."""
+    """Return 0, 1, 3, 7 and so on, then the last, and then those between."""
     if not length:
         return []
     growing = [2**power - 1 for power in range(length.bit_length())]

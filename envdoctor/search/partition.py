@@ -11,7 +11,7 @@ def partition(lines: Order, failures: Sequence[Failure], known: Knowledge) -> li
     problem = known.problem
 
     def steps_loaded(part: Iterable[str]) -> set[str]:
-        """The steps that these lines bring into a process."""
+        """Return the steps that these lines bring into a process."""
         return {problem.owner(line) for line in known.unfold(tuple(part))}
 
     clashes = [{problem.owner(line) for line in failure.pattern} for failure in failures]

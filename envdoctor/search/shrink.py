@@ -33,7 +33,7 @@ def shrink(
 def sufficient_prefix(
     ranked: Sequence[T], holds: Callable[[tuple[T, ...]], bool]
 ) -> tuple[T, ...] | None:
-    """A short prefix that has the property. None if not even the whole has it."""
+    """Return a short prefix that has the property. None if not even the whole has it."""
     length = 1
     while not holds(prefix := tuple(ranked[:length])):
         if length >= len(ranked):
@@ -63,7 +63,7 @@ def narrow(
 def _last_needed(
     rest: tuple[T, ...], needed: tuple[T, ...], holds: Callable[[tuple[T, ...]], bool]
 ) -> int:
-    """The index at which the shortest prefix of `rest` ends that is enough beside `needed`."""
+    """Return where the shortest prefix of `rest` ends that is enough beside `needed`."""
     ends = range(len(rest) - 1)
     return bisect.bisect_left(ends, True, key=lambda end: holds((*rest[: end + 1], *needed)))
 

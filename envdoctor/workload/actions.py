@@ -61,7 +61,7 @@ class Import(Action):
 
     @property
     def package(self) -> str:
-        """Empty for a relative import."""
+        """Return the top-level package, or "" for a relative import."""
         if self.level or not self.module:
             return ""
         return self.module.partition(".")[0]

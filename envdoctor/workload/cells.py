@@ -23,7 +23,7 @@ class SourceLine:
 
 
 def notebooks_of(command: Sequence[str], python: Interpreted) -> list[Path]:
-    """The notebooks on the command line, and any for which Jupyter started the kernel."""
+    """Return the notebooks on the command line, and any for which Jupyter started the kernel."""
     names = [word for argument in command for word in (argument, *argument.split())]
     names.append(python.variables.get("JPY_SESSION_NAME", ""))
     found = (Path(name).resolve() for name in names if os.path.isfile(name))
@@ -31,7 +31,7 @@ def notebooks_of(command: Sequence[str], python: Interpreted) -> list[Path]:
 
 
 def source_lines(stack: Sequence[Place], notebooks: Sequence[Path]) -> Iterator[SourceLine]:
-    """Those of the places that are in a file or in one of these notebooks, innermost first."""
+    """Yield the places that are in a file or in one of these notebooks, innermost first."""
     inner_line = 1  # of code that is in no file, as the body of a `%%time` cell is
     for place in stack:
         if place.text:
@@ -46,7 +46,10 @@ def source_lines(stack: Sequence[Place], notebooks: Sequence[Path]) -> Iterator[
 
 
 def _in_notebook(place: Place, inner_line: int, notebook: Path) -> SourceLine | None:
-    """IPython drops a cell's leading blank lines, so the kernel's line number may be too low."""
+    """Return the line of the notebook that was running at this place.
+
+    IPython drops a cell's leading blank lines, so the kernel's line number may be too low.
+    """
     text = place.text.strip()
     for cell, (rows, compiled) in _cells(notebook).items():
         if text.startswith(_CELL_MAGIC_CALL) and compiled.lstrip().startswith(text):
@@ -58,7 +61,10 @@ def _in_notebook(place: Place, inner_line: int, notebook: Path) -> SourceLine | 
 
 
 def _is_same_row(row: str, sent: str) -> bool:
-    """The hook sends only the start of a long row, which then has no line ending."""
+    """Return whether `row` is the one that the hook sent.
+
+    The hook sends only the start of a long row, which then has no line ending.
+    """
     if sent.endswith("\n"):
         return row.strip() == sent.strip()
     return row.startswith(sent)
@@ -66,7 +72,7 @@ def _is_same_row(row: str, sent: str) -> bool:
 
 @functools.cache
 def _cells(notebook: Path) -> dict[int, tuple[list[str], str]]:
-    """For each code cell, its rows as Python, and its whole text as IPython compiles it."""
+    """Return, for each code cell, its rows as Python, and its whole text as IPython compiles it."""
     try:
         cells = cells_in(read_bytes(notebook), notebook)
     except UsageError:

@@ -19,7 +19,7 @@ class Ignore(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def key(self) -> str:
-        """As a finding spells its id."""
+        """Return the id as a finding spells it."""
         return self.id.strip().lower()
 
 
@@ -45,7 +45,10 @@ def find_config() -> Config:
 
 
 def _read_config(file: Path) -> Config:
-    """A file that never names envdoctor is not parsed, so that a mistake in it stops nothing."""
+    """Return the settings in a file.
+
+    A file that never names envdoctor is not parsed, so that a mistake in it stops nothing.
+    """
     content = read_bytes(file).replace(b"\0", b"")  # so that the name is found in UTF-16 too
     if b"envdoctor" not in content:
         return Config()

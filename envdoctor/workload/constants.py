@@ -25,7 +25,7 @@ _OPERATORS: dict[type, Callable[[Any, Any], Value]] = {
 
 
 def evaluate(node: ast.AST, known: Mapping[str, Value]) -> Value | None:
-    """None if it takes a run of the program to tell."""
+    """Return the expression's value, or None if it takes a run of the program to tell."""
     match node:
         case ast.Constant(str(value) | int(value)):
             return value
@@ -61,7 +61,7 @@ def is_about_the_platform(test: ast.expr) -> bool:
 
 
 def last_name(node: ast.AST) -> str | None:
-    """`c` for both `c` and `a.b.c`."""
+    """Return `c` for both `c` and `a.b.c`."""
     match node:
         case ast.Name(name) | ast.Attribute(attr=name):
             return name
@@ -88,7 +88,10 @@ def _combined(
 
 
 def _bounded(value: Value) -> Value | None:
-    """Forty lines that each double a string would otherwise fill the memory."""
+    """Return the value, or None if it is too long.
+
+    Forty lines that each double a string would otherwise fill the memory.
+    """
     if not isinstance(value, int) and len(value) > LONGEST_VALUE:
         return None
     return value

@@ -23,7 +23,7 @@ _INSTALLERS = {"pip", "setuptools", "wheel", "uv"}
 
 
 def native_distributions(installed: Installed) -> tuple[list[Distribution], dict[str, str]]:
-    """The distributions to scan, and for each other that ships native code, why it is not."""
+    """Return the distributions to scan, and why each other native one is left out."""
     ours = _only_ours(installed)
     offered, skipped = [], {}
     unlisted = (package for package in unlisted_packages(installed) if package.native_files)
@@ -40,7 +40,7 @@ def native_distributions(installed: Installed) -> tuple[list[Distribution], dict
 
 
 def candidate_modules(distribution: Distribution, installed: Installed) -> list[str]:
-    """Imports that may load its native code, the most public first. Empty if it has none."""
+    """Return imports that may load its native code, the most public first."""
     entries = entries_for(distribution.name)[:1]
     known = [entry.module for entry in entries if _is_installed(entry, installed, distribution)]
     native = list(extensions(distribution, installed)) or list(_loaders(distribution))
@@ -54,7 +54,7 @@ def candidate_modules(distribution: Distribution, installed: Installed) -> list[
 
 
 def further_modules(distribution: Distribution, installed: Installed) -> list[str]:
-    """Imports that may load more of its native code: packages, public modules, private ones."""
+    """Return imports that may load more native code: packages, public modules, private ones."""
     native = list(extensions(distribution, installed))
     holders = [name for name in distribution.packages if _holds_native_code(distribution, name)]
     modules = {*holders, *map(_public_part, native), *native}
@@ -73,7 +73,10 @@ def is_private(module: str) -> bool:
 
 
 def main_package(distribution: Distribution, native: Sequence[str] = ()) -> str | None:
-    """The package that a user would import. `native` are the modules that load native code."""
+    """Return the package that a user would import.
+
+    `native` are the modules that load native code.
+    """
 
     def unlikeliness(package: str) -> tuple[bool, ...]:
         holds_code = any(f"{module}.".startswith(f"{package}.") for module in native)
@@ -85,7 +88,10 @@ def main_package(distribution: Distribution, native: Sequence[str] = ()) -> str 
 
 
 def extensions(distribution: Distribution, installed: Installed) -> dict[str, str]:
-    """Each module's file, largest first. A plain `.so` named like a library cannot be imported."""
+    """Return each module's file, largest first.
+
+    A plain `.so` named like a library cannot be imported.
+    """
     found = {}
     for file in distribution.native_files:
         base, _, suffix = os.path.basename(file).partition(".")
@@ -111,7 +117,10 @@ def _holds_native_code(distribution: Distribution, package: str) -> bool:
 
 
 def _is_installed(entry: Entry, installed: Installed, distribution: Distribution) -> bool:
-    """The module may be a partner's, as psycopg-binary is imported through psycopg."""
+    """Return whether the module can be imported.
+
+    The module may be a partner's, as psycopg-binary is imported through psycopg.
+    """
     base = entry.module.replace(".", "/")
     holders = (distribution, *filter(None, map(installed.named, entry.distributions)))
     return any(
@@ -120,8 +129,11 @@ def _is_installed(entry: Entry, installed: Installed, distribution: Distribution
 
 
 def _loaders(distribution: Distribution) -> Iterator[str]:
-    """Modules that open a library through ctypes or cffi. A deep one is often for another
-    platform, so it only shows that its top-level package is worth a try."""
+    """Yield the modules that open a library through ctypes or cffi.
+
+    A deep one is often for another platform, so it only shows that its top-level package is worth a
+    try.
+    """
     for file in sorted(distribution.files, key=lambda file: file.count("/")):
         module = file.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
         if not file.endswith(".py") or not _is_shipped(file, module):
@@ -147,7 +159,7 @@ def _is_shipped(file: str, module: str) -> bool:
 
 
 def _only_ours(installed: Installed) -> set[str]:
-    """envdoctor and what it needs, unless something else needs that too."""
+    """Return envdoctor and what it needs, unless something else needs that too."""
     if not (envdoctor := installed.named("envdoctor")):
         return set()
     ours = {envdoctor.key, *installed.all_required(envdoctor)}

@@ -8,7 +8,7 @@ from envdoctor.workload.lines import names_in
 
 
 def exercises_for(steps: Sequence[str], installed: Installed) -> list[tuple[Entry, str]]:
-    """Each entry, with the first step that imports its package."""
+    """Return each entry, with the first step that imports its package."""
     found: dict[str, tuple[Entry, str]] = {}
     for step in steps:
         for module in names_in(step).imports:

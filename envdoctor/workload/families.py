@@ -12,10 +12,10 @@ GROUP_SIZE = 6  # so that the CPUs share the work, and an upgrade leaves most gr
 def in_groups(
     distributions: Sequence[Distribution], installed: Installed
 ) -> list[list[Distribution]]:
-    """First those that have nothing to do with any other, a few at a time, and then each family.
+    """Group the distributions: the unrelated ones a few at a time, and then each family.
 
-    In a family, each comes after those that it requires. An import moves its requirements ahead
-    of it, but never out of the family. So this order and its reverse put any two distributions of
+    In a family, each comes after those that it requires. An import moves its requirements ahead of
+    it, but never out of the family. So this order and its reverse put any two distributions of
     different families both ways round.
     """
     keys = {distribution.key for distribution in distributions}
@@ -38,7 +38,7 @@ def in_groups(
 
 
 def likely_imports(owners: Mapping[str, str], installed: Installed) -> dict[str, Order]:
-    """For each step, the earlier ones of its own distribution, and those of all that it requires.
+    """Return each step's earlier steps of its own distribution, and those of all it requires.
 
     `owners` has the key of each step's distribution. The nearest step comes first.
     """

@@ -59,7 +59,10 @@ class Factory:
 
     @property
     def lookup(self) -> tuple[str, str]:
-        """Lines that pass if the id is registered. With no version, it stands for the latest."""
+        """Return lines that pass if the id is registered.
+
+        With no version, it stands for the latest.
+        """
         # Before gym 0.24 the registry was an object that held the dictionary.
         ids = f"{self.modules[0]}.envs.registry"
         pattern = re.escape(str(self.id)) + r"(-v\d+)?"
@@ -89,7 +92,7 @@ def find_factory(spec: str, python: Interpreter) -> Factory:
 
 
 def plugins(id: str, installed: Installed) -> list[str]:
-    """The modules that may register an id, likeliest first."""
+    """Return the modules that may register an id, likeliest first."""
     known = {prefix: name for entry in catalogue() for prefix, name in entry.registers.items()}
     modules = [
         known[prefix] for prefix in sorted(known, key=lambda prefix: not id.startswith(prefix))

@@ -25,7 +25,10 @@ _GENERATED = re.compile(
 
 
 def ignored_by_git(files: Sequence[Path], root: Path) -> set[Path]:
-    """Such a file, like an experiment tracker's copy of the code, is no entry point."""
+    """Return the files that git ignores.
+
+    Such a file, like an experiment tracker's copy of the code, is no entry point.
+    """
     return {root / name for name in _ask_git(["check-ignore"], files, root)}
 
 

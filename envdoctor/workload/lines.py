@@ -67,7 +67,10 @@ def _bound_and_loaded(statement: ast.stmt) -> tuple[set[str], set[str]]:
 
 
 def imported(node: ast.Import | ast.ImportFrom) -> list[str]:
-    """`from a import b` gives `a.b`, which may turn out to be a name in `a` and no module."""
+    """Return the modules that the statement imports.
+
+    `from a import b` gives `a.b`, which may turn out to be a name in `a` and no module.
+    """
     if isinstance(node, ast.Import):
         return [alias.name for alias in node.names]
     base = node.module or ""
@@ -75,7 +78,7 @@ def imported(node: ast.Import | ast.ImportFrom) -> list[str]:
 
 
 def prerequisites(lines: Sequence[str]) -> dict[str, tuple[str, ...]]:
-    """For each line, the others that must run before it for its names to be defined."""
+    """Return, for each line, the others that must run before it for its names to be defined."""
 
     def definers(line: str) -> list[str]:
         found = []
@@ -102,7 +105,7 @@ def prerequisites(lines: Sequence[str]) -> dict[str, tuple[str, ...]]:
 
 
 def literal(text: str) -> str:
-    """A path or a variable, in double quotes, which read better inside a shell's single ones."""
+    """Quote a path or a variable in double quotes, which read better in a shell command."""
     text = portable(text)
     if text.isprintable():
         return json.dumps(text, ensure_ascii=False)
@@ -110,6 +113,6 @@ def literal(text: str) -> str:
 
 
 def label(line: str) -> str:
-    """`torch` for `import torch`; any other line as it is."""
+    """Return `torch` for `import torch`, and any other line as it is."""
     module = names_in(line).module
     return module if module and line == f"import {module}" else line

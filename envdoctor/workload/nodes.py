@@ -25,7 +25,10 @@ class NodeReader:
     def __init__(
         self, known: Mapping[str, Value], imported: Mapping[str, str], here: Statement, when: When
     ) -> None:
-        """`known` has the values of names, and `imported` the package that each came from."""
+        """Set up the reading of one statement's nodes.
+
+        `known` has the values of names, and `imported` the package that each came from.
+        """
         self._known, self._imported, self._here, self._when = known, imported, here, when
         self._at: dict[str, Any] = {"statement": here, "when": when}
 
@@ -102,7 +105,10 @@ class NodeReader:
         return Import(module, level=level, **self._at)
 
     def _flags(self, flags: ast.expr) -> Iterator[DlopenFlags]:
-        """What a context manager does after its `yield` is taken to put them back."""
+        """Yield the change to the dlopen flags.
+
+        What a context manager does after its `yield` is taken to put them back.
+        """
         yield_line = first_yield(self._here.function)
         if yield_line and self._here.line >= yield_line:
             return
@@ -131,7 +137,7 @@ class NodeReader:
 
 
 def expressions(node: ast.AST) -> Iterator[ast.AST]:
-    """The expressions of a statement, each after its parts, in the order of evaluation."""
+    """Yield the expressions of a statement, each after its parts, in the order of evaluation."""
     for child in ast.iter_child_nodes(node):
         if not isinstance(child, ast.stmt | ast.Lambda):
             yield from expressions(child)
@@ -139,7 +145,7 @@ def expressions(node: ast.AST) -> Iterator[ast.AST]:
 
 
 def first_yield(function: ast.AST | None) -> int | None:
-    """The line of the first `yield`, if the function is a generator."""
+    """Return the line of the first `yield`, if the function is a generator."""
     nodes = ast.walk(function) if function else ()
     return min((node.lineno for node in nodes if isinstance(node, ast.Yield)), default=None)
 
@@ -151,7 +157,7 @@ def _string_literals(expression: ast.expr) -> tuple[str, ...]:
 
 
 def _first_name(node: ast.AST) -> str:
-    """`a` for `a.b.c`, and empty where that is not a name."""
+    """Return `a` for `a.b.c`, and "" where that is not a name."""
     while isinstance(node, ast.Attribute):
         node = node.value
     return node.id if isinstance(node, ast.Name) else ""

@@ -27,7 +27,7 @@ def is_notebook(file: Path) -> bool:
 
 
 def cells_in(data: bytes, file: Path) -> dict[int, str]:
-    """The code cells, numbered from 1 among all the cells."""
+    """Return the code cells, numbered from 1 among all the cells."""
     try:
         cells = enumerate(json.loads(data.decode("utf-8-sig"))["cells"], 1)
         return {n: "".join(cell["source"]) for n, cell in cells if cell["cell_type"] == "code"}
@@ -66,7 +66,7 @@ def _numbered_like(ours: str, compiled: str) -> str:
 
 
 def magic_as_python(call: ast.Call) -> str | None:
-    """For a call of a line magic, Python that imports and sets what it does."""
+    """Return, for a call of a line magic, Python that imports and sets what it does."""
     match call:
         case ast.Call(
             ast.Attribute(attr="run_line_magic"),

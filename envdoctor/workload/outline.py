@@ -105,7 +105,10 @@ class _Reader:
         self._body(tree.body, None, When.ALWAYS)
 
     def finish(self, file: Path, data: bytes, invalid_cells: tuple[int, ...]) -> Outline:
-        """Functions are read last, as they see what the whole module has assigned."""
+        """Return the outline.
+
+        Functions are read last, as they see what the whole module has assigned.
+        """
         actions, at_the_end = tuple(self._actions), self._known
         functions: dict[str, tuple[Action, ...]] = {}
         while self._unread:
@@ -199,7 +202,7 @@ class _Reader:
                 self._body([*getattr(node, "body", ()), *getattr(node, "orelse", ())], here, when)
 
     def _rounds(self, items: ast.expr) -> tuple[Any, ...]:
-        """The values to unroll a loop over. Empty for a loop within one that is unrolled."""
+        """Return the values to unroll a loop over. Empty for a loop within one that is unrolled."""
         value = evaluate(items, self._known)
         if isinstance(value, tuple) and len(value) <= MOST_ROUNDS and not self._is_unrolling:
             return value

@@ -19,19 +19,22 @@ def is_worth_scanning(package: str) -> bool:
 
 
 def is_own_code(place: str, python: Interpreter) -> bool:
-    """`place` is a module's file or folder. An editable install and a src layout count as own."""
+    """Return whether a module belongs to the user's project.
+
+    `place` is a module's file or folder. An editable install and a src layout count as own.
+    """
     if not place or is_in_site_packages(place) or python.is_own(place):
         return False
     return _is_python_only(Path(place))
 
 
 def import_root(file: Path) -> Path:
-    """The folder above the outermost package that holds the file."""
+    """Return the folder above the outermost package that holds the file."""
     return next(folder for folder in file.parents if not (folder / "__init__.py").is_file())
 
 
 def packages_above(file: Path) -> list[Path]:
-    """The `__init__.py` files that run before a module does, outermost first."""
+    """Return the `__init__.py` files that run before a module does, outermost first."""
     folders = file.parents[: file.parents.index(import_root(file))]
     inits = [folder / "__init__.py" for folder in reversed(folders)]
     return [init for init in inits if init != file]
@@ -61,7 +64,10 @@ class OwnModules:
     def files_run_by(
         self, action: Import, importer: Path, added: Sequence[Path]
     ) -> list[Path] | None:
-        """None unless it imports the program's own code. `added` are folders put on sys.path."""
+        """Return the project's files that the import runs, or None if it is not of the project.
+
+        `added` are folders put on sys.path.
+        """
         if action.level:
             parent: Path | None = importer.parent.joinpath(*[".."] * (action.level - 1))
         else:
@@ -75,7 +81,10 @@ class OwnModules:
         return [file.resolve() for file in files if file.is_file()]
 
     def _parent_folder(self, action: Import, importer: Path, added: Sequence[Path]) -> Path | None:
-        """A project that is not installed is found as `python -m` or pytest would find it."""
+        """Return the folder that holds the imported package, if that is the project's own.
+
+        A project that is not installed is found as `python -m` or pytest would find it.
+        """
         package = action.package
         if not package:
             return None
@@ -92,7 +101,10 @@ class OwnModules:
     def _folder_with(
         self, package: str, folders: Sequence[Path], is_regular: bool = False
     ) -> Path | None:
-        """A folder with no `__init__.py` is not regular, and yields to any installed package."""
+        """Return the first of the folders that holds the package.
+
+        A folder with no `__init__.py` is not regular, and yields to any installed package.
+        """
         for folder in folders:
             inside = folder / package
             is_candidate = (inside / "__init__.py").is_file() or not is_regular

@@ -24,7 +24,7 @@ class Load:
 
     @property
     def line(self) -> str:
-        """It carries its own flags, so that they hold for it alone in any order."""
+        """Return the step's line, with its own dlopen flags so that they hold in any order."""
         if self.dlopen_flags == os.RTLD_NOW:
             return self.code
         flags = flag_names(self.dlopen_flags)
@@ -59,7 +59,10 @@ class OwnOrder:
 
 
 def own_order(actions: Iterable[Load | Variable]) -> OwnOrder:
-    """A variable that is set before the first load is set from the start. A later one is a step."""
+    """Return the program's loads and settings as an order of steps.
+
+    A variable that is set before the first load is set from the start. A later one is a step.
+    """
     steps: dict[str, Step] = {}
     early: dict[str, str] = {}
     late: dict[str, Variable] = {}
@@ -81,7 +84,7 @@ def own_order(actions: Iterable[Load | Variable]) -> OwnOrder:
 
 
 def without_flags(line: str) -> str:
-    """The load in a line that sets dlopen flags around it. Any other line comes back as it is."""
+    """Return the load in a line that sets dlopen flags around it, and any other line as it is."""
     match = _WITH_FLAGS.fullmatch(line)
     return match[1] if match else line
 

@@ -41,7 +41,7 @@ class Project:
         return (action for outline in self.outlines.values() for action in outline.every_action)
 
     def edges(self, counts: Callable[[Import], bool]) -> dict[Path, set[Path]]:
-        """For each file, those that it runs through the imports that count."""
+        """Return, for each file, those that it runs through the imports that count."""
         edges = {}
         for file, outline in self.outlines.items():
             ran = set(packages_above(file))
@@ -57,7 +57,10 @@ def is_test(file: Path) -> bool:
 
 
 def read_project(seen: Collection[Path], packages: Collection[str], python: Interpreter) -> Project:
-    """`seen` are the files that a run showed to be its own, and `packages` those involved."""
+    """Read the user's project.
+
+    `seen` are the files that a run showed to be its own, and `packages` those involved.
+    """
     own = dict.fromkeys(filter(_is_in_the_project, seen))
     roots = dict.fromkeys(filter(None, map(_root_of, own)))
     others: list[Path] = []
@@ -88,7 +91,10 @@ def _is_in_the_project(file: Path) -> bool:
 
 
 def _root_of(file: Path) -> Path | None:
-    """A patch is for the working folder, so nothing above that counts. A home is no project."""
+    """Return the root of the project that holds the file.
+
+    A patch is for the working folder, so nothing above that counts. A home is no project.
+    """
     here = Path.cwd()
     too_wide = (Path.home(), Path("/"))
     root = project_root(file)
@@ -112,7 +118,7 @@ def _source_files(root: Path) -> Iterator[Path]:
 
 
 def _is_source_folder(folder: Path) -> bool:
-    """Not an environment, a build's output, or another project that lies within this one."""
+    """Return whether it is not an environment, a build's output, or a project within this one."""
     if folder.name.startswith(".") or folder.name in _NOT_SOURCE:
         return False
     return not is_environment(folder) and not any(

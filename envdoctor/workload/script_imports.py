@@ -124,7 +124,10 @@ class _Follower:
         self._follow_actions(actions, file, when)
 
     def _outline(self, file: Path) -> Outline:
-        """It also reads the modules that this one imports, since each reading starts a process."""
+        """Return the file's outline.
+
+        It also reads the modules that this one imports, since each reading starts a process.
+        """
         if file not in self._outlines:
             self._outlines |= read_outlines([file], self._python)
         outline = self._outlines[file]
@@ -192,7 +195,10 @@ class _Follower:
             self._cannot_read("the file that is run", action, runner)
 
     def _call(self, name: str, when: When) -> None:
-        """A function is known by its last name alone, and counts at its first call."""
+        """Follow a call.
+
+        A function is known by its last name alone, and counts at its first call.
+        """
         for file, body in list(self._functions.get(name, {}).items()):
             if _should_follow(self._called.get((name, file)), when):
                 self._called[name, file] = when
@@ -207,7 +213,10 @@ class _Follower:
 
 
 def _should_follow(earlier: When | None, now: When) -> bool:
-    """Code is followed where it first runs, and again where it first runs for certain."""
+    """Return whether to follow this code now.
+
+    Code is followed where it first runs, and again where it first runs for certain.
+    """
     if earlier is None:
         return True
     return not earlier.is_certain and now.is_certain

@@ -31,7 +31,7 @@ class ImportSite:
     arms: frozenset[tuple[Statement, int]]
 
     def excludes(self, other: "ImportSite") -> bool:
-        """Whether the two are in different arms of one `if` or `try`."""
+        """Return whether the two are in different arms of one `if` or `try`."""
         theirs = dict(other.arms)
         return any(theirs.get(outer, arm) != arm for outer, arm in self.arms)
 
@@ -88,7 +88,7 @@ def _actions_and_sites(
     skip: Sequence[str],
     installed: Installed,
 ) -> tuple[list[Load | Variable], dict[str, ImportSite]]:
-    """The settings and the first import of each module, and where the script has each import."""
+    """Return the settings and each module's first import, and where those imports are."""
     actions: list[Load | Variable] = []
     sites: dict[str, ImportSite] = {}
     for reached in in_order:
@@ -113,7 +113,10 @@ def _actions_and_sites(
 
 
 def _without_superseded_imports(reached: Sequence[Reached]) -> list[Reached]:
-    """An import in a branch does not take the place of a later one that is certain."""
+    """Drop each import in a branch that a later, certain one repeats.
+
+    The first must not take the place of the second in the order.
+    """
     certain: set[str | None] = set()
     kept = []
     for found in reversed(reached):
@@ -131,7 +134,7 @@ def _inner_names(action: Import) -> list[str]:
 
 
 def _lines(action: Import, places: Mapping[str, str | None]) -> list[tuple[str, str]]:
-    """Each module, with the line that imports it."""
+    """Return each module, with the line that imports it."""
     if not action.module or places[action.package] is None:
         return []
     if modules := [name for name in _inner_names(action) if places[name] is not None]:

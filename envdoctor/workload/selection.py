@@ -40,7 +40,7 @@ class Selection:
     files: tuple[Path, ...] = ()  # that were read to make it
 
     def settings_before(self, code: str) -> list[Variable]:
-        """The settings that are steps of their own, and that this step needs."""
+        """Return the settings that are steps of their own, and that this step needs."""
         for own in self.own_orders:
             for step in own.steps:
                 if step.code == code:

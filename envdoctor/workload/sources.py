@@ -73,7 +73,10 @@ class Sources:
                 raise UsageError(f"{file} lists no dependencies, and no [tool.envdoctor] steps")
 
     def _poetry_names(self, table: Mapping[str, object]) -> Iterator[str]:
-        """One given by a table may be optional or for another system, so it counts if installed."""
+        """Yield the names in a Poetry table of dependencies.
+
+        One given by a table may be optional or for another system, so it counts if installed.
+        """
         for name, constraint in table.items():
             if name != "python" and (isinstance(constraint, str) or self.installed.named(name)):
                 yield name
@@ -96,7 +99,10 @@ class Sources:
                 raise UsageError(f"{wanted.place}: {not_installed(name, self.installed)}")
 
     def _installed_as(self, wanted: Listed) -> Distribution | None:
-        """conda may have its own name for it, as it has pytorch for torch."""
+        """Return the installed distribution that answers to a requirement.
+
+        conda may have its own name for it, as it has pytorch for torch.
+        """
         installed = self.installed
         found = installed.named(wanted.key)
         if found or wanted.source is not Source.CONDA:
@@ -110,7 +116,10 @@ class Sources:
         return None
 
     def _must_be_installed(self, wanted: Listed) -> bool:
-        """A conda package may be a mere library, and a lock file holds the project itself."""
+        """Return whether it is an error that the package is missing.
+
+        A conda package may be a mere library, and a lock file holds the project itself.
+        """
         is_skipped = any(canonicalize_name(name) == wanted.key for name in self.skip)
         return wanted.is_fetchable and not wanted.is_optional and not is_skipped
 

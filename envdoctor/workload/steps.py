@@ -23,7 +23,10 @@ _FILES = (".py", ".ipynb", ".txt", ".toml")
 
 
 def resolve_steps(words: Sequence[str], installed: Installed) -> list[str | Distribution]:
-    """A word is a module, else a distribution, else a line of Python."""
+    """Resolve the words of the command line.
+
+    A word is a module, else a distribution, else a line of Python.
+    """
     words = tidy(words)
     names = {word: match[1] for word in words if (match := _NAME.fullmatch(word))}
     modules = [name for name in names.values() if is_module_name(name)]
@@ -81,7 +84,7 @@ def not_installed(name: str, installed: Installed) -> UsageError:
 
 
 def _known_names(installed: Installed) -> Iterator[str]:
-    """The names of the distributions, of their packages, and of any module on the search path."""
+    """Yield the names of distributions, their packages, and the modules on the search path."""
     for distribution in installed.distributions.values():
         yield distribution.name
         yield from distribution.packages
@@ -105,7 +108,10 @@ def is_skipped(step: str | Distribution, skip: Sequence[str], installed: Install
 
 
 def _is_importable(place: str | None, name: str, installed: Installed) -> bool:
-    """Python imports any folder as an empty package, and scanning that would test nothing."""
+    """Return whether there is a real module at this place.
+
+    Python imports any folder as an empty package, and scanning that would test nothing.
+    """
     if not place or not os.path.isdir(place) or installed.providing(name):
         return place is not None
     inside_working_folder = os.path.dirname(place) == os.getcwd()

@@ -25,7 +25,7 @@ def system_of(text: str) -> str:
 
 
 def packages_in(rows: Sequence[str]) -> tuple[str, ...]:
-    """Those that it imports, loads or runs in, in the order of their first mention."""
+    """Return the packages that the log imports, loads or runs in, by their first mention."""
     found: dict[str, None] = {}
     for row in rows:
         found.update(dict.fromkeys(_packages_in_row(row.strip())))
@@ -35,7 +35,7 @@ def packages_in(rows: Sequence[str]) -> tuple[str, ...]:
 
 
 def script_in(rows: Sequence[str]) -> str | None:
-    """The script that the log's own command line starts."""
+    """Return the script that the log's own command line starts."""
     for row in rows:
         if ".py" in row and (match := _SCRIPT.search(row)):
             return match[1]

@@ -113,7 +113,10 @@ def _signal_in(row: str) -> str | None:
 
 
 def _lost_child(rows: Sequence[str]) -> tuple[str, str]:
-    """The program and the role of the first child that was lost. Both are empty if none was."""
+    """Return the program and the role of the first child that was lost.
+
+    Both are empty if none was.
+    """
     # One search rules out nearly every row, which keeps a large log cheap.
     for row in filter(_ANY_LOST_CHILD.search, rows):
         for message in lost_child_messages():

@@ -26,7 +26,7 @@ def with_logged_stack(crash: Crash, since: float) -> Crash:
 
 
 def crash_in_folder(folder: str, since: float) -> Crash | None:
-    """From a log that a crash handler has left there since then."""
+    """Return the crash in a log that a handler has left in the folder since that time."""
     with contextlib.suppress(OSError):
         for file in sorted(Path(folder).glob("*crash*.log")):
             if file.is_file() and file.stat().st_mtime >= since - CLOCK_SLACK_SECONDS:

@@ -12,7 +12,10 @@ from envdoctor.model.trial import Run
 
 
 def read_log(rows: list[str]) -> Evidence:
-    """With no crash and no exception the outcome is "exit", though it may have been a pass."""
+    """Return the evidence in a log.
+
+    With no crash and no exception the outcome is "exit", though it may have been a pass.
+    """
     crash, tracebacks = read_crash(rows), read_tracebacks(rows)
     run = Run((), "exit", output="\n".join(rows))
     if crash:

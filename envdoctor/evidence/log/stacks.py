@@ -58,7 +58,7 @@ def read_memory_map(rows: Sequence[str]) -> list[Region]:
 
 
 def read_backtrace(rows: Sequence[str]) -> tuple[Frame, ...]:
-    """From glibc's backtrace(), or from the C stack that faulthandler prints."""
+    """Return the frames of glibc's backtrace(), or of the C stack that faulthandler prints."""
     frames = []
     for row in rows:
         match = _C_STACK_FRAME.match(row)
@@ -73,7 +73,7 @@ def read_backtrace(rows: Sequence[str]) -> tuple[Frame, ...]:
 
 
 def read_gdb_stack(rows: Sequence[str], memory_map: Sequence[Region] = ()) -> GdbStack:
-    """The stack of the thread that faulted."""
+    """Return the stack of the thread that faulted."""
     threads = _gdb_threads(rows)
     if not threads:
         return GdbStack()
@@ -87,7 +87,7 @@ def read_gdb_stack(rows: Sequence[str], memory_map: Sequence[Region] = ()) -> Gd
 
 
 def read_faulthandler_stack(rows: Sequence[str]) -> tuple[Frame, ...]:
-    """The Python frames of the thread that faulted."""
+    """Return the Python frames of the thread that faulted."""
     for index, row in enumerate(rows):
         if row.startswith(("Current thread 0x", "Stack (most recent")):
             return _python_frames(rows[index + 1 : index + 1 + MOST_FRAMES])
@@ -106,7 +106,7 @@ def _python_frames(rows: Sequence[str]) -> tuple[Frame, ...]:
 
 
 def _gdb_threads(rows: Sequence[str]) -> list[_GdbThread]:
-    """A new thread starts wherever the numbers of the frames start again."""
+    """Split gdb's output into threads, wherever the numbers of the frames start again."""
     threads: list[_GdbThread] = []
     is_main = False
     last_number = 0
@@ -127,7 +127,7 @@ def _gdb_threads(rows: Sequence[str]) -> list[_GdbThread]:
 
 
 def _signs_of_fault(thread: _GdbThread) -> tuple[bool, bool, bool]:
-    """The strongest sign comes first."""
+    """Return the signs that this is the thread that faulted, the strongest first."""
     functions = [match["function"].strip() for match in thread.frames]
     is_in_handler = "<signal handler called>" in functions
     is_aborting = any(function.endswith("abort") for function in functions)

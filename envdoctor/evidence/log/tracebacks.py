@@ -99,7 +99,10 @@ class _Reader:
             self._continue_message(text, *unfinished)
 
     def _continue_message(self, text: str, raised: Raised, rows_left: int) -> None:
-        """A wrapper's message often goes on in the next rows, with the error that it wraps."""
+        """Add a row to an exception's message.
+
+        A wrapper's message often goes on in the next rows, with the error that it wraps.
+        """
         for index, link in enumerate(self._chain):
             if link.frames is raised.frames and link.message == raised.message:
                 self._chain[index] = replace(link, message=f"{link.message}\n{text}".strip())
@@ -118,7 +121,10 @@ class _Reader:
         return Raised(name, message, tuple(reversed(self._frames)))
 
     def _is_exception(self, name: str, message: str, indent: int) -> bool:
-        """Source lines and ordinary output have the form `name: text` too."""
+        """Return whether the row is an exception.
+
+        Source lines and ordinary output have the form `name: text` too.
+        """
         has_usual_name = bool(_EXCEPTION_SUFFIX.search(name))
         if not self._frames:
             return has_usual_name and bool(message) and name != "Error"

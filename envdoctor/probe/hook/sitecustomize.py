@@ -53,14 +53,17 @@ def make_locator() -> "Any":
     modules, most_places, longest = sys.modules, MOST_PLACES, LONGEST_CELL_LINE
 
     def cell_line(file: str, line: int) -> str:
-        """IPython keeps each cell in linecache, with no time of modification."""
+        """Return the start of a notebook cell's line, or "" for a line of a file.
+
+        IPython keeps each cell in linecache, with no time of modification.
+        """
         entry = getattr(modules.get("linecache"), "cache", {}).get(file, ())
         if len(entry) == 4 and entry[1] is None and 0 < line <= len(entry[2]):
             return "%s" % entry[2][line - 1][:longest]
         return ""
 
     def locate(frame: "Any") -> "tuple[list[str], list[Any]]":
-        """The packages that are being imported, and the lines of the program's own code."""
+        """Return the packages that are being imported, and the lines of the program's own code."""
         importing: "list[str]" = []
         places: "list[Any]" = []
         while frame:
@@ -86,7 +89,10 @@ def watch_imports(send: "Any", locate: "Any") -> None:
     exists, suffixes = os.path.exists, _imp.extension_suffixes()
 
     def is_own_extension(name: str, path: "Any") -> bool:
-        """A replay imports these in place of the project's package, whose other code it spares."""
+        """Return whether the module is an extension in the user's own project.
+
+        A replay imports these in place of the project's package, whose other code it spares.
+        """
         folders = [folder for folder in path or () if "-packages/" not in folder]
         files = ["%s/%s" % (folder, name.rpartition(".")[2]) for folder in folders]
         return any(exists(file + suffix) for file in files for suffix in suffixes)
