@@ -178,3 +178,25 @@ def test_any_text_is_read_or_refused(tmp_path_factory, pieces):
         assert "any.name" in str(error)
     else:
         assert all(each.key for each in found.packages)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "alpha --config-settings=a=b -C c=d",
+        "--only-final :all:\n--all-releases alpha\n--no-require-hashes\nalpha",
+        '-e "alpha @ git+https://example.invalid/mono#subdirectory=alpha" --config-settings a=b',
+        "https://example.invalid/alpha-1-py3-none-any.whl?signature=a/b",
+        "~nobody-at-all/alpha-1-py3-none-any.whl",
+        "packages/unnamed\nalpha",
+        "# one file\r\ufeffalpha\r",
+    ],
+)
+def test_what_a_recent_pip_takes_is_read(tmp_path, text):
+    assert [listed.key for listed in read(tmp_path, text).packages] == ["alpha"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "latin-1"])
+def test_an_encoding_that_nothing_declares_is_named(tmp_path, encoding):
+    with pytest.raises(UsageError, match="save it as UTF-8"):
+        read(tmp_path, "a==1  # café", encoding=encoding)
