@@ -1,9 +1,12 @@
+import json
 import platform
 
 import pytest
 from packaging.markers import Marker
 
 from envdoctor.environment.distributions import holds
+from envdoctor.environment.metadata import read_distribution
+from fixtures import build
 
 
 @pytest.mark.parametrize(
@@ -20,3 +23,18 @@ def test_a_marker_is_judged_for_the_examined_python(monkeypatch, marker, expecte
     monkeypatch.setattr(platform, "release", lambda: "6.1.0-18-cloud-amd64")  # which is no version
 
     assert holds(Marker(marker), "3.7.9") is expected
+
+
+def test_an_origin_keeps_its_subdirectory_and_loses_its_password(tmp_path):
+    build.add_distribution(tmp_path, "plugin")
+    info = tmp_path / "plugin-1.0.dist-info"
+    link = {
+        "url": "https://me:secret@example.invalid/mono",
+        "vcs_info": {"vcs": "git", "commit_id": "abc"},
+        "subdirectory": "python/plugin",
+    }
+    (info / "direct_url.json").write_text(json.dumps(link))
+
+    origin = read_distribution(info).origin
+
+    assert origin == "git+https://example.invalid/mono@abc#subdirectory=python/plugin"
