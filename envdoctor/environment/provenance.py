@@ -94,9 +94,11 @@ def is_same_release(one: Distribution, other: Distribution) -> bool:
 
 
 def _package_lists(folder: Path, installed: Installed) -> Iterator[PackageList]:
+    versions = {key: found.version for key, found in installed.distributions.items()}
     for file in (file for pattern in _LISTS for file in sorted(folder.glob(pattern))):
         with contextlib.suppress(UsageError):
-            yield read_package_list(file, read_decoded(file), installed.python.version)
+            listing = read_package_list(file, read_decoded(file), installed.python.version)
+            yield listing.nearest_to(versions)
 
 
 def _uv_sources(manifests: Mapping[Path, Mapping[str, Any]]) -> dict[str, Index]:

@@ -1,1 +1,1 @@
-"""Files that list packages: requirements, lock files and conda's environment.yml."""
+"""Files that list packages: requirements, lock files and what conda exports."""

@@ -1,30 +1,32 @@
 """Tell a list of packages by what it holds, since last week's copy may have any name."""
 
 import re
-import tomllib
 from pathlib import Path
 
 from envdoctor.environment.lists.model import PackageList
 from envdoctor.environment.lists.requirements import RequirementsReader
-from envdoctor.errors import UsageError
+from envdoctor.environment.lists.unsupported import refuse_unsupported
 
 _LOCK = re.compile(r"^(\[\[packages?\]\]|(lock-)?version *= )", re.MULTILINE)
-_ENVIRONMENT_FILE = re.compile(r"^(dependencies|channels):", re.MULTILINE)
+_PIXI_LOCK = re.compile(r"^environments:", re.MULTILINE)
+_ENVIRONMENT_FILE = re.compile(r"^(dependencies|channels) *:", re.MULTILINE | re.IGNORECASE)
 
 
-def read_package_list(file: Path, text: str, python_version: str) -> PackageList:
+def read_package_list(file: Path, text: str, python_version: str, prefix: str = "") -> PackageList:
+    """Return what applies to this machine, and to the environment at `prefix` if there is one."""
     # Imported here because their parsers are slow to load, and most scans read no list.
-    from envdoctor.environment.lists.conda import read_environment_file
-    from envdoctor.environment.lists.locks import read_lock
+    from envdoctor.environment.lists import conda, locks, pixi
 
-    if _LOCK.search(text) or file.suffix.lower() == ".toml":
-        try:
-            document = tomllib.loads(text)
-        except (tomllib.TOMLDecodeError, RecursionError) as error:
-            raise UsageError(f"{file} is not valid TOML: {error}") from None
-        if not document.keys() & {"package", "packages"}:
-            raise UsageError(f"{file} is not a lock file, as it lists no packages")
-        return read_lock(file, document, python_version)
-    if _ENVIRONMENT_FILE.search(text) or file.suffix.lower() in (".yml", ".yaml"):
-        return read_environment_file(file, text, python_version)
+    refuse_unsupported(file, text)
+    suffix = file.suffix.lower()
+    if _LOCK.search(text) or suffix == ".toml":
+        return locks.read_lock(file, text, python_version)
+    if _PIXI_LOCK.search(text):
+        return pixi.read_pixi_lock(file, text, Path(prefix).name)
+    if conda.is_explicit_list(text):
+        return conda.read_explicit_list(file, text)
+    if _ENVIRONMENT_FILE.search(text) or suffix in (".yml", ".yaml"):
+        return conda.read_environment_file(file, text, python_version)
+    if conda.is_export(text):
+        return conda.read_export(file, text)
     return RequirementsReader(python_version).read(file, text)
