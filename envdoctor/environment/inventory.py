@@ -1,8 +1,11 @@
 """What an environment holds, as far as a folder, a report or a list of packages tells."""
 
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
 
@@ -15,6 +18,19 @@ from envdoctor.environment.provenance import why_from_no_index
 from envdoctor.environment.secrets import scrub
 from envdoctor.environment.variables import probe_environment, shown
 
+# `pip freeze` leaves these out, so their absence from a list says nothing.
+_NEVER_FROZEN = {"pip", "setuptools", "wheel", "distribute"}
+_OF_CONDA = " (conda)"  # ends the name of a package that is known only to conda
+# What conda adds to Python's names, as in python-tzdata, matplotlib-base and pytorch.
+_CONDA_AFFIX = re.compile(r"^(python-|py-|py(?=torch$))|-(python|base)$")
+
+
+class CondaRelease(NamedTuple):
+    """What conda calls a release. Its version can differ from the one in Python's metadata."""
+
+    version: str
+    build: str = ""
+
 
 @dataclass(frozen=True)
 class Release:
@@ -26,6 +42,13 @@ class Release:
     on_disk: Distribution | None = None
     listed: Listed | None = None
     is_from_an_index: bool = True  # else the index's namesake may be a stranger's
+    origin: str | None = None  # its folder, file or repository; "" if a report does not say which
+    conda: CondaRelease | None = None  # if it came from conda
+    is_conda_only: bool = False  # it is not known to hold a Python distribution
+
+    @property
+    def key(self) -> str:
+        return canonicalize_name(self.name)
 
 
 @dataclass(frozen=True)
@@ -53,28 +76,56 @@ class Inventory:
     installed: Installed | None = None  # if it is on this disk
     listing: PackageList = field(default_factory=PackageList)  # if it is a list
 
+    @property
+    def is_list(self) -> bool:
+        return self.system is None
+
+    def would_name(self, release: Release) -> bool:
+        """Return whether this side would have named the other side's release, if it had it."""
+        if not self.is_whole or (release.listed and release.listed.is_optional):
+            return False
+        if self.installed:
+            return True
+        if release.conda and any(listed.source is Source.CONDA for listed in self.listing.packages):
+            # conda's export leaves out a package whose name is also that of one of pip's.
+            namesake = self.releases.get(release.key.removesuffix(_OF_CONDA))
+            # A report has Python's name for it, which may not be conda's.
+            is_in_report = not (release.is_conda_only or release.on_disk or release.listed)
+            return not is_in_report and not (namesake and not namesake.conda)
+        if release.is_conda_only or self.listing.omits_pip:
+            return False
+        return not (self.is_list and (release.key in _NEVER_FROZEN or self._is_project(release)))
+
+    def _is_project(self, release: Release) -> bool:
+        """Return whether it may be this list's own project, which is `-e .` there or left out."""
+        if release.origin is None:
+            return False
+        if self.listing.unnamed or not release.origin:
+            return True
+        places = [Path.cwd(), *self.listing.files]
+        if release.on_disk:
+            places.append(Path(release.on_disk.root).resolve())
+        return any(f"{place.as_uri()}/".startswith(f"{release.origin}/") for place in places)
+
 
 def of_environment(name: str, installed: Installed) -> Inventory:
     python, variables = installed.python, probe_environment()
-    own = installed.distributions
-    wrapped = {
-        installed.conda_package(key) for key, each in own.items() if each.installer == "conda"
-    }
-    of_conda = [
-        each for each in installed.everything if each.is_conda_record and each not in wrapped
+    records = [record for record in installed.everything if record.is_conda_record]
+    holders = {folder: record for record in records for folder in record.held}
+    conda_only = [record for record in records if not record.held]
+    releases = [
+        _release_of(distribution, holders.get(os.path.basename(distribution.record)))
+        for distribution in installed.distributions.values()
     ]
-    releases = {
-        each.key.strip("-"): _release_of(each)
-        for each in (*of_conda, *own.values())
-        if each.name != "python"
+    releases += [_release_of(record, record) for record in conda_only if record.name != "python"]
+    builds = {
+        build_key(owner.name, path): Build(owner.name, os.path.basename(path), path=path)
+        for owner in (*conda_only, *installed.distributions.values())
+        for path in sorted(owner.native_paths)
     }
-    builds = {}
-    for each in (*of_conda, *own.values()):
-        for path in sorted(each.native_paths):
-            builds[build_key(each.name, path)] = Build(each.name, os.path.basename(path), path=path)
     return Inventory(
         name,
-        releases,
+        _by_key(releases),
         builds=builds,
         variables={name: scrub(value, variables) for name, value in shown(variables).items()},
         python=python.version,
@@ -83,19 +134,49 @@ def of_environment(name: str, installed: Installed) -> Inventory:
     )
 
 
-def of_list(name: str, found: PackageList) -> Inventory:
-    releases = {
-        each.key: Release(
-            each.requirement.name,
-            _version_of(each),
-            listed=each,
-            is_from_an_index=each.source is Source.INDEX,
-        )
-        for each in found.packages
+def of_list(name: str, found: PackageList, other: Installed | None = None) -> Inventory:
+    """Return what a list holds, by the names that the `other` side's Python has for it."""
+    records = {
+        record.key: record
+        for record in (other.everything if other else ())
+        if record.is_conda_record
     }
+    # What pip installs comes last, and replaces what conda has installed.
+    in_order = sorted(found.packages, key=lambda listed: listed.source is not Source.CONDA)
+    releases = [
+        release for listed in in_order for release in _releases_in(listed, records.get(listed.key))
+    ]
     # A list that was written by hand, and not frozen, leaves out what its packages bring along.
-    is_whole = all(each.version or each.source is Source.ELSEWHERE for each in found.packages)
-    return Inventory(name, releases, is_whole, python=found.python, listing=found)
+    is_whole = all(
+        listed.version or listed.is_locked or listed.source is Source.ELSEWHERE
+        for listed in found.packages
+    )
+    return Inventory(name, _by_key(releases), is_whole, python=found.python, listing=found)
+
+
+def aligned(good: Inventory, bad: Inventory) -> tuple[Inventory, Inventory]:
+    """Give conda's packages their plain names, except where a distribution has the same one.
+
+    conda's numpy is Python's. Its tzdata is not: that one is conda's python-tzdata.
+    """
+    good, bad = _with_names_guessed(good, bad), _with_names_guessed(bad, good)
+    both = good.releases.keys() | bad.releases.keys()
+    taken = {
+        key + _OF_CONDA
+        for side in (good, bad)
+        # On disk, a package is known to hold no distribution, so either side's is another thing.
+        for key in (both if side.installed else side.releases)
+        if key + _OF_CONDA in side.releases
+    }
+
+    def renamed(side: Inventory) -> Inventory:
+        releases = [
+            release if key in taken else replace(release, name=release.name.removesuffix(_OF_CONDA))
+            for key, release in side.releases.items()
+        ]
+        return replace(side, releases=_by_key(releases))
+
+    return renamed(good), renamed(bad)
 
 
 def build_key(owner: str | None, path: str) -> tuple[str, str]:
@@ -107,14 +188,52 @@ def describe_system(name: str, libc: str) -> str:
     return f"{name}, {libc}"
 
 
-def _release_of(distribution: Distribution) -> Release:
-    release = Release(distribution.name, distribution.version, bool(distribution.native_files))
-    if distribution.is_conda_record:
-        return replace(release, is_from_an_index=False)
-    return replace(
-        release, on_disk=distribution, is_from_an_index=not why_from_no_index(distribution)
+def _with_names_guessed(side: Inventory, other: Inventory) -> Inventory:
+    """Rename the listed conda packages that the other side has under Python's name alone."""
+    releases = dict(side.releases)
+    for key, release in side.releases.items():
+        plain = key.removesuffix(_OF_CONDA)
+        if release.listed and release.is_conda_only and not {key, plain} & other.releases.keys():
+            guess = _CONDA_AFFIX.sub("", plain)
+            if guess in other.releases:
+                del releases[key]
+                releases.setdefault(guess, replace(release, name=guess, is_conda_only=False))
+    return replace(side, releases=releases)
+
+
+def _by_key(releases: list[Release]) -> dict[str, Release]:
+    return {release.key: release for release in releases}
+
+
+def _release_of(distribution: Distribution, record: Distribution | None) -> Release:
+    """Return the release that is on disk. `record` is conda's, if conda installed it."""
+    is_conda_only = distribution.is_conda_record
+    return Release(
+        distribution.name + _OF_CONDA if is_conda_only else distribution.name,
+        distribution.version,
+        bool(distribution.native_files),
+        on_disk=None if is_conda_only else distribution,
+        is_from_an_index=not is_conda_only and not why_from_no_index(distribution),
+        origin=distribution.origin,
+        conda=CondaRelease(record.version, record.build) if record else None,
+        is_conda_only=is_conda_only,
     )
 
 
-def _version_of(listed: Listed) -> str:
-    return listed.version or str(listed.requirement.specifier)
+def _releases_in(listed: Listed, record: Distribution | None) -> Iterator[Release]:
+    """Yield what a line stands for. `record` is the other side's conda package of that name."""
+    release = Release(
+        listed.requirement.name,
+        listed.version or str(listed.requirement.specifier),
+        listed=listed,
+        is_from_an_index=listed.source is Source.INDEX,
+    )
+    if listed.source is not Source.CONDA:
+        is_elsewhere = listed.source is Source.ELSEWHERE and listed.link
+        yield replace(release, origin=listed.link if is_elsewhere else None)
+        return
+    release = replace(release, conda=CondaRelease(release.version, listed.build))
+    if record and record.held:
+        yield from (replace(release, name=key) for key in record.held.values())
+    else:
+        yield replace(release, name=release.name + _OF_CONDA, is_conda_only=True)

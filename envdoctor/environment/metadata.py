@@ -25,6 +25,7 @@ MOST_FILES = 50_000  # to look through in a package that has no list of its file
 _NATIVE = re.compile(r"\.so(\.[\w.]+)?$")
 _CODE = re.compile(r"\.(py|so(\.[\w.]+)?)$")
 _PLAIN_LIBRARY = re.compile(r"(^|/)lib[^./]*\.so$")
+_METADATA = re.compile(r"lib/python[^/]*/site-packages/(([^/-]+)[^/]*\.(?:dist|egg)-info)(?:/|$)")
 _NOT_MODULES = {"__pycache__", "test", "tests", "docs", "doc", "examples", "benchmarks", "bin"}
 
 
@@ -42,6 +43,7 @@ class Distribution:
     is_editable: bool = False
     is_conda_record: bool = False  # from conda-meta, whose names can differ from Python's
     channel: str = ""  # of a conda record, unless it is one of the usual public ones
+    build: str = ""  # of a conda record, as in py311h64a7726_0
     indexes: Indexes = ()  # from which envdoctor has fetched it, if not by the user's settings
 
     @property
@@ -62,6 +64,12 @@ class Distribution:
     @functools.cached_property
     def native_paths(self) -> set[str]:
         return set(map(self.path, self.native_files))
+
+    @functools.cached_property
+    def held(self) -> dict[str, str]:
+        """Return the keys of the distributions in a conda record, by their metadata's folders."""
+        matches = filter(None, map(_METADATA.match, self.files))
+        return {match[1]: canonicalize_name(match[2]) for match in matches}
 
     @functools.cached_property
     def packages(self) -> list[str]:
@@ -118,7 +126,8 @@ def read_conda(prefix: str) -> Iterator[Distribution]:
             name, version = str(record.get("name")), str(record.get("version"))
             hashes = dict.fromkeys(map(str, files), "") | _conda_hashes(record)
             found = Distribution(name, version, "conda", prefix, hashes, is_conda_record=True)
-            yield replace(found, channel=_own_channel(str(record.get("channel") or "")))
+            channel = _own_channel(str(record.get("channel") or ""))
+            yield replace(found, channel=channel, build=str(record.get("build") or ""))
 
 
 def _own_channel(channel: str) -> str:

@@ -1,7 +1,9 @@
 """What differs between an environment that works and one that does not, likeliest cause first."""
 
 import filecmp
+import fnmatch
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
@@ -11,8 +13,8 @@ from packaging.utils import canonicalize_name
 from envdoctor.elf.store import ElfStore
 from envdoctor.environment.builds import as_version
 from envdoctor.environment.distributions import is_allowed
-from envdoctor.environment.inventory import Build, Inventory, Release
-from envdoctor.environment.lists.model import Source
+from envdoctor.environment.inventory import Build, CondaRelease, Inventory, Release
+from envdoctor.environment.lists.model import Listed, Source
 from envdoctor.environment.metadata import Distribution
 from envdoctor.environment.variables import is_set_in_time
 from envdoctor.workload.catalogue import entries_for
@@ -32,8 +34,6 @@ ANOTHER_BUILD = 2  # the same version with other files is seldom meant
 NEW_SERIES = 1
 NEW_LIBRARY = 1  # a release has gained, lost or renamed a library
 BUNDLED_LIBRARY = -1  # it only tells more about a distribution's own row
-# `pip freeze` leaves these out, so their absence from a list says nothing.
-_NEVER_FROZEN = {"pip", "setuptools", "wheel", "distribute"}
 BUILD_ID_DIGITS = 8
 
 
@@ -52,56 +52,57 @@ class Delta:
 
 def differences(good: Inventory, bad: Inventory) -> list[Delta]:
     kinds = (_distributions, _libraries, _variables, _platform)
-    found = [each for kind in kinds for each in kind(good, bad)]
-    return sorted(found, key=lambda each: (-each.weight, each.name.lower()))
+    found = [delta for kind in kinds for delta in kind(good, bad)]
+    return sorted(found, key=lambda delta: (-delta.weight, delta.name.lower()))
 
 
 def _distributions(good: Inventory, bad: Inventory) -> Iterator[Delta]:
     for key in good.releases.keys() | bad.releases.keys():
         old, new = good.releases.get(key), bad.releases.get(key)
         weight = _weight_of(key, old, new, good, bad)
-        if old and not new and _is_known_absent(old, bad):
+        if old and not new and bad.would_name(old):
             yield Delta("distribution", old.name, old.version or "any", None, weight)
-        elif new and not old and _is_known_absent(new, good):
+        elif new and not old and good.would_name(new):
             yield Delta("distribution", new.name, None, new.version or "any", weight)
         elif old and new and not (_allows(old, new) or _allows(new, old)):
             yield Delta("distribution", new.name, old.version, new.version, weight)
+        elif old and new and old.conda and new.conda and _builds_differ(old.conda, new.conda):
+            shown = [f"{version} ({build})" for version, build in (old.conda, new.conda)]
+            yield Delta("distribution", new.name, shown[0], shown[1], weight + ANOTHER_BUILD)
         elif old and new and _is_another_build(old.on_disk, new.on_disk):
             other = f"{new.version} (another build)"
             yield Delta("distribution", new.name, old.version, other, weight + ANOTHER_BUILD)
 
 
-def _is_known_absent(release: Release, other: Inventory) -> bool:
-    """Whether the other side would have named this release, if it had it."""
-    if not other.is_whole or (release.listed and release.listed.is_optional):
-        return False
-    is_package_list = other.system is None
-    if not is_package_list:
-        return True
-    is_conda_only = not (release.on_disk or release.listed or release.is_from_an_index)
-    if is_conda_only and not _lists_conda_packages(other):
-        return False
-    return canonicalize_name(release.name) not in _NEVER_FROZEN
-
-
-def _lists_conda_packages(inventory: Inventory) -> bool:
-    releases = inventory.releases.values()
-    return any(each.listed and each.listed.source is Source.CONDA for each in releases)
-
-
 def _allows(wanted: Release, other: Release) -> bool:
-    """Whether a list's line allows the other's version. conda's `=1.26` allows any 1.26."""
+    """Return whether a list's line allows the other's version."""
+    if wanted.listed and wanted.listed.source is Source.CONDA:
+        return _conda_allows(wanted.listed, other.conda or CondaRelease(other.version))
     if wanted.version == other.version:
         return True
     if not wanted.listed:
         return False
-    if wanted.listed.source is Source.CONDA:
-        return not wanted.version or other.version.startswith(f"{wanted.version}.")
     version = as_version(wanted.version)
     if version is not None and version == as_version(other.version):
         return True
     is_range = not wanted.listed.version
     return is_range and is_allowed(other.version, wanted.listed.requirement)
+
+
+def _conda_allows(listed: Listed, other: CondaRelease) -> bool:
+    """Return whether conda's line allows it. `=1.26` allows any 1.26, unless both have builds."""
+    version = other.version
+    if not listed.version:
+        return not as_version(version) or is_allowed(version, listed.requirement)
+    if listed.build and other.build:
+        return version == listed.version
+    return bool(re.match(rf"{re.escape(listed.version)}(?!\d)", version))
+
+
+def _builds_differ(old: CondaRelease, new: CondaRelease) -> bool:
+    """Return whether one version has two builds, such as libblas with MKL and with OpenBLAS."""
+    one, other = old.build or "*", new.build or "*"
+    return not (fnmatch.fnmatchcase(one, other) or fnmatch.fnmatchcase(other, one))
 
 
 def _is_another_build(old: Distribution | None, new: Distribution | None) -> bool:
@@ -129,7 +130,7 @@ def _weight_of(
     weight = 0
     if key in bad.blamed and key not in good.blamed:
         weight += CULPRIT if key == bad.blamed[0] else INVOLVED
-    if any(each and each.is_native for each in (old, new)) or entries_for(key):
+    if any(release and release.is_native for release in (old, new)) or entries_for(key):
         weight += NATIVE_CODE
     if not old or not new or _series(old) != _series(new):
         weight += NEW_SERIES

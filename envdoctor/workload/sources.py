@@ -36,8 +36,10 @@ class Sources:
     def read(self, file: Path) -> None:
         suffix = file.suffix.lower()
         if _is_package_list(file):
-            version = self.installed.python.version
-            self._require(read_package_list(file, read_decoded(file), version))
+            python = self.installed.python
+            self._require(
+                read_package_list(file, read_decoded(file), python.version, python.prefix)
+            )
         elif suffix == ".toml":
             self._project(file)
         elif suffix in (".py", ".pyw", ".ipynb", ""):
@@ -92,28 +94,19 @@ class Sources:
                 f"Left out, for giving a path and no name: {listed(found.unnamed)}."
             )
         for wanted in found.packages:
-            if distribution := self._installed_as(wanted):
-                self.required.append(distribution)
+            if distributions := self._installed_as(wanted):
+                self.required += distributions
             elif self._must_be_installed(wanted):
                 name = wanted.requirement.name
                 raise UsageError(f"{wanted.place}: {not_installed(name, self.installed)}")
 
-    def _installed_as(self, wanted: Listed) -> Distribution | None:
-        """Return the installed distribution that answers to a requirement.
-
-        conda may have its own name for it, as it has pytorch for torch.
-        """
-        installed = self.installed
-        found = installed.named(wanted.key)
-        if found or wanted.source is not Source.CONDA:
-            return found
-        record = installed.conda_package(wanted.requirement.name)
-        if not record:
-            return None
-        for distribution in installed.distributions.values():
-            if installed.conda_package(distribution.name) is record:
-                return distribution
-        return None
+    def _installed_as(self, wanted: Listed) -> list[Distribution]:
+        """Return the distributions that a line stands for. conda's pytorch holds torch."""
+        keys = [wanted.key]
+        if wanted.source is Source.CONDA:
+            record = self.installed.conda_package(wanted.requirement.name)
+            keys = list(record.held.values()) if record and record.held else keys
+        return list(filter(None, map(self.installed.named, keys)))
 
     def _must_be_installed(self, wanted: Listed) -> bool:
         """Return whether it is an error that the package is missing.
@@ -126,4 +119,6 @@ class Sources:
 
 def _is_package_list(file: Path) -> bool:
     name, suffix = file.name.lower(), file.suffix.lower()
-    return suffix in _LISTS or name.startswith("pylock.") or ("requirements" in name and not suffix)
+    if not suffix:
+        return "requirements" in name or name == "pipfile"
+    return suffix in _LISTS or name.startswith("pylock.")
