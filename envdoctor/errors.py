@@ -27,3 +27,13 @@ class WriteRefused(Stopped):
         if by_the_command:
             message = f"the command could not write {path}; --in-place lets it write for real"
         super().__init__(message)
+
+
+class Unrepeatable(Stopped):
+    """The command no longer fails by itself, so a pass would show nothing."""
+
+    def __init__(self, runs: int) -> None:
+        super().__init__(
+            f"the command failed only in the first of {runs} runs with no change; the failure is "
+            "rare, or a later run skips the work"
+        )

@@ -5,17 +5,17 @@ Importing them takes longer than most of the scans in these tests.
 
 import multiprocessing
 import os
+import pkgutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from envdoctor import cli
+from envdoctor import cli, commands
 
+COMMANDS = pkgutil.walk_packages(commands.__path__, "envdoctor.commands.")
 _SERVER = multiprocessing.get_context("forkserver")
-_SERVER.set_forkserver_preload(
-    [__name__, "pystack.engine", *(f"envdoctor.commands.{each}" for each in cli.cli.commands)]
-)
+_SERVER.set_forkserver_preload([__name__, "pystack.engine", *(module.name for module in COMMANDS)])
 
 
 def run(arguments, cwd, env, timeout):

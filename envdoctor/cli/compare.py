@@ -42,7 +42,7 @@ def command(**options: Any) -> int:
     config = shared.configured(options)
     destination = Destination(options, config.fail_on)
     request = shared.request_from(options, config)
-    from envdoctor.commands.compare import bisect, list_differences
+    from envdoctor.commands.compare.command import bisect, list_differences
 
     good, bad = options["good"], options["bad"]
     if not options["command"]:

@@ -64,7 +64,7 @@ def command(**options: Any) -> int:
             f"--passes-after leaves no room for {LEAST_PASSING_RUNS} runs in the budget of "
             f"{config.budget:g} s; raise --budget"
         )
-    from envdoctor.commands.fix import fix
+    from envdoctor.commands.fix.command import fix
     from envdoctor.workload.steps import tidy
 
     tidy(options["then"])  # a bad line is refused before the program runs
@@ -85,7 +85,7 @@ def _status(report: Report, fail_on: FailOn) -> int:
 
 
 def _undo(destination: Destination) -> int:
-    from envdoctor.commands.fix import undo_fix
+    from envdoctor.commands.fix.command import undo_fix
 
     try:
         report = undo_fix()

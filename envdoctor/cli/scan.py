@@ -83,7 +83,7 @@ def _scan(request: Request, progress: Progress) -> Report:
     cache = Cache(request, python) if request.cache and not request.additions else None
     if cache and (report := cache.report()):
         return report
-    from envdoctor.commands import scan  # slow to import, and a hit must be quick
+    from envdoctor.commands.scan import command as scan  # slow to import, and a hit must be quick
 
     if cache:
         return scan.scan_after_miss(python, request, progress, cache)

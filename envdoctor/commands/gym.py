@@ -6,8 +6,8 @@ from envdoctor.environment.distributions import Installed
 from envdoctor.environment.interpreter import find_interpreter, locate
 from envdoctor.environment.variables import probe_environment
 from envdoctor.evidence.files import LocalFiles
+from envdoctor.examine import examine
 from envdoctor.fixes.jobs import start_runner
-from envdoctor.investigate.examine import examine
 from envdoctor.investigate.gym import run_checks
 from envdoctor.investigate.gym_plugins import with_plugin
 from envdoctor.investigate.target import make_target, with_display_for

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from envdoctor.elf.patch import Edits, apply_edits, patch_symbols
 from envdoctor.elf.store import ElfStore
-from envdoctor.model.change import Patch
+from envdoctor.model.change import LibraryPatch
 
 _METADATA = (".dist-info", ".egg-info", ".pth")  # a second copy would register plugins twice
 
@@ -45,7 +45,7 @@ class Overlay:
                 _copy_or_link(package, self._mirror(package))
             self._packages.add(package)
 
-    def patch(self, patches: Iterable[Patch]) -> None:
+    def patch(self, patches: Iterable[LibraryPatch]) -> None:
         """These take the place of any earlier patches."""
         for path, edits in self._undo.items():
             apply_edits(str(self._mirror(Path(path))), edits)

@@ -34,8 +34,10 @@ _THREAD_DIED = re.compile(r"(?m)^Exception in thread ")
 
 class Part(Enum):
     PROGRAM = "The program"
-    CHILD = "A child process"  # which the program outlived
-    THREAD = "A thread"  # which the program outlived
+    # The program has outlived these.
+    WORKER = "A worker"  # a child that was to run the program's own code, and could not load it
+    CHILD = "A child process"
+    THREAD = "A thread"
 
 
 @dataclass(frozen=True)
@@ -45,8 +47,9 @@ class Ending:
     pid: int = 0  # of the process in which it came, where that is known
     alike: int = 0  # how many other processes died at the same place
 
-    def with_files(self, files: Files) -> "Ending":
-        return replace(self, evidence=replace(self.evidence, files=files))
+    @property
+    def is_failure(self) -> bool:
+        return self.part in (Part.PROGRAM, Part.WORKER) and not self.evidence.run.passed
 
 
 def endings_of(program: Program) -> list[Ending]:
@@ -54,6 +57,7 @@ def endings_of(program: Program) -> list[Ending]:
     endings = list(_own_endings(program))
     if not program.status:
         endings += _survived_endings(program)
+    endings.sort(key=lambda ending: not ending.is_failure)
     return [_with_its_variables(ending, program) for ending in endings]
 
 
@@ -148,7 +152,16 @@ def _survived_endings(program: Program) -> Iterator[Ending]:
             continue
         rows = clean(text)
         if raised := read_tracebacks(rows).fatal:
-            yield Ending(part, _raising(raised, rows), pid)
+            evidence = _raising(raised, rows)
+            if part is Part.CHILD and not evidence.is_ordinary and _ran_own_code(program, pid):
+                part = Part.WORKER
+            yield Ending(part, evidence, pid)
+
+
+def _ran_own_code(program: Program, pid: int) -> bool:
+    """A package may also start a Python just to see whether something can be imported."""
+    actions = program.pythons.get(pid, Interpreted()).actions
+    return any(not place.file.startswith("<") for action in actions for place in action.stack)
 
 
 def _raising(raised: Raised, rows: list[str]) -> Evidence:

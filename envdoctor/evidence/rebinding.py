@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.files import LocalFiles
 from envdoctor.evidence.moves import Group
-from envdoctor.model.change import Patch, Rebind
+from envdoctor.model.change import LibraryPatch, Rebind
 from envdoctor.model.trial import Bindings
 
 
@@ -44,7 +44,9 @@ class Rebinder:
             for path in libraries:
                 edits[path].add(name)
         paths = sorted({*hidden, *renamed})
-        patches = (Patch(path, frozenset(hidden[path]), frozenset(renamed[path])) for path in paths)
+        patches = (
+            LibraryPatch(path, frozenset(hidden[path]), frozenset(renamed[path])) for path in paths
+        )
         packages = (package for path in paths for package in self._packages_to_load(path))
         return Rebind(tuple(patches), frozenset(packages))
 

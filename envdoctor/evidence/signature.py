@@ -1,4 +1,4 @@
-"""Whether a replay of a program's imports has failed as the program itself did."""
+"""Every rule for "the same failure", beyond the equal signatures of two runs of one script."""
 
 import os
 
@@ -6,16 +6,18 @@ from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.observation import has_symbol_name, packages_imported_by
 from envdoctor.model.environment import is_in_site_packages
 from envdoctor.model.program import Interpreted
-from envdoctor.model.trial import EXIT, Signature
+from envdoctor.model.trial import EXIT, Run, Signature
 
 FRAMES_COMPARED = 3  # the innermost alone may be a library's one way to abort
 
 
-def is_same_failure(program: Evidence, python: Interpreted | None, replay: Evidence) -> bool:
-    """Return whether the replay fails as the program did.
+def is_same_damage(one: Run, other: Run) -> bool:
+    """Compare two runs of one script. Damaged memory can kill it at another place each time."""
+    return one.signature == other.signature or one.outcome == other.outcome == "signal"
 
-    A replay that fails elsewhere explains nothing, though it may be a fault of its own.
-    """
+
+def is_replayed_by(program: Evidence, python: Interpreted | None, replay: Evidence) -> bool:
+    """Compare a program with its replay, which explains nothing if it fails elsewhere."""
     if program.run.outcome != replay.run.outcome or _exception_type(program) != _exception_type(
         replay
     ):

@@ -31,6 +31,7 @@ class Guard:
     after: tuple[str, ...] = ()
     library: str | None = None  # that it loads by hand
     is_optional: bool = False  # its import may fail, on a machine that lacks the package
+    comment: str = ""  # that goes above it in a patch
 
     @property
     def imported_package(self) -> str:

@@ -14,7 +14,7 @@ from envdoctor.errors import Stopped
 from envdoctor.fixes.hook import relocating_source, startup_sources
 from envdoctor.fixes.script import apply_changes
 from envdoctor.fixes.variables import variables_with
-from envdoctor.model.change import Change, Control, Patch, Pin, Rebind
+from envdoctor.model.change import Change, Control, LibraryPatch, Pin, Rebind
 from envdoctor.model.environment import Interpreter
 from envdoctor.model.experiment import Experiment
 from envdoctor.model.workload import Command, Role, Script
@@ -158,5 +158,5 @@ def _rebind_in(changes: Sequence[Change]) -> Rebind | None:
             case Rebind():
                 return change
             case Control(Rebind(patches, packages)):
-                return Rebind(tuple(Patch(each.path) for each in patches), packages)
+                return Rebind(tuple(LibraryPatch(each.path) for each in patches), packages)
     return None

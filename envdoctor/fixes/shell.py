@@ -49,18 +49,18 @@ def overlay_command(pins: Sequence[Pin], python: Interpreter, variable: str) -> 
     ]
     for folder in reversed(site_folders(python)):
         steps.append(f"cp -a --reflink=auto {shlex.quote(f'{folder}/.')} {site}")
-    for install in (command for pin in pins for command in pin.installs):
+    for install in (command for pin in pins for command in pin.commands):
         steps.append(install.replace(shlex.quote(NEW_PYTHON), f'"${variable}/bin/python"'))
     return " && ".join(steps)
 
 
-def exports(changes: Sequence[Change], environment: Environment) -> list[str]:
+def exports(changes: Sequence[Change], variables: Mapping[str, str]) -> list[str]:
     """What sets the changes' variables in the user's own shell."""
-    settings = changed_variables(changes, environment.variables)
+    settings = changed_variables(changes, variables)
     return [SetVariable(*setting).as_shell for setting in settings.items()]
 
 
-def eager_exports(environment: Environment) -> tuple[str, ...]:
+def eager_exports(variables: Mapping[str, str]) -> tuple[str, ...]:
     """Return what makes imports in the user's shell take place at once, as in a trial."""
-    settings = eager_imports(environment.variables)
+    settings = eager_imports(variables)
     return tuple(SetVariable(*setting).as_shell for setting in settings.items())

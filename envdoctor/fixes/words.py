@@ -1,6 +1,7 @@
 """What a change does, and what it costs the user."""
 
 import os
+from collections.abc import Iterable
 from typing import NamedTuple, assert_never
 
 from envdoctor.english import listed
@@ -10,6 +11,7 @@ from envdoctor.model.change import (
     Control,
     DeepBind,
     ImportFirst,
+    Install,
     Isolate,
     KeepLocal,
     LoadFirst,
@@ -69,10 +71,8 @@ def word(change: Change, files: Files) -> Wording:
             return Wording(f"unset {name}", "Other programs that you start may still need it.")
         case SetVariable(name, value):
             return Wording(f"set {name}={value}", _IN_THE_SHELL)
-        case Pin(releases):
-            return Wording(
-                f"install {' and '.join(releases)}", "It changes which release you depend on."
-            )
+        case Install(summary) | Pin(Install(summary)):
+            return Wording(summary, "It changes which release you depend on.")
         case Isolate():
             return Wording(
                 "run the packages that collide in separate processes",
@@ -89,6 +89,10 @@ def word(change: Change, files: Files) -> Wording:
             return Wording(f"{word(treatment, files).summary}, but aimed at nothing")
         case _:
             assert_never(change)
+
+
+def summary_of(changes: Iterable[Change], files: Files) -> str:
+    return "; ".join(dict.fromkeys(word(change, files).summary for change in changes))
 
 
 def word_rule(rule: Rule) -> str:

@@ -8,7 +8,7 @@ from envdoctor.environment.installer import Installer
 from envdoctor.environment.metadata import Distribution
 from envdoctor.environment.secrets import scrub
 from envdoctor.environment.variables import probe_environment
-from envdoctor.model.change import Pin
+from envdoctor.model.change import Install, Pin
 from envdoctor.model.environment import Environment
 from envdoctor.model.experiment import Experiment, Observe
 from envdoctor.model.workload import Command
@@ -47,10 +47,11 @@ def pin_of(
 ) -> Pin:
     """These in place of any namesakes that are installed."""
     replaced = filter(None, (installed.named(each.name) for each in added))
+    releases = tuple(each.requirement for each in added)
+    sources = tuple(each.indexes for each in added)
     return Pin(
-        releases=tuple(each.requirement for each in added),
+        Install(f"install {' and '.join(releases)}", releases, sources=sources),
         added=tuple(each.record for each in added),
         removed=tuple(each.record for each in (*replaced, *removed)),
-        sources=tuple(each.indexes for each in added),
-        installs=installer.commands_for(added) if installer else (),
+        commands=installer.commands_for(added) if installer else (),
     )

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from envdoctor.investigate.target import Target
+from envdoctor.model.effort import SCAN
 from envdoctor.model.experiment import TRACED, Experiment, Observe
 from envdoctor.model.trial import Run, Trial
 from envdoctor.model.workload import Order, Role
@@ -15,7 +16,6 @@ from envdoctor.workload.lines import names_in
 
 QUICK_SECONDS = 1.5
 RUNS = 5  # to confirm a failure that is quick, or that does not always come
-RUNS_OF_A_SLOW_FAILURE = 2
 RUNS_TO_FIND_A_CRASH = 20  # a crash is not explained away as readily as an exception
 # To see whether a crash is a collision, copies of its order are run side by side. Of each two,
 # one gets the file or port, so about half of them would fail.
@@ -105,9 +105,8 @@ class TargetOrderRunner:
         experiment = reproducer(order, seen, self._target)
         first = self._runner.rerun(experiment, why)
         tally = Tally(int(not first.passed), 1)
-        is_slow = first.seconds > QUICK_SECONDS
-        is_settled = self._target.selection.is_brief and is_slow and not first.passed
-        while not is_settled and tally.runs < _runs_to_confirm(tally, first, seen):
+        slow_runs = self._target.effort.slow_confirmations
+        while tally.runs < _runs_to_confirm(tally, first, seen, slow_runs):
             has_failed = not self._runner.rerun(experiment, why).passed
             tally = Tally(tally.failed + has_failed, tally.runs + 1)
         if tally.failed:
@@ -198,7 +197,7 @@ def reproducer(lines: Order, failed: Trial, target: Target) -> Experiment:
     return replace(plain, timeout=hang_seconds(failed, timeout))
 
 
-def _runs_to_confirm(tally: Tally, first: Trial, seen: Trial) -> int:
+def _runs_to_confirm(tally: Tally, first: Trial, seen: Trial, slow_runs: int) -> int:
     if not tally.failed and seen.outcome == "signal":
         return RUNS_TO_FIND_A_CRASH
     if tally.is_intermittent:
@@ -207,4 +206,4 @@ def _runs_to_confirm(tally: Tally, first: Trial, seen: Trial) -> int:
         return 1
     if first.seconds < QUICK_SECONDS:
         return RUNS
-    return RUNS_OF_A_SLOW_FAILURE
+    return slow_runs if tally.failed else SCAN.slow_confirmations

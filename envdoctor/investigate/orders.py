@@ -69,8 +69,7 @@ def search_orders(target: Target, runner: Runner) -> Search:
     searcher = _Searcher(target, runner)
     with contextlib.suppress(Stopped):
         searcher.try_orders()
-        # A replay is after the program's one failure, and not after all that might strike.
-        if not (target.selection.is_replay and searcher.has_found_a_failure):
+        if target.effort.seeks_every_failure or not searcher.has_found_a_failure:
             searcher.repeat_doubtful_orders()
     runner.reserve(0)
     # The user's own lines may write a file, and a fix must not fail for a collision over it.
@@ -215,7 +214,9 @@ class _Searcher:
 
 
 def _problem_of(target: Target) -> Problem:
-    problem = replace(Problem.of(target.script), has_run_before=target.selection.is_replay)
+    problem = replace(
+        Problem.of(target.script), has_run_before=not target.effort.seeks_every_failure
+    )
     if _is_thorough(target):
         return problem
     # With no run of each line alone, only the metadata tells which step imports which.
@@ -223,9 +224,8 @@ def _problem_of(target: Target) -> Problem:
 
 
 def _is_thorough(target: Target) -> bool:
-    """Whether every line runs alone first. A replay is known to fail, and has only suspects."""
-    selection = target.selection
-    return target.request.thorough or selection.is_replay or bool(selection.orders)
+    """Return whether every line runs alone first."""
+    return target.request.thorough or bool(target.selection.orders)
 
 
 def _plan(known: Knowledge, target: Target) -> Plan:

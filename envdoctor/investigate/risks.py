@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from envdoctor.english import arrows
 from envdoctor.evidence.evidence import Evidence
@@ -19,8 +19,7 @@ MOST_REPEATED = 6  # orders in one scan, since each costs over a dozen trials
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Risk:
+class Risk(NamedTuple):
     evidence: Evidence
     hypothesis: Hypothesis
 

@@ -12,6 +12,7 @@ from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.files import LocalFiles
 from envdoctor.fixes.variables import variables_with
 from envdoctor.model.change import Change
+from envdoctor.model.effort import SCAN, Effort
 from envdoctor.model.environment import Environment
 from envdoctor.model.experiment import Experiment, Observe
 from envdoctor.model.trial import Run, Trial
@@ -31,6 +32,7 @@ class Target:
     environment: Environment
     files: LocalFiles
     script: Script
+    effort: Effort
     entries: Mapping[str, Entry] = field(default_factory=dict)  # of each built-in exercise
     not_exercised: Mapping[str, str] = field(default_factory=dict)  # an entry's name: the reason
 
@@ -50,7 +52,11 @@ class Target:
 
 
 def make_target(
-    selection: Selection, environment: Environment, files: LocalFiles, request: Request
+    selection: Selection,
+    environment: Environment,
+    files: LocalFiles,
+    request: Request,
+    effort: Effort = SCAN,
 ) -> Target:
     """Give the chosen steps their exercises, as far as this machine can run them."""
     steps = _own_steps(selection)
@@ -69,7 +75,7 @@ def make_target(
                 needs = tuple(each.line for each in settings)
                 steps.append(Step(code, Role.EXERCISE, owner, needs, entry.needs, name=name))
     script = Script(tuple(steps))
-    return Target(request, selection, environment, files, script, entries, not_exercised)
+    return Target(request, selection, environment, files, script, effort, entries, not_exercised)
 
 
 @contextlib.contextmanager

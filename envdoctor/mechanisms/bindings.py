@@ -44,7 +44,7 @@ class MovedSymbols:
     suspect: Suspect
     culprit: str  # the library whose build should change
 
-    def describe(self, proof: Proof) -> Description:
+    def describe(self, proof: Proof | None) -> Description:
         raise NotImplementedError
 
     def hypothesis(

@@ -77,7 +77,7 @@ class _Child:
         """Whether the parent's log is all that tells of it. A watched process has a pid."""
         return not self.crash.pid
 
-    def describe(self, proof: Proof) -> Description:
+    def describe(self, proof: Proof | None) -> Description:
         crash = self.crash
         who = f"The separate program `{self.name}`"
         if self.is_python:

@@ -61,7 +61,7 @@ def _from_bindings(evidence: Evidence, suspect: Suspect) -> Hypothesis:
 
 
 class _PrivateRuntime(MovedSymbols):
-    def describe(self, proof: Proof) -> Description:
+    def describe(self, proof: Proof | None) -> Description:
         evidence, files, private = self.evidence, self.evidence.files, self.culprit
         what = "the C++ runtime" if has_cxx_runtime(files, private) else "parts of the C++ runtime"
         cause = (
@@ -123,7 +123,7 @@ class _OnTheStack:
     frame: Frame
     caller: str | None
 
-    def describe(self, proof: Proof) -> Description:
+    def describe(self, proof: Proof | None) -> Description:
         files, library = self.evidence.files, self.frame.file
         function = brief(self.frame.function)
         part = "std::locale" if "locale" in function else function

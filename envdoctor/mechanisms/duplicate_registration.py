@@ -90,7 +90,7 @@ class _Registered:
     name: str
     pair: tuple[str, str] | None
 
-    def describe(self, proof: Proof) -> Description:
+    def describe(self, proof: Proof | None) -> Description:
         evidence, describe = self.evidence, self.evidence.files.describe
         facts = self.match.row.facts
         what = self.match.fill(facts["what"])

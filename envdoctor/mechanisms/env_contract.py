@@ -46,7 +46,7 @@ class _Broken:
     contract: _Contract
     raised: Raised
 
-    def describe(self, proof: Proof) -> Description:
+    def describe(self, proof: Proof | None) -> Description:
         headline, harm, fix = self.contract
         cause = f"{self.raised.message}. {harm}"
         return Description(cause, advice=(Advice(fix),), headline=headline)

@@ -8,7 +8,7 @@ from envdoctor.evidence import messages
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.mechanisms import advice, changes
 from envdoctor.mechanisms.phrases import loader_sign, one_branch
-from envdoctor.model.hypothesis import Advice, Description, Hypothesis, Mechanism, Proof
+from envdoctor.model.hypothesis import Advice, Description, Hypothesis, Mechanism, Proof, Suggestion
 
 MECHANISM = Mechanism("executable-stack")
 
@@ -36,7 +36,7 @@ class _Marked:
     evidence: Evidence
     path: str
 
-    def describe(self, proof: Proof) -> Description:
+    def describe(self, proof: Proof | None) -> Description:
         files, path = self.evidence.files, self.path
         return Description(
             f"{files.describe(path)} is marked as needing an executable stack, nearly always by an "
@@ -48,9 +48,9 @@ class _Marked:
             headline=f"{files.short(path)} asks for an executable stack",
         )
 
-    def _advice(self) -> Iterator[Advice]:
+    def _advice(self) -> Iterator[Suggestion]:
         if package := self.evidence.distribution_behind(self.path):
             why = " to a release that was linked without the mark"
-            yield replace(advice.upgrade(self.evidence, package, why), leads=False)
+            yield replace(advice.upgrade(self.evidence, package, why), is_the_cure=False)
         command = shlex.join(["patchelf", "--clear-execstack", self.path])
         yield Advice("Clear the mark, with patchelf 0.18.1 or later", (command,))

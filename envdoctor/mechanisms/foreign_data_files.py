@@ -81,7 +81,7 @@ class _ForeignData:
     package: str
     reader: str | None
 
-    def describe(self, proof: Proof) -> Description:
+    def describe(self, proof: Proof | None) -> Description:
         reader = self.package or "The package"
         if self.reader:
             reader = self.evidence.files.describe(self.reader)

@@ -68,7 +68,7 @@ class _Deadlock:
     frame: Frame
     is_openmp: bool
 
-    def describe(self, proof: Proof) -> Description:
+    def describe(self, proof: Proof | None) -> Description:
         evidence, library = self.evidence, self.frame.file
         pool = "its OpenMP threads" if self.is_openmp else "its threads"
         place = "inside that library"
@@ -77,7 +77,7 @@ class _Deadlock:
         spawn = Advice(
             "Start the workers with spawn or forkserver, in place of fork",
             python=('import multiprocessing; multiprocessing.set_start_method("spawn")',),
-            leads=True,
+            is_the_cure=True,
         )
         return Description(
             f"{loader_of(evidence, library)} loads {evidence.files.describe(library)}, which "

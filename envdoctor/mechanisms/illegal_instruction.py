@@ -16,6 +16,7 @@ from envdoctor.model.hypothesis import (
     Mechanism,
     Proof,
     Sign,
+    Suggestion,
 )
 
 MECHANISM = Mechanism("illegal-instruction")
@@ -53,7 +54,7 @@ class _TooNew:
             return self.evidence.packages[0]
         return "the package"
 
-    def describe(self, proof: Proof) -> Description:
+    def describe(self, proof: Proof | None) -> Description:
         files = self.evidence.files
         library = "A library"
         if self.path:
@@ -73,7 +74,7 @@ class _TooNew:
             headline=f"{library} needs a newer CPU",
         )
 
-    def _advice(self) -> Iterator[Advice]:
+    def _advice(self) -> Iterator[Suggestion]:
         if not self.evidence.files.installed:
             summary = (
                 f"See whether the CPU has AVX. If not, install a build of {self.who} for older "

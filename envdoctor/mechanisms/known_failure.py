@@ -1,16 +1,16 @@
 """A failure whose message is in the table. A row names its own mechanism."""
 
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from envdoctor.environment.package_commands import Conda
+from envdoctor.environment.package_commands import commands_for, is_from_conda
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.known import Match
 from envdoctor.knowledge.signatures import Fix, KnownFailure
 from envdoctor.knowledge.system_libraries import library_called
-from envdoctor.mechanisms.advice import Commands, system_packages
-from envdoctor.model.change import SetVariable
+from envdoctor.mechanisms.advice import is_in_conda, system_packages
+from envdoctor.model.change import Install, SetVariable, Way
 from envdoctor.model.hypothesis import (
     CERTAIN,
     VERY_LIKELY,
@@ -21,6 +21,7 @@ from envdoctor.model.hypothesis import (
     Mechanism,
     Proof,
     Sign,
+    Suggestion,
 )
 
 # A row outranks a guess from a message's form, and yields to what the files themselves show.
@@ -66,13 +67,13 @@ def match_with_fact(evidence: Evidence, mechanism: Mechanism, fact: str) -> Matc
     return None
 
 
-def advice_for(hypothesis: Hypothesis, evidence: Evidence, proof: Proof) -> list[Advice]:
+def advice_for(hypothesis: Hypothesis, evidence: Evidence, proof: Proof | None) -> list[Suggestion]:
     """The mechanism's own advice, with what the table says about this very message.
 
     A row with a cause has guessed it from the message alone, so it yields to advice from the files.
     """
     advice = list(hypothesis.facts.describe(proof).advice)
-    has_own_cure = hypothesis.changes or any(each.leads for each in advice)
+    has_own_cure = hypothesis.changes or any(each.is_the_cure for each in advice)
     is_from_files = evidence.files.installed and has_own_cure
     matches = matches_of(evidence, hypothesis.mechanism)
     is_from_the_table = isinstance(hypothesis.facts, _Known)  # so it has that advice already
@@ -80,10 +81,7 @@ def advice_for(hypothesis: Hypothesis, evidence: Evidence, proof: Proof) -> list
         match = matches[0]
         if not (match.row.cause and is_from_files):
             advice = [*_advice_in(match, evidence), *advice]
-    by_effect: dict[object, Advice] = {}
-    for each in advice:
-        by_effect.setdefault(each.shell or each.summary, each)
-    return list(by_effect.values())
+    return list(dict.fromkeys(advice))
 
 
 @dataclass(frozen=True)
@@ -91,7 +89,7 @@ class _Known:
     evidence: Evidence
     match: Match
 
-    def describe(self, proof: Proof) -> Description:
+    def describe(self, proof: Proof | None) -> Description:
         match = self.match
         return Description(
             match.fill(match.row.cause),
@@ -100,23 +98,21 @@ class _Known:
         )
 
 
-def _advice_in(match: Match, evidence: Evidence) -> Iterator[Advice]:
-    leads = evidence.alone
+def _advice_in(match: Match, evidence: Evidence) -> Iterator[Suggestion]:
+    is_the_cure = evidence.alone
     for_conda = []
     for fix in match.row.fix:
         # A variable is tried by experiment. The advice after it in the row must not overtake it.
         if fix.variables:
-            leads = False
+            is_the_cure = False
         is_conda_only = fix.conda and not fix.install
         if fix.libraries:
             yield from system_packages(evidence, list(_libraries(fix, match)))
-        elif not is_conda_only or Commands(evidence).conda:
-            python = match.fill_all(fix.python)
-            yield Advice(match.fill(fix.summary), _shell(fix, match, evidence), python, leads)
+        elif not is_conda_only or is_in_conda(evidence):
+            yield _suggestion(fix, match, evidence, is_the_cure)
         elif not evidence.files.installed:  # the log may just not show that it is conda
-            for_conda.append(
-                Advice(f"With conda: {match.fill(fix.summary)}", (Conda().install(*fix.conda),))
-            )
+            summary = f"With conda: {match.fill(fix.summary)}"
+            for_conda.append(Install(summary, fix.conda, from_conda=True, is_the_cure=False))
     yield from for_conda
 
 
@@ -134,24 +130,29 @@ def _variables(fix: Fix, match: Match) -> Iterator[SetVariable]:
         yield SetVariable(match.fill(name), match.fill(value) or None)
 
 
-def _shell(fix: Fix, match: Match, evidence: Evidence) -> tuple[str, ...]:
-    """A command that would need a name that the log lacks is left out."""
-    commands, installed = Commands(evidence), evidence.files.installed
-    conda = commands.conda
-    needs_other_installer = installed and fix.install and not commands.is_from_conda(fix.install[0])
-    if conda and fix.conda and not needs_other_installer:
-        return (conda.install(*fix.conda),)
-    lines = []
-    for write, names in (
-        (commands.uninstall, fix.uninstall),
-        (commands.install, fix.install),
-        (commands.upgrade, fix.upgrade),
-        (commands.reinstall, fix.reinstall),
-        (commands.rebuild, fix.rebuild),
-    ):
-        if names and all(map(match.can_fill, names)):
-            lines.append(write(*map(match.fill, names)))
-    lines += [setting.as_shell for setting in _variables(fix, match)]
+def _suggestion(fix: Fix, match: Match, evidence: Evidence, is_the_cure: bool) -> Suggestion:
+    """It can be tried only if an installer can do all of it."""
+    installed, install = evidence.files.installed, _install(fix, match, evidence, is_the_cure)
     values = {**match.values, "python": installed.python.path if installed else "python"}
     quoted = Match(match.row, {name: shlex.quote(value) for name, value in values.items()})
-    return (*lines, *quoted.fill_all(fix.shell))
+    lines = [*(setting.as_shell for setting in _variables(fix, match)), *quoted.fill_all(fix.shell)]
+    if (install.add or install.remove) and not lines and not fix.python:
+        return install
+    shell = (*commands_for(install, installed), *lines)
+    return Advice(install.summary, shell, match.fill_all(fix.python), is_the_cure)
+
+
+def _install(fix: Fix, match: Match, evidence: Evidence, is_the_cure: bool) -> Install:
+    """A name that the message lacks is left out, with the rest of its list."""
+
+    def filled(names: Sequence[str]) -> tuple[str, ...]:
+        return tuple(map(match.fill, names)) if all(map(match.can_fill, names)) else ()
+
+    summary, installed = match.fill(fix.summary), evidence.files.installed
+    is_for_pip = installed and fix.install and not is_from_conda(fix.install[0], installed)
+    if fix.conda and is_in_conda(evidence) and not is_for_pip:
+        return Install(summary, fix.conda, from_conda=True, is_the_cure=is_the_cure)
+    ways = {Way.UPGRADE: fix.upgrade, Way.REINSTALL: fix.reinstall, Way.REBUILD: fix.rebuild}
+    way = next((way for way, names in ways.items() if names), Way.INSTALL)
+    added = filled(ways.get(way, fix.install))
+    return Install(summary, added, filled(fix.uninstall), way, is_the_cure=is_the_cure)

@@ -16,18 +16,18 @@ from envdoctor.evidence.known import Match
 from envdoctor.mechanisms import advice, changes
 from envdoctor.mechanisms.known_failure import matches_of
 from envdoctor.mechanisms.phrases import loader_sign, one_branch, quote, swallowed_note
-from envdoctor.model.change import Change
+from envdoctor.model.change import Change, Install, Way
 from envdoctor.model.hypothesis import (
     LIKELY,
     NEARLY_CERTAIN,
     POSSIBLE,
     VERY_STRONG,
-    Advice,
     Description,
     Hypothesis,
     Mechanism,
     Proof,
     Sign,
+    Suggestion,
 )
 
 MECHANISM = Mechanism("missing-library")
@@ -107,7 +107,7 @@ class _NotFound:
         """The row that says what this library is part of."""
         return next((each for each in matches_of(self.evidence, MECHANISM) if each.row.cause), None)
 
-    def describe(self, proof: Proof) -> Description:
+    def describe(self, proof: Proof | None) -> Description:
         evidence, name = self.evidence, self.name
         asker = self.package or quote(evidence, evidence.run.at)
         if self.user:
@@ -138,7 +138,7 @@ class _NotFound:
         declared = {own.name, *(each.name for each in required if each)}
         return self.evidence.files.party(self.copy) in declared
 
-    def _explanation(self) -> tuple[str, list[Advice]]:
+    def _explanation(self) -> tuple[str, list[Suggestion]]:
         if self.copy:
             return f"{self._where_it_looked()} There is a copy in {os.path.dirname(self.copy)}.", []
         if found := self._from_the_environment():
@@ -148,12 +148,11 @@ class _NotFound:
             return why, self._build_for_installed_cuda()
         is_bundled = has_hash(self.name) or "/" in self.name
         if is_bundled and self.package:
-            command = advice.Commands(self.evidence).reinstall(self.package)
             why = f"It should have come with {self.package}, so that install is incomplete."
-            return why, [Advice(f"Reinstall {self.package}", (command,), leads=True)]
+            return why, [Install(f"Reinstall {self.package}", (self.package,), way=Way.REINSTALL)]
         return self._from_the_system()
 
-    def _from_the_environment(self) -> tuple[str, list[Advice]] | None:
+    def _from_the_environment(self) -> tuple[str, list[Suggestion]] | None:
         evidence, installed = self.evidence, self.evidence.files.installed
         if not installed:
             return None
@@ -162,16 +161,15 @@ class _NotFound:
                 f"{lister.name} {lister.version} installed it, but the file is gone, as after "
                 "the removal of another package that had the same file."
             )
-            return why, [advice.reinstall(evidence, lister)]
+            return why, [advice.reinstall(lister)]
         if not (user := installed.named(self.package or "")):
             return None
         word = stem(self.name).removeprefix("lib").lower().partition("_")[0]
         for requirement in installed.requirements(user):
             if word in requirement.name.lower() and not installed.named(requirement.name):
                 wanted = f"{requirement.name}{requirement.specifier}"
-                command = advice.Commands(evidence).install(wanted)
                 why = f"{user.name} requires {wanted}, which is not installed."
-                return why, [Advice(f"Install {wanted}", (command,), leads=True)]
+                return why, [Install(f"Install {wanted}", (wanted,))]
         other = installed.other_version_of(self.name)
         provider = other and installed.owner(os.path.realpath(other))
         if other and provider and provider.key != user.key and not self.known:
@@ -180,7 +178,7 @@ class _NotFound:
             return f"{why} {pairing.explanation()}", list(pairing.advice(evidence))
         return None
 
-    def _from_the_system(self) -> tuple[str, list[Advice]]:
+    def _from_the_system(self) -> tuple[str, list[Suggestion]]:
         evidence, name = self.evidence, os.path.basename(self.name)
         packages = advice.system_packages(evidence, [name])
         others = []
@@ -211,16 +209,15 @@ class _NotFound:
             return ""
         return f" This machine has CUDA {listed(self._other_cuda_versions)}."
 
-    def _build_for_installed_cuda(self) -> list[Advice]:
+    def _build_for_installed_cuda(self) -> list[Suggestion]:
         """A package such as cupy-cuda12x has a build of another name for each CUDA version."""
         if not self.package or not self._other_cuda_versions:
             return []
         other_build = _CUDA_IN_NAME.sub(self._other_cuda_versions[-1], self.package)
         if other_build == self.package:
             return []
-        commands = advice.Commands(self.evidence)
-        swap = (commands.uninstall(self.package), commands.install(other_build))
-        return [Advice(f"Install {other_build} in place of {self.package}", swap, leads=True)]
+        summary = f"Install {other_build} in place of {self.package}"
+        return [Install(summary, (other_build,), remove=(self.package,))]
 
     def _where_it_looked(self) -> str:
         misses = (load for load in self.evidence.run.loads if not load.path)
@@ -263,7 +260,7 @@ class _Undeclared:
     provider: str
     symbol: str
 
-    def describe(self, proof: Proof) -> Description:
+    def describe(self, proof: Proof | None) -> Description:
         files, user, provider = self.evidence.files, self.user, self.provider
         return Description(
             f"{files.describe(user)} uses `{self.symbol}` but is not linked to "

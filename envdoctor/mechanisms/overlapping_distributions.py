@@ -13,12 +13,12 @@ from envdoctor.environment.metadata import Distribution
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.mechanisms import advice
 from envdoctor.mechanisms.phrases import one_branch, swallowed_note
+from envdoctor.model.change import Install, Way
 from envdoctor.model.hypothesis import (
     FAINT,
     NEARLY_CERTAIN,
     SLIGHT,
     STRONG,
-    Advice,
     Concern,
     Description,
     Hypothesis,
@@ -65,7 +65,7 @@ class _Overwritten:
     overwrite: Overwrite
     user: str
 
-    def describe(self, proof: Proof) -> Description:
+    def describe(self, proof: Proof | None) -> Description:
         evidence, files = self.evidence, self.evidence.files
         path, loser, writer = self.overwrite.path, self.overwrite.loser, self.overwrite.writer
         symbol = brief(str(evidence.unresolved))
@@ -76,12 +76,12 @@ class _Overwritten:
         else:
             lack = f"That copy lacks `{symbol}`, which Python code looks up in it."
         change = f"{files.short(path)} is no longer the file that {_release(loser)} installed."
-        remedy = advice.reinstall(evidence, loser)
+        remedy = advice.reinstall(loser)
         if writer:
             change = (
                 f"{_release(writer)} has overwritten the {files.short(path)} of {_release(loser)}."
             )
-            remedy = _keep_one(evidence, loser, writer)
+            remedy = _keep_one(loser, writer)
         return Description(
             f"{change} {lack}{swallowed_note(evidence)}",
             one_branch(evidence, self.user or path, f"{symbol} is missing"),
@@ -145,14 +145,14 @@ class _Overlap:
     package: str
     files: tuple[str, ...]
 
-    def describe(self, proof: Proof) -> Description:
+    def describe(self, proof: Proof | None) -> Description:
         first, second = self.first, self.second
         return Description(
             f"{_release(first)} and {_release(second)} both install the package `{self.package}`, "
             f"with different contents in {plural(len(self.files), 'file')} such as "
             f"{self.files[0]}. Whichever was installed last overwrote those, so the package is a "
             "mixture of the two.",
-            advice=(_keep_one(self.evidence, *self._keep_and_drop()),),
+            advice=(_keep_one(*self._keep_and_drop()),),
             headline=f"{first.name} and {second.name} overwrite each other's files",
         )
 
@@ -169,18 +169,18 @@ class _Overlap:
         return sorted((self.first, self.second), key=priority, reverse=True)
 
 
-def _keep_one(evidence: Evidence, keep: Distribution, drop: Distribution) -> Advice:
+def _keep_one(keep: Distribution, drop: Distribution) -> Install:
     """Removing one takes the shared files along, so the other must be installed again."""
-    commands = advice.Commands(evidence)
-    removal = commands.uninstall(drop.name)
-    reinstall = commands.reinstall(f"{keep.name}=={keep.version}")
-    if keep.is_conda_record and commands.conda:  # under the same name, pip's copy would be taken
-        reinstall = commands.conda.reinstall(f"{keep.name}=={keep.version}")
     if keep.is_conda_record and drop.is_conda_record:  # as after a package was split in two
         summary = f"Upgrade {drop.name} and {keep.name} together, so that their files agree"
-        return Advice(summary, (commands.upgrade(drop.name, keep.name),), leads=True)
-    summary = f"Uninstall {_release(drop)}, and then reinstall {_release(keep)}"
-    return Advice(summary, (removal, reinstall), leads=True)
+        return Install(summary, (drop.name, keep.name), way=Way.UPGRADE)
+    return Install(
+        f"Uninstall {_release(drop)}, and then reinstall {_release(keep)}",
+        (f"{keep.name}=={keep.version}",),
+        remove=(drop.name,),
+        way=Way.REINSTALL,
+        from_conda=keep.is_conda_record,  # under the same name, pip's copy would be taken
+    )
 
 
 def _release(distribution: Distribution) -> str:

@@ -115,7 +115,7 @@ class _FloatMode:
     evidence: Evidence
     index: int
 
-    def describe(self, proof: Proof) -> Description:
+    def describe(self, proof: Proof | None) -> Description:
         evidence, index = self.evidence, self.index
         mode = evidence.run.effects[index].float_mode
         if mode == "flush-to-zero":
@@ -144,7 +144,7 @@ class _DlopenFlags:
     index: int
     flags: int
 
-    def describe(self, proof: Proof) -> Description:
+    def describe(self, proof: Proof | None) -> Description:
         evidence = self.evidence
         return Description(
             f"{quote(evidence, self.index)} changes the flags with which Python opens every later "
@@ -163,7 +163,7 @@ class _Variable:
     value: str | None
     loaded: tuple[str, ...]  # the libraries that the failing line took from the variable's folder
 
-    def describe(self, proof: Proof) -> Description:
+    def describe(self, proof: Proof | None) -> Description:
         evidence, name, value = self.evidence, self.name, self.value
         verb = "removes" if value is None else "sets"
         change = f"{verb} the environment variable {name}"
@@ -175,11 +175,11 @@ class _Variable:
             lasting_fix=f"Leave {name} as found on import.",
         )
 
-    def _effect(self, proof: Proof) -> str:
+    def _effect(self, proof: Proof | None) -> str:
         later = quote(self.evidence, self.evidence.run.at)
         if self.loaded:
             library = self.evidence.files.describe(self.loaded[0])
             return f"That makes {later} load {library}, which was not built for it."
-        if proof.is_supported:
+        if proof:
             return f"{later} passes without that change, and fails after it."
         return f"{later} then fails, with a message that points to it."

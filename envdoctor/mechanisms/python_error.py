@@ -29,7 +29,7 @@ class _Ordinary:
             return self.evidence.files.party(frames[0].file)
         return None
 
-    def describe(self, proof: Proof) -> Description:
+    def describe(self, proof: Proof | None) -> Description:
         outer, root = self.exception, self.exception.root
         sentences = [f"Python raised an ordinary exception{self._where()}: {_first_row(root)}."]
         if root.cause:

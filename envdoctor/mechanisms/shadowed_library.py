@@ -15,7 +15,7 @@ from envdoctor.evidence.shadows import Shadow, missing_from, needs, passed_over
 from envdoctor.knowledge.system_libraries import providers_of
 from envdoctor.mechanisms import advice, changes
 from envdoctor.mechanisms.phrases import branch, loader_of, swallowed_note
-from envdoctor.model.change import Change, SetVariable
+from envdoctor.model.change import Change, Install, SetVariable, Way
 from envdoctor.model.hypothesis import (
     CERTAIN,
     FAINT,
@@ -30,6 +30,7 @@ from envdoctor.model.hypothesis import (
     Mechanism,
     Proof,
     Sign,
+    Suggestion,
 )
 from envdoctor.model.trial import Load
 
@@ -172,7 +173,7 @@ class _ShadowedName:
                 if files.name(path) == expected and not files.party(path):
                     yield from changes.load_first(evidence, path, globally=True)
 
-    def describe(self, proof: Proof) -> Description:
+    def describe(self, proof: Proof | None) -> Description:
         evidence, shadow, describe = self.evidence, self.shadow, self.evidence.files.describe
         arrival = f"{loader_of(evidence, shadow.winner)} loads {describe(shadow.winner)}"
         if self.load:
@@ -202,7 +203,7 @@ class _ShadowedName:
         """A variable, or an old library in the environment, is no package's fault."""
         return self._is_found_by_variable or self.evidence.files.is_shared(self.shadow.winner)
 
-    def _advice(self) -> Iterator[Advice]:
+    def _advice(self) -> Iterator[Suggestion]:
         files, winner = self.evidence.files, self.shadow.winner
         if self.missing and files.is_shared(winner) and not self._is_found_by_variable:
             why = f", whose {self.shadow.name} is too old"
@@ -244,7 +245,7 @@ class _OlderFile:
     evidence: Evidence
     error: Unresolved
 
-    def describe(self, proof: Proof) -> Description:
+    def describe(self, proof: Proof | None) -> Description:
         files, error = self.evidence.files, self.error
         provider = os.path.normpath(error.provider)
         user = files.describe(error.user) if error.user else "A library"
@@ -263,11 +264,12 @@ class _OlderFile:
             headline=f"{files.short(provider)} is too old",
         )
 
-    def _advice(self, provider: str) -> Iterator[Advice]:
+    def _advice(self, provider: str) -> Iterator[Suggestion]:
         files, name = self.evidence.files, os.path.basename(provider)
-        conda, package = advice.Commands(self.evidence).conda, providers_of(name).conda
+        conda, package = advice.is_in_conda(self.evidence), providers_of(name).conda
         if conda and package and files.is_shared(provider):
-            yield Advice(f"Upgrade conda's {package}", (conda.upgrade(package),))
+            summary = f"Upgrade conda's {package}"
+            yield Install(summary, (package,), way=Way.UPGRADE, from_conda=True, is_the_cure=False)
         elif conda and not files.party(provider):
             preload = f'export LD_PRELOAD="$CONDA_PREFIX"/lib/{shlex.quote(name)}'
             yield Advice(f"Load the environment's own {name} first", (preload,))

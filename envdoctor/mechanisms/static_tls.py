@@ -81,7 +81,7 @@ class _ReserveUsedUp:
     sizes: Mapping[str, int]
     largest: str
 
-    def describe(self, proof: Proof) -> Description:
+    def describe(self, proof: Proof | None) -> Description:
         files, sizes = self.evidence.files, self.sizes
         victim = files.describe(self.victim) if ".so" in self.victim else "A library"
         need = "some"

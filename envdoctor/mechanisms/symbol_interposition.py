@@ -32,7 +32,7 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
 
 
 class _Interposed(MovedSymbols):
-    def describe(self, proof: Proof) -> Description:
+    def describe(self, proof: Proof | None) -> Description:
         victim = self.evidence.files.describe(self.suspect.group.referrer)
         return Description(
             f"{self._arrival()} Then {victim} picks up `{self.symbol}`{self.others} from there, "

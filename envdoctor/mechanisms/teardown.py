@@ -33,7 +33,7 @@ class _Ignored:
     party: str | None
     kept_working: bool
 
-    def describe(self, proof: Proof) -> Description:
+    def describe(self, proof: Proof | None) -> Description:
         error = f"raised {str(self.raised)[:LONGEST_MESSAGE].rstrip('.')}.{self._origin()}"
         if self.kept_working:
             when = "in clean-up code"
@@ -69,7 +69,7 @@ class _FailingClose:
     raised: Raised
     how_often: str
 
-    def describe(self, proof: Proof) -> Description:
+    def describe(self, proof: Proof | None) -> Description:
         advice = (
             "Make close() do nothing the second time, for instance by setting the closed resource "
             "to None"

@@ -72,7 +72,7 @@ class _Runtimes:
     runtimes: tuple[str, ...]
     match: Match | None
 
-    def describe(self, proof: Proof) -> Description:
+    def describe(self, proof: Proof | None) -> Description:
         evidence, runtimes = self.evidence, self.runtimes
         if not evidence.run.lines:
             return Description(

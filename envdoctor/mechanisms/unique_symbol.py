@@ -24,7 +24,7 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
 
 
 class _Shared(MovedSymbols):
-    def describe(self, proof: Proof) -> Description:
+    def describe(self, proof: Proof | None) -> Description:
         files, group = self.evidence.files, self.suspect.group
         return Description(
             f"{files.describe(group.new)} and {files.describe(group.old)} each hold a copy of "

@@ -46,7 +46,7 @@ class _Seen:
         standing = [each for each in suspects if each.group.difference not in self.refuted]
         return standing[:MOST_OF_A_KIND]
 
-    def describe(self, proof: Proof) -> Description:
+    def describe(self, proof: Proof | None) -> Description:
         if self.evidence.run.out_of_memory:
             return Description(
                 "The process used up the memory that is free here, and was killed. That is seldom "

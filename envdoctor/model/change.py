@@ -1,7 +1,7 @@
 """What an experiment does differently. `fixes` writes each as script lines, variables or files."""
 
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from envdoctor.model.index import Indexes
@@ -97,6 +97,28 @@ class SetVariable:
         return f"export {self.name}={shlex.quote(self.value)}"
 
 
+class Way(Enum):
+    """How an installer is to take some requirements."""
+
+    INSTALL = auto()
+    UPGRADE = auto()  # to the newest release, even if the installed one meets them
+    REINSTALL = auto()  # just these, whatever is installed under their names
+    REBUILD = auto()  # from source, against the packages that are installed
+
+
+@dataclass(frozen=True)
+class Install:
+    """Remove and add some packages. A `Pin` is what an installer makes of it."""
+
+    summary: str = field(compare=False)
+    add: tuple[str, ...] = ()  # requirements
+    remove: tuple[str, ...] = ()  # names
+    way: Way = Way.INSTALL
+    sources: tuple[Indexes, ...] = ()  # of each requirement, where they are known
+    from_conda: bool = False  # the names are conda's own
+    is_the_cure: bool = field(default=True, compare=False)  # as for `Advice`
+
+
 NEW_PYTHON = "<the new Python>"  # in a command, it stands for a temporary environment's interpreter
 
 
@@ -104,11 +126,10 @@ NEW_PYTHON = "<the new Python>"  # in a command, it stands for a temporary envir
 class Pin:
     """Run in a temporary environment, in which some distributions are replaced."""
 
-    releases: tuple[str, ...]  # the requirements to add, as an installer takes them
+    install: Install  # of the very releases
     added: tuple[str, ...]  # the path of each one's metadata, wherever its files are
     removed: tuple[str, ...]  # the metadata of those that they replace in the user's environment
-    sources: tuple[Indexes, ...] = ()  # of each release
-    installs: tuple[str, ...] = ()  # shell commands that would install the releases for NEW_PYTHON
+    commands: tuple[str, ...] = ()  # that would install the releases for NEW_PYTHON
 
 
 @dataclass(frozen=True)
@@ -119,7 +140,7 @@ class Isolate:
 
 
 @dataclass(frozen=True)
-class Patch:
+class LibraryPatch:
     """The symbols that a copy of one library stops sharing under their own names."""
 
     path: str
@@ -134,7 +155,7 @@ class Rebind:
     It proves a cause, and is never offered as a fix.
     """
 
-    patches: tuple[Patch, ...]
+    patches: tuple[LibraryPatch, ...]
     packages: frozenset[str]  # the top-level files and folders that must come from the overlay
 
 
@@ -177,6 +198,7 @@ Change = (
     | KeepLocal
     | Restore
     | SetVariable
+    | Install
     | Pin
     | Isolate
     | Rebind

@@ -1,11 +1,10 @@
 """A possible cause, the signs that speak for it, and what experiments made of it."""
 
 from dataclasses import dataclass
-from enum import Enum, IntEnum, auto
+from enum import IntEnum
 from typing import Protocol
 
-from envdoctor.model.change import Change, State
-from envdoctor.model.trial import Trial
+from envdoctor.model.change import Change, Install, State
 
 # The tiers of signs. A hypothesis scores the sum of its signs, which decides what is tried first.
 # Within a tier, the order is that of `PRECEDENCE` in mechanisms/ranking.py.
@@ -80,55 +79,45 @@ class Inherited:
 Difference = Moved | Shadowed | Altered | Inherited
 
 
-class Standing(Enum):
-    SUPPORTED = auto()  # the baseline and the control fail, and the treated run passes
-    REFUTED = auto()  # the change took effect, and the failure stayed
-    UNTESTED = auto()
-
-
 @dataclass(frozen=True)
 class Proof:
-    standing: Standing = Standing.UNTESTED
-    baseline: Trial | None = None
-    control: Trial | None = None
-    treated: Trial | None = None
+    """With these changes it passes. Without them it fails, and so it does under their control."""
+
+    changes: tuple[Change, ...] = ()
     symbols: tuple[str, ...] = ()  # a smallest set whose rebinding alone removes the failure
-    changes: tuple[Change, ...] = ()  # those of the treated trial, if the hypothesis is supported
-
-    @property
-    def is_supported(self) -> bool:
-        return self.standing is Standing.SUPPORTED
-
-    @property
-    def is_refuted(self) -> bool:
-        return self.standing is Standing.REFUTED
 
 
 @dataclass(frozen=True)
 class Advice:
-    """A remedy that would change the user's environment or code, and so is never tried."""
+    """A remedy that only the user can carry out, and so is never tried."""
 
     summary: str
     shell: tuple[str, ...] = ()
     python: tuple[str, ...] = ()
-    leads: bool = False  # it mends the cause, so it comes before a verified way around that
+    is_the_cure: bool = False  # it mends the cause, so it is offered beside a way around that
+
+
+Suggestion = Install | Advice
 
 
 @dataclass(frozen=True)
 class Description:
-    """A hypothesis in words. Only the report reads it."""
+    """A hypothesis in words, with what it suggests. It can stand as its own facts."""
 
     cause: str
     chain: tuple[tuple[str, ...], ...] = ()  # each branch leads from a step down to a symbol
-    advice: tuple[Advice, ...] = ()
+    advice: tuple[Suggestion, ...] = ()  # best first
     lasting_fix: str | None = None
     headline: str | None = None  # its own title, for where no order of steps gives one
+
+    def describe(self, proof: Proof | None) -> "Description":
+        return self
 
 
 class Facts(Protocol):
     """What a mechanism found. Each mechanism has its own kind, and words it once it is tested."""
 
-    def describe(self, proof: Proof) -> Description: ...
+    def describe(self, proof: Proof | None) -> Description: ...
 
 
 @dataclass(frozen=True, eq=False)

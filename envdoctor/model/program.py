@@ -25,6 +25,8 @@ class Imported:
     inside: tuple[str, ...] = ()  # the packages that were being imported, outermost first
     stack: tuple[Place, ...] = ()  # innermost first
     dlopen_flags: int = os.RTLD_NOW
+    folder: str = ""  # the working folder at the time
+    added_paths: int = 0  # how many of the process's there were by then
 
     @property
     def package(self) -> str:

@@ -47,8 +47,11 @@ class _Process:
                 self.variables += piece
             case ["path", entry] if len(self.added_paths) < MOST_ACTIONS:
                 self.added_paths.append(self._absolute(entry))
-            case ["import", name, inside, places, flags] if len(self.actions) < MOST_ACTIONS:
-                self._add_import(Imported(name, tuple(inside), self._stack(places), flags))
+            case ["import", name, inside, places, flags, folder] if (
+                len(self.actions) < MOST_ACTIONS
+            ):
+                stack, paths = self._stack(places), len(self.added_paths)
+                self._add_import(Imported(name, tuple(inside), stack, flags, folder, paths))
             case ["imported", name, has_worked] if name in self.unfinished_imports:
                 self.unfinished_imports.remove(name)
                 if not has_worked:

@@ -8,7 +8,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import replace
-from typing import TypeVar
+from typing import NoReturn, TypeVar
 
 from envdoctor.english import arrows
 from envdoctor.environment.secrets import shown_command
@@ -84,6 +84,11 @@ class Runner:
     def refuse(self, error: UsageError) -> None:
         """End the work with this error. Any thread may call it."""
         self._refusal = error
+
+    def stop(self, reason: Stopped) -> NoReturn:
+        """End the stage in hand, and have the report say why."""
+        self._stopped = reason
+        raise reason
 
     def run(self, experiment: Experiment, why: str) -> Trial:
         return self.run_all([experiment], why)[0]
@@ -215,8 +220,7 @@ class Runner:
         try:
             job = self._prepare(experiment)
         except Stopped as error:
-            self._stopped = error
-            raise
+            self.stop(error)
         if Observe.PROGRAM in job.observe:
             self._command_runs += 1
             self.progress.announce(f"Run {self._command_runs} of your command, to {why}.")
@@ -238,11 +242,9 @@ class Runner:
         if self._refusal:
             raise self._refusal
         if self.progress.signal:
-            self._stopped = Interrupted(self.progress.signal)
-            raise self._stopped
+            self.stop(Interrupted(self.progress.signal))
         if self.seconds > (1 - self._reserve) * self._budget:
-            self._stopped = Stopped(f"the budget of {self._budget:g} s ran out")
-            raise self._stopped
+            self.stop(Stopped(f"the budget of {self._budget:g} s ran out"))
 
     def _trial(self, run: Future[Run]) -> Trial:
         """Return the trial of a run that has ended. The first call for each records it."""
@@ -256,8 +258,7 @@ class Runner:
                 raise WriteRefused(seen.refused_writes[0], by_the_command=bool(seen.program))
         except Stopped as error:
             self._running.pop(run, None)
-            self._stopped = error
-            raise
+            self.stop(error)
         started = self._running.pop(run)
         fields = {field.name: getattr(seen, field.name) for field in dataclasses.fields(seen)}
         trial = self._ended[run] = Trial(**fields, experiment=started.experiment)

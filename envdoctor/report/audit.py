@@ -10,14 +10,11 @@ from envdoctor.audit.package import Package
 from envdoctor.elf.names import demangle
 from envdoctor.english import listed, plural
 from envdoctor.mechanisms.ids import flaw_id
-from envdoctor.report.findings import (
-    MOST_LIBRARIES,
-    as_remedy,
-    in_report_order,
-    with_header,
-)
+from envdoctor.report.finding import MOST_LIBRARIES, in_report_order, reason_to_ignore
+from envdoctor.report.libraries import with_header
 from envdoctor.report.outline import new_report, verdict_of
 from envdoctor.report.record import Finding, Library, Report, Verdict
+from envdoctor.report.remedy import as_remedy
 from envdoctor.workload.config import Config
 
 MOST_SYMBOLS = 30
@@ -25,8 +22,8 @@ MOST_SYMBOLS = 30
 
 def audit_report(audits: Sequence[Audit], config: Config, is_stopped: bool) -> Report:
     """Several wheels of one project give one finding for each flaw, which names them."""
-    found = [_finding(flaw, each.package, audits) for each in audits for flaw in each.flaws]
-    findings = in_report_order(found, config.ignore)
+    found = [_finding(flaw, each.package, audits, config) for each in audits for flaw in each.flaws]
+    findings = in_report_order(found)
     notices = tuple(_unread(audits))
     verdict: Verdict = verdict_of(findings)
     summary = _summary(findings, audits)
@@ -37,9 +34,10 @@ def audit_report(audits: Sequence[Audit], config: Config, is_stopped: bool) -> R
     return replace(new_report("audit", verdict, summary), findings=findings, notices=notices)
 
 
-def _finding(flaw: Flaw, package: Package, audits: Sequence[Audit]) -> Finding:
+def _finding(flaw: Flaw, package: Package, audits: Sequence[Audit], config: Config) -> Finding:
     return Finding(
         id=_id(flaw, package),
+        ignored=reason_to_ignore([_id(flaw, package)], config.ignore),
         severity="error" if flaw.is_error else "warning",
         mechanism=flaw.mechanism.name,
         confidence="suspected",

@@ -1,22 +1,26 @@
 """The report on a Gym environment: its checks, and its orders beside the ML frameworks."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from envdoctor.diagnose.diagnosis import Diagnosis
 from envdoctor.english import listed, plural
-from envdoctor.investigate.examine import Examination
+from envdoctor.evidence.endings import Ending, Part
+from envdoctor.examine import Examination
 from envdoctor.investigate.gym import Check
 from envdoctor.investigate.target import Target
 from envdoctor.mechanisms import env_contract, python_error, unknown
-from envdoctor.report.faults import reproducer
-from envdoctor.report.findings import build_finding, in_report_order
-from envdoctor.report.observed import observed_findings
+from envdoctor.mechanisms.ranking import best_guess
+from envdoctor.model.hypothesis import Proof
+from envdoctor.remedies.propose import untested_candidates
+from envdoctor.report.finding import FindingBuilder, in_report_order
+from envdoctor.report.observed import warning_findings
 from envdoctor.report.outline import trial_row, verdict_of
 from envdoctor.report.record import Finding, Report
+from envdoctor.report.reproduction import Reproduction, reproducer
 from envdoctor.report.scan import scan_report
-
-_WITHOUT_PARTIES = (python_error.MECHANISM.name, unknown.MECHANISM.name)
 
 
 def gym_report(
@@ -24,7 +28,7 @@ def gym_report(
 ) -> Report:
     target, report = examination.search.target, scan_report(examination)
     found = [finding for check in checks for finding in _findings_of(check, target)]
-    findings = in_report_order([*report.findings, *found], target.request.config.ignore)
+    findings = in_report_order([*report.findings, *found])
     verdict = verdict_of(findings)
     report = replace(report, command="gym", findings=findings)
     if verdict == "clean" and report.verdict == "inconclusive":
@@ -38,25 +42,27 @@ def gym_report(
     )
 
 
-def _findings_of(check: Check, target: Target) -> list[Finding]:
+def _findings_of(check: Check, target: Target) -> Iterator[Finding]:
+    builder, evidence = FindingBuilder(target.request.config.ignore), check.evidence
     if not check.breach:
-        findings = [_named_after(check, each) for each in observed_findings(check.evidence)]
-    elif check.breach.mechanism is env_contract.MECHANISM:
-        finding = build_finding(check.breach, check.evidence, "error")
-        findings = [replace(finding, confidence="confirmed", output="")]  # the check measured it
-    else:
-        findings = [build_finding(check.breach, check.evidence, "warning")]
-    if findings and check.reproduces:
-        command = reproducer(check.trial.lines, check.trial, target)
-        findings[0] = replace(findings[0], reproducer=command)
-    return findings
-
-
-def _named_after(check: Check, finding: Finding) -> Finding:
-    """The check's own imports say nothing about who is involved."""
-    if finding.mechanism in _WITHOUT_PARTIES:
-        return replace(finding, id=f"{finding.mechanism}:{check.name}")
-    return finding
+        yield from warning_findings(evidence, builder)
+    if evidence.run.passed:
+        return
+    hypothesis = check.breach or best_guess(evidence)
+    if hypothesis.mechanism in (python_error.MECHANISM, unknown.MECHANISM):
+        # The check's own imports say nothing about who is involved.
+        hypothesis = dataclasses.replace(hypothesis, parties=(check.name,))
+    is_measured = hypothesis.mechanism is env_contract.MECHANISM
+    diagnosis = Diagnosis(evidence, hypothesis, Proof() if is_measured else None)
+    command = reproducer(check.trial.lines, check.trial, target) if check.reproduces else None
+    yield builder.build(
+        diagnosis,
+        untested_candidates(diagnosis),
+        severity="warning" if check.breach and not is_measured else "error",
+        seen=Ending(Part.PROGRAM, evidence),
+        reproduction=Reproduction(check.trial.lines, command),
+        output="" if is_measured else None,
+    )
 
 
 def _summary(spec: str, frameworks: Sequence[str], report: Report) -> Iterator[str]:

@@ -6,17 +6,20 @@ import shlex
 
 from msgspec.structs import replace
 
+from envdoctor.diagnose.diagnosis import Diagnosis
+from envdoctor.evidence.endings import Ending, Part
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.log.context import script_in
 from envdoctor.knowledge.packages import is_ordinary_bystander
 from envdoctor.mechanisms import python_error
-from envdoctor.mechanisms.ranking import CLASHES, rank
-from envdoctor.model.hypothesis import LIKELY
+from envdoctor.mechanisms.ranking import rank
+from envdoctor.model.hypothesis import LIKELY, Mechanism
 from envdoctor.model.stack import Frame
-from envdoctor.report.findings import in_report_order
-from envdoctor.report.observed import observed_findings
+from envdoctor.remedies.propose import untested_candidates
+from envdoctor.report.finding import FindingBuilder, in_report_order
+from envdoctor.report.observed import observed_warnings
 from envdoctor.report.outline import new_report, verdict_of
-from envdoctor.report.record import Finding, Report
+from envdoctor.report.record import Report
 from envdoctor.workload.config import Config
 
 MOST_STEPS = 4  # so that the scan runs every order
@@ -37,11 +40,18 @@ def settle_outcome(evidence: Evidence) -> Evidence:
 
 def log_report(evidence: Evidence, config: Config) -> Report:
     evidence = settle_outcome(evidence)
-    found = [
-        replace(finding, next_command=_next_command(finding, evidence), output="")
-        for finding in observed_findings(evidence)
-    ]
-    findings = in_report_order(found, config.ignore)
+    failures = [] if evidence.run.passed else [Diagnosis.guessed(evidence)]
+    findings = in_report_order(
+        FindingBuilder(config.ignore).build(
+            diagnosis,
+            untested_candidates(diagnosis),
+            severity="error" if diagnosis in failures else "warning",
+            seen=Ending(Part.PROGRAM, evidence) if diagnosis in failures else None,
+            output="",
+            next_command=_next_command(diagnosis.hypothesis.mechanism, evidence),
+        )
+        for diagnosis in (*failures, *observed_warnings(evidence))
+    )
     if findings:
         summary = f"{findings[0].title}; suspected from the log alone."
         report = replace(new_report("explain", verdict_of(findings), summary), findings=findings)
@@ -58,7 +68,7 @@ def log_report(evidence: Evidence, config: Config) -> Report:
     return report
 
 
-def _next_command(finding: Finding, evidence: Evidence) -> str | None:
+def _next_command(mechanism: Mechanism, evidence: Evidence) -> str | None:
     """A scan shows what fails in an import. Anything later takes the program itself."""
     if evidence.system != "Linux":
         return None
@@ -66,9 +76,9 @@ def _next_command(finding: Finding, evidence: Evidence) -> str | None:
     if crash and (crash.child or crash.signal == "SIGKILL"):
         return _run_command(evidence)
     is_importing = not evidence.python_frames or evidence.unresolved or _fails_in_import(evidence)
-    if not is_importing or finding.mechanism == python_error.MECHANISM.name:
+    if not is_importing or mechanism is python_error.MECHANISM:
         return _run_command(evidence)
-    may_be_a_clash = crash is not None or finding.mechanism in CLASHES
+    may_be_a_clash = crash is not None or mechanism.is_clash
     # A clash takes two packages. If the log names fewer, a scan of everything may find the other.
     names_one_side_only = len(steps) == 1 and not evidence.unresolved
     if may_be_a_clash and (not steps or names_one_side_only):

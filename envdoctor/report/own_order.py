@@ -3,14 +3,13 @@
 import itertools
 from collections.abc import Iterator, Sequence
 
-from msgspec.structs import replace
-
+from envdoctor.diagnose.diagnosis import Diagnosis
 from envdoctor.english import listed
-from envdoctor.investigate.faults import Fault
 from envdoctor.investigate.orders import Search
 from envdoctor.model.workload import Order
 from envdoctor.report.coverage import order_passed
-from envdoctor.report.record import Finding
+from envdoctor.report.record import Severity
+from envdoctor.search.model import Failure
 from envdoctor.workload.script_steps import ImportSite, ScriptSteps
 
 _IN_ANOTHER_ORDER = (
@@ -24,19 +23,20 @@ _ORDER_UNKNOWN = (
 )
 
 
-def judged(finding: Finding, fault: Fault, search: Search) -> Finding:
-    """Make the error a warning, if every order that is judged was seen to be free of it."""
+def judged(diagnosis: Diagnosis, search: Search) -> tuple[Severity, str | None]:
+    """Return its severity and any reason: a warning, if every judged order is free of it."""
     orders = search.target.selection.judged
     if not orders:
-        return finding
-    sites = [_sites_of(fault, script) for script in search.target.selection.scripts]
+        return "error", None
+    sites = [_sites_of(diagnosis, script) for script in search.target.selection.scripts]
     if sites and all(map(_never_meet, sites)):
-        return replace(finding, severity="warning", remarks=(_IN_TWO_ARMS, *finding.remarks))
-    if not all(_is_free_of(fault, order, search) for order in orders):
-        return finding
-    if any(len(each) > 1 and not each[0].is_certain for each in sites):
-        return replace(finding, remarks=(_ORDER_UNKNOWN, *finding.remarks))
-    return replace(finding, severity="warning", remarks=(_IN_ANOTHER_ORDER, *finding.remarks))
+        return "warning", _IN_TWO_ARMS
+    failures = [case.failure for case in diagnosis.script_cases]
+    if not all(_is_free_of(failures, order, search) for order in orders):
+        return "error", None
+    if any(len(own) > 1 and not own[0].is_certain for own in sites):
+        return "error", _ORDER_UNKNOWN
+    return "warning", _IN_ANOTHER_ORDER
 
 
 def own_order_claims(search: Search) -> Iterator[str]:
@@ -61,9 +61,9 @@ def own_order_summary(search: Search) -> str:
     return "the steps pass in the order given"
 
 
-def _sites_of(fault: Fault, script: ScriptSteps) -> list[ImportSite]:
-    """Where the script imports each of the fault's steps, in its own order."""
-    return [site for step, site in script.sites.items() if step in fault.lines]
+def _sites_of(diagnosis: Diagnosis, script: ScriptSteps) -> list[ImportSite]:
+    """Return where the script imports each step that takes part, in its own order."""
+    return [site for step, site in script.sites.items() if step in diagnosis.lines_involved]
 
 
 def _never_meet(sites: Sequence[ImportSite]) -> bool:
@@ -82,11 +82,11 @@ def _passed(order: Order, search: Search) -> bool | None:
     return order_passed(steps, search.known)
 
 
-def _is_free_of(fault: Fault, order: Order, search: Search) -> bool:
+def _is_free_of(failures: Sequence[Failure], order: Order, search: Search) -> bool:
     known = search.known
     steps = _without_excused(order, search)
     lines = (*steps, *known.problem.exercises_after(steps))
-    if any(each.alone and not each.helpers and each.lines[-1] in lines for each in fault.failures):
+    if any(each.alone and not each.helpers and each.lines[-1] in lines for each in failures):
         return False
     passed = _passed(order, search)
     if passed is None:
@@ -98,4 +98,4 @@ def _is_free_of(fault: Fault, order: Order, search: Search) -> bool:
     if found := known.result_of(steps):
         order_as_run, _ = found
         blamed = known.blamed_on.get(order_as_run)
-    return not any(each.lines == blamed or known.holds(lines, each) for each in fault.failures)
+    return not any(each.lines == blamed or known.holds(lines, each) for each in failures)

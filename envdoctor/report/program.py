@@ -1,23 +1,28 @@
-"""The report on a watched program, with what a replay of its imports adds."""
+"""The report on the user's program, with what a replay of its imports adds."""
 
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from envdoctor.diagnose.diagnosis import Diagnosis
 from envdoctor.english import plural
 from envdoctor.environment.secrets import shown_command
 from envdoctor.environment.variables import probe_environment
-from envdoctor.evidence.endings import Ending, Part
-from envdoctor.investigate.replay import Replay
-from envdoctor.mechanisms import python_error
-from envdoctor.model.program import Program
-from envdoctor.report.faults import NO_PTRACE, fault_finding
-from envdoctor.report.findings import KINDS_THAT_FAIL_ALONE, describe_library, in_report_order
-from envdoctor.report.observed import observed_findings
+from envdoctor.evidence.endings import Ending
+from envdoctor.mechanisms.ids import parties_id
+from envdoctor.model.candidate import Candidate
+from envdoctor.remedies.propose import untested_candidates
+from envdoctor.replay.command_case import CommandCase
+from envdoctor.replay.examination import diagnosis_behind
+from envdoctor.replay.inquiry import Inquiry
+from envdoctor.report.finding import FindingBuilder, in_report_order
+from envdoctor.report.libraries import describe_library
+from envdoctor.report.observed import warning_findings
 from envdoctor.report.outline import describe_environment, new_report, verdict_of
-from envdoctor.report.record import Finding, Library, Report
-from envdoctor.report.scan import scan_report
-from envdoctor.report.sites import watched_sites
+from envdoctor.report.record import Finding, Library, Report, Severity
+from envdoctor.report.reproduction import NO_PTRACE
+from envdoctor.report.risks import lesser_findings
+from envdoctor.report.scan import examination_notices, search_report
 from envdoctor.workload.config import Config
 from envdoctor.workload.lines import names_in
 
@@ -34,81 +39,117 @@ _UNSEEN = (
 )
 
 
-def uneventful_report(program: Program) -> Report:
-    if program.status:
-        return new_report("run", "inconclusive", "the program was stopped, and nothing crashed.")
-    if program.crashes:
-        summary = (
-            f"the program finished; SIGKILL ended {len(program.crashes)} of its child processes, "
-            "perhaps sent by the program itself."
-        )
-        return new_report("run", "clean", summary)
-    return new_report("run", "clean", "the program finished, and nothing crashed.")
-
-
 def program_report(
-    program: Program,
-    endings: Sequence[Ending],
-    replay: Replay | None,
-    config: Config,
-    diagnosed: Sequence[Finding] = (),
+    inquiries: Sequence[Inquiry], config: Config, next_command: str | None = None
 ) -> Report:
-    """`diagnosed` findings take the place of what the first ending alone would give."""
-    replayed = _replay_report(replay)
-    own = list(diagnosed)
-    undiagnosed = endings[1:] if diagnosed else endings
-    for ending in undiagnosed:
-        own += _findings_of(ending, program, replay)
-    own = _caught_by_the_program(replayed.findings, own, endings[0], program, replay) + own
-    others = [
-        with_sites(finding, program, replay)
-        for finding in _only_in_the_replay(replayed.findings, own)
+    """There is an inquiry for each failure of the program, in the order in which it met them."""
+    first = inquiries[0]
+    incident, examination = first.incident, first.examination
+    builder = _builder(first, config)
+    caught = list(_caught_by_the_program(first))
+    explained = [(d, ending) for ending in incident.endings[1:] for d in _explaining(ending, first)]
+
+    own = [builder.build(one, _candidates(one, first), remarks=[_CAUGHT]) for one in caught]
+    for inquiry in inquiries:
+        own += _findings_of(inquiry, _builder(inquiry, config), next_command)
+    for diagnosis, ending in explained:
+        severity: Severity = "error" if ending.is_failure else "warning"
+        own.append(
+            builder.build(diagnosis, _candidates(diagnosis, first), severity=severity, seen=ending)
+        )
+    own += [
+        one for ending in incident.endings for one in warning_findings(ending.evidence, builder)
     ]
-    findings = _own_errors_first(in_report_order(own + others, config.ignore), own)
-    own_ids = {finding.id for finding in own}
+
+    used = [*caught, *(one.diagnosis for one in inquiries), *(one for one, _ in explained)]
+    errors = {finding.id: finding for finding in own if finding.severity == "error"}
+    rest = in_report_order([*own, *_only_in_the_replay(first, used, builder)])
+    findings = (*errors.values(), *(finding for finding in rest if finding.id not in errors))
+
+    report = new_report("run", "clean")
+    if examination:
+        report = search_report(examination, findings)
+    elif incident.environment and incident.files:
+        report = replace(
+            report, environment=describe_environment(incident.environment, incident.files)
+        )
     return replace(
-        replayed,
+        report,
         command="run",
-        verdict=verdict_of([each for each in findings if each.id in own_ids]),
+        verdict=verdict_of(own),
         summary="; ".join(_summary(findings)) + ".",
         findings=findings,
-        notices=(*replayed.notices, *_notices(program, endings[0], replay, replayed)),
-        libraries=_libraries(endings[0], replayed),
+        notices=tuple(_notices(first)),
+        libraries=_libraries(incident.ending, report),
     )
-
-
-def pointing_to_fix(report: Report, program: Program) -> Report:
-    """Suggest `envdoctor fix`, where trying changes on the command could do more than a replay."""
-    first, *others = report.findings
-    is_native = first.mechanism != python_error.MECHANISM.name and not first.out_of_memory
-    if first.severity != "error" or not is_native or not report.steps:
-        return report
-    command = f"envdoctor fix -- {command_line(program.command)}"
-    return replace(report, findings=(replace(first, next_command=command), *others))
 
 
 def command_line(command: Sequence[str]) -> str:
     return shown_command(command, probe_environment())
 
 
-def findings_as_seen(ending: Ending) -> Iterator[Finding]:
-    for finding in observed_findings(ending.evidence, ending.part.value):
-        if finding.process and ending.alike:
-            others = plural(ending.alike, "other worker")
-            finding = replace(finding, process=f"{finding.process} {others} died there too.")
-        yield finding
+def _builder(inquiry: Inquiry, config: Config) -> FindingBuilder:
+    search = inquiry.examination.search if inquiry.examination else None
+    return FindingBuilder(config.ignore, search, inquiry.incident)
 
 
-def _own_errors_first(findings: Sequence[Finding], own: Sequence[Finding]) -> tuple[Finding, ...]:
-    """The program's own errors lead, in the order in which it met them."""
-    ids = [finding.id for finding in own if finding.severity == "error"]
-    leading = [finding for finding in findings if finding.id in ids]
-    leading.sort(key=lambda finding: ids.index(finding.id))
-    return (*leading, *(finding for finding in findings if finding.id not in ids))
+def _findings_of(
+    inquiry: Inquiry, builder: FindingBuilder, next_command: str | None
+) -> Iterator[Finding]:
+    ending, case = inquiry.incident.ending, inquiry.diagnosis.case
+    if ending.evidence.run.passed:
+        return
+    yield builder.build(
+        inquiry.diagnosis,
+        inquiry.candidates,
+        severity="error" if ending.is_failure else "warning",
+        seen=ending,
+        # A trial hides the command's output, so the user has not seen it.
+        output=(ending.evidence.run.output or case.failed.output)
+        if isinstance(case, CommandCase)
+        else None,
+        next_command=next_command,
+    )
+
+
+def _explaining(ending: Ending, inquiry: Inquiry) -> Iterator[Diagnosis]:
+    if not ending.evidence.run.passed:
+        replayed = diagnosis_behind(ending, inquiry.incident.python, inquiry.examination)
+        yield replayed or Diagnosis.guessed(ending.evidence)
+
+
+def _candidates(diagnosis: Diagnosis, inquiry: Inquiry) -> Sequence[Candidate]:
+    if inquiry.examination and diagnosis in inquiry.examination.candidates:
+        return inquiry.examination.candidates[diagnosis]
+    return untested_candidates(diagnosis)
+
+
+def _caught_by_the_program(inquiry: Inquiry) -> Iterator[Diagnosis]:
+    """pytest catches an import's error and exits with a status, which by itself says nothing."""
+    python, examination = inquiry.incident.python, inquiry.examination
+    if inquiry.incident.ending.evidence.run.outcome != "exit" or not python or not examination:
+        return
+    for diagnosis in examination.diagnoses:
+        has_failed = not python.failed_imports.isdisjoint(names_in(diagnosis.lines[-1]).imports)
+        if has_failed and diagnosis.evidence.run.exception and diagnosis is not inquiry.diagnosis:
+            yield diagnosis
+
+
+def _only_in_the_replay(
+    inquiry: Inquiry, used: Sequence[Diagnosis], builder: FindingBuilder
+) -> Iterator[Finding]:
+    """The program got past any other import that fails alone, as it does an optional one."""
+    if not (examination := inquiry.examination):
+        return
+    for diagnosis, candidates in examination.candidates.items():
+        if diagnosis not in used and not diagnosis.evidence.alone:
+            yield builder.build(diagnosis, candidates, remarks=[_ONLY_IN_THE_REPLAY])
+    proven = {parties_id(one.hypothesis, one.lines) for one in used if one.proof}
+    yield from (one for one in lesser_findings(examination, builder, proven) if one.kind != "alone")
 
 
 def _libraries(ending: Ending, replayed: Report) -> tuple[Library, ...]:
-    """The libraries of the process that crashed, and then any others that the replay loaded."""
+    """Return those of the process that crashed, and then any others that the replay loaded."""
     evidence = ending.evidence
     paths = evidence.crash.libraries if evidence.crash else ()
     by_path = {path: describe_library(path, evidence.files) for path in paths}
@@ -116,88 +157,24 @@ def _libraries(ending: Ending, replayed: Report) -> tuple[Library, ...]:
     return tuple(by_path.values())
 
 
-def _findings_of(ending: Ending, program: Program, replay: Replay | None) -> Iterator[Finding]:
-    """A replay that fails just as the program did explains it, and takes the error's place."""
-    for finding in findings_as_seen(ending):
-        is_error = finding.severity == "error"
-        if is_error and replay and replay.examination and (fault := replay.fault_behind(ending)):
-            finding = as_in_the_program(fault_finding(fault, replay.examination), finding)
-        if ending.part is not Part.PROGRAM:
-            finding = replace(finding, severity="warning")
-        yield with_sites(finding, program, replay)
-
-
-def as_in_the_program(explained: Finding, observed: Finding) -> Finding:
-    """Keep the cause that experiments found, with the process and stack of the real program."""
-    finding = replace(explained, process=observed.process)
-    if explained.stage == "exercise":  # the program made a call of its own
-        finding = replace(finding, title=observed.title)
-    if observed.python_stack:
-        finding = replace(
-            finding, python_stack=observed.python_stack, brief_stack=observed.brief_stack
-        )
-    return finding
-
-
-def with_sites(finding: Finding, program: Program, replay: Replay | None) -> Finding:
-    if not replay or not replay.python or finding.mechanism == python_error.MECHANISM.name:
-        return finding
-    return replace(finding, sites=watched_sites(finding, program, replay.python, replay.files))
-
-
-def _replay_report(replay: Replay | None) -> Report:
-    if not replay:
-        return new_report("run", "clean")
-    if replay.examination:
-        return scan_report(replay.examination)
-    environment = describe_environment(replay.environment, replay.files)
-    return replace(new_report("run", "clean"), environment=environment)
-
-
-def _caught_by_the_program(
-    replayed: Sequence[Finding],
-    own: Sequence[Finding],
-    ending: Ending,
-    program: Program,
-    replay: Replay | None,
-) -> list[Finding]:
-    """pytest catches an import's error and exits with a status, which by itself says nothing."""
-    if ending.evidence.run.outcome != "exit" or not replay or not replay.python:
-        return []
-    failed, known = replay.python.failed_imports, {finding.id for finding in own}
-    return [
-        with_sites(replace(each, remarks=(_CAUGHT, *each.remarks)), program, replay)
-        for each in replayed
-        if each.severity == "error" and each.exception and each.id not in known
-        if not failed.isdisjoint(names_in(each.steps[-1]).imports)
-    ]
-
-
-def _only_in_the_replay(replayed: Sequence[Finding], own: Sequence[Finding]) -> Iterator[Finding]:
-    explained = {each.id for each in own if each.reproducer or each.confidence == "confirmed"}
-    for finding in replayed:
-        # The program got past any other import that fails alone, as it does an optional one.
-        if finding.id in explained or finding.kind in KINDS_THAT_FAIL_ALONE:
-            continue
-        if finding.severity == "error":
-            finding = replace(finding, remarks=(_ONLY_IN_THE_REPLAY, *finding.remarks))
-        yield finding
-
-
-def _notices(
-    program: Program, ending: Ending, replay: Replay | None, replayed: Report
-) -> Iterator[str]:
-    if ending.evidence.crash and not program.was_traced:
+def _notices(inquiry: Inquiry) -> Iterator[str]:
+    incident, examination = inquiry.incident, inquiry.examination
+    if incident.ending.evidence.crash and not incident.was_traced:
         yield f"Missing evidence: {NO_PTRACE}."
-    if not replay or not replay.examination:
+    if not examination:
         return
-    search = replay.examination.search
-    if not replay.python:
+    yield from examination_notices(examination)
+    search = examination.search
+    if not incident.python:
         yield _UNSEEN
     for line in search.known.problem.checks:
-        if each := search.left_out.get(line):
-            yield f"`{line}` was left out, as it fails by itself ({each.trial.exception})."
-    if replayed.steps and replayed.verdict == "clean":
+        if left_out := search.left_out.get(line):
+            yield f"`{line}` was left out, as it fails by itself ({left_out.trial.exception})."
+    if (
+        search.known.steps
+        and search.known.passing_order(search.known.steps)
+        and not examination.diagnoses
+    ):
         yield "Its imports, replayed in the same order, all pass."
 
 

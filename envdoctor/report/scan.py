@@ -1,20 +1,22 @@
 """An examination as a report: its findings, its verdict and the line that sums it up."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
+from envdoctor.diagnose.diagnosis import Diagnosis
 from envdoctor.english import listed, plural, short
-from envdoctor.investigate.examine import Examination
+from envdoctor.examine import Examination
 from envdoctor.investigate.order_runner import Reason
 from envdoctor.investigate.orders import Search
 from envdoctor.model.change import Reorder
 from envdoctor.model.trial import STARTUP, Trial
 from envdoctor.model.workload import Order
+from envdoctor.remedies.rank import ranked
 from envdoctor.report.coverage import coverage_of, order_rows
-from envdoctor.report.faults import fault_finding
-from envdoctor.report.findings import describe_library, in_report_order, unmatched_ignores
+from envdoctor.report.finding import FindingBuilder, in_report_order
+from envdoctor.report.libraries import describe_library
 from envdoctor.report.outline import (
     describe_environment,
     hook_notices,
@@ -25,22 +27,36 @@ from envdoctor.report.outline import (
 from envdoctor.report.own_order import judged, own_order_claims, own_order_summary
 from envdoctor.report.record import Finding, Report, Verdict
 from envdoctor.report.risks import lesser_findings
-from envdoctor.report.sites import inferred_sites
 from envdoctor.report.titles import name_of
 
 MOST_UNFINISHED = 4
 
 
-def scan_report(examination: Examination) -> Report:
+def scan_report(examination: Examination, remarks: Mapping[Diagnosis, str] | None = None) -> Report:
+    search = examination.search
+    builder = FindingBuilder(search.target.request.config.ignore, search)
+    found = []
+    for diagnosis, candidates in examination.candidates.items():
+        severity, judgement = judged(diagnosis, search)
+        own = list(filter(None, ((remarks or {}).get(diagnosis), judgement)))
+        found.append(builder.build(diagnosis, candidates, severity=severity, remarks=own))
+    findings = in_report_order([*found, *lesser_findings(examination, builder)])
+    report = search_report(examination, findings)
+    notices = (*examination_notices(examination), *_scan_notices(examination, findings))
+    summary = "; ".join(_summary(report, examination))
+    return replace(report, summary=f"{summary}.", notices=notices)
+
+
+def search_report(examination: Examination, findings: tuple[Finding, ...]) -> Report:
+    """Return a report of what the orders showed, with no summary yet."""
     search = examination.search
     target, known = search.target, search.known
-    findings = _findings(examination)
     loaded = _loaded_by_each_step(search)
     paths = dict.fromkeys(itertools.chain(*loaded.values()))
     libraries = tuple(describe_library(path, target.files) for path in paths)
     involved = [*paths, *(each.path for finding in findings for each in finding.libraries)]
     exercises = (*known.problem.checks, *known.problem.exercises)
-    report = replace(
+    return replace(
         new_report("scan", _verdict(findings, examination)),
         steps=known.steps,
         exercises=tuple(line for line in exercises if line not in known.excused),
@@ -52,25 +68,12 @@ def scan_report(examination: Examination) -> Report:
         trials=tuple(map(trial_row, search.trials.values())),
         safe_order=_safe_order(search),
         findings=findings,
-        notices=tuple(_notices(examination, findings)),
         stopped=_stopped(examination),
         seconds=round(examination.seconds, 2),
         environment=describe_environment(target.environment, target.files, known.steps, involved),
         loaded=loaded,
         libraries=libraries,
     )
-    return replace(report, summary="; ".join(_summary(report, examination)) + ".")
-
-
-def _findings(examination: Examination) -> tuple[Finding, ...]:
-    search = examination.search
-    found = [
-        judged(fault_finding(fault, examination), fault, search) for fault in examination.faults
-    ]
-    found += lesser_findings(examination)
-    selection = search.target.selection
-    with_sites = [replace(each, sites=inferred_sites(each, selection)) for each in found]
-    return in_report_order(with_sites, search.target.request.config.ignore)
 
 
 def _stopped(examination: Examination) -> str | None:
@@ -174,8 +177,9 @@ def _summary_of_errors(
 ) -> Iterator[str]:
     only = errors[0] if len(errors) == 1 else None
     yield only.title if only else plural(len(errors), "problem")
-    verified = examination.fixes.verified
-    best_is_an_order = verified and all(isinstance(each, Reorder) for each in verified[0].changes)
+    candidates = [candidate for own in examination.candidates.values() for candidate in own]
+    verified = ranked((one for one in candidates if one.is_verified), is_mismatch=False)
+    best_is_an_order = verified and all(isinstance(one, Reorder) for one in verified[0].changes)
     if only and only.rule and best_is_an_order:
         yield only.rule
         return
@@ -203,32 +207,28 @@ def _summary_without_errors(report: Report, search: Search) -> str:
     return "nothing was tested: no package with native code was found, or all were skipped"
 
 
-def _notices(examination: Examination, findings: Sequence[Finding]) -> Iterator[str]:
-    search = examination.search
-    selection, script = search.target.selection, search.target.script
-    yield from selection.notices
-    reasons = (each.none_because for each in examination.fixes.releases.values())
-    for reason in dict.fromkeys(filter(None, reasons)):
-        yield f"Other releases could not be tried: {reason}"
-    if examination.stopped:
-        for lines in examination.unfinished[:MOST_UNFINISHED]:
-            names = " → ".join(name_of(line, script) for line in lines)
-            yield f"Still running when the scan ended: {names}."
-    yield from _unmatched_ignores(examination, findings)
-    yield from own_order_claims(search)
-    yield from hook_notices(search.target.environment.interpreter)
-    is_shown = any(finding.severity != "note" for finding in findings)
-    if selection.discovered and not selection.orders and is_shown:
+def examination_notices(examination: Examination) -> Iterator[str]:
+    target = examination.search.target
+    yield from target.selection.notices
+    yield from examination.notices
+    for lines in examination.unfinished[:MOST_UNFINISHED] if examination.stopped else ():
+        names = " → ".join(name_of(line, target.script) for line in lines)
+        yield f"Still running when the scan ended: {names}."
+    yield from own_order_claims(examination.search)
+    yield from hook_notices(target.environment.interpreter)
+
+
+def _scan_notices(examination: Examination, findings: Sequence[Finding]) -> Iterator[str]:
+    target = examination.search.target
+    if target.selection.orders:  # a Gym environment meets just some packages
+        return
+    ids = {name for finding in findings for name in (finding.id, *finding.aliases)}
+    for ignore in () if examination.stopped else target.request.config.ignore:
+        if ignore.key not in ids:
+            name = ignore.id.strip()
+            yield f"The ignore entry {name} in pyproject.toml matches no finding of this scan."
+    if target.selection.discovered and any(finding.severity != "note" for finding in findings):
         yield (
             "This scan combined every native package installed, perhaps some that you never use "
             "together. Narrow it with --from SCRIPT, or leave one out with --skip NAME."
         )
-
-
-def _unmatched_ignores(examination: Examination, findings: Sequence[Finding]) -> Iterator[str]:
-    """Only a whole scan can tell. A program or a Gym environment meets just some packages."""
-    target = examination.search.target
-    if examination.stopped or target.selection.is_replay or target.selection.orders:
-        return
-    for name in unmatched_ignores(findings, target.request.config.ignore):
-        yield f"The ignore entry {name} in pyproject.toml matches no finding of this scan."

@@ -1,12 +1,13 @@
 """The user's own lines that bring in the packages of a finding."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from envdoctor.evidence.files import Files, LocalFiles
-from envdoctor.model.program import Interpreted, Program
-from envdoctor.report.record import Finding, Site
+from envdoctor.model.workload import Order
+from envdoctor.replay.incident import Incident
+from envdoctor.report.record import Library, Site
 from envdoctor.workload.cells import SourceLine, notebooks_of, source_lines
 from envdoctor.workload.lines import names_in
 from envdoctor.workload.own_modules import is_worth_scanning
@@ -16,10 +17,13 @@ MOST_LIBRARIES = 4  # the first four hold the culprit and the victim
 
 
 def watched_sites(
-    finding: Finding, program: Program, python: Interpreted, files: LocalFiles
+    steps: Order, libraries: Sequence[Library], incident: Incident
 ) -> tuple[Site, ...]:
-    wanted = set(_packages(finding, files))
-    notebooks = notebooks_of(program.command, python)
+    python, files = incident.python, incident.files
+    if not python or not files:
+        return ()
+    wanted = set(_packages(steps, libraries, files))
+    notebooks = notebooks_of(incident.command, python)
     sites: dict[SourceLine, Site] = {}
     for imported in python.imports:
         if imported.package not in wanted:
@@ -32,10 +36,10 @@ def watched_sites(
     return tuple(sites.values())
 
 
-def inferred_sites(finding: Finding, selection: Selection) -> tuple[Site, ...]:
+def inferred_sites(steps: Order, selection: Selection) -> tuple[Site, ...]:
     sites = []
     for script in selection.scripts:
-        for step in finding.steps:
+        for step in steps:
             if found := script.sites.get(step):
                 sites.append(_site(Path(found.file), found.cell, found.line, found.module))
     return tuple(dict.fromkeys(sites))
@@ -55,10 +59,10 @@ def _site(file: Path, cell: int, line: int, module: str) -> Site:
     return Site(file=shown_path(file), line=line, module=module, cell=cell or None)
 
 
-def _packages(finding: Finding, files: LocalFiles) -> Iterator[str]:
-    names = (name for step in finding.steps for name in names_in(step).imports)
+def _packages(steps: Order, libraries: Sequence[Library], files: LocalFiles) -> Iterator[str]:
+    names = (name for step in steps for name in names_in(step).imports)
     yield from filter(is_worth_scanning, (name.partition(".")[0] for name in names))
-    for library in finding.libraries[:MOST_LIBRARIES]:
+    for library in libraries[:MOST_LIBRARIES]:
         if owner := files.installed.owner(library.path):
             yield from (package.partition(".")[0] for package in owner.packages)
         elif party := files.party(library.path):

@@ -2,13 +2,17 @@
 
 from typing import NamedTuple
 
+from envdoctor.diagnose.diagnosis import Diagnosis
+from envdoctor.diagnose.script_case import ScriptCase
 from envdoctor.english import as_sentences, listed, short
+from envdoctor.evidence.endings import Ending, Part
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.mechanisms import python_error
-from envdoctor.model.hypothesis import Hypothesis
+from envdoctor.model.hypothesis import Description, Hypothesis
 from envdoctor.model.trial import Run
 from envdoctor.model.workload import Script
 from envdoctor.report.record import Kind
+from envdoctor.report.reproduction import Reproduction
 from envdoctor.search.model import Failure
 from envdoctor.workload.lines import names_in
 
@@ -54,7 +58,22 @@ def name_of(line: str, script: Script) -> str:
     return f"`{short(line)}`"
 
 
-def failure_title(failure: Failure, run: Run, kind: Kind, script: Script) -> str:
+def title_of(
+    diagnosis: Diagnosis, description: Description, reproduction: Reproduction, seen: Ending | None
+) -> str:
+    case, evidence = diagnosis.case, diagnosis.evidence
+    # Where an exercise has explained a program's failure, the program made a call of its own.
+    if isinstance(case, ScriptCase) and not (seen and reproduction.stage == "exercise"):
+        return _failure_title(case.failure, evidence.run, reproduction.kind, evidence.script)
+    if description.headline and not diagnosis.script_cases:
+        return description.headline
+    if evidence.run.passed:
+        return diagnosis.hypothesis.mechanism.name
+    ending = seen or Ending(Part.PROGRAM, evidence)
+    return _program_title(diagnosis.hypothesis, ending.evidence, ending.part.value)
+
+
+def _failure_title(failure: Failure, run: Run, kind: Kind | None, script: Script) -> str:
     lines = [line for line in failure.lines if not script.step(line).is_setting]
     *before, last = (name_of(line, script) for line in lines or failure.lines)
     seen = symptom(run)
@@ -75,7 +94,7 @@ def failure_title(failure: Failure, run: Run, kind: Kind, script: Script) -> str
     return as_sentences(seen.after(title))
 
 
-def program_title(hypothesis: Hypothesis, evidence: Evidence, subject: str = "The program") -> str:
+def _program_title(hypothesis: Hypothesis, evidence: Evidence, subject: str) -> str:
     """For a failure that was seen once, in a log or a watched run."""
     run = evidence.run
     if run.out_of_memory:

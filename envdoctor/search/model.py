@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 
 from envdoctor.model.workload import Order, Role, Script
 
-MOST_REPEATS = 30
+MOST_REPEATS = 100
 LUCK = 0.01  # the chance allowed that an intermittent failure stays away from every repeat
 RAREST_RATE = 0.3  # of a failure that must not slip through where there is reason to expect one
 

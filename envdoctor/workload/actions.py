@@ -112,6 +112,13 @@ class Call(Action):
     is_method: bool = False  # of some object, so that the name alone is a mere guess
 
 
+@dataclass(frozen=True)
+class Store(Action):
+    """An assignment to an attribute or an item, as in `matplotlib.rcParams["backend"] = "agg"`."""
+
+    package: str | None = None  # from which its first part was imported
+
+
 @dataclass(frozen=True, eq=False)
 class Outline:
     file: Path

@@ -11,7 +11,7 @@ from envdoctor.environment.distributions import Installed
 from envdoctor.environment.metadata import Distribution
 from envdoctor.environment.unlisted import unlisted_packages
 from envdoctor.workload.catalogue import Entry, entries_for
-from envdoctor.workload.steps import is_module_name
+from envdoctor.workload.lines import is_module_name
 
 MOST_CANDIDATES = 5
 NATIVE_MODULES_TRIED = 2

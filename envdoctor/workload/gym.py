@@ -10,7 +10,7 @@ from envdoctor.environment.interpreter import locate
 from envdoctor.errors import UsageError
 from envdoctor.model.environment import Interpreter
 from envdoctor.workload.catalogue import catalogue
-from envdoctor.workload.steps import is_module_name
+from envdoctor.workload.lines import is_module_name
 
 FRAMEWORKS = ("torch", "tensorflow", "jax")
 LIBRARIES = ("gymnasium", "gym")

@@ -4,6 +4,7 @@ import ast
 import builtins
 import functools
 import json
+import keyword
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -116,3 +117,7 @@ def label(line: str) -> str:
     """Return `torch` for `import torch`, and any other line as it is."""
     module = names_in(line).module
     return module if module and line == f"import {module}" else line
+
+
+def is_module_name(name: str) -> bool:
+    return all(part.isidentifier() and not keyword.iskeyword(part) for part in name.split("."))

@@ -14,6 +14,7 @@ from envdoctor.workload.actions import (
     RunFile,
     Setting,
     Statement,
+    Store,
     When,
 )
 from envdoctor.workload.constants import Value, evaluate, last_name
@@ -51,6 +52,10 @@ class NodeReader:
                 yield from self._magic(python)
             case ast.Call():
                 yield from self._call(node)
+            case ast.Attribute(owner, ctx=ctx) | ast.Subscript(owner, ctx=ctx):
+                is_environ = "environ" in (last_name(owner), last_name(node))
+                if not isinstance(ctx, ast.Load) and not is_environ:
+                    yield Store(self._imported.get(_first_name(owner)), **self._at)
 
     def _setting(self, key: ast.AST | None, value: ast.AST) -> Setting:
         return Setting(self._text(key), self._text(value), **self._at)
@@ -158,7 +163,7 @@ def _string_literals(expression: ast.expr) -> tuple[str, ...]:
 
 def _first_name(node: ast.AST) -> str:
     """Return `a` for `a.b.c`, and "" where that is not a name."""
-    while isinstance(node, ast.Attribute):
+    while isinstance(node, ast.Attribute | ast.Subscript):
         node = node.value
     return node.id if isinstance(node, ast.Name) else ""
 

@@ -1,6 +1,7 @@
 """The user's project: its source files under the working folder, and which imports which."""
 
 import contextlib
+import functools
 import os
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -39,6 +40,20 @@ class Project:
     @property
     def every_action(self) -> Iterator[Action]:
         return (action for outline in self.outlines.values() for action in outline.every_action)
+
+    @functools.cached_property
+    def own_packages(self) -> set[str]:
+        """The empty name stands for any relative import."""
+        return {action.package for action in self.own_imports}
+
+    @functools.cached_property
+    def functions(self) -> dict[str, list[Path]]:
+        """Each name of a function, with the files that define one."""
+        files: dict[str, list[Path]] = {}
+        for file, outline in self.outlines.items():
+            for name in outline.functions:
+                files.setdefault(name, []).append(file)
+        return files
 
     def edges(self, counts: Callable[[Import], bool]) -> dict[Path, set[Path]]:
         """Return, for each file, those that it runs through the imports that count."""

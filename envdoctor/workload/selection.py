@@ -24,8 +24,6 @@ class Selection:
     steps: Order = ()
     then: Order = ()
     discovered: bool = False  # the user never named them, so an ordinary failure is a warning
-    is_replay: bool = False  # of the imports of a program that has failed
-    is_brief: bool = False  # the steps are known to fail, so the fewest trials will do
     optional: frozenset[str] = frozenset()  # in a script that may catch any error from them
     orders: tuple[Order, ...] = ()  # if set, only these are tried
     scripts: tuple[ScriptSteps, ...] = ()  # that steps were taken from

@@ -12,7 +12,7 @@ from envdoctor.environment.distributions import Installed
 from envdoctor.environment.interpreter import locate
 from envdoctor.environment.metadata import Distribution
 from envdoctor.errors import UsageError
-from envdoctor.workload.lines import names_in
+from envdoctor.workload.lines import is_module_name, names_in
 
 MOST_STEPS = 300
 MOST_CHARACTERS = 20_000  # of all the lines together
@@ -64,10 +64,6 @@ def tidy(lines: Sequence[str]) -> list[str]:
 def _has_code(line: str) -> bool:
     rows = (row.strip() for row in line.splitlines())
     return any(row and not row.startswith("#") for row in rows)
-
-
-def is_module_name(name: str) -> bool:
-    return all(part.isidentifier() and not keyword.iskeyword(part) for part in name.split("."))
 
 
 def not_installed(name: str, installed: Installed) -> UsageError:

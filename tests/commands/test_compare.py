@@ -105,7 +105,7 @@ def test_the_guilty_upgrade_is_found_in_few_runs_and_diagnosed(good, site):
     finding = findings(report)[0]
     assert (report["status"], guilty(report), finding["symbols"]) == (1, ["omega"], ["table"])
     assert finding["remedies"][0]["shell"][0].endswith("install omega==1.0")
-    assert report["command_runs"] <= 12
+    assert report["command_runs"] <= 16
     assert (site.contents(), good.contents()) == before
 
 

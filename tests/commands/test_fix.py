@@ -1,5 +1,7 @@
 import os
+import shutil
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -42,7 +44,7 @@ def test_the_patch_is_tried_and_printed_and_no_file_changes(site):
     remedy = best(report)
     assert (report["status"], remedy["verified"], remedy["verified_on"]) == (1, True, "command")
     assert report["stderr"].startswith("envdoctor will run your command several times")
-    assert site.contents() == before and runs(site) == report["command_runs"] == 3
+    assert site.contents() == before and runs(site) == report["command_runs"] == 4
     assert site.shell(remedy["command"]) == 0
     (site.root / "fix.diff").write_text(remedy["patch"])
     assert site.shell("patch -p1 < ../fix.diff") == 0
@@ -69,7 +71,7 @@ def test_apply_leaves_it_working_and_undo_restores_every_byte(site, into):
 
     report = site.fix("--apply", "--into", into, "--", site.python, "train.py")
 
-    assert (report["status"], report["command_runs"]) == (0, 3)
+    assert (report["status"], report["command_runs"]) == (0, 4)
     assert site.python_run("train.py").returncode == 0
     assert (script.read_bytes() != before[script][0]) == (into == "project")
     assert b"\n" not in script.read_bytes().replace(b"\r\n", b"")
@@ -136,7 +138,7 @@ def test_a_crash_in_the_program_s_own_call_gets_a_proven_cause(site):
         "confirmed",
     )
     assert (finding["proven_symbols"], report["verdict"]) == (["cell"], "conflict")
-    assert runs(site) <= 10 and site.python_run("train.py").stdout == "7\n"
+    assert runs(site) <= 13 and site.python_run("train.py").stdout == "7\n"
 
 
 def test_a_crash_in_a_cell_is_the_same_failure_in_every_kernel(site):
@@ -195,7 +197,8 @@ def test_it_rolls_back_if_the_command_fails_once_the_fix_is_written(site):
 
     report = site.fix("--apply", "--", site.python, "train.py")
 
-    assert report["status"] == 1 and site.contents() == before and not best(report)["verified"]
+    assert report["status"] == 1 and site.contents() == before
+    assert "failed once it was written" in findings(report)[0]["tried"][0]
     assert "the fix was taken back" in report["stderr"] and site.undo().returncode == 2
 
 
@@ -444,3 +447,13 @@ def test_a_culprit_that_came_through_a_wrapper_is_guarded_where_it_is_imported_d
 
     assert site.fix("--apply", "--", site.python, "train.py")["status"] == 0
     assert site.python_run("other.py").returncode == 0
+
+
+def test_a_start_up_hook_of_format_1_still_works_and_is_reported(site):
+    site.clash()
+    for stored in (Path(__file__).parent / "hook-1").iterdir():
+        shutil.copy(stored, site.packages / stored.name.removesuffix(".txt"))
+
+    report = site.scan("alpha", "beta")
+
+    assert report["verdict"] == "clean" and "import beta before alpha" in report["notices"][-1]

@@ -174,7 +174,7 @@ def test_the_journal_of_a_long_run_stays_bounded():
         for event in (
             (0, "stderr", "x" * 900, True),
             (0, "variable", "CURRENT_TEST", str(number), [], []),
-            (number % 500, "import", f"m{number}", [], [], 2),
+            (number % 500, "import", f"m{number}", [], [], 2, "/"),
         ):
             body = marshal.dumps(event, 2)
             kept.feed(len(body).to_bytes(4, "big") + body)

@@ -1,5 +1,6 @@
 """Where a guard goes in a project, and what the edited files look like."""
 
+import dataclasses
 import json
 import subprocess
 import sys
@@ -8,10 +9,7 @@ from pathlib import Path
 import pytest
 
 from envdoctor.environment.interpreter import find_interpreter
-from envdoctor.fixes.edits import edits_for
 from envdoctor.fixes.guard import guard_of
-from envdoctor.fixes.placement import GuardContext, place
-from envdoctor.fixes.settings import CannotPlace, Variables
 from envdoctor.model.change import (
     DeepBind,
     ImportFirst,
@@ -23,6 +21,9 @@ from envdoctor.model.change import (
     Restore,
     State,
 )
+from envdoctor.patch.edits import edits_for
+from envdoctor.patch.move_settings import CannotPlace, Variables
+from envdoctor.patch.placement import GuardContext, place
 from envdoctor.workload.cells import SourceLine
 from envdoctor.workload.project import read_project
 from tests.support import notebook, require
@@ -48,8 +49,8 @@ def patched(tmp_path, monkeypatch):
         context = GuardContext(
             ALPHA, frozenset(["beta"]), Variables(frozenset(variables), True), line, frozenset()
         )
-        guard = guard_of(change, "/env")
-        edits = edits_for(place(guard, context, project), {guard: "Why."}, project)
+        guard = dataclasses.replace(guard_of(change, "/env"), comment="Why.")
+        edits = edits_for(place(guard, context, project), project)
         for edit in edits:
             Path(edit.path).write_bytes(edit.after)
         return {str(Path(edit.path).relative_to(tmp_path)): edit.after.decode() for edit in edits}

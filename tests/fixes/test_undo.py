@@ -8,10 +8,10 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
+from envdoctor.commands.fix import journal as undo
+from envdoctor.commands.fix.write_files import replace_files
 from envdoctor.errors import CannotWrite, UsageError
-from envdoctor.fixes import undo
 from envdoctor.fixes.diff import unified_diff, without_edit
-from envdoctor.fixes.files import replace_files
 from envdoctor.model.change import Edit
 
 BEFORE, AFTER = b"a\nb\nc\n", b"a\nfix\nfix 2\nb\nc\n"

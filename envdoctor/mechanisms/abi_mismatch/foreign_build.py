@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from envdoctor.environment.metadata import Distribution
 from envdoctor.evidence import messages
 from envdoctor.evidence.evidence import Evidence
-from envdoctor.mechanisms import advice
 from envdoctor.mechanisms.abi_mismatch.mechanism import MECHANISM
 from envdoctor.mechanisms.phrases import swallowed_note
+from envdoctor.model.change import Install, Way
 from envdoctor.model.environment import Interpreter
 from envdoctor.model.hypothesis import (
     CERTAIN,
@@ -20,6 +20,7 @@ from envdoctor.model.hypothesis import (
     Hypothesis,
     Proof,
     Sign,
+    Suggestion,
 )
 
 FOREIGN_FILE = Sign("the file that the loader refused is for another machine", CERTAIN)
@@ -145,15 +146,17 @@ class _Foreign:
     problem: str
     package: str | None
 
-    def describe(self, proof: Proof) -> Description:
+    def describe(self, proof: Proof | None) -> Description:
         evidence, package = self.evidence, self.package
         file = package or "The package"
         if self.path:
             file = evidence.files.describe(self.path)
-        remedy = Advice("Install the package again on this machine, with the Python that runs it")
+        remedy: Suggestion = Advice(
+            "Install the package again on this machine, with the Python that runs it"
+        )
         if package:
             summary = f"Reinstall {package} on this machine, with the Python that runs it"
-            remedy = Advice(summary, (advice.Commands(evidence).reinstall(package),), leads=True)
+            remedy = Install(summary, (package,), way=Way.REINSTALL)
         return Description(
             f"{file} {self.problem}. That happens when an environment is copied from elsewhere, or "
             f"a wheel is unpacked by hand.{swallowed_note(evidence)}",

@@ -17,7 +17,17 @@ from envdoctor.knowledge.packages import Framework, framework_owning
 from envdoctor.mechanisms import advice
 from envdoctor.mechanisms.abi_mismatch.mechanism import MECHANISM, user_of_symbol
 from envdoctor.mechanisms.phrases import loader_sign, one_branch, swallowed_note
-from envdoctor.model.hypothesis import STRONG, Advice, Description, Hypothesis, Proof, Sign
+from envdoctor.model.change import Install, Way
+from envdoctor.model.hypothesis import (
+    STRONG,
+    Advice,
+    Description,
+    Hypothesis,
+    Proof,
+    Sign,
+    Suggestion,
+)
+from envdoctor.model.index import Index, Indexes
 
 FRAMEWORK_SYMBOL = Sign("an extension lacks one of a framework's symbols", STRONG)
 # It comes with the loader's sign, and only breaks the tie with a plainly missing library.
@@ -104,7 +114,7 @@ class _OtherBuild:
             return _Difference.GPU
         return _Difference.RELEASE
 
-    def describe(self, proof: Proof) -> Description:
+    def describe(self, proof: Proof | None) -> Description:
         evidence, files, name = self.evidence, self.evidence.files, self.framework.name
         wanted = self.wanted if ".so" in self.wanted else brief(demangle(self.wanted))
         who = files.release(self.package) if self.package else "The extension"
@@ -131,8 +141,8 @@ class _OtherBuild:
             return f"was built for another release of {name}, or for one without the C++11 ABI"
         return f"was built for another release of {name} than {present}"
 
-    def _advice(self) -> Iterator[Advice]:
-        name, package, commands = self.framework.name, self.package, advice.Commands(self.evidence)
+    def _advice(self) -> Iterator[Suggestion]:
+        name, package = self.framework.name, self.package
         if not package:
             yield Advice(f"Reinstall the extension, built for the {name} that is installed")
             return
@@ -143,28 +153,27 @@ class _OtherBuild:
             yield from self._matching_release(package)
         if package in self.framework.pinned_by and not self.distribution:
             summary = f"Reinstall {package} together with the {name} that it was built for"
-            yield Advice(summary, (commands.uninstall(name, package), commands.install(package)))
+            yield Install(summary, (package,), remove=(name, package), is_the_cure=False)
         yield advice.rebuild(self.evidence, package, f"against the {name} that is installed")
 
-    def _matching_release(self, package: str) -> Iterator[Advice]:
+    def _matching_release(self, package: str) -> Iterator[Suggestion]:
         if self.distribution and (wanted := self._companion(package)):
             present = self.evidence.files.release(self.framework.name)
             summary = f"Install the {package} that goes with {present}"
-            command = advice.Commands(self.evidence).reinstall(wanted, index=self._index())
-            yield Advice(summary, (command,), leads=True)
+            yield Install(summary, (wanted,), way=Way.REINSTALL, sources=self._sources())
         # A package that is released in step with the framework names that release as its bound.
         is_in_step = package in self.framework.pinned_by
         if self.pairing and (self.pairing.unmet or (is_in_step and self.pairing.older_series)):
             yield from self.pairing.advice(self.evidence)
 
-    def _for_cpu_build(self, package: str) -> Iterator[Advice]:
-        name, commands = self.framework.name, advice.Commands(self.evidence)
-        if self.distribution and (wanted := self._companion(package)) and self._index():
+    def _for_cpu_build(self, package: str) -> Iterator[Suggestion]:
+        name = self.framework.name
+        if self.distribution and (wanted := self._companion(package)) and self._sources():
             summary = f"Install the CPU build of {package}, from where {name} came"
-            yield Advice(summary, (commands.reinstall(wanted, index=self._index()),), leads=True)
+            yield Install(summary, (wanted,), way=Way.REINSTALL, sources=self._sources())
         release = f"{name}=={public_version(self.distribution)}" if self.distribution else name
         summary = f"Install the CUDA build of {name}, which {package} was built for"
-        yield Advice(summary, (commands.uninstall(name), commands.install(release)), leads=True)
+        yield Install(summary, (release,), remove=(name,))
         yield advice.rebuild(self.evidence, package, "for the CPU")
 
     def _companion(self, package: str) -> str | None:
@@ -173,8 +182,9 @@ class _OtherBuild:
             return f"{package}=={series}.*"
         return None
 
-    def _index(self) -> str:
+    def _sources(self) -> tuple[Indexes, ...]:
         """Only a build with a local version, such as +cpu, came from the framework's own index."""
         if self.distribution and "+" in self.distribution.version:
-            return self.framework.index.format(build=self.distribution.version.partition("+")[2])
-        return ""
+            url = self.framework.index.format(build=self.distribution.version.partition("+")[2])
+            return ((Index(url),),) if url else ()
+        return ()

@@ -9,7 +9,14 @@ from envdoctor.evidence.known import Match
 from envdoctor.mechanisms import advice
 from envdoctor.mechanisms.abi_mismatch.mechanism import MECHANISM
 from envdoctor.mechanisms.known_failure import match_with_fact
-from envdoctor.model.hypothesis import LIBRARY_SAID_SO, Advice, Description, Hypothesis, Proof
+from envdoctor.model.change import Install
+from envdoctor.model.hypothesis import (
+    LIBRARY_SAID_SO,
+    Description,
+    Hypothesis,
+    Proof,
+    Suggestion,
+)
 
 
 def detect(evidence: Evidence) -> Iterator[Hypothesis]:
@@ -46,7 +53,7 @@ class _ChangedInterface:
     def needs_newer(self) -> bool:
         return "needs_newer" in self.match.row.facts
 
-    def describe(self, proof: Proof) -> Description:
+    def describe(self, proof: Proof | None) -> Description:
         files, provider = self.evidence.files, self.provider
         user = files.release(self.user) if self.user else "An extension"
         wanted = self.older or f"another release of {provider}"
@@ -64,7 +71,7 @@ class _ChangedInterface:
             headline=f"{self.user or 'An extension'} was built for another {provider}",
         )
 
-    def _advice(self) -> list[Advice]:
+    def _advice(self) -> list[Suggestion]:
         evidence, installed = self.evidence, self.evidence.files.installed
         if self.needs_newer:
             return [advice.upgrade(evidence, self.provider)]
@@ -73,8 +80,7 @@ class _ChangedInterface:
             why = f" to a release for this {self.provider}"
             options.append(advice.upgrade(evidence, self.user, why))
         if self.older:
-            command = advice.Commands(evidence).install(self.older)
-            going_back = Advice(f"Install {self.older}", (command,), leads=True)
+            going_back = Install(f"Install {self.older}", (self.older,))
             return [going_back, *options] if self._can_go_back() else [*options, going_back]
         if installed and self.user:
             user, provider = installed.named(self.user), installed.named(self.provider)

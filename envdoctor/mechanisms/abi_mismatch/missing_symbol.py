@@ -11,6 +11,7 @@ from envdoctor.evidence.messages import Unresolved
 from envdoctor.mechanisms import advice
 from envdoctor.mechanisms.abi_mismatch.mechanism import MECHANISM, user_of_symbol
 from envdoctor.mechanisms.phrases import one_branch, swallowed_note
+from envdoctor.model.change import Install, Way
 from envdoctor.model.hypothesis import (
     STRONG,
     VERY_LIKELY,
@@ -19,6 +20,7 @@ from envdoctor.model.hypothesis import (
     Hypothesis,
     Proof,
     Sign,
+    Suggestion,
 )
 
 SYMBOL_MISSING = Sign("a library that fails by itself lacks a symbol", VERY_LIKELY)
@@ -73,7 +75,7 @@ class _MissingSymbol:
             return self.package
         return None
 
-    def describe(self, proof: Proof) -> Description:
+    def describe(self, proof: Proof | None) -> Description:
         evidence, symbol = self.evidence, brief(str(self.error))
         need = f"{self._with_release(self.user) or self.package or 'A library'} needs `{symbol}`"
         why, remedies = self._explanation()
@@ -99,7 +101,7 @@ class _MissingSymbol:
             return f"{files.short(path)} of {owner.name} {owner.version}"
         return files.describe(os.path.normpath(path))
 
-    def _explanation(self) -> tuple[str, list[Advice]]:
+    def _explanation(self) -> tuple[str, list[Suggestion]]:
         evidence, files, package = self.evidence, self.evidence.files, self.package
         lack = f", and {self._with_release(self.owner)} lacks it."
         if is_glibc(self.owner):
@@ -113,7 +115,7 @@ class _MissingSymbol:
         provider = files.installed.owner(self.owner) if files.installed else None
         if provider and provider.name == package:
             why = f"Both come with {package}, so files of two of its releases are mixed."
-            return f"{lack} {why}", [advice.reinstall(evidence, provider)]
+            return f"{lack} {why}", [advice.reinstall(provider)]
         why = "It was most likely built against another release of that library."
         if not self.owner:
             lack = ", and none of the libraries that it is given has it."
@@ -130,25 +132,27 @@ class _MissingSymbol:
             )
         return self.pairing.explanation()
 
-    def _for_old_system(self) -> list[Advice]:
+    def _for_old_system(self) -> list[Suggestion]:
         elsewhere = Advice("Run it on a newer system, or in a container with one")
         if not self.package:
             return [Advice("Install an older release, or build the package here"), elsewhere]
-        commands, installed = advice.Commands(self.evidence), self.evidence.files.installed
-        options = [advice.rebuild(self.evidence, self.package, "on this system"), elsewhere]
+        installed = self.evidence.files.installed
+        options: list[Suggestion] = [
+            advice.rebuild(self.evidence, self.package, "on this system"),
+            elsewhere,
+        ]
         if installed and (current := installed.named(self.package)):
             summary = f"Install an older {self.package}, whose wheel may fit this system"
-            command = commands.install(f"{self.package}<{current.version}")
-            options.insert(0, Advice(summary, (command,), leads=True))
+            options.insert(0, Install(summary, (f"{self.package}<{current.version}",)))
         return options
 
-    def _for_other_python(self) -> list[Advice]:
+    def _for_other_python(self) -> list[Suggestion]:
         if not self.package:
             return [Advice("Reinstall the package with the Python that runs it")]
-        command = advice.Commands(self.evidence).reinstall(self.package)
-        return [Advice(f"Reinstall {self.package} with the Python that runs it", (command,))]
+        summary = f"Reinstall {self.package} with the Python that runs it"
+        return [Install(summary, (self.package,), way=Way.REINSTALL, is_the_cure=False)]
 
-    def _for_unknown_release(self) -> list[Advice]:
+    def _for_unknown_release(self) -> list[Suggestion]:
         if not self.package:
             return [Advice("Upgrade the package, or build it against the libraries installed here")]
         return [

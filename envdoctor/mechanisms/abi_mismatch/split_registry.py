@@ -13,7 +13,13 @@ from envdoctor.mechanisms import advice
 from envdoctor.mechanisms.abi_mismatch.mechanism import MECHANISM
 from envdoctor.mechanisms.known_failure import matches_of
 from envdoctor.mechanisms.phrases import branch
-from envdoctor.model.hypothesis import LIBRARY_SAID_SO, Advice, Description, Hypothesis, Proof
+from envdoctor.model.change import Install
+from envdoctor.model.hypothesis import (
+    LIBRARY_SAID_SO,
+    Description,
+    Hypothesis,
+    Proof,
+)
 
 _KEY = "__pybind11_internals_v"
 
@@ -70,7 +76,7 @@ class _SplitRegistry:
     user_key: str
     other_key: str
 
-    def describe(self, proof: Proof) -> Description:
+    def describe(self, proof: Proof | None) -> Description:
         evidence, files = self.evidence, self.evidence.files
         user, other = files.who(self.user), files.who(self.other)
         ours, theirs = (
@@ -79,7 +85,6 @@ class _SplitRegistry:
         older, newer = other, user
         if _numbers(ours) < _numbers(theirs):
             older, newer = user, other
-        commands = advice.Commands(evidence)
         return Description(
             f"{files.release(user)} uses the C++ type `{self.type_name}`, which "
             f"{files.release(other)} registers with pybind11. The two were built with different "
@@ -91,7 +96,9 @@ class _SplitRegistry:
             ),
             (
                 advice.upgrade(evidence, older, f" to a release that was built like {newer}"),
-                Advice(f"Uninstall {other}, if you do not use it", (commands.uninstall(other),)),
+                Install(
+                    f"Uninstall {other}, if you do not use it", remove=(other,), is_the_cure=False
+                ),
             ),
         )
 

@@ -88,6 +88,14 @@ def watch_imports(send: "Any", locate: "Any") -> None:
     known_paths, watched = set(sys.path), {}
     exists, suffixes = os.path.exists, _imp.extension_suffixes()
 
+    getcwd = posix.getcwd
+
+    def folder() -> str:
+        try:
+            return getcwd()
+        except failure:  # it has been removed
+            return ""
+
     def is_own_extension(name: str, path: "Any") -> bool:
         """Return whether the module is an extension in the user's own project.
 
@@ -105,7 +113,7 @@ def watch_imports(send: "Any", locate: "Any") -> None:
             if type(entry) is str and entry not in known_paths:
                 known_paths.add(entry)
                 send("path", entry)
-        send("import", name, importing, places, system.getdlopenflags())
+        send("import", name, importing, places, system.getdlopenflags(), folder())
         # A module's lock lives just as long as its import (Lib/importlib/_bootstrap.py).
         watched[name] = ref(locks[name](), lambda _: report_end(name))
 

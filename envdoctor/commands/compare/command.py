@@ -1,0 +1,34 @@
+"""`envdoctor compare`."""
+
+from collections.abc import Sequence
+
+from envdoctor.commands.compare.bisect import compare_by_command
+from envdoctor.commands.compare.report import comparison_report, listing_report, unfetched_report
+from envdoctor.environment.distributions import Installed
+from envdoctor.environment.installer_errors import InstallerError
+from envdoctor.environment.interpreter import find_interpreter
+from envdoctor.errors import Stopped
+from envdoctor.evidence.differences import differences
+from envdoctor.fixes.jobs import start_runner
+from envdoctor.probe.progress import Progress
+from envdoctor.report.record import Report
+from envdoctor.report.sides import read_sides
+from envdoctor.workload.request import Request
+
+
+def list_differences(good_name: str, bad_name: str, request: Request) -> Report:
+    good, bad = read_sides(good_name, bad_name, request.python, is_inert=True)
+    return listing_report(good, bad, differences(good, bad))
+
+
+def bisect(
+    good_name: str, bad_name: str, argv: Sequence[str], request: Request, progress: Progress
+) -> Report:
+    good, bad = read_sides(good_name, bad_name, request.python, is_inert=False)
+    base = bad.installed or good.installed or Installed(find_interpreter(request.python))
+    with start_runner(request, progress) as runner:
+        try:
+            comparison = compare_by_command(good, bad, base, argv, request, runner)
+        except (InstallerError, Stopped) as error:
+            return unfetched_report(good, bad, differences(good, bad), str(error))
+        return comparison_report(comparison, good, bad, base, request, runner)

@@ -1,0 +1,54 @@
+"""Find why the command fails, and a fix with which it passes. One failure may hide another."""
+
+import contextlib
+from collections.abc import Sequence
+
+from envdoctor.commands.fix import journal
+from envdoctor.commands.fix.apply import Applier
+from envdoctor.commands.fix.report import fix_report, undo_report
+from envdoctor.commands.fix.verify import CommandVerifier
+from envdoctor.errors import Stopped
+from envdoctor.fixes.jobs import start_runner
+from envdoctor.model.candidate import Status
+from envdoctor.model.trial import Trial
+from envdoctor.probe.progress import Progress
+from envdoctor.probe.watch import require_program
+from envdoctor.replay.command_runs import command_experiment, judged
+from envdoctor.replay.incident import incident_of
+from envdoctor.replay.inquiry import Inquiry, inquire_on_command
+from envdoctor.report.record import Report
+from envdoctor.workload.request import Request
+
+MOST_FAILURES = 4  # of one command, each hidden behind the one before
+
+
+def fix(command: Sequence[str], request: Request, progress: Progress) -> tuple[Report, str | None]:
+    """Return the report, and the reason if a fix could not be applied."""
+    require_program(command)
+    applier = Applier(request)
+    first: Trial | None = None
+    inquiries: list[Inquiry] = []
+    with start_runner(request, progress) as runner:
+        with contextlib.suppress(Stopped):
+            experiment = command_experiment(command, request, runner)
+            first = trial = judged(runner.run(experiment, "see how it fails"))
+            verifier = None
+            while not trial.passed and len(inquiries) < MOST_FAILURES:
+                if not trial.program or not (incident := incident_of(trial.program)):
+                    break
+                inquiry, case = inquire_on_command(incident, trial, request, runner)
+                verifier = CommandVerifier(inquiry, case, verifier, applier, request, runner)
+                inquiries.append(verifier.verify())
+                if not verifier.best or verifier.best.status is not Status.GETS_FURTHER:
+                    break
+                # The guards so far go by the start-up hook, since a patch would shift the line
+                # numbers by which the next one is placed.
+                experiment = case.experiment(verifier.best.aimed)
+                trial = judged(runner.run(experiment, "see what fails next"))
+        return fix_report(first, inquiries, applier, request, runner), applier.problem
+
+
+def undo_fix() -> Report:
+    applied = journal.last_applied()
+    journal.undo(applied)
+    return undo_report(applied)

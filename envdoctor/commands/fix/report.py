@@ -1,0 +1,147 @@
+"""The report of `fix`: each failure of the command, and what came of the fix."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from envdoctor.commands.fix.apply import Applier
+from envdoctor.commands.fix.journal import Applied
+from envdoctor.english import listed
+from envdoctor.errors import Stopped, Unrepeatable, WriteRefused
+from envdoctor.model.candidate import Candidate, Status
+from envdoctor.model.trial import Trial
+from envdoctor.probe.runner import Runner
+from envdoctor.remedies.rank import best_on_command
+from envdoctor.replay.incident import incident_of
+from envdoctor.replay.inquiry import Inquiry, guess_about
+from envdoctor.report.outline import new_report, with_command_runs
+from envdoctor.report.program import command_line, program_report
+from envdoctor.report.record import Report
+from envdoctor.report.sites import shown_path
+from envdoctor.workload.request import Request
+
+_LONG_JOB_HINT = "If it is a long job, --passes-after SECONDS lets a run of that length pass."
+_OUTCOMES = {
+    Status.APPLIED: "the fix was applied, and the command passes",
+    Status.VERIFIED_ON_COMMAND: "a fix was verified on the command, and nothing was changed",
+    Status.GETS_FURTHER: "a fix gets past that, but the command still fails",
+    Status.UNFINISHED: "a fix was found, but it could not be verified",
+}
+
+
+def fix_report(
+    first: Trial | None,
+    inquiries: Sequence[Inquiry],
+    applier: Applier,
+    request: Request,
+    runner: Runner,
+) -> Report:
+    """`first` is the first run of the command, if that has ended."""
+    if inquiries:
+        report = _of_failures(inquiries, applier, request, runner.stopped)
+    else:
+        report = _of_one_run(first, request, runner.stopped)
+    if first and report.verdict != "inconclusive":
+        report = replace(report, command_passes=first.passed or bool(applier.changed_files))
+    changed_files = tuple(map(shown_path, applier.changed_files))
+    return with_command_runs(replace(report, command="fix", changed_files=changed_files), runner)
+
+
+def undo_report(applied: Applied) -> Report:
+    files = tuple(shown_path(edit.path) for edit in applied.edits)
+    summary = f"the fix ({applied.summary}) was taken out of {listed(files)}."
+    return replace(new_report("fix", "inconclusive", summary), changed_files=files)
+
+
+def _of_one_run(first: Trial | None, request: Request, stopped: Stopped | None) -> Report:
+    if isinstance(stopped, WriteRefused):
+        return new_report("fix", "inconclusive", "nothing is blamed.")
+    if not first or first.outcome == "hang":
+        report = new_report("fix", "inconclusive", "the command did not end.")
+        return replace(report, notices=(_LONG_JOB_HINT,))
+    if not first.passed:
+        return new_report("fix", "inconclusive", "the command was stopped, and nothing crashed.")
+    if first.status is None:
+        summary = f"the command ran for {request.passes_after:g} s without failing."
+        return new_report("fix", "clean", summary)
+    if first.program and (incident := incident_of(first.program)):
+        report = program_report([guess_about(incident)], request.config)
+        return replace(report, summary=f"the command passes; {report.summary}")
+    return new_report("fix", "clean", "the command passes, so there is nothing to fix.")
+
+
+def _of_failures(
+    inquiries: Sequence[Inquiry], applier: Applier, request: Request, stopped: Stopped | None
+) -> Report:
+    fix = next(filter(None, (best_on_command(one.candidates) for one in inquiries[::-1])), None)
+    shown = fix
+    if fix and fix.status is Status.UNFINISHED:
+        hint = "" if isinstance(stopped, Unrepeatable | WriteRefused) else f" {_LONG_JOB_HINT}"
+        shown = dataclasses.replace(fix, reason=f"Its trial ended early, as {stopped}.{hint}")
+    # The last fix holds all those before it, and so takes their places.
+    inquiries = [_with_fix(inquiry, shown) for inquiry in inquiries]
+    next_command = _to_apply(fix, inquiries[0].incident.command, applier, request)
+    report = program_report(inquiries, request.config, next_command)
+    outcome = _OUTCOMES[fix.status] if fix else "no fix was found with which the command passes"
+    if applier.problem:
+        outcome = "the fix was not applied"
+    notices = _notices(fix, inquiries[-1], applier, request) if fix else ()
+    return replace(
+        report,
+        summary=f"{report.findings[0].title}; {outcome}.",
+        notices=(*report.notices, *notices),
+    )
+
+
+def _with_fix(inquiry: Inquiry, fix: Candidate | None) -> Inquiry:
+    own = best_on_command(inquiry.candidates)
+    candidates = [fix if fix and one is own else one for one in inquiry.candidates]
+    return dataclasses.replace(inquiry, candidates=candidates)
+
+
+def _notices(fix: Candidate, last: Inquiry, applier: Applier, request: Request) -> Iterator[str]:
+    def names(files: Sequence[str]) -> str:
+        return listed([shown_path(file) for file in files])
+
+    if applier.changed_files:
+        yield f"Written: {names(applier.changed_files)}. `envdoctor fix --undo` takes that back."
+    if fix.patch and fix.patch.not_run:
+        files = names(fix.patch.not_run)
+        yield f"Your command did not reach {files}, so the patch is untried there."
+    if fix.patch and fix.status is Status.GETS_FURTHER and last.incident.ending.evidence.is_plain:
+        yield (
+            "--apply writes a fix only if the command passes. Give it a command without the part "
+            "that still fails, or apply the patch yourself with `patch -p1`."
+        )
+    if not fix.passes_on_command:
+        return
+    if fix.patch and fix.patch.left_alone:
+        yield f"Left alone, and may need the same lines: {names(fix.patch.left_alone)}."
+    if not fix.is_code:
+        yield "envdoctor never sets a variable or installs a release, so run those lines yourself."
+    elif not fix.patch and request.into == "project":
+        yield (
+            "No line in the working folder imports these packages, so there is nothing to patch. "
+            "The fix was tried as a start-up hook."
+        )
+
+
+def _to_apply(
+    fix: Candidate | None, command: Sequence[str], applier: Applier, request: Request
+) -> str | None:
+    if (
+        not fix
+        or fix.status is not Status.VERIFIED_ON_COMMAND
+        or not fix.is_code
+        or applier.problem
+    ):
+        return None
+    words = ["envdoctor", "fix", "--apply"]
+    if not fix.patch:
+        words += ["--into", "environment"]
+    if request.passes_after:
+        words += ["--passes-after", f"{request.passes_after:g}"]
+    if request.in_place:
+        words.append("--in-place")
+    return command_line([*words, "--", *command])

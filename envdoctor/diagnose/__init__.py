@@ -1,0 +1,1 @@
+"""From a failure that can be run again to its proven cause."""

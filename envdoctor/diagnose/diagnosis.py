@@ -1,0 +1,46 @@
+"""A failure with its cause."""
+
+from dataclasses import dataclass
+
+from envdoctor.diagnose.case import Case
+from envdoctor.diagnose.script_case import ScriptCase
+from envdoctor.evidence.evidence import Evidence
+from envdoctor.mechanisms.ids import finding_id
+from envdoctor.mechanisms.ranking import best_guess
+from envdoctor.model.hypothesis import Hypothesis, Proof
+from envdoctor.model.workload import Order
+
+
+@dataclass(frozen=True, eq=False)
+class Diagnosis:
+    evidence: Evidence
+    hypothesis: Hypothesis
+    proof: Proof | None = None
+    case: Case | None = None  # None for a failure that was seen once, and is not run again
+    first_guess: Hypothesis | None = None  # the likeliest before any test, unless it was refuted
+    secret_variables: tuple[str, ...] = ()  # that it needs, and that a reproducer may not show
+    others: tuple["Diagnosis", ...] = ()  # of further failures with the same cause
+
+    @classmethod
+    def guessed(cls, evidence: Evidence) -> "Diagnosis":
+        return cls(evidence, best_guess(evidence))
+
+    @property
+    def lines(self) -> Order:
+        return self.case.lines if isinstance(self.case, ScriptCase) else self.evidence.run.lines
+
+    @property
+    def id(self) -> str:
+        return finding_id(self.hypothesis, self.lines)
+
+    @property
+    def script_cases(self) -> list[ScriptCase]:
+        """Its own case and those of the others, where they are failures of the steps."""
+        cases = (diagnosis.case for diagnosis in (self, *self.others))
+        return [case for case in cases if isinstance(case, ScriptCase)]
+
+    @property
+    def lines_involved(self) -> set[str]:
+        failures = (case.failure for case in self.script_cases)
+        parts = ((*failure.lines, *failure.pattern, *failure.helpers) for failure in failures)
+        return {line for part in parts for line in part}

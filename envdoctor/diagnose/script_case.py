@@ -1,0 +1,117 @@
+"""A failure of some steps, as a case."""
+
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from envdoctor.diagnose.case import Case
+from envdoctor.environment.variables import unshown
+from envdoctor.errors import Stopped
+from envdoctor.evidence.evidence import Evidence
+from envdoctor.evidence.signature import is_same_damage
+from envdoctor.investigate.orders import Search
+from envdoctor.model.change import Change, is_specific
+from envdoctor.model.experiment import TRACED, Experiment, Observe
+from envdoctor.model.hypothesis import Hypothesis
+from envdoctor.model.trial import Trial
+from envdoctor.probe.runner import Runner
+from envdoctor.search.model import Failure, Tally
+from envdoctor.search.shrink import shrink
+
+# Two whole copies of a large library may need thousands of symbols given back, so the search for
+# the fewest stops after about this long. A slow failure still gets enough trials to isolate a few.
+NARROWING_SECONDS = 20
+FEWEST_NARROWING_TRIALS = 12
+MOST_NARROWING_TRIALS = 200
+
+
+class ScriptCase(Case):
+    least_passes = 2
+
+    def __init__(self, failure: Failure, search: Search, runner: Runner) -> None:
+        """Run the failure again, closely watched. With no time left, the search's trial serves."""
+        self.failure, self.search, self._runner = failure, search, runner
+        self.lines, self.effort = failure.lines, search.target.effort
+        self.first = search.failed[failure.lines]
+        self._watched, lazy = self.first, None
+        with contextlib.suppress(Stopped):
+            self._watched, lazy = self._watch_closely()
+        helpers = tuple(search.solos[step] for step in failure.helpers if step in search.solos)
+        self.evidence = search.evidence(
+            self._watched, lazy=lazy, alone=failure.alone, helpers=helpers
+        )
+        affordable = NARROWING_SECONDS / self._watched.seconds
+        self.narrowing_trials = min(max(affordable, FEWEST_NARROWING_TRIALS), MOST_NARROWING_TRIALS)
+
+    def experiment(
+        self, changes: Sequence[Change] = (), observe: Observe = Observe.LINES
+    ) -> Experiment:
+        return self.search.target.experiment(self.lines, changes, observe)
+
+    def tally(self) -> Tally:
+        return self.failure.tally
+
+    def trials(
+        self, changes: Sequence[Change], times: int, why: str, observe: Observe = Observe.LINES
+    ) -> Iterator[Trial]:
+        return self._runner.repeat(self.experiment(changes, observe), times, why)
+
+    def is_same_failure(self, trial: Trial) -> bool:
+        return trial.signature in (self._watched.signature, self.first.signature)
+
+    def changes_to_test(self, hypothesis: Hypothesis, why: str) -> Iterator[Change]:
+        return self.start_each(filter(is_specific, hypothesis.changes), why)
+
+    def start_each(self, changes: Iterable[Change], why: str) -> Iterator[Change]:
+        """Run a traced trial of each change, side by side, and yield it once that has ended."""
+        experiments = (self.experiment([change], TRACED) for change in changes)
+        return (trial.experiment.changes[0] for trial in self._runner.stream(experiments, why))
+
+    def evidence_with(self, changes: Sequence[Change]) -> Evidence | None:
+        trial = self.run(changes, "see what a change leaves behind", TRACED)
+        return self.search.evidence(trial) if trial.trace else None
+
+    def is_harmless_alone(self, change: Change) -> bool:
+        last = self.search.known.problem.alone(self.lines[-1])
+        experiment = self.search.target.experiment(last, [change])
+        return self._runner.run(experiment, "see that the change alone does no harm").passed
+
+    def secret_variables(self) -> tuple[str, ...]:
+        """Return the variables without which it passes, of those that no report may show."""
+        experiment = self.experiment()
+        variables = experiment.environment.variables
+        secret = tuple(unshown(variables))
+
+        def fails_with(names: tuple[str, ...]) -> bool:
+            dropped = set(secret) - set(names)
+            kept = {name: value for name, value in variables.items() if name not in dropped}
+            fresh = replace(experiment, environment=replace(experiment.environment, variables=kept))
+            return not self._runner.run(fresh, "see that it fails in a fresh shell").passed
+
+        def first_failing(candidates: Iterable[tuple[str, ...]]) -> tuple[str, ...] | None:
+            return next(filter(fails_with, candidates), None)
+
+        is_affordable = not self.tally().is_intermittent and not self._watched.is_costly
+        if not secret or not is_affordable or fails_with(()):
+            return ()
+        return shrink(secret, first_failing, keep_last=False)
+
+    def _watch_closely(self) -> tuple[Trial, Trial | None]:
+        """Return a failed trial with a trace and a stack, and one that shows its calls."""
+        if self.first.out_of_memory:
+            return self.first, None
+        why = "gather the evidence of a failure"
+        watched = self.experiment((), TRACED | Observe.STACKS)
+        experiments = [watched]
+        if not self.failure.alone and self.effort.traces_calls:
+            experiments.append(self.experiment((), TRACED | Observe.CALLS))
+        trial, *lazy = self._runner.run_all(experiments, why)
+        # ptrace shifts timing and addresses, and so can keep a failure away. The last try is
+        # therefore made without a stack.
+        for retry in [watched] * (self.tally().repeats - 1) + [self.experiment((), TRACED)]:
+            if is_same_damage(trial, self.first):
+                break
+            trial = self._runner.rerun(retry, why)
+        if not is_same_damage(trial, self.first):
+            return self.first, None
+        return trial, next((other for other in lazy if other.signature == trial.signature), None)

@@ -1,0 +1,1 @@
+"""Put a guard into the source of the user's project."""

@@ -1,0 +1,163 @@
+"""A guard imports a package earlier than the program did. What lies between must not matter to it.
+
+Where the program has its own statement for that import, anything above it may be there to prepare
+for it, as `matplotlib.use()` is. So only what is known to be harmless may be crossed. Where a call
+into some library brings the package in, the program was not written with it in mind, and may also
+use any installed package that this one does not.
+"""
+
+import builtins
+import sys
+from collections.abc import Callable, Collection, Iterator, Sequence
+from pathlib import Path
+
+from envdoctor.graph import leading_to
+from envdoctor.patch.move_settings import CannotPlace
+from envdoctor.patch.placement import GuardContext, Insertion
+from envdoctor.workload.actions import Action, Call, Import, Setting, Statement, Store, WithBlock
+from envdoctor.workload.cells import SourceLine
+from envdoctor.workload.own_modules import packages_above
+from envdoctor.workload.project import Project, is_test
+from envdoctor.workload.script_imports import describe_place
+
+# Modules of the standard library that keep no state which an import could see.
+_STATELESS = {
+    *("abc", "argparse", "collections", "contextlib", "copy", "dataclasses", "datetime", "enum"),
+    *("functools", "itertools", "json", "math", "operator", "re", "string", "time", "typing"),
+}
+_READING_CALLS = {
+    *("abspath", "basename", "cpu_count", "dirname", "exists", "expanduser", "getcwd", "getenv"),
+    *("isdir", "isfile", "join", "realpath", "getLogger", "Path"),
+}
+_DECORATORS = {"abstractmethod", "cache", "contextmanager", "dataclass", "lru_cache", "setter"}
+_UNSAFE_BUILTINS = {"delattr", "eval", "exec", "globals", "open", "setattr", "vars"}
+_HARMLESS_NAMES = (set(dir(builtins)) - _UNSAFE_BUILTINS) | _DECORATORS
+
+_Placed = tuple[Action | None, Path]  # None stands for the end of the file
+
+
+def check_crossing(
+    package: str,
+    project: Project,
+    context: GuardContext,
+    insertions: Sequence[Insertion],
+    importers: Collection[str],
+    seen: SourceLine | None,
+    packages_used: Callable[[], Collection[str]],
+) -> None:
+    """Raise CannotPlace if any entry point would have the import cross such a statement.
+
+    In the run that failed, the line `seen` brought the package in, through these `importers`.
+    """
+    last = _statement_at(seen, project)
+    last_actions = project.outlines[seen.file].every_action if seen else []
+    is_by_a_call = not any(isinstance(a, Import) and a.statement is last for a in last_actions)
+    bringers = {package} if is_by_a_call else {package, *importers}
+    starts = {(one.statement, one.file) for one in insertions}
+    if context.seen:
+        starts.add((_statement_at(context.seen, project), context.seen.file))
+
+    def imports(action: Action | None, packages: Collection[str]) -> bool:
+        is_installed = isinstance(action, Import) and action not in project.own_imports
+        return is_installed and isinstance(action, Import) and action.package in packages
+
+    ends = {
+        f for f, o in project.outlines.items() if any(imports(a, bringers) for a in o.every_action)
+    }
+    for entry in _entry_points(ends | ({seen.file} if seen else set()), project, context):
+        start: Statement | None = None
+        crossed: list[tuple[Action, Path]] | None = None
+        for action, file in _RunOrder(project).of(entry):
+            statement = action.statement if action else None
+            is_named = imports(action, bringers)
+            if is_named or (is_by_a_call and last and statement is last):
+                for earlier, its_file in crossed or ():
+                    if not _is_harmless(earlier, project, None if is_named else packages_used):
+                        place = describe_place(earlier, its_file)
+                        raise CannotPlace(f"it would import {package} before {place}")
+                break
+            is_guarded = {(statement, file), (statement and statement.outermost, file)} & starts
+            if crossed is None and (is_guarded or imports(action, context.triggers)):
+                start, crossed = statement, []
+            # To go before the statement that brings the other package in is the guard's purpose.
+            if crossed is not None and action and statement is not start:
+                crossed.append((action, file))
+
+
+def _statement_at(line: SourceLine | None, project: Project) -> Statement | None:
+    return project.outlines[line.file].statement_at(line.cell, line.line) if line else None
+
+
+def _entry_points(ends: Collection[Path], project: Project, context: GuardContext) -> list[Path]:
+    """Return the files from which one of `ends` can be reached, and that may be run first."""
+    edges = project.edges(lambda _: True)
+    imported = {target for file, targets in edges.items() for target in targets if target != file}
+    return [
+        file
+        for file in sorted(leading_to(ends, edges))
+        if file not in imported or file in context.scripts or project.outlines[file].has_main_block
+    ]
+
+
+def _is_harmless(
+    action: Action, project: Project, packages_used: Callable[[], Collection[str]] | None
+) -> bool:
+    """With `packages_used`, any other installed package and any object counts as harmless too."""
+    match action:
+        case Import() | WithBlock() | Setting():  # a setting is moved, if the import reads it
+            return True
+        case Call(name, package) if package in sys.stdlib_module_names:
+            return package in _STATELESS or name in _READING_CALLS
+        case Call(name, None, is_method=False):
+            return (
+                name in _HARMLESS_NAMES
+                or name in project.functions
+                or bool(packages_used and name not in _UNSAFE_BUILTINS)
+            )
+        case Call(name, package, is_method=False) if package in project.own_packages:
+            return name in project.functions or bool(packages_used)
+        case Store(None):
+            return action.statement.function is not None or bool(packages_used)
+        case Call(package=package) | Store(package) if packages_used:
+            is_shared = package in sys.stdlib_module_names or package in packages_used()
+            return not is_shared
+    return False
+
+
+class _RunOrder:
+    """It follows the project's own imports and calls, and takes each module and function once."""
+
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        self._files: dict[Path, None] = {}
+        self._called: set[tuple[Path, str]] = set()
+
+    def of(self, entry: Path) -> Iterator[_Placed]:
+        conftests = [folder / "conftest.py" for folder in reversed(entry.parents)]
+        for file in (*(conftests if is_test(entry) else ()), *packages_above(entry), entry):
+            yield from self._run(file)
+        for file in list(self._files):  # a function that is never called by name comes last
+            for name in self._project.outlines[file].functions:
+                yield from self._call(file, name)
+
+    def _run(self, file: Path) -> Iterator[_Placed]:
+        if file in self._project.outlines and file not in self._files:
+            self._files[file] = None
+            yield from self._follow(self._project.outlines[file].actions, file)
+            yield None, file
+
+    def _call(self, file: Path, name: str) -> Iterator[_Placed]:
+        if (file, name) not in self._called:
+            self._called.add((file, name))
+            yield from self._follow(self._project.outlines[file].functions[name], file)
+
+    def _follow(self, actions: Sequence[Action], file: Path) -> Iterator[_Placed]:
+        for action in actions:
+            yield action, file
+            if isinstance(action, Import):
+                for imported in self._project.own_imports.get(action, ()):
+                    yield from self._run(imported)
+            elif isinstance(action, Call) and action.package in (None, *self._project.own_packages):
+                for owner in self._project.functions.get(action.name, ()):
+                    if owner in self._files:
+                        yield from self._call(owner, action.name)

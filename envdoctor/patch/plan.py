@@ -1,0 +1,170 @@
+"""From the guards of a fix to a patch of the project."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from envdoctor.english import upper_first
+from envdoctor.environment.syntax import Invalid, parse_sources
+from envdoctor.evidence.files import LocalFiles
+from envdoctor.fixes.guard import Guard, guard_of
+from envdoctor.fixes.words import word
+from envdoctor.model.candidate import Patch
+from envdoctor.model.change import Edit, OnImport
+from envdoctor.model.program import Assigned, Interpreted
+from envdoctor.patch.crossing import check_crossing
+from envdoctor.patch.edits import edits_for
+from envdoctor.patch.import_trials import ImportTrials
+from envdoctor.patch.move_settings import CannotPlace, Variables
+from envdoctor.patch.placement import GuardContext, Insertion, place
+from envdoctor.workload.actions import Import, Setting
+from envdoctor.workload.cells import SourceLine, notebooks_of, source_lines
+from envdoctor.workload.notebook import cells_as_python
+from envdoctor.workload.project import Project, read_project
+
+
+class Planner:
+    """It serves one failure of the command, and reads the project once."""
+
+    def __init__(
+        self,
+        command: Sequence[str],
+        process: Interpreted,
+        files: LocalFiles,
+        trials: ImportTrials,
+        earlier: "Planner | None" = None,
+    ) -> None:
+        """`process` is the one that failed. `earlier` has served the failure before this one."""
+        self._process, self._files, self._trials = process, files, trials
+        self._notebooks = notebooks_of(command, process)
+        stacks = {action.stack for action in process.actions}
+        self._ran = {line.file for stack in stacks for line in source_lines(stack, self._notebooks)}
+        self._insertions: dict[Patch, list[Insertion]] = {}
+        if earlier:
+            self._ran |= earlier._ran
+            self._insertions = earlier._insertions
+        self._project: Project | None = None
+
+    def plan(
+        self,
+        changes: Sequence[OnImport],
+        involved: frozenset[str],
+        finding_id: str,
+        on_top_of: Patch | None,
+        may_move: bool,
+    ) -> Patch | None:
+        """Return None if no line of the project brings a package in. Raises CannotPlace.
+
+        `involved` are the packages that take part in the failure. Unless it `may_move` the
+        project's settings, a guard that would pass one has no place.
+        """
+        project = self._read(involved)
+        insertions = list(self._insertions[on_top_of]) if on_top_of else []
+        for change in changes:
+            guard = guard_of(change, self._files.installed.python.prefix)
+            context = self._context(guard, involved, project, may_move)
+            if not context.seen and self._process.first_import(guard.packages):
+                return None
+            comment = (
+                f"{upper_first(word(change, self._files).summary)}, or native code fails. Added by "
+                f"`envdoctor fix` for {finding_id}."
+            )
+            written = replace(guard, is_optional=_is_optional(guard, project), comment=comment)
+            placed = place(written, context, project)
+            self._check_crossing(guard, context, project, placed)
+            self._trials.check_neighbours(guard, {one.file for one in placed}, involved, project)
+            insertions += placed
+        if not (edits := edits_for(insertions, project)):
+            return None
+        self._check_syntax(edits)
+        not_run = tuple(edit.path for edit in edits if Path(edit.path) not in self._ran)
+        patch = Patch(edits, not_run, tuple(map(str, project.unread)))
+        self._insertions[patch] = insertions
+        return patch
+
+    def check_hook(self, changes: Sequence[OnImport], involved: frozenset[str]) -> None:
+        """Raise CannotPlace if the start-up hook would change what the project's code does."""
+        project = self._read(involved)
+        for change in changes:
+            guard = guard_of(change, self._files.installed.python.prefix)
+            self._check_crossing(guard, self._context(guard, involved, project, False), project, ())
+
+    def _read(self, involved: frozenset[str]) -> Project:
+        python = self._files.installed.python
+        self._project = self._project or read_project(sorted(self._ran), involved, python)
+        return self._project
+
+    def _context(
+        self, guard: Guard, involved: frozenset[str], project: Project, may_move: bool
+    ) -> GuardContext:
+        places = (place for action in self._process.actions for place in action.stack)
+        early = {guard.imported_package} if guard.loads_early and guard.imported else set()
+        return GuardContext(
+            triggers=self._with_importers(guard.packages) - early,
+            partners=self._with_importers((involved | early) - guard.packages),
+            variables=self._variables(guard, project, may_move),
+            seen=self._line_importing(guard.packages, project),
+            scripts=frozenset(Path(p.file).resolve() for p in places if p.module == "__main__"),
+        )
+
+    def _line_importing(self, packages: Iterable[str], project: Project) -> SourceLine | None:
+        """Return the project's line that first brought one of them in, in the run that failed."""
+        first = self._process.first_import(set(packages))
+        lines = source_lines(first.stack if first else (), self._notebooks)
+        return next((line for line in lines if line.file in project.outlines), None)
+
+    def _with_importers(self, packages: Iterable[str]) -> frozenset[str]:
+        """Add those that were seen to import them, and those that require them."""
+        names, installed = set(packages), self._files.installed
+        imports = (imported for imported in self._process.imports if imported.package in names)
+        owners = (owner for name in names for owner in installed.providing(name))
+        dependents = (user for owner in owners for user in installed.required_by(owner))
+        required = {name.partition(".")[0] for user in dependents for name in user.packages}
+        return frozenset(names | required | {name for one in imports for name in one.inside})
+
+    def _variables(self, guard: Guard, project: Project, may_move: bool) -> Variables:
+        """A setting cannot move above a package that reads it too."""
+        assigned = (one for one in self._process.actions if isinstance(one, Assigned) and one.stack)
+        written = (action for action in project.every_action if isinstance(action, Setting))
+        names = {one.name for one in assigned} | {one.name for one in written if one.name}
+        read = self._trials.variables_read(guard, names)
+        imports = (Guard(frozenset(), imported=package) for package in sorted(guard.packages))
+        is_shared = any(self._trials.variables_read(one, read) for one in imports)
+        return Variables(read, may_move and not is_shared, frozenset(self._ran))
+
+    def _check_crossing(
+        self, guard: Guard, context: GuardContext, project: Project, placed: Sequence[Insertion]
+    ) -> None:
+        if not guard.imported:
+            return
+        package = guard.imported_package
+        first = self._process.first_import([package])
+        check_crossing(
+            package,
+            project,
+            context,
+            placed,
+            importers=frozenset(first.inside if first else ()),
+            seen=self._line_importing([package], project),
+            packages_used=lambda: self._trials.packages_used(guard),
+        )
+
+    def _check_syntax(self, edits: Sequence[Edit]) -> None:
+        """A trial would not show every mistake, since the command need not run each file."""
+        python = self._files.installed.python
+        sources: dict[bytes | str, str] = {}
+        for edit in edits:
+            cells: Sequence[bytes | str] = cells_as_python([new for _, new in edit.cells], python)
+            sources.update((source, edit.path) for source in cells or [edit.after])
+        trees = parse_sources(python, list(sources))
+        for path, tree in zip(sources.values(), trees, strict=True):
+            if isinstance(tree, Invalid):
+                raise CannotPlace(f"there is no place for it in {os.path.basename(path)}")
+
+
+def _is_optional(guard: Guard, project: Project) -> bool:
+    """A guard must not make the project need a package that it could do without."""
+    imports = (action for action in project.every_action if isinstance(action, Import))
+    is_needed = any(one.package == guard.imported_package and not one.when for one in imports)
+    return guard.only_imports and not is_needed

@@ -1,0 +1,1 @@
+"""Propose candidates for a diagnosis, rank them, and verify them."""

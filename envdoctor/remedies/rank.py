@@ -1,0 +1,89 @@
+"""The one ranking of candidates: in which order they are tried, and in which they are shown."""
+
+from collections.abc import Iterable
+
+from envdoctor.model.candidate import Candidate, Status
+from envdoctor.model.change import (
+    Change,
+    DeepBind,
+    ImportFirst,
+    Install,
+    Isolate,
+    KeepLocal,
+    LoadFirst,
+    Means,
+    Pin,
+    Reorder,
+    Restore,
+    SetVariable,
+)
+from envdoctor.workload.lines import names_in
+
+_CLEANING = "taking away a setting that the user has"
+_LEAST_INVASIVE_FIRST = (
+    Reorder,
+    _CLEANING,
+    ImportFirst,
+    Restore,
+    Means.CTYPES,
+    SetVariable,
+    DeepBind,
+    KeepLocal,
+    Means.LD_PRELOAD,
+    Means.LD_LIBRARY_PATH,
+    Pin,
+    Install,
+    Isolate,
+)
+
+
+def ranked(candidates: Iterable[Candidate], is_mismatch: bool) -> list[Candidate]:
+    """Return them best first. Those that have not passed a trial stay in their own order.
+
+    For a package that fails by itself, the right release comes before a way around the wrong one.
+    """
+
+    def key(candidate: Candidate) -> tuple[int, ...]:
+        if candidate.status >= Status.UNTRIED:
+            return (candidate.status,)
+        is_a_way_around = is_mismatch and not candidate.includes(Pin)
+        flaws = (candidate.breaks_another_line, is_a_way_around, *drawbacks(candidate))
+        return candidate.status, *flaws
+
+    return sorted(candidates, key=key)
+
+
+def best_on_command(candidates: Iterable[Candidate]) -> Candidate | None:
+    """Return the one with which the command got furthest. One that can be written leads."""
+    tried = (candidate for candidate in candidates if candidate.status <= Status.UNFINISHED)
+    return min(tried, key=lambda one: (one.status, not one.is_code, drawbacks(one)), default=None)
+
+
+def drawbacks(candidate: Candidate) -> tuple[bool, bool, int]:
+    """A fix that ends the clash comes before one that moves it, and then the lesser change."""
+    return (
+        candidate.moves_the_clash,
+        any(map(_names_a_private_module, candidate.changes)),
+        max(map(invasiveness, candidate.changes)),
+    )
+
+
+def is_final(candidate: Candidate) -> bool:
+    """Return whether it is so good that no other need be looked for."""
+    moves_the_clash, is_private, _ = drawbacks(candidate)
+    return candidate.status <= Status.PROMISING and not moves_the_clash and not is_private
+
+
+def invasiveness(change: Change) -> int:
+    """Return how much the change asks of the user."""
+    if isinstance(change, LoadFirst):
+        return _LEAST_INVASIVE_FIRST.index(change.means)
+    if isinstance(change, SetVariable) and (not change.value or change.name == "LD_LIBRARY_PATH"):
+        return _LEAST_INVASIVE_FIRST.index(_CLEANING)
+    return _LEAST_INVASIVE_FIRST.index(type(change))
+
+
+def _names_a_private_module(change: Change) -> bool:
+    """A program may bring in `torch._dynamo`, but no fix should rest on that name."""
+    rule = change.rule if isinstance(change, Reorder) else None
+    return rule is not None and "._" in (names_in(rule.first).module or "")

@@ -1,0 +1,84 @@
+"""Try each proposal on the lines of its own failure, with no bystander in front of them."""
+
+from collections.abc import Iterator, Sequence
+
+from envdoctor.diagnose.diagnosis import Diagnosis
+from envdoctor.investigate.orders import Search
+from envdoctor.investigate.risks import clash_left
+from envdoctor.model.candidate import Candidate, Status
+from envdoctor.model.change import Change, Reorder
+from envdoctor.model.experiment import TRACED
+from envdoctor.model.trial import Trial
+from envdoctor.model.workload import Order
+from envdoctor.probe.runner import Runner
+from envdoctor.remedies.propose import propose_changes, propose_orders
+from envdoctor.remedies.rank import is_final
+
+
+def sift(diagnosis: Diagnosis, search: Search, runner: Runner, wants_all: bool) -> list[Candidate]:
+    """Return a candidate for each proposal that was tried: promising, or failed.
+
+    The least invasive come first, so unless it `wants_all`, it stops at one that ends the clash.
+    """
+    if not diagnosis.script_cases:
+        return list(_sift_for_a_command(diagnosis, search, runner))
+    found = list(_sift_orders(diagnosis, search, runner))
+    tried: dict[Change, Candidate] = {}
+    why = "see whether a change cures the failure"
+    for part, case in zip((diagnosis, *diagnosis.others), diagnosis.script_cases, strict=True):
+        if any(map(is_final, tried.values())) or (not wants_all and any(map(is_final, found))):
+            break
+        changes = [change for change in propose_changes(part) if change not in tried]
+        for change in case.start_each(changes, why):
+            trial = case.run([change], why, TRACED)
+            tried[change] = _judged(change, case.lines, trial, part, search)
+            if not wants_all and is_final(tried[change]):
+                break
+    return [*tried.values(), *found]
+
+
+def _sift_orders(diagnosis: Diagnosis, search: Search, runner: Runner) -> Iterator[Candidate]:
+    for change in propose_orders(diagnosis, search):
+        lines = search.known.with_exercises(change.order)
+        experiment = search.target.experiment(lines, observe=TRACED)
+        trial = runner.run(experiment, "see whether another order works with no bystander")
+        yield _judged(change, lines, trial, diagnosis, search)
+        if trial.passed:
+            return
+
+
+def _sift_for_a_command(
+    diagnosis: Diagnosis, search: Search, runner: Runner
+) -> Iterator[Candidate]:
+    """Its imports pass as they are, so they can show only that a change does them no harm."""
+    changes: Sequence[Change] = list(propose_orders(diagnosis, search))
+    if diagnosis.hypothesis.mechanism.is_native:
+        changes = [*changes, *propose_changes(diagnosis)]
+    for change in changes:
+        steps = change.order if isinstance(change, Reorder) else search.known.usable_steps
+        exercised = search.known.with_exercises(steps)
+        for lines in (exercised, steps):  # the program may never make an exercise's call
+            experiment = search.target.experiment(lines, [change], TRACED)
+            trial = runner.run(experiment, "see that a change leaves the imports working")
+            if trial.passed:
+                break
+        yield _judged(change, lines, trial, diagnosis, search, lines != exercised)
+
+
+def _judged(
+    change: Change,
+    lines: Order,
+    trial: Trial,
+    diagnosis: Diagnosis,
+    search: Search,
+    breaks_another_line: bool = False,
+) -> Candidate:
+    if not trial.passed:
+        return Candidate((change,), Status.FAILED, lines=lines)
+    return Candidate(
+        (change,),
+        Status.PROMISING,
+        lines=lines,
+        clash_left=clash_left(search.evidence(trial), diagnosis.hypothesis, [change]),
+        breaks_another_line=breaks_another_line,
+    )

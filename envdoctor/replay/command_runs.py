@@ -1,0 +1,49 @@
+"""The user's command as an experiment, and what counts as its failure."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+
+from envdoctor.environment.interpreter import find_interpreter
+from envdoctor.environment.variables import given_environment
+from envdoctor.evidence.endings import Ending, Part, endings_of
+from envdoctor.model.environment import Environment
+from envdoctor.model.experiment import Experiment, Observe
+from envdoctor.model.trial import Trial
+from envdoctor.model.workload import Command
+from envdoctor.probe import piped_input
+from envdoctor.probe.runner import Runner
+from envdoctor.scratch import temporary_folder
+from envdoctor.workload.request import Request
+
+
+def command_experiment(argv: Sequence[str], request: Request, runner: Runner) -> Experiment:
+    """Tell the user what the runs will touch. Its Python is not known yet, so ours stands in."""
+    input_file = piped_input.redirected_file()
+    if piped_input.is_piped():
+        input_file = piped_input.start_saving(runner.hold(temporary_folder()), runner.refuse)
+    writes = "What it writes in this folder is thrown away; outside it, every run writes for real."
+    if request.in_place:
+        writes = "Whatever it writes, it will write each time."
+    runner.progress.announce(
+        "envdoctor will run your command several times, with its output hidden, within "
+        f"{request.config.budget:g} s. {writes}"
+    )
+    command = Command(tuple(argv), request.passes_after, input_file, request.in_place)
+    environment = Environment(find_interpreter(sys.executable), given_environment())
+    return Experiment(environment, command, observe=Observe.PROGRAM)
+
+
+def judged(trial: Trial) -> Trial:
+    """A command that exits with 0 has still failed if a worker could not load its library."""
+    if trial.passed and failure_in(trial):
+        return replace(trial, outcome="exception")
+    return trial
+
+
+def failure_in(trial: Trial) -> Ending | None:
+    """A run that was stopped after `--passes-after` has no failure, however it then ended."""
+    if not trial.program or (trial.passed and trial.status is None):
+        return None
+    failures = (ending for ending in endings_of(trial.program) if ending.is_failure)
+    return next((one for one in failures if not trial.passed or one.part is Part.WORKER), None)

@@ -1,0 +1,144 @@
+"""Examine the imports that a program really made, without running the program again."""
+
+import contextlib
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import msgspec
+
+from envdoctor.diagnose.diagnosis import Diagnosis
+from envdoctor.environment.distributions import Installed
+from envdoctor.environment.interpreter import locate
+from envdoctor.errors import Stopped
+from envdoctor.evidence.endings import Ending
+from envdoctor.evidence.signature import is_replayed_by
+from envdoctor.examine import Examination, examine
+from envdoctor.investigate.target import Target, make_target, with_display_for
+from envdoctor.model import effort
+from envdoctor.model.candidate import Candidate
+from envdoctor.model.change import Reorder
+from envdoctor.model.environment import Environment
+from envdoctor.model.experiment import Experiment
+from envdoctor.model.program import Interpreted
+from envdoctor.probe.runner import Runner
+from envdoctor.replay.imports import Replayed, guessed_imports, recorded_imports
+from envdoctor.replay.incident import Incident
+from envdoctor.replay.shrink_imports import Choice, choose_imports
+from envdoctor.workload.lines import names_in
+from envdoctor.workload.own_order import Load, Variable, own_order
+from envdoctor.workload.request import Request
+from envdoctor.workload.selection import Selection
+from envdoctor.workload.steps import MOST_STEPS, is_skipped, tidy
+
+
+def examine_imports(incident: Incident, request: Request, runner: Runner) -> Examination | None:
+    """Return None if there is nothing to replay."""
+    failed, files = incident.ending.evidence, incident.files
+    is_other_program = failed.crash and failed.crash.child and not failed.crash.is_python
+    if not incident.environment or not files or failed.run.passed or is_other_program:
+        return None
+    replayed, environment = _recorded(incident, incident.environment, files.installed)
+    skip = request.config.skip
+    actions = [
+        each for each in replayed.actions if not is_skipped(each.line, skip, files.installed)
+    ]
+    chosen = Choice(actions[:MOST_STEPS])
+    with contextlib.suppress(Stopped):
+        runner.progress.stage("Choosing the imports")
+        chosen = choose_imports(
+            chosen.mattering, replayed.failed, request.then, environment, runner
+        )
+    if not any(isinstance(action, Load) for action in chosen.mattering):
+        return None
+    order = own_order(chosen.mattering)
+    environment = environment.with_variables(order.variables)
+    environment = runner.hold(with_display_for(order.lines, environment, files.installed, request))
+    selection = _selection(chosen.mattering, request.then, replayed.survived)
+    whole = make_target(selection, environment, files, request, effort.REPLAY)
+    if chosen.failing:
+        brief = _examine_just(chosen.failing, whole, runner)
+        if diagnosis_behind(incident.ending, incident.python, brief):
+            return brief
+    return examine(whole, runner)
+
+
+def diagnosis_behind(
+    ending: Ending, python: Interpreted | None, examination: Examination | None
+) -> Diagnosis | None:
+    """Return the diagnosis of the replayed imports that fail just as the program did."""
+    for diagnosis in examination.diagnoses if examination else ():
+        parts = (diagnosis, *diagnosis.others)
+        if any(is_replayed_by(ending.evidence, python, part.evidence) for part in parts):
+            return diagnosis
+    return None
+
+
+def _selection(
+    actions: Sequence[Load | Variable], then: Sequence[str] = (), optional: Iterable[str] = ()
+) -> Selection:
+    order = own_order(actions)
+    checks = tuple(line for line in tidy(then) if line not in order.lines)
+    return Selection(
+        order.lines,
+        checks,
+        discovered=True,
+        optional=frozenset((*optional, *checks)),
+        orders=(order.lines,),
+        own_orders=(order,),
+    )
+
+
+def _examine_just(
+    failing: Sequence[Load | Variable], whole: Target, runner: Runner
+) -> Examination | None:
+    """Examine just the lines that fail, which is far quicker than examining them all.
+
+    Return None unless its best fix also holds for all the lines, with their exercises.
+    """
+    config = msgspec.structs.replace(whole.request.config, builtin_exercises=False)
+    request = replace(whole.request, config=config)
+    environment = whole.environment.with_variables(own_order(failing).variables)
+    few = make_target(_selection(failing), environment, whole.files, request, effort.KNOWN_FAILURE)
+    with runner.one_at_a_time():  # a trial that is started in case it is needed is mostly wasted
+        examination = examine(few, runner)
+    if runner.stopped or any(diagnosis.evidence.alone for diagnosis in examination.diagnoses):
+        return examination
+    candidates = (candidate for own in examination.candidates.values() for candidate in own)
+    if fix := next((candidate for candidate in candidates if candidate.is_verified), None):
+        with contextlib.suppress(Stopped):
+            if runner.run(_on_the_whole(fix, whole), "verify a fix on all the imports").passed:
+                return examination
+    return None
+
+
+def _on_the_whole(fix: Candidate, whole: Target) -> Experiment:
+    """The fix's own lines go where the first of them stood, in the fix's order."""
+    lines = whole.script.lines
+    first = min(map(lines.index, fix.lines))
+    changes = (change for change in fix.changes if not isinstance(change, Reorder))
+    return whole.experiment(dict.fromkeys((*lines[:first], *fix.lines, *lines)), changes)
+
+
+def _recorded(
+    incident: Incident, environment: Environment, installed: Installed
+) -> tuple[Replayed, Environment]:
+    """The environment gains the program's own additions to sys.path, where a step needs them."""
+    python, ending = incident.python, incident.ending
+    if not python:
+        return guessed_imports(ending.evidence, installed), environment
+    packages = {each.package for each in python.imports}
+    packages |= {name for action in python.actions for name in action.inside}
+    path = filter(None, (*python.added_paths, environment.variables.get("PYTHONPATH")))
+    extended = environment.with_variables({"PYTHONPATH": os.pathsep.join(path)})
+    places = locate(environment.interpreter, packages, extended.variables)
+    replayed = recorded_imports(python, ending.evidence, places, installed)
+    wanted = _packages_of(each.line for each in replayed.actions) & packages
+    usual = locate(environment.interpreter, wanted, environment.variables)
+    if any(usual[name] != places[name] for name in wanted):
+        return replayed, extended
+    return replayed, environment
+
+
+def _packages_of(lines: Iterable[str]) -> set[str]:
+    return {name.partition(".")[0] for line in lines for name in names_in(line).imports}

@@ -1,0 +1,99 @@
+"""From an incident to its diagnosis: the one path for `run`, `fix` and `compare`."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from envdoctor.diagnose.causes import diagnose
+from envdoctor.diagnose.diagnosis import Diagnosis
+from envdoctor.errors import Stopped
+from envdoctor.evidence.evidence import Evidence
+from envdoctor.examine import Examination
+from envdoctor.investigate.orders import Search
+from envdoctor.mechanisms import unknown
+from envdoctor.model import effort
+from envdoctor.model.candidate import Candidate
+from envdoctor.model.experiment import TRACED
+from envdoctor.model.trial import Trial
+from envdoctor.probe.runner import Runner
+from envdoctor.remedies.propose import suggestions, untested_candidates
+from envdoctor.replay.command_case import CommandCase
+from envdoctor.replay.examination import diagnosis_behind, examine_imports
+from envdoctor.replay.incident import Incident
+from envdoctor.workload.request import Request
+
+
+@dataclass(frozen=True)
+class Inquiry:
+    incident: Incident
+    examination: Examination | None  # of its imports
+    diagnosis: Diagnosis  # one of the examination's, one from the command, or a guess
+    candidates: Sequence[Candidate]
+
+
+def inquire(incident: Incident, request: Request, runner: Runner) -> Inquiry:
+    """Replay the program's imports, and never run the program itself."""
+    examination = examine_imports(incident, request, runner)
+    diagnosis = diagnosis_behind(incident.ending, incident.python, examination)
+    if examination and diagnosis:
+        return Inquiry(incident, examination, diagnosis, examination.candidates[diagnosis])
+    return guess_about(incident, examination)
+
+
+def guess_about(incident: Incident, examination: Examination | None = None) -> Inquiry:
+    guess = Diagnosis.guessed(incident.ending.evidence)
+    return Inquiry(incident, examination, guess, untested_candidates(guess))
+
+
+def inquire_on_command(
+    incident: Incident, failed: Trial, request: Request, runner: Runner
+) -> tuple[Inquiry, CommandCase]:
+    """Where no replay fails as the command did, test the causes on the command itself."""
+    inquiry = inquire(incident, request, runner)
+    guess, examination = inquiry.diagnosis, inquiry.examination
+    python = incident.environment.interpreter if incident.environment else None
+    search = examination.search if examination and incident.python else None
+    case = CommandCase(failed, guess.evidence, runner, python, search, replayed=guess.case)
+    if guess.case:
+        return inquiry, case
+    if examination and search:
+        with contextlib.suppress(Stopped):
+            evidence = _with_traced_imports(guess.evidence, search, runner)
+            case = CommandCase(failed, evidence, runner, python, search)
+            runner.progress.stage("Testing on the command")
+            if guilty := _guilty_diagnosis(examination, case):
+                return Inquiry(incident, examination, guilty, examination.candidates[guilty]), case
+            tested = diagnose(case)
+            is_a_crash = guess.evidence.run.outcome != "exit"
+            is_unexplained = guess.hypothesis.mechanism is unknown.MECHANISM and is_a_crash
+            if tested.hypothesis.mechanism.is_native or is_unexplained:
+                return Inquiry(incident, examination, tested, suggestions(tested)), case
+    return replace(inquiry, diagnosis=replace(guess, case=case)), case
+
+
+def _guilty_diagnosis(examination: Examination, case: CommandCase) -> Diagnosis | None:
+    """A cause that is proven for the replay may make the program fail in another way."""
+    proven = [diagnosis for diagnosis in examination.diagnoses if diagnosis.proof]
+    for diagnosis in proven[: effort.COMMAND.hypotheses]:
+        changes = diagnosis.proof.changes if diagnosis.proof else ()
+        if all(map(case.can_take, changes)) and case.prove(changes, "test a cause"):
+            return diagnosis
+    return None
+
+
+def _with_traced_imports(program: Evidence, search: Search, runner: Runner) -> Evidence:
+    """Return the imports as they were traced, followed by the program's own ending."""
+    experiment = search.target.experiment(search.known.usable_steps, observe=TRACED)
+    imports, own = runner.run(experiment, "trace the imports"), program.run
+    run = replace(
+        imports,
+        outcome=own.outcome,
+        at=len(imports.effects),
+        status=own.status,
+        signal=own.signal,
+        exception=own.exception,
+        out_of_memory=own.out_of_memory,
+        output=own.output,
+    )
+    crash = replace(program.crash, child=False) if program.crash else None
+    return replace(search.evidence(run), crash=crash)
