@@ -272,3 +272,22 @@ def test_a_lazy_import_takes_place_at_its_first_use(lazy_site, monkeypatch, sour
 
     assert lazy_site.python_run(script).stdout.split()[:2] == ["a", "b"]
     assert [site.module for site in read.sites.values()] == ["a", "b"]
+
+
+def test_a_lazy_import_that_the_file_never_uses_comes_last(lazy_site):
+    for name in "ab":
+        lazy_site.module(name)
+    script = Path(lazy_site.write("t.py", "lazy import b\nimport a"))
+
+    read = read_script(script, Installed(find_interpreter(lazy_site.python)), ())
+
+    assert (read.order.lines, read.is_whole) == (("import a", "import b"), False)
+
+
+def test_a_lazy_import_is_not_taken_for_a_guard(lazy_site):
+    lazy_site.clash()
+    lazy_site.write("app.py", "lazy import beta\nlazy import alpha\nprint(alpha)\nprint(beta)\n")
+    assert lazy_site.python_run("app.py").returncode == -signal.SIGSEGV
+
+    assert lazy_site.fix("--apply", "--", lazy_site.python, "app.py")["status"] == 0
+    assert lazy_site.python_run("app.py").returncode == 0

@@ -129,6 +129,7 @@ class Outline:
     has_main_block: bool = False
     invalid_cells: tuple[int, ...] = ()
     exported: tuple[str, ...] = ()  # its __all__
+    lazy_imports: tuple[Import, ...] = ()  # as written; each use is among the actions
 
     @property
     def every_action(self) -> list[Action]:

@@ -120,8 +120,6 @@ class _Reader:
             is_deferred = first_yield(function) and not function.decorator_list
             self._body(function.body, None, When.GUESSED if is_deferred else When.ALWAYS)
             functions[name] = (*functions.get(name, ()), *self._actions)
-        if self._lazy.imports:  # another module may use them, at a time that is not known
-            functions["<lazy imports>"] = self._lazy.imports
         listed = at_the_end.get("__all__")
         exported = tuple(map(str, listed)) if isinstance(listed, tuple) else ()
         statements = tuple(
@@ -136,6 +134,7 @@ class _Reader:
             has_main_block=self._has_main_block,
             invalid_cells=invalid_cells,
             exported=exported,
+            lazy_imports=self._lazy.imports,
         )
 
     def _body(

@@ -116,7 +116,8 @@ class _Follower:
         outline = self._outline(file)
         for cell in outline.invalid_cells:
             self._unread[f"cell {cell} of {file.name} is not valid Python"] = None
-        for name, body in outline.functions.items():
+        # Another module may use a lazy import, at a time that is as unknown as a function's.
+        for name, body in (*outline.functions.items(), ("<lazy imports>", outline.lazy_imports)):
             self._functions.setdefault(name, {})[file] = body
         actions = [
             action for action in outline.actions if is_main or When.AS_MAIN not in action.when
