@@ -15,15 +15,15 @@ from envdoctor.diagnose.diagnosis import Diagnosis
 from envdoctor.diagnose.merge import merge
 from envdoctor.diagnose.script_case import ScriptCase
 from envdoctor.errors import Stopped
-from envdoctor.investigate.orders import Search, search_orders
-from envdoctor.investigate.target import Target
 from envdoctor.model.candidate import Candidate
 from envdoctor.model.workload import Order
+from envdoctor.orders.search import Search, search_orders
 from envdoctor.probe.runner import Runner
 from envdoctor.remedies.propose import suggestions
 from envdoctor.remedies.releases import ReleaseSearch
 from envdoctor.remedies.sift import sift
 from envdoctor.remedies.verify_steps import StepVerifier
+from envdoctor.steps.target import Target
 
 
 @dataclass(frozen=True)

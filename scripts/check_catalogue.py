@@ -17,8 +17,8 @@ import tempfile
 from pathlib import Path
 
 from envdoctor.environment.machine import has_gpu
+from envdoctor.knowledge.catalogue import catalogue
 from envdoctor.probe.display import private_display
-from envdoctor.workload.catalogue import catalogue
 
 LINKS = [f"--find-links={link}" for link in os.environ.get("PIP_FIND_LINKS", "").split()]
 EXTRAS = {

@@ -13,9 +13,9 @@ from pathlib import Path
 import pytest
 import uv
 
-from envdoctor.environment.distributions import Installed
+from envdoctor.environment.installed import Installed
 from envdoctor.environment.interpreter import find_interpreter
-from envdoctor.workload.script_steps import read_script
+from envdoctor.steps.from_script import read_script
 from fixtures import build
 from tests.support import ROOT, Site, findings, require, verified
 

@@ -26,7 +26,7 @@ def command(packages: tuple[str, ...], **options: Any) -> int:
       envdoctor audit wheelhouse/*.whl
       envdoctor audit decord --python .venv
     """
-    from envdoctor.commands.audit import audit
+    from envdoctor.commands.audit.command import audit
 
     config = shared.configured(options)
     destination = Destination(options, config.fail_on)

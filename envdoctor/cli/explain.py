@@ -23,7 +23,7 @@ def command(file: BinaryIO, **options: Any) -> int:
       xclip -o | envdoctor explain -
       envdoctor explain report.json --format markdown
     """
-    from envdoctor.commands.explain import explain
+    from envdoctor.commands.explain.command import explain
 
     config = shared.configured(options)
     destination = Destination(options, config.fail_on)

@@ -65,7 +65,7 @@ def command(**options: Any) -> int:
             f"{config.budget:g} s; raise --budget"
         )
     from envdoctor.commands.fix.command import fix
-    from envdoctor.workload.steps import tidy
+    from envdoctor.steps.arguments import tidy
 
     tidy(options["then"])  # a bad line is refused before the program runs
     with showing_progress() as progress:

@@ -24,7 +24,7 @@ def command(environment: str, **options: Any) -> int:
       envdoctor gym my_project.envs:make_env --python .venv
     """
     shared.require_linux()
-    from envdoctor.commands.gym import check_environment
+    from envdoctor.commands.gym.command import check_environment
 
     config = shared.configured(options)
     destination = Destination(options, config.fail_on)

@@ -10,9 +10,9 @@ import click
 import msgspec
 
 from envdoctor.cli.output import log_to_stderr
+from envdoctor.config import Config, find_config
 from envdoctor.errors import UsageError
-from envdoctor.workload.config import Config, find_config
-from envdoctor.workload.request import Request
+from envdoctor.request import Request
 
 F = TypeVar("F", bound=Callable[..., Any])
 

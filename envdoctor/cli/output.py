@@ -12,9 +12,9 @@ from typing import Any
 from envdoctor.environment.secrets import scrub, secrets_in_command
 from envdoctor.errors import UsageError
 from envdoctor.printable import printable
-from envdoctor.report import github, junit, markdown, text, words
 from envdoctor.report.record import FailOn, Report, exit_status, to_json
 from envdoctor.report.redact import without_secrets
+from envdoctor.report.render import github, junit, labels, markdown, text
 from envdoctor.storage import write_atomically
 
 _EXTENSIONS = {
@@ -106,7 +106,7 @@ class Destination:
 
 def say(message: str) -> None:
     with contextlib.suppress(OSError):
-        _write(STDERR, words.inert(printable(scrub(message, secrets_in_command(sys.argv)))) + "\n")
+        _write(STDERR, labels.inert(printable(scrub(message, secrets_in_command(sys.argv)))) + "\n")
 
 
 def log_to_stderr() -> None:

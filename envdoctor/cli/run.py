@@ -8,7 +8,7 @@ import click
 from envdoctor.cli import options as shared
 from envdoctor.cli.output import STDERR, Destination, say
 from envdoctor.cli.progress import showing_progress
-from envdoctor.report.words import verdict_line
+from envdoctor.report.render.labels import verdict_line
 
 
 @click.command(
@@ -34,8 +34,8 @@ def command(**options: Any) -> int:
     """
     shared.require_linux()
     from envdoctor.commands.run import diagnose_run
-    from envdoctor.probe.foreground import watch_program
-    from envdoctor.workload.steps import tidy
+    from envdoctor.probe.command.foreground import watch_program
+    from envdoctor.steps.arguments import tidy
 
     config = shared.configured(options)
     destination = Destination(options, config.fail_on)

@@ -3,14 +3,14 @@ from typing import Any
 
 import click
 
-from envdoctor.cache.store import Cache
 from envdoctor.cli import options as shared
 from envdoctor.cli.output import Destination
 from envdoctor.cli.progress import final_status, showing_progress
+from envdoctor.commands.scan.cache.store import Cache
 from envdoctor.environment.interpreter import find_interpreter
 from envdoctor.probe.progress import Progress
 from envdoctor.report.record import Report
-from envdoctor.workload.request import Request
+from envdoctor.request import Request
 
 
 @click.command("scan", short_help="Import packages in different orders, and explain what fails.")

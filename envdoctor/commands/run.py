@@ -1,15 +1,15 @@
 """`envdoctor run`, after the program has ended."""
 
-from envdoctor.fixes.jobs import start_runner
+from envdoctor.changes.prepare import start_runner
 from envdoctor.mechanisms import python_error
 from envdoctor.model.program import Program
 from envdoctor.probe.progress import Progress
 from envdoctor.replay.incident import incident_of
 from envdoctor.replay.inquiry import Inquiry, guess_about, inquire
-from envdoctor.report.outline import new_report
-from envdoctor.report.program import command_line, program_report
+from envdoctor.report.common import new_report
+from envdoctor.report.of_program import command_line, program_report
 from envdoctor.report.record import Report
-from envdoctor.workload.request import Request
+from envdoctor.request import Request
 
 
 def diagnose_run(program: Program, request: Request, progress: Progress) -> Report:

@@ -14,7 +14,7 @@ from envdoctor.model.experiment import Observe
 from envdoctor.model.hypothesis import Hypothesis, Proof
 from envdoctor.model.trial import Trial
 from envdoctor.model.workload import Order
-from envdoctor.search.model import Tally
+from envdoctor.search.records import Tally
 
 
 class Case(ABC):

@@ -9,11 +9,11 @@ from envdoctor.diagnose.case import Case
 from envdoctor.diagnose.diagnosis import Diagnosis
 from envdoctor.diagnose.symbols import SymbolSearch
 from envdoctor.errors import Stopped
-from envdoctor.investigate.risks import clash_left
 from envdoctor.mechanisms.ranking import likeliest, rank
 from envdoctor.model.change import Change
 from envdoctor.model.experiment import TRACED
 from envdoctor.model.hypothesis import CERTAIN, LIKELY, Concern, Hypothesis, Moved, Proof
+from envdoctor.orders.risks import clash_left
 from envdoctor.search.shrink import shrink
 
 # With this many symbols moved, one whole copy of a library has displaced another. Giving back only

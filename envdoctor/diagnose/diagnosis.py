@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from envdoctor.diagnose.case import Case
 from envdoctor.diagnose.script_case import ScriptCase
 from envdoctor.evidence.evidence import Evidence
-from envdoctor.mechanisms.ids import finding_id
 from envdoctor.mechanisms.ranking import best_guess
+from envdoctor.mechanisms.shared.ids import finding_id
 from envdoctor.model.hypothesis import Hypothesis, Proof
 from envdoctor.model.workload import Order
 

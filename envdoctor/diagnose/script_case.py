@@ -8,14 +8,14 @@ from envdoctor.diagnose.case import Case
 from envdoctor.environment.variables import unshown
 from envdoctor.errors import Stopped
 from envdoctor.evidence.evidence import Evidence
-from envdoctor.evidence.signature import is_same_damage
-from envdoctor.investigate.orders import Search
+from envdoctor.evidence.same_failure import is_same_damage
 from envdoctor.model.change import Change, is_specific
 from envdoctor.model.experiment import TRACED, Experiment, Observe
 from envdoctor.model.hypothesis import Hypothesis
 from envdoctor.model.trial import Trial
+from envdoctor.orders.search import Search
 from envdoctor.probe.runner import Runner
-from envdoctor.search.model import Failure, Tally
+from envdoctor.search.records import Failure, Tally
 from envdoctor.search.shrink import shrink
 
 # Two whole copies of a large library may need thousands of symbols given back, so the search for

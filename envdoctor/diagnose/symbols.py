@@ -5,8 +5,8 @@ import math
 from dataclasses import replace
 
 from envdoctor.diagnose.case import Case
+from envdoctor.diagnose.rebind_plan import Rebinder
 from envdoctor.evidence.files import LocalFiles
-from envdoctor.evidence.rebinding import Rebinder
 from envdoctor.model.change import Rebind
 from envdoctor.model.hypothesis import Proof
 from envdoctor.search.shrink import narrow, sufficient_prefix

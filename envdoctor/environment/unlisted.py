@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from envdoctor.environment.distributions import Installed
+from envdoctor.environment.installed import Installed
 from envdoctor.environment.metadata import Distribution, files_under, listing
 from envdoctor.model.environment import is_in_site_packages
 

@@ -17,7 +17,7 @@ from envdoctor.evidence.log.tracebacks import read_tracebacks
 from envdoctor.model.program import Assigned, Interpreted, Program
 from envdoctor.model.stack import Crash, Raised
 from envdoctor.model.trial import Run, signal_name
-from envdoctor.probe.tracer import FAULTS
+from envdoctor.probe.ptrace.tracer import FAULTS
 
 # What a parent raises when all that it knows is that its child is gone.
 _LOST_CONNECTION = (

@@ -4,16 +4,16 @@ import functools
 import os
 from dataclasses import dataclass, replace
 
-from envdoctor.environment.claims import Overwrite, overwrite_of, rival_claims
-from envdoctor.evidence import messages
+from envdoctor.environment.overwrites import Overwrite, overwrite_of, rival_claims
+from envdoctor.evidence import loader_errors
 from envdoctor.evidence.exceptions import is_ordinary
-from envdoctor.evidence.known import Match, find_matches
+from envdoctor.evidence.known_messages import Match, find_matches
 from envdoctor.evidence.moves import Group, find_moves
 from envdoctor.evidence.observation import Observation
-from envdoctor.evidence.owners import Owner, owner_of
 from envdoctor.evidence.shadows import Shadow, find_shadows
 from envdoctor.evidence.suspects import Suspect, rank_suspects
 from envdoctor.evidence.swallowed import swallowed_load
+from envdoctor.evidence.symbol_owner import Owner, owner_of
 from envdoctor.model.change import State
 from envdoctor.model.hypothesis import Altered, Difference, Inherited, Moved, Shadowed
 from envdoctor.model.trial import STARTUP, FailedLoad
@@ -73,7 +73,7 @@ class Evidence(Observation):
             return "" if self.run.lines else self.run.output
         is_about_import = any(raised.type == "ImportError" for raised in self.raised)
         says_it_all = self.is_ordinary and not is_about_import
-        if says_it_all or messages.is_loader_error(self.exception_text):
+        if says_it_all or loader_errors.is_loader_error(self.exception_text):
             return self.exception_text
         folders = [f"/{package}/" for package in self.packages]
         own = [row for row in self.warnings if any(folder in row for folder in folders)]
@@ -91,8 +91,8 @@ class Evidence(Observation):
         return self.said
 
     @functools.cached_property
-    def unresolved(self) -> messages.Unresolved | None:
-        error = messages.unresolved(self.loader_said)
+    def unresolved(self) -> loader_errors.Unresolved | None:
+        error = loader_errors.unresolved(self.loader_said)
         exception = self.run.exception
         is_from_ctypes = not self.swallowed and exception and exception.type == "AttributeError"
         if error and is_from_ctypes:
@@ -102,7 +102,7 @@ class Evidence(Observation):
 
     @functools.cached_property
     def missing_file(self) -> str | None:
-        return messages.missing_file(self.loader_said)
+        return loader_errors.missing_file(self.loader_said)
 
     @functools.cached_property
     def owner(self) -> Owner | None:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from envdoctor.elf.names import short_name, stem
 from envdoctor.elf.records import Entry, Library, Symbols
 from envdoctor.elf.store import ElfStore
-from envdoctor.environment.distributions import Installed
+from envdoctor.environment.installed import Installed
 from envdoctor.knowledge.packages import distribution_of
 
 _GLIBC = re.compile(r"(libc|libm|libdl|librt|libpthread|libutil|libmvec|libresolv|ld)([-.].*)?\.so")

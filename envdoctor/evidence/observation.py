@@ -10,7 +10,7 @@ from envdoctor.graph import walk
 from envdoctor.model.stack import Crash, Frame, Raised
 from envdoctor.model.trial import Load, Run
 from envdoctor.model.workload import Script
-from envdoctor.workload.lines import names_in
+from envdoctor.source.names import names_in
 
 _CALL_MACHINERY = re.compile(r"libffi|_ctypes\.|_cffi_backend")
 _WARNING = re.compile(r"Warning: |WARNING|dlerror: |(?:^|: )[WI] \S+:\d+\]|^[WI]\d{4} |\[W[: ]")

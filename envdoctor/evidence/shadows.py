@@ -9,7 +9,7 @@ from envdoctor.elf.names import demangle
 from envdoctor.elf.records import UNDEFINED, WEAK
 from envdoctor.environment.machine import system_libraries
 from envdoctor.evidence.files import Files, is_glibc
-from envdoctor.evidence.messages import Unresolved
+from envdoctor.evidence.loader_errors import Unresolved
 from envdoctor.evidence.observation import Observation
 from envdoctor.model.hypothesis import Shadowed
 from envdoctor.model.trial import Run

@@ -9,9 +9,9 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from envdoctor.elf import mangling
 from envdoctor.elf.names import brief, demangle
 from envdoctor.elf.records import GLOBAL, TLS, WRITABLE
-from envdoctor.evidence import cxx
 from envdoctor.evidence.files import is_libstdcxx
 from envdoctor.evidence.moves import Group, Move
 from envdoctor.evidence.observation import Observation, bindings_of, rows_in
@@ -110,7 +110,7 @@ def rank_suspects(observation: Observation, groups: list[Group]) -> list[Suspect
 def _is_own(move: Move) -> bool:
     if move.old.is_data:
         return _sign_of_data(move) in (*SIZE_SIGNS, *VARIABLE_SIGNS)
-    return not move.is_inline and not cxx.is_allocation(move.name)
+    return not move.is_inline and not mangling.is_allocation(move.name)
 
 
 def _total(signs: tuple[Sign, ...]) -> float:
@@ -158,7 +158,7 @@ class _GroupSigns:
             of_group = tuple(self._of_group())
         stayed = None
         if SPLIT_INTERFACE in signs:
-            stayed = self._stayed[cxx.family(best.name)]
+            stayed = self._stayed[mangling.family(best.name)]
         ranked = tuple(move for _, move in weighed)
         scores = tuple(_total(own) + _total(of_group) for own, _ in weighed)
         return Suspect(group, (*signs, *of_group), ranked, scores, stayed)
@@ -174,7 +174,7 @@ class _GroupSigns:
         if move.old.is_data:
             if sign := _sign_of_data(move):
                 yield sign
-        elif not cxx.is_allocation(move.name):
+        elif not mangling.is_allocation(move.name):
             yield from self._of_use(move)
             yield from self._of_code(move)
 
@@ -196,9 +196,9 @@ class _GroupSigns:
         if not move.is_inline:
             if not gains_libstdcxx:
                 yield REPLACED_CODE
-            if cxx.family(move.name) in self._stayed:
+            if mangling.family(move.name) in self._stayed:
                 yield SPLIT_INTERFACE
-        elif cxx.is_stable_container(move.name):
+        elif mangling.is_stable_container(move.name):
             yield STABLE_CONTAINER
         elif move.old.size == move.new.size or gains_libstdcxx:
             yield LIKE_COPIES
@@ -224,14 +224,14 @@ class _GroupSigns:
         else:
             rows = rows_in(self._activity.bound.get(group.referrer, {}).get(group.old, ()))
             kept = sorted(Bindings.parse(row)[0] for row in rows)
-        return {key: name for name in kept if (key := cxx.family(name))}
+        return {key: name for name in kept if (key := mangling.family(name))}
 
 
 def _sign_of_data(move: Move) -> Sign | None:
     old, new = move.old, move.new
     differs = old.size != new.size and old.size > 0 and new.size > 0
-    if cxx.is_type_information(move.name):  # made to be shared, though it can look writable
-        if differs and cxx.is_vtable(move.name):
+    if mangling.is_type_information(move.name):  # made to be shared, though it can look writable
+        if differs and mangling.is_vtable(move.name):
             return VTABLE_OF_ANOTHER_SIZE
         return None
     if old.place != WRITABLE:
@@ -240,8 +240,8 @@ def _sign_of_data(move: Move) -> Sign | None:
         return WRITABLE_OF_ANOTHER_SIZE
     if old.type == TLS:
         return THREAD_LOCAL
-    if cxx.is_facet_id(move.name):
+    if mangling.is_facet_id(move.name):
         return FACET_ID
-    if cxx.is_standard(move.name) or cxx.is_guard(move.name):
+    if mangling.is_standard(move.name) or mangling.is_guard(move.name):
         return ROUTINE_VARIABLE
     return VARIABLE

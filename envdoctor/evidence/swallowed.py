@@ -8,7 +8,7 @@ import os
 import re
 
 from envdoctor.elf.names import stem
-from envdoctor.evidence import messages
+from envdoctor.evidence import loader_errors
 from envdoctor.evidence.observation import Observation
 from envdoctor.model.stack import Raised
 from envdoctor.model.trial import FailedLoad
@@ -24,7 +24,7 @@ _QUALIFIED_NAME = re.compile(r"\b\w{2,}::\w{2,}\b")
 
 def swallowed_load(observation: Observation) -> FailedLoad | None:
     run = observation.run
-    if run.passed or not run.trace or messages.is_loader_error(observation.exception_text):
+    if run.passed or not run.trace or loader_errors.is_loader_error(observation.exception_text):
         return None
     usual = {load.message for twin in observation.twins.values() for load in twin.failed_loads}
     loads = [load for load in run.failed_loads if load.message not in usual]

@@ -8,7 +8,7 @@ from typing import Literal
 import msgspec
 from packaging.utils import canonicalize_name
 
-from envdoctor.workload.catalogue import catalogue
+from envdoctor.knowledge.catalogue import catalogue
 
 WordingKind = Literal["relay", "inner traceback", "before a signal"]
 

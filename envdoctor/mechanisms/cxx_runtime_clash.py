@@ -4,15 +4,15 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from envdoctor.elf import mangling
 from envdoctor.elf.names import brief, demangle
 from envdoctor.elf.records import TLS
-from envdoctor.evidence import cxx
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.files import is_libstdcxx
 from envdoctor.evidence.suspects import SIZE_SIGNS, Suspect
-from envdoctor.mechanisms import changes
-from envdoctor.mechanisms.bindings import Kind, MovedSymbols, has_cxx_runtime, suspects_of
-from envdoctor.mechanisms.phrases import loader_of
+from envdoctor.mechanisms.shared import changes
+from envdoctor.mechanisms.shared.bindings import Kind, MovedSymbols, has_cxx_runtime, suspects_of
+from envdoctor.mechanisms.shared.phrases import loader_of
 from envdoctor.model.change import Change
 from envdoctor.model.hypothesis import (
     VERY_LIKELY,
@@ -43,7 +43,7 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
 def _from_bindings(evidence: Evidence, suspect: Suspect) -> Hypothesis:
     group = suspect.group
     private = group.old if is_libstdcxx(group.new) else group.new
-    is_facet = cxx.is_facet_id(suspect.best.name)
+    is_facet = mangling.is_facet_id(suspect.best.name)
     to_try: list[Change] = []
     for path in filter(is_libstdcxx, evidence.libraries):
         to_try += changes.load_first(evidence, path, globally=True)
@@ -81,7 +81,7 @@ class _PrivateRuntime(MovedSymbols):
 
     def _effect(self) -> str:
         files, group, name = self.evidence.files, self.suspect.group, self.suspect.best.name
-        if cxx.is_facet_id(name):
+        if mangling.is_facet_id(name):
             (other,) = {group.old, group.new} - {self.culprit}
             return (
                 f"It shares the locale facet id `{demangle(name).replace('__cxx11::', '')}`"

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from envdoctor.evidence.evidence import Evidence
-from envdoctor.evidence.known import Match
-from envdoctor.mechanisms import changes
+from envdoctor.evidence.known_messages import Match
 from envdoctor.mechanisms.known_failure import match_with_fact
-from envdoctor.mechanisms.phrases import branch, loader_of
+from envdoctor.mechanisms.shared import changes
+from envdoctor.mechanisms.shared.phrases import branch, loader_of
 from envdoctor.model.change import Change
 from envdoctor.model.hypothesis import (
     LIBRARY_SAID_SO,

@@ -4,17 +4,19 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from envdoctor.evidence import messages
+from envdoctor.evidence import loader_errors
 from envdoctor.evidence.evidence import Evidence
-from envdoctor.mechanisms import advice, changes
-from envdoctor.mechanisms.phrases import loader_sign, one_branch
+from envdoctor.mechanisms.shared import advice, changes
+from envdoctor.mechanisms.shared.phrases import loader_sign, one_branch
 from envdoctor.model.hypothesis import Advice, Description, Hypothesis, Mechanism, Proof, Suggestion
 
 MECHANISM = Mechanism("executable-stack")
 
 
 def detect(evidence: Evidence) -> Iterator[Hypothesis]:
-    if not (name := messages.file_before(evidence.loader_said, "cannot enable executable stack")):
+    if not (
+        name := loader_errors.file_before(evidence.loader_said, "cannot enable executable stack")
+    ):
         return
     path = next((load.path for load in evidence.run.loads if load.name == name and load.path), name)
     yield Hypothesis(

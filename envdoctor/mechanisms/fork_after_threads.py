@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from envdoctor.elf.names import brief
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.observation import has_symbol_name
-from envdoctor.mechanisms.phrases import loader_of, one_branch
+from envdoctor.mechanisms.shared.phrases import loader_of, one_branch
 from envdoctor.mechanisms.threading_runtime import is_openmp_runtime
 from envdoctor.model.change import Change, SetVariable
 from envdoctor.model.hypothesis import (

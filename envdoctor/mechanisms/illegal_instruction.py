@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from envdoctor.environment.machine import cpu_features
 from envdoctor.evidence.evidence import Evidence
-from envdoctor.mechanisms.advice import rebuild
-from envdoctor.mechanisms.phrases import one_branch
+from envdoctor.mechanisms.shared.advice import rebuild
+from envdoctor.mechanisms.shared.phrases import one_branch
 from envdoctor.model.hypothesis import (
     FAINT,
     STRONG,

@@ -4,12 +4,12 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from envdoctor.environment.package_commands import commands_for, is_from_conda
 from envdoctor.evidence.evidence import Evidence
-from envdoctor.evidence.known import Match
-from envdoctor.knowledge.signatures import Fix, KnownFailure
+from envdoctor.evidence.known_messages import Match
+from envdoctor.install.commands import commands_for, is_from_conda
+from envdoctor.knowledge.known_messages import Fix, KnownFailure
 from envdoctor.knowledge.system_libraries import library_called
-from envdoctor.mechanisms.advice import is_in_conda, system_packages
+from envdoctor.mechanisms.shared.advice import is_in_conda, system_packages
 from envdoctor.model.change import Install, SetVariable, Way
 from envdoctor.model.hypothesis import (
     CERTAIN,

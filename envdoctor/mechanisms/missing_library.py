@@ -12,10 +12,10 @@ from envdoctor.english import listed
 from envdoctor.environment.cuda import cuda_majors, toolkit_version
 from envdoctor.environment.machine import system_libraries
 from envdoctor.evidence.evidence import Evidence
-from envdoctor.evidence.known import Match
-from envdoctor.mechanisms import advice, changes
+from envdoctor.evidence.known_messages import Match
 from envdoctor.mechanisms.known_failure import matches_of
-from envdoctor.mechanisms.phrases import loader_sign, one_branch, quote, swallowed_note
+from envdoctor.mechanisms.shared import advice, changes
+from envdoctor.mechanisms.shared.phrases import loader_sign, one_branch, quote, swallowed_note
 from envdoctor.model.change import Change, Install, Way
 from envdoctor.model.hypothesis import (
     LIKELY,

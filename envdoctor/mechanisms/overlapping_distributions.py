@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 from envdoctor.elf.names import brief
 from envdoctor.english import plural
-from envdoctor.environment.claims import Overwrite, overwrite_of
-from envdoctor.environment.distributions import Installed
+from envdoctor.environment.installed import Installed
 from envdoctor.environment.metadata import Distribution
+from envdoctor.environment.overwrites import Overwrite, overwrite_of
 from envdoctor.evidence.evidence import Evidence
-from envdoctor.mechanisms import advice
-from envdoctor.mechanisms.phrases import one_branch, swallowed_note
+from envdoctor.mechanisms.shared import advice
+from envdoctor.mechanisms.shared.phrases import one_branch, swallowed_note
 from envdoctor.model.change import Install, Way
 from envdoctor.model.hypothesis import (
     FAINT,

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from envdoctor.environment.variables import is_shown
 from envdoctor.evidence.evidence import Evidence
-from envdoctor.mechanisms import changes
-from envdoctor.mechanisms.phrases import quote
+from envdoctor.mechanisms.shared import changes
+from envdoctor.mechanisms.shared.phrases import quote
 from envdoctor.model.change import State
 from envdoctor.model.hypothesis import (
     FAINT,
@@ -21,7 +21,7 @@ from envdoctor.model.hypothesis import (
     Proof,
     Sign,
 )
-from envdoctor.workload.lines import names_in
+from envdoctor.source.names import names_in
 
 MECHANISM = Mechanism("process-state")
 CHANGED_STATE = Sign("an earlier line changed the state of the process", FAINT)

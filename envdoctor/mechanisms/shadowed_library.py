@@ -10,11 +10,11 @@ from envdoctor.elf.names import brief, stem
 from envdoctor.english import listed
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.files import is_glibc
-from envdoctor.evidence.messages import Unresolved
+from envdoctor.evidence.loader_errors import Unresolved
 from envdoctor.evidence.shadows import Shadow, missing_from, needs, passed_over
 from envdoctor.knowledge.system_libraries import providers_of
-from envdoctor.mechanisms import advice, changes
-from envdoctor.mechanisms.phrases import branch, loader_of, swallowed_note
+from envdoctor.mechanisms.shared import advice, changes
+from envdoctor.mechanisms.shared.phrases import branch, loader_of, swallowed_note
 from envdoctor.model.change import Change, Install, SetVariable, Way
 from envdoctor.model.hypothesis import (
     CERTAIN,

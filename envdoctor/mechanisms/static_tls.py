@@ -4,10 +4,10 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from envdoctor.evidence import messages
+from envdoctor.evidence import loader_errors
 from envdoctor.evidence.evidence import Evidence
-from envdoctor.mechanisms import changes
-from envdoctor.mechanisms.phrases import branch, loader_sign
+from envdoctor.mechanisms.shared import changes
+from envdoctor.mechanisms.shared.phrases import branch, loader_sign
 from envdoctor.model.change import Change
 from envdoctor.model.hypothesis import Description, Hypothesis, Mechanism, Proof
 from envdoctor.model.trial import STARTUP
@@ -53,7 +53,7 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
 
 def _refused_file(evidence: Evidence, marker: str) -> str:
     """Empty if the loader's message names none."""
-    path = messages.file_before(evidence.loader_said, marker)
+    path = loader_errors.file_before(evidence.loader_said, marker)
     if not path:
         return ""
     if evidence.files.installed and "/" in path:

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from envdoctor.evidence import cxx
+from envdoctor.elf import mangling
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.suspects import SIZE_SIGNS, VARIABLE_SIGNS
-from envdoctor.mechanisms import changes
-from envdoctor.mechanisms.bindings import Kind, MovedSymbols, suspects_of
-from envdoctor.mechanisms.phrases import loader_of, quote
+from envdoctor.mechanisms.shared import changes
+from envdoctor.mechanisms.shared.bindings import Kind, MovedSymbols, suspects_of
+from envdoctor.mechanisms.shared.phrases import loader_of, quote
 from envdoctor.model.change import State
 from envdoctor.model.hypothesis import Description, Hypothesis, Mechanism, Proof
 
@@ -26,7 +26,9 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
             to_try += changes.restore(evidence, State.DLOPEN_FLAGS)
             if not evidence.files.party(group.new):
                 culprit = group.referrer  # a system library cannot be asked to hide its interface
-        is_own_variable = suspect.has(*VARIABLE_SIGNS) and not cxx.is_standard(suspect.best.name)
+        is_own_variable = suspect.has(*VARIABLE_SIGNS) and not mangling.is_standard(
+            suspect.best.name
+        )
         is_harmful = is_own_variable or suspect.has(*SIZE_SIGNS)
         yield _Interposed(evidence, suspect, culprit).hypothesis(MECHANISM, to_try, is_harmful)
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from envdoctor.elf.names import stem
 from envdoctor.evidence.evidence import Evidence
-from envdoctor.evidence.known import Match
+from envdoctor.evidence.known_messages import Match
 from envdoctor.knowledge.packages import runtime_settings
-from envdoctor.mechanisms import changes
 from envdoctor.mechanisms.known_failure import match_with_fact
-from envdoctor.mechanisms.phrases import branch, loader_of
+from envdoctor.mechanisms.shared import changes
+from envdoctor.mechanisms.shared.phrases import branch, loader_of
 from envdoctor.model.change import Change, SetVariable
 from envdoctor.model.hypothesis import (
     LIBRARY_SAID_SO,

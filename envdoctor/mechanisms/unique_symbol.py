@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
+from envdoctor.elf import mangling
 from envdoctor.elf.records import WRITABLE
-from envdoctor.evidence import cxx
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.suspects import SIZE_SIGNS
-from envdoctor.mechanisms.bindings import Kind, MovedSymbols, suspects_of
-from envdoctor.mechanisms.phrases import loader_of
+from envdoctor.mechanisms.shared.bindings import Kind, MovedSymbols, suspects_of
+from envdoctor.mechanisms.shared.phrases import loader_of
 from envdoctor.model.hypothesis import Description, Hypothesis, Mechanism, Proof
 
 MECHANISM = Mechanism("unique-symbol", is_clash=True)
@@ -17,7 +17,7 @@ MANY_VARIABLES = 5  # one or two shared statics are what any header-only library
 def detect(evidence: Evidence) -> Iterator[Hypothesis]:
     for suspect in suspects_of(evidence, Kind.UNIQUE):
         variables = sum(move.old.place == WRITABLE for move in suspect.ranked)
-        shares_much = variables >= MANY_VARIABLES and not cxx.is_standard(suspect.best.name)
+        shares_much = variables >= MANY_VARIABLES and not mangling.is_standard(suspect.best.name)
         is_harmful = shares_much or suspect.has(*SIZE_SIGNS)
         # No flag of the loader keeps such symbols apart, so there is no change to try.
         yield _Shared(evidence, suspect, suspect.group.new).hypothesis(MECHANISM, (), is_harmful)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from envdoctor.elf.names import brief, demangle
 from envdoctor.evidence.evidence import Evidence
-from envdoctor.evidence.messages import first_match
+from envdoctor.evidence.loader_errors import first_match
 from envdoctor.evidence.observation import has_symbol_name
 from envdoctor.evidence.suspects import Suspect
 from envdoctor.model.hypothesis import (

@@ -14,11 +14,11 @@ from pathlib import Path
 from envdoctor.graph import leading_to
 from envdoctor.patch.move_settings import CannotPlace
 from envdoctor.patch.placement import GuardContext, Insertion
-from envdoctor.workload.actions import Action, Call, Import, Setting, Statement, Store, WithBlock
-from envdoctor.workload.cells import SourceLine
-from envdoctor.workload.own_modules import packages_above
-from envdoctor.workload.project import Project, is_test
-from envdoctor.workload.script_imports import describe_place
+from envdoctor.source.actions import Action, Call, Import, Setting, Statement, Store, WithBlock
+from envdoctor.source.cells import SourceLine
+from envdoctor.source.follow import describe_place
+from envdoctor.source.own_modules import packages_above
+from envdoctor.source.project import Project, is_test
 
 # Modules of the standard library that keep no state which an import could see.
 _STATELESS = {

@@ -11,9 +11,9 @@ from collections.abc import Mapping, Sequence
 
 from envdoctor.model.change import Edit
 from envdoctor.patch.placement import Insertion
-from envdoctor.workload.actions import Outline, Statement
-from envdoctor.workload.notebook import cells_in, is_notebook
-from envdoctor.workload.project import Project
+from envdoctor.source.actions import Outline, Statement
+from envdoctor.source.notebook import cells_in, is_notebook
+from envdoctor.source.project import Project
 
 COMMENT_WIDTH = 79
 # isort and ruff leave what lies between these alone, and move no import across it.

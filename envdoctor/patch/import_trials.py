@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
+from envdoctor.changes.guard import Guard
 from envdoctor.elf.store import holds_any
 from envdoctor.english import listed
-from envdoctor.environment.distributions import Installed
+from envdoctor.environment.installed import Installed
 from envdoctor.environment.variables import is_set_in_time
 from envdoctor.evidence.files import is_glibc
-from envdoctor.fixes.guard import Guard
 from envdoctor.graph import leading_to, reachable
 from envdoctor.model.environment import Environment
 from envdoctor.model.experiment import Experiment
@@ -20,8 +20,8 @@ from envdoctor.model.trial import Trial
 from envdoctor.model.workload import Script
 from envdoctor.patch.move_settings import CannotPlace
 from envdoctor.probe.runner import Runner
-from envdoctor.workload.actions import Import
-from envdoctor.workload.project import Project
+from envdoctor.source.actions import Import
+from envdoctor.source.project import Project
 
 MOST_NEIGHBOURS = 20
 

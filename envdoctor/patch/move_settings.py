@@ -5,12 +5,12 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from envdoctor.changes.guard import Guard
 from envdoctor.environment.secrets import is_secret
-from envdoctor.fixes.guard import Guard
 from envdoctor.graph import leading_to
-from envdoctor.workload.actions import Action, Call, Import, Setting, Statement
-from envdoctor.workload.project import Project
-from envdoctor.workload.script_imports import describe_place
+from envdoctor.source.actions import Action, Call, Import, Setting, Statement
+from envdoctor.source.follow import describe_place
+from envdoctor.source.project import Project
 
 _IMPORTS = (ast.Import, ast.ImportFrom)
 

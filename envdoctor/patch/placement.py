@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from envdoctor.fixes.guard import Guard
+from envdoctor.changes.guard import Guard
 from envdoctor.graph import leading_to, reachable
 from envdoctor.patch.move_settings import (
     CannotPlace,
@@ -15,10 +15,10 @@ from envdoctor.patch.move_settings import (
     Variables,
     runs_at_import,
 )
-from envdoctor.workload.actions import Action, DlopenFlags, Import, Outline, Statement, When
-from envdoctor.workload.cells import SourceLine
-from envdoctor.workload.own_modules import packages_above
-from envdoctor.workload.project import Project, is_test
+from envdoctor.source.actions import Action, DlopenFlags, Import, Outline, Statement, When
+from envdoctor.source.cells import SourceLine
+from envdoctor.source.own_modules import packages_above
+from envdoctor.source.project import Project, is_test
 
 
 @dataclass(frozen=True)

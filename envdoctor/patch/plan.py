@@ -5,11 +5,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from envdoctor.changes.guard import Guard, guard_of
+from envdoctor.changes.summary import word
 from envdoctor.english import upper_first
-from envdoctor.environment.syntax import Invalid, parse_sources
 from envdoctor.evidence.files import LocalFiles
-from envdoctor.fixes.guard import Guard, guard_of
-from envdoctor.fixes.words import word
 from envdoctor.model.candidate import Patch
 from envdoctor.model.change import Edit, OnImport
 from envdoctor.model.program import Assigned, Interpreted
@@ -18,10 +17,11 @@ from envdoctor.patch.edits import edits_for
 from envdoctor.patch.import_trials import ImportTrials
 from envdoctor.patch.move_settings import CannotPlace, Variables
 from envdoctor.patch.placement import GuardContext, Insertion, place
-from envdoctor.workload.actions import Import, Setting
-from envdoctor.workload.cells import SourceLine, notebooks_of, source_lines
-from envdoctor.workload.notebook import cells_as_python
-from envdoctor.workload.project import Project, read_project
+from envdoctor.source.actions import Import, Setting
+from envdoctor.source.cells import SourceLine, notebooks_of, source_lines
+from envdoctor.source.notebook import cells_as_python
+from envdoctor.source.parse import Invalid, parse_sources
+from envdoctor.source.project import Project, read_project
 
 
 class Planner:

@@ -11,7 +11,7 @@ import signal
 import subprocess
 from collections.abc import Iterator, Mapping
 
-from envdoctor.probe.system import die_with_parent
+from envdoctor.probe.ptrace.syscalls import die_with_parent
 
 START_SECONDS = 20
 

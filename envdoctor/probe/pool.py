@@ -15,7 +15,7 @@ from envdoctor.errors import Stopped
 from envdoctor.model.trial import Run
 from envdoctor.probe import limits
 from envdoctor.probe.job import Job
-from envdoctor.probe.supervisor import MOST_STRETCH
+from envdoctor.probe.script.supervisor import MOST_STRETCH
 from envdoctor.probe.warden import start_warden
 
 SPARE_SECONDS = 120  # for a warden to read stacks and parse a trace

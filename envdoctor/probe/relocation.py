@@ -16,7 +16,7 @@ from envdoctor.protection.barrier import is_within
 # These tools know a project by its path, and in a copy would make or rebuild an environment. Each
 # has its arguments that name the real project, with the place where they go. uv has a variable.
 _NAMING_THE_PROJECT = {"poetry": (0, "--project"), "pixi": (1, "--manifest-path")}
-_INTO_COPY = Path(__file__).with_name("hook") / "into_copy.py"
+_INTO_COPY = Path(__file__).with_name("in_target") / "into_copy.py"
 
 
 def moved_to_copy(job: Job, folder: str, root: str, real_parts: Sequence[str]) -> Job:

@@ -19,11 +19,11 @@ from pathlib import Path
 
 from envdoctor.model.experiment import Observe
 from envdoctor.model.trial import Run
-from envdoctor.probe.command import CommandSupervisor
+from envdoctor.probe.command.supervisor import CommandSupervisor
 from envdoctor.probe.job import Job
 from envdoctor.probe.private_folder import PrivateFolder
-from envdoctor.probe.supervisor import Abandoned, Supervisor
-from envdoctor.probe.system import adopt_orphans
+from envdoctor.probe.ptrace.syscalls import adopt_orphans
+from envdoctor.probe.script.supervisor import Abandoned, Supervisor
 from envdoctor.scratch import remove_tree, temporary_folder
 
 FIRST_FREE_DESCRIPTOR = 3  # after stdin, stdout and stderr

@@ -2,18 +2,18 @@
 
 from collections.abc import Iterator
 
+from envdoctor.changes.variables import changed_variables
 from envdoctor.diagnose.diagnosis import Diagnosis
-from envdoctor.fixes.variables import changed_variables
-from envdoctor.investigate.orders import Plan, Search
-from envdoctor.mechanisms.changes import import_first
 from envdoctor.mechanisms.known_failure import advice_for
+from envdoctor.mechanisms.shared.changes import import_first
 from envdoctor.model.candidate import Candidate
 from envdoctor.model.change import Change, Install, Reorder, Rule, is_specific
 from envdoctor.model.hypothesis import Altered, Moved, Shadowed
 from envdoctor.model.workload import Order
+from envdoctor.orders.search import Plan, Search
 from envdoctor.remedies.rank import invasiveness
 from envdoctor.search.rules import find_rule, obeying
-from envdoctor.workload.lines import names_in
+from envdoctor.source.names import names_in
 
 MOST_INVOLVED_LIBRARIES = 4
 

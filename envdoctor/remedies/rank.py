@@ -17,7 +17,7 @@ from envdoctor.model.change import (
     Restore,
     SetVariable,
 )
-from envdoctor.workload.lines import names_in
+from envdoctor.source.names import names_in
 
 _CLEANING = "taking away a setting that the user has"
 _LEAST_INVASIVE_FIRST = (

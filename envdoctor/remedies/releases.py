@@ -9,21 +9,21 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from envdoctor.changes.resolve_install import pin_of, start_fetcher
 from envdoctor.diagnose.diagnosis import Diagnosis
 from envdoctor.english import listed
 from envdoctor.environment.builds import as_version
-from envdoctor.environment.distributions import Installed
-from envdoctor.environment.fetcher import Fetcher
-from envdoctor.environment.installer_errors import InstallerError
-from envdoctor.environment.lists.model import Listed, PackageList
+from envdoctor.environment.installed import Installed
 from envdoctor.environment.metadata import Distribution
-from envdoctor.environment.provenance import why_from_no_index
-from envdoctor.investigate.installs import pin_of, start_fetcher
+from envdoctor.install.errors import InstallerError
+from envdoctor.install.fetcher import Fetcher
+from envdoctor.install.lists.model import Listed, PackageList
+from envdoctor.install.provenance import why_from_no_index
 from envdoctor.model.candidate import Candidate, Status
 from envdoctor.model.change import Install, Pin
 from envdoctor.probe.runner import Runner
 from envdoctor.search.nearest import nearest_working
-from envdoctor.workload.lines import names_in
+from envdoctor.source.names import names_in
 
 MOST_TRIES = 10  # upgrades for one fault, and then as many downgrades
 MOST_BLAMED = 3

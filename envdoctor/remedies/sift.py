@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 
 from envdoctor.diagnose.diagnosis import Diagnosis
-from envdoctor.investigate.orders import Search
-from envdoctor.investigate.risks import clash_left
 from envdoctor.model.candidate import Candidate, Status
 from envdoctor.model.change import Change, Reorder
 from envdoctor.model.experiment import TRACED
 from envdoctor.model.trial import Trial
 from envdoctor.model.workload import Order
+from envdoctor.orders.risks import clash_left
+from envdoctor.orders.search import Search
 from envdoctor.probe.runner import Runner
 from envdoctor.remedies.propose import propose_changes, propose_orders
 from envdoctor.remedies.rank import is_final

@@ -4,18 +4,18 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from envdoctor.changes.code import wrapped_step
 from envdoctor.diagnose.diagnosis import Diagnosis
-from envdoctor.fixes.script import wrapped_step
-from envdoctor.investigate.orders import Search
 from envdoctor.model.candidate import Candidate, Status
 from envdoctor.model.change import Change, Isolate, Pin, Reorder, Rule
 from envdoctor.model.experiment import TRACED, Experiment, Observe
 from envdoctor.model.hypothesis import Concern
 from envdoctor.model.workload import Order
+from envdoctor.orders.search import Search
 from envdoctor.probe.runner import Runner
 from envdoctor.remedies.rank import drawbacks, ranked
-from envdoctor.search.model import RAREST_RATE, Failure, repeats_to_see
 from envdoctor.search.partition import partition
+from envdoctor.search.records import RAREST_RATE, Failure, repeats_to_see
 from envdoctor.search.rules import obeying
 
 BEST_COMBINED = 3  # of the candidates of each diagnosis

@@ -7,13 +7,12 @@ The command then shows which of those differences matters.
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from envdoctor.changes.for_command import aim
 from envdoctor.diagnose.case import Case
 from envdoctor.diagnose.script_case import NARROWING_SECONDS
 from envdoctor.errors import Unrepeatable
 from envdoctor.evidence.evidence import Evidence
-from envdoctor.evidence.signature import is_same_ending
-from envdoctor.fixes.aim import aim
-from envdoctor.investigate.orders import Search
+from envdoctor.evidence.same_failure import is_same_ending
 from envdoctor.model import effort
 from envdoctor.model.change import Change, OnImport, Substitute, is_specific
 from envdoctor.model.environment import Interpreter
@@ -21,9 +20,10 @@ from envdoctor.model.experiment import TRACED, Experiment, Observe
 from envdoctor.model.hypothesis import Hypothesis
 from envdoctor.model.trial import Trial
 from envdoctor.model.workload import Command, Script
+from envdoctor.orders.search import Search
 from envdoctor.probe.runner import Runner
 from envdoctor.replay.command_runs import failure_in, judged
-from envdoctor.search.model import Tally
+from envdoctor.search.records import Tally
 
 # Whatever its rate, a command fails 4 times and then passes 3 times in under 1% of tries. The run
 # that began it all does not count, since nothing would have followed a pass.

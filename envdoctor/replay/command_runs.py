@@ -11,10 +11,10 @@ from envdoctor.model.environment import Environment
 from envdoctor.model.experiment import Experiment, Observe
 from envdoctor.model.trial import Trial
 from envdoctor.model.workload import Command
-from envdoctor.probe import piped_input
+from envdoctor.probe.command import piped_input
 from envdoctor.probe.runner import Runner
+from envdoctor.request import Request
 from envdoctor.scratch import temporary_folder
-from envdoctor.workload.request import Request
 
 
 def command_experiment(argv: Sequence[str], request: Request, runner: Runner) -> Experiment:

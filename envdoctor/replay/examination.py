@@ -8,13 +8,12 @@ from dataclasses import replace
 import msgspec
 
 from envdoctor.diagnose.diagnosis import Diagnosis
-from envdoctor.environment.distributions import Installed
+from envdoctor.environment.installed import Installed
 from envdoctor.environment.interpreter import locate
 from envdoctor.errors import Stopped
 from envdoctor.evidence.endings import Ending
-from envdoctor.evidence.signature import is_replayed_by
+from envdoctor.evidence.same_failure import is_replayed_by
 from envdoctor.examine import Examination, examine
-from envdoctor.investigate.target import Target, make_target, with_display_for
 from envdoctor.model import effort
 from envdoctor.model.candidate import Candidate
 from envdoctor.model.change import Reorder
@@ -25,11 +24,12 @@ from envdoctor.probe.runner import Runner
 from envdoctor.replay.imports import Replayed, guessed_imports, recorded_imports
 from envdoctor.replay.incident import Incident
 from envdoctor.replay.shrink_imports import Choice, choose_imports
-from envdoctor.workload.lines import names_in
-from envdoctor.workload.own_order import Load, Variable, own_order
-from envdoctor.workload.request import Request
-from envdoctor.workload.selection import Selection
-from envdoctor.workload.steps import MOST_STEPS, is_skipped, tidy
+from envdoctor.request import Request
+from envdoctor.source.names import names_in
+from envdoctor.source.program_order import Load, Variable, own_order
+from envdoctor.steps.arguments import MOST_STEPS, is_skipped, tidy
+from envdoctor.steps.selection import Selection
+from envdoctor.steps.target import Target, make_target, with_display_for
 
 
 def examine_imports(incident: Incident, request: Request, runner: Runner) -> Examination | None:

@@ -5,16 +5,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from envdoctor.environment.distributions import Installed
+from envdoctor.environment.installed import Installed
 from envdoctor.environment.metadata import Distribution
 from envdoctor.environment.variables import is_shown
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.model.environment import is_in_site_packages
 from envdoctor.model.program import Action, Assigned, Imported, Interpreted, Opened
-from envdoctor.workload.discovery import candidate_modules
-from envdoctor.workload.lines import is_module_name, literal
-from envdoctor.workload.own_modules import is_worth_scanning
-from envdoctor.workload.own_order import Load, Variable, flag_names
+from envdoctor.source.names import is_module_name, literal
+from envdoctor.source.native_modules import candidate_modules
+from envdoctor.source.own_modules import is_worth_scanning
+from envdoctor.source.program_order import Load, Variable, flag_names
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import os
 import shutil
 from dataclasses import dataclass, replace
 
-from envdoctor.environment.distributions import Installed
+from envdoctor.environment.installed import Installed
 from envdoctor.environment.interpreter import find_interpreter
 from envdoctor.environment.variables import probe_environment
 from envdoctor.errors import UsageError

@@ -9,18 +9,18 @@ from envdoctor.diagnose.diagnosis import Diagnosis
 from envdoctor.errors import Stopped
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.examine import Examination
-from envdoctor.investigate.orders import Search
 from envdoctor.mechanisms import unknown
 from envdoctor.model import effort
 from envdoctor.model.candidate import Candidate
 from envdoctor.model.experiment import TRACED
 from envdoctor.model.trial import Trial
+from envdoctor.orders.search import Search
 from envdoctor.probe.runner import Runner
 from envdoctor.remedies.propose import suggestions, untested_candidates
 from envdoctor.replay.command_case import CommandCase
 from envdoctor.replay.examination import diagnosis_behind, examine_imports
 from envdoctor.replay.incident import Incident
-from envdoctor.workload.request import Request
+from envdoctor.request import Request
 
 
 @dataclass(frozen=True)

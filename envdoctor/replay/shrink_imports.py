@@ -9,8 +9,8 @@ from envdoctor.model.trial import STARTUP, Effects, Trial
 from envdoctor.model.workload import Order, Script
 from envdoctor.probe.runner import Runner
 from envdoctor.search.shrink import shrink
-from envdoctor.workload.lines import names_in
-from envdoctor.workload.own_order import Load, Variable, own_order
+from envdoctor.source.names import names_in
+from envdoctor.source.program_order import Load, Variable, own_order
 
 ALWAYS_KEPT = 4  # so few imports cost less to examine than to choose among
 PAIRS_TRIED = 3  # guesses at the culprit, before the imports are shrunk by halves

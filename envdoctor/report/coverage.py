@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from envdoctor.english import listed, plural
-from envdoctor.investigate.orders import EVERY_ORDER_UP_TO, Plan, Search
 from envdoctor.model.workload import Order
+from envdoctor.orders.search import EVERY_ORDER_UP_TO, Plan, Search
 from envdoctor.report.record import Coverage, OrderRow
 from envdoctor.report.titles import name_of, symptom
 from envdoctor.search.covering import Reach
-from envdoctor.search.knowledge import Knowledge
-from envdoctor.search.model import is_runnable
+from envdoctor.search.records import is_runnable
+from envdoctor.search.state import Knowledge
 
 COUNTABLE_STEPS = 18  # 19! is more than a JSON reader's numbers hold exactly
 LARGEST_COUNT = 2**53  # the limit of those numbers

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from envdoctor.changes.summary import summary_of
+from envdoctor.config import Ignore
 from envdoctor.diagnose.diagnosis import Diagnosis
 from envdoctor.elf.names import brief, demangle
 from envdoctor.english import as_sentences, listed, plural, upper_first
@@ -12,24 +14,22 @@ from envdoctor.environment.secrets import holds_secret, scrub
 from envdoctor.evidence.endings import Ending
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.files import Files
-from envdoctor.fixes.words import summary_of
-from envdoctor.investigate.orders import Search
 from envdoctor.mechanisms import python_error
-from envdoctor.mechanisms.ids import finding_id
-from envdoctor.mechanisms.phrases import loader_of
+from envdoctor.mechanisms.shared.ids import finding_id
+from envdoctor.mechanisms.shared.phrases import loader_of
 from envdoctor.model.candidate import Candidate
 from envdoctor.model.change import Rebind
 from envdoctor.model.hypothesis import Proof
 from envdoctor.model.stack import Frame
+from envdoctor.orders.search import Search
 from envdoctor.replay.incident import Incident
 from envdoctor.report.libraries import describe_library
 from envdoctor.report.record import Finding, Library, Severity, Site
 from envdoctor.report.remedy import remedies_of, rule_of, tried_in_vain
 from envdoctor.report.reproduction import Reproduction, remarks_on, reproduction_of
-from envdoctor.report.sites import inferred_sites, watched_sites
 from envdoctor.report.stack import brief_stack, own_line, with_library
 from envdoctor.report.titles import title_of
-from envdoctor.workload.config import Ignore
+from envdoctor.report.user_lines import inferred_sites, watched_sites
 
 MOST_LIBRARIES = 10
 MOST_NATIVE_FRAMES = 30

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 
 from envdoctor.diagnose.diagnosis import Diagnosis
 from envdoctor.english import listed
-from envdoctor.investigate.orders import Search
 from envdoctor.model.workload import Order
+from envdoctor.orders.search import Search
 from envdoctor.report.coverage import order_passed
 from envdoctor.report.record import Severity
-from envdoctor.search.model import Failure
-from envdoctor.workload.script_steps import ImportSite, ScriptSteps
+from envdoctor.search.records import Failure
+from envdoctor.steps.from_script import ImportSite, ScriptSteps
 
 _IN_ANOTHER_ORDER = (
     "Your own order avoids this, so it is only a warning. A tool that sorts imports could bring "

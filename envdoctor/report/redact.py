@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from envdoctor.environment.secrets import holds_secret, scrub, secrets_in_command
 from envdoctor.report.record import Report
-from envdoctor.report.words import map_text
+from envdoctor.report.render.labels import map_text
 
 _SHELL_FIELDS = ("reproducer", "command", "next_command", "shell")
 _FIXED_FIELDS = ("verdict", "severity", "mechanism", "confidence", "kind", "stage", "outcome", "id")

@@ -4,21 +4,21 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
+from envdoctor.changes import shell
+from envdoctor.changes.code import apply_changes
+from envdoctor.changes.diff import unified_diff
+from envdoctor.changes.guard import guards_of
+from envdoctor.changes.summary import summary_of, word, word_rule
 from envdoctor.diagnose.diagnosis import Diagnosis
 from envdoctor.diagnose.script_case import ScriptCase
 from envdoctor.english import upper_first
-from envdoctor.environment.package_commands import commands_for
 from envdoctor.evidence.evidence import Evidence
-from envdoctor.fixes import shell
-from envdoctor.fixes.diff import unified_diff
-from envdoctor.fixes.guard import guards_of
-from envdoctor.fixes.script import apply_changes
-from envdoctor.fixes.words import summary_of, word, word_rule
-from envdoctor.investigate.orders import Plan, Search
+from envdoctor.install.commands import commands_for
 from envdoctor.model.candidate import Candidate, Status
 from envdoctor.model.change import Install, Isolate, Pin, Reorder
 from envdoctor.model.hypothesis import Advice
 from envdoctor.model.workload import Role
+from envdoctor.orders.search import Plan, Search
 from envdoctor.remedies.rank import ranked
 from envdoctor.report.record import Remedy
 

@@ -4,22 +4,22 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from envdoctor.changes import shell
 from envdoctor.diagnose.diagnosis import Diagnosis
 from envdoctor.diagnose.script_case import ScriptCase
 from envdoctor.english import listed
 from envdoctor.environment.variables import shown
-from envdoctor.fixes import shell
-from envdoctor.investigate.target import Target
 from envdoctor.model.candidate import Candidate
 from envdoctor.model.hypothesis import Inherited
 from envdoctor.model.trial import Run
 from envdoctor.model.workload import Order
-from envdoctor.probe.script import hang_seconds, reproducing_lines
+from envdoctor.probe.script.plain import hang_seconds, reproducing_lines
 from envdoctor.replay.command_case import CommandCase
-from envdoctor.report.portable import portable_script
 from envdoctor.report.record import Kind, Stage
 from envdoctor.report.remedy import is_fixed
+from envdoctor.report.repro_script import portable_script
 from envdoctor.search.rules import fails_in_every_order
+from envdoctor.steps.target import Target
 
 NO_PTRACE = "ptrace is not allowed here, so there is no native stack"
 

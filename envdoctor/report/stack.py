@@ -10,7 +10,7 @@ from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.files import Files
 from envdoctor.model.environment import is_in_site_packages
 from envdoctor.model.stack import Frame
-from envdoctor.report.sites import is_launcher, shown_path
+from envdoctor.report.user_lines import is_launcher, shown_path
 
 NATIVE_FRAMES = 3
 OWN_FRAMES = 4

@@ -13,8 +13,8 @@ from envdoctor.model.trial import Run
 from envdoctor.model.workload import Script
 from envdoctor.report.record import Kind
 from envdoctor.report.reproduction import Reproduction
-from envdoctor.search.model import Failure
-from envdoctor.workload.lines import names_in
+from envdoctor.search.records import Failure
+from envdoctor.source.names import names_in
 
 
 class Symptom(NamedTuple):

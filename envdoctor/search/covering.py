@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from envdoctor.model.workload import Order
-from envdoctor.search.model import contains
+from envdoctor.search.records import contains
 
 SAFE_ORDER_TRIES = 40
 

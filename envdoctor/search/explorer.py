@@ -6,9 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from envdoctor.model.workload import Order
-from envdoctor.search.failures import isolate, shortest_failing
-from envdoctor.search.knowledge import Knowledge
-from envdoctor.search.model import (
+from envdoctor.search.isolate import isolate, shortest_failing
+from envdoctor.search.records import (
     RAREST_RATE,
     Failure,
     OrderRunner,
@@ -18,6 +17,7 @@ from envdoctor.search.model import (
     repeats_to_see,
 )
 from envdoctor.search.shrink import shrink
+from envdoctor.search.state import Knowledge
 
 MOST_FAILURES = 25
 MOST_REPLANS = 100

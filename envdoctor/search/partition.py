@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 
 from envdoctor.model.workload import Order
-from envdoctor.search.knowledge import Knowledge
-from envdoctor.search.model import Failure
+from envdoctor.search.records import Failure
+from envdoctor.search.state import Knowledge
 
 
 def partition(lines: Order, failures: Sequence[Failure], known: Knowledge) -> list[Order]:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from envdoctor.model.change import Rule
 from envdoctor.model.workload import Order
-from envdoctor.search.knowledge import Knowledge
-from envdoctor.search.model import Failure, contains
+from envdoctor.search.records import Failure, contains
+from envdoctor.search.state import Knowledge
 
 
 def find_rule(failures: Sequence[Failure], known: Knowledge) -> tuple[Rule, Order] | None:

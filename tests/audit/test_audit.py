@@ -6,7 +6,7 @@ import zipfile
 
 import pytest
 
-from envdoctor.environment import wheels
+from envdoctor.commands.audit import wheels
 from envdoctor.errors import UsageError
 from fixtures import build
 from tests.audit.test_exports import ZLIB, advised_flags

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from envdoctor.knowledge.projects import project_of_symbol, projects
+from envdoctor.commands.audit.bundled_projects import project_of_symbol, projects
 from tests.support import GLOBALLY, LOCALLY, findings
 
 # A copy of zlib that is not the system's: each function crashes.

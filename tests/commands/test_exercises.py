@@ -2,8 +2,8 @@
 
 import ast
 
-from envdoctor.workload.catalogue import catalogue
-from envdoctor.workload.lines import names_in
+from envdoctor.knowledge.catalogue import catalogue
+from envdoctor.source.names import names_in
 from tests.support import SEGFAULT, findings, require
 
 DUCKDB = """

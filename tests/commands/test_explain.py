@@ -6,10 +6,10 @@ import subprocess
 
 import pytest
 
-from envdoctor.commands import explain
+from envdoctor.commands.explain import command
+from envdoctor.config import Config
 from envdoctor.errors import UsageError
-from envdoctor.report import markdown, text
-from envdoctor.workload.config import Config
+from envdoctor.report.render import markdown, text
 from tests.commands.logs import SAMPLES
 from tests.support import checked, require
 
@@ -34,7 +34,7 @@ FORMS = {
 
 def read(log):
     data = log if isinstance(log, bytes) else log.encode()
-    return explain.explain(io.BytesIO(data), Config())
+    return command.explain(io.BytesIO(data), Config())
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -96,7 +96,7 @@ def test_the_exit_status(site, log, status, verdict):
 @pytest.mark.parametrize(
     ("data", "words"),
     [
-        (b"x" * (explain.MOST_BYTES + 1), "over the limit"),
+        (b"x" * (command.MOST_BYTES + 1), "over the limit"),
         (b'{"schema": 1, "verdict": "cle', "not a whole"),
         (b'{"schema": 2, "verdict": "clean"}', "upgrade"),
         (b" \r\n", "empty"),

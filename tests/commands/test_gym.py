@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy
 import pytest
 
-from envdoctor.workload import gym
+from envdoctor.commands.gym import factories
 from tests.support import after, findings
 
 
@@ -142,8 +142,8 @@ def test_an_id_is_found_in_whichever_plugin_registers_it(site, real, name):
     assert report["steps"][0].startswith("import gymnasium, plugin;")
 
 
-@pytest.mark.parametrize("name", gym.CHECKS)
+@pytest.mark.parametrize("name", factories.CHECKS)
 def test_a_check_needs_nothing_of_ours_and_no_new_python(name):
-    tree = ast.parse(gym.CHECKS[name], feature_version=(3, 6))
+    tree = ast.parse(factories.CHECKS[name], feature_version=(3, 6))
 
     assert "envdoctor" not in ast.unparse(tree)

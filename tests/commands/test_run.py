@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from envdoctor.probe import journal
+from envdoctor.probe.command import events
 from tests.support import GLOBALLY, KERNEL, SEGFAULT, after, checked, findings, require
 
 
@@ -169,7 +169,7 @@ def test_signals_and_the_exit_status_pass_through(site):
 
 
 def test_the_journal_of_a_long_run_stays_bounded():
-    kept = journal.Journal()
+    kept = events.Journal()
     for number in range(20_000):
         for event in (
             (0, "stderr", "x" * 900, True),
@@ -179,9 +179,9 @@ def test_the_journal_of_a_long_run_stays_bounded():
             body = marshal.dumps(event, 2)
             kept.feed(len(body).to_bytes(4, "big") + body)
 
-    assert len(kept.pythons) == journal.MOST_PROCESSES and 0 in kept.pythons
-    assert len(kept.printed[0].running) == journal.MOST_TEXT
-    assert len(kept.pythons[0].actions) == journal.MOST_ASSIGNMENTS + 20_000 // 500
+    assert len(kept.pythons) == events.MOST_PROCESSES and 0 in kept.pythons
+    assert len(kept.printed[0].running) == events.MOST_TEXT
+    assert len(kept.pythons[0].actions) == events.MOST_ASSIGNMENTS + 20_000 // 500
 
 
 def test_an_unrelated_conflict_does_not_replace_the_program_s_own_error(site):

@@ -4,7 +4,7 @@ import platform
 import pytest
 from packaging.markers import Marker
 
-from envdoctor.environment.distributions import holds
+from envdoctor.environment.installed import holds
 from envdoctor.environment.metadata import read_distribution
 from fixtures import build
 

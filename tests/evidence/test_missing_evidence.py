@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from envdoctor.environment.distributions import Installed
+from envdoctor.environment.installed import Installed
 from envdoctor.environment.interpreter import find_interpreter
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.files import LocalFiles

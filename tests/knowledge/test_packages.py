@@ -5,8 +5,8 @@ import pytest
 from envdoctor.evidence.log.crashes import read_crash
 from envdoctor.evidence.log.reading import read_log
 from envdoctor.evidence.log.tracebacks import read_tracebacks
+from envdoctor.knowledge.known_messages import known_failures
 from envdoctor.knowledge.packages import lost_child_messages, runtime_settings, wordings
-from envdoctor.knowledge.signatures import known_failures
 from envdoctor.mechanisms.ranking import best_guess
 from envdoctor.model.change import SetVariable
 

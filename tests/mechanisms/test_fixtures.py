@@ -14,8 +14,8 @@ from pathlib import Path
 
 import pytest
 
-from envdoctor.report import text
 from envdoctor.report.record import from_json
+from envdoctor.report.render import text
 from fixtures import build
 from tests.support import findings, glibc_version, verified
 

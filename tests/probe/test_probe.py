@@ -4,12 +4,12 @@ import subprocess
 
 import pytest
 
-from envdoctor.fixes import shell
+from envdoctor.changes import shell
 from envdoctor.model.experiment import TRACED, Observe
 from envdoctor.probe import limits
-from envdoctor.probe.events import mapped_libraries
 from envdoctor.probe.job import Job
 from envdoctor.probe.pool import Pool
+from envdoctor.probe.script.events import mapped_libraries
 
 SNAPSHOT = (
     "import os, sys; print(sys.path, sys.argv, sorted(os.environ.items()), "

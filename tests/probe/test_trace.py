@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from envdoctor.model.trial import Bindings
-from envdoctor.probe.trace import CATEGORIES, parse_trace
+from envdoctor.probe.script.loader_trace import CATEGORIES, parse_trace
 
 names = st.text("abcXYZ_019", min_size=1, max_size=8)
 

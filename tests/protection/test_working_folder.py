@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from envdoctor.probe import piped_input
+from envdoctor.probe.command import piped_input
 from tests.support import SEGFAULT, findings, wait_until
 
 CLASH = "import alpha\nimport beta\n"

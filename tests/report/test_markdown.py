@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from envdoctor.fixes.shell import command
-from envdoctor.report import github, markdown
+from envdoctor.changes.shell import command
 from envdoctor.report.record import Library, from_json
 from envdoctor.report.redact import Identity, redact
+from envdoctor.report.render import github, markdown
 from tests.report.test_record import SAVED
 
 REPORT = from_json(json.loads(SAVED.read_text()))

@@ -9,12 +9,12 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from envdoctor.commands.explain import explain
+from envdoctor.commands.explain.command import explain
+from envdoctor.config import Config
 from envdoctor.errors import UsageError
-from envdoctor.report import markdown, text
 from envdoctor.report.record import from_json
 from envdoctor.report.redact import Identity
-from envdoctor.workload.config import Config
+from envdoctor.report.render import markdown, text
 from tests.mechanisms.test_fixtures import REPORTS
 from tests.report.test_record import SAVED
 

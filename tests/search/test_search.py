@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from envdoctor.search.explorer import Explorer
-from envdoctor.search.model import Problem, Result, Tally, contains, unfold
+from envdoctor.search.records import Problem, Result, Tally, contains, unfold
 from envdoctor.search.shrink import narrow, shrink, sufficient_prefix
 
 

@@ -8,13 +8,13 @@ from collections.abc import Sequence, Set
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
+from envdoctor.commands.compare.differences import Delta
+from envdoctor.commands.compare.inventory import Inventory
 from envdoctor.commands.compare.mixtures import Mixtures
-from envdoctor.environment.distributions import Installed
-from envdoctor.environment.inventory import Inventory
+from envdoctor.environment.installed import Installed
 from envdoctor.environment.variables import given_environment
 from envdoctor.environment.venvs import activated
 from envdoctor.errors import Stopped, Unrepeatable, UsageError
-from envdoctor.evidence.differences import Delta
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.files import Files
 from envdoctor.model.environment import Environment, Interpreter
@@ -25,8 +25,8 @@ from envdoctor.replay.command_case import CommandCase
 from envdoctor.replay.command_runs import command_experiment, judged
 from envdoctor.replay.incident import incident_of
 from envdoctor.replay.inquiry import Inquiry, inquire_on_command
+from envdoctor.request import Request
 from envdoctor.search.bisection import Bisection, Culprits, Outcome
-from envdoctor.workload.request import Request
 
 
 class Result(Enum):

@@ -2,18 +2,18 @@
 
 from collections.abc import Sequence
 
+from envdoctor.changes.prepare import start_runner
 from envdoctor.commands.compare.bisect import compare_by_command
+from envdoctor.commands.compare.differences import differences
 from envdoctor.commands.compare.report import comparison_report, listing_report, unfetched_report
-from envdoctor.environment.distributions import Installed
-from envdoctor.environment.installer_errors import InstallerError
+from envdoctor.commands.compare.sides import read_sides
+from envdoctor.environment.installed import Installed
 from envdoctor.environment.interpreter import find_interpreter
 from envdoctor.errors import Stopped
-from envdoctor.evidence.differences import differences
-from envdoctor.fixes.jobs import start_runner
+from envdoctor.install.errors import InstallerError
 from envdoctor.probe.progress import Progress
 from envdoctor.report.record import Report
-from envdoctor.report.sides import read_sides
-from envdoctor.workload.request import Request
+from envdoctor.request import Request
 
 
 def list_differences(good_name: str, bad_name: str, request: Request) -> Report:

@@ -6,19 +6,19 @@ from collections.abc import Collection, Iterator, Sequence
 from msgspec.structs import replace
 
 from envdoctor.commands.compare.bisect import Comparison, Result
+from envdoctor.commands.compare.differences import Delta
+from envdoctor.commands.compare.inventory import Inventory
 from envdoctor.english import listed, plural
-from envdoctor.environment.distributions import Installed
-from envdoctor.environment.inventory import Inventory
-from envdoctor.evidence.differences import Delta
+from envdoctor.environment.installed import Installed
 from envdoctor.model.candidate import Candidate, Status
 from envdoctor.model.change import Change, Install, Pin, SetVariable, Way
 from envdoctor.probe.runner import Runner
 from envdoctor.replay.inquiry import Inquiry
-from envdoctor.report.outline import new_report, with_command_runs
-from envdoctor.report.program import program_report
+from envdoctor.report.common import new_report, with_command_runs
+from envdoctor.report.lasting_paths import as_if_installed
+from envdoctor.report.of_program import program_report
 from envdoctor.report.record import Difference, Report
-from envdoctor.report.temporary import as_if_installed
-from envdoctor.workload.request import Request
+from envdoctor.request import Request
 
 MOST_UNTESTED = 8
 

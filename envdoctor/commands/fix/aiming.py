@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
+from envdoctor.changes.for_command import aim, packages_of
 from envdoctor.diagnose.diagnosis import Diagnosis
-from envdoctor.fixes.aim import aim, packages_of
 from envdoctor.model.candidate import Candidate
 from envdoctor.model.change import Change, ImportFirst, OnImport
 from envdoctor.model.program import Interpreted

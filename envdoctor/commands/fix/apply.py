@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
+from envdoctor.changes.startup_hook import hook_files
+from envdoctor.changes.summary import summary_of
 from envdoctor.commands.fix import journal
 from envdoctor.errors import CannotWrite, Stopped
 from envdoctor.evidence.files import LocalFiles
-from envdoctor.fixes.hook import hook_files
-from envdoctor.fixes.words import summary_of
 from envdoctor.model.candidate import Candidate, Status
 from envdoctor.replay.command_case import CommandCase
-from envdoctor.workload.request import Request
+from envdoctor.request import Request
 
 
 class Applier:

@@ -3,21 +3,21 @@
 import contextlib
 from collections.abc import Sequence
 
+from envdoctor.changes.prepare import start_runner
 from envdoctor.commands.fix import journal
 from envdoctor.commands.fix.apply import Applier
 from envdoctor.commands.fix.report import fix_report, undo_report
 from envdoctor.commands.fix.verify import CommandVerifier
 from envdoctor.errors import Stopped
-from envdoctor.fixes.jobs import start_runner
 from envdoctor.model.candidate import Status
 from envdoctor.model.trial import Trial
+from envdoctor.probe.command.watch import require_program
 from envdoctor.probe.progress import Progress
-from envdoctor.probe.watch import require_program
 from envdoctor.replay.command_runs import command_experiment, judged
 from envdoctor.replay.incident import incident_of
 from envdoctor.replay.inquiry import Inquiry, inquire_on_command
 from envdoctor.report.record import Report
-from envdoctor.workload.request import Request
+from envdoctor.request import Request
 
 MOST_FAILURES = 4  # of one command, each hidden behind the one before
 

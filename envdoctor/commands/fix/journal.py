@@ -11,10 +11,10 @@ from pathlib import Path
 
 import platformdirs
 
+from envdoctor.changes.diff import without_edit
 from envdoctor.commands.fix.write_files import read_if_there, replace_files
 from envdoctor.english import listed
 from envdoctor.errors import CannotWrite, UsageError
-from envdoctor.fixes.diff import without_edit
 from envdoctor.model.change import Edit
 from envdoctor.storage import write_atomically
 

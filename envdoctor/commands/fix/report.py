@@ -15,11 +15,11 @@ from envdoctor.probe.runner import Runner
 from envdoctor.remedies.rank import best_on_command
 from envdoctor.replay.incident import incident_of
 from envdoctor.replay.inquiry import Inquiry, guess_about
-from envdoctor.report.outline import new_report, with_command_runs
-from envdoctor.report.program import command_line, program_report
+from envdoctor.report.common import new_report, with_command_runs
+from envdoctor.report.of_program import command_line, program_report
 from envdoctor.report.record import Report
-from envdoctor.report.sites import shown_path
-from envdoctor.workload.request import Request
+from envdoctor.report.user_lines import shown_path
+from envdoctor.request import Request
 
 _LONG_JOB_HINT = "If it is a long job, --passes-after SECONDS lets a run of that length pass."
 _OUTCOMES = {

@@ -4,10 +4,10 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from envdoctor.changes.guard import guards_of
 from envdoctor.commands.fix.aiming import aimed_at_command, packages_involved
 from envdoctor.commands.fix.apply import Applier
 from envdoctor.errors import Stopped
-from envdoctor.fixes.guard import guards_of
 from envdoctor.model.candidate import Candidate, Patch, Status
 from envdoctor.model.change import Change, OnImport, Reorder, Substitute
 from envdoctor.model.program import Interpreted
@@ -22,7 +22,7 @@ from envdoctor.remedies.sift import sift
 from envdoctor.replay.command_case import CommandCase
 from envdoctor.replay.command_runs import failure_in
 from envdoctor.replay.inquiry import Inquiry
-from envdoctor.workload.request import Request
+from envdoctor.request import Request
 
 MOST_TRIED = 4  # candidates on the command, for one failure
 

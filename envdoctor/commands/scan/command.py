@@ -4,25 +4,25 @@ import time
 
 from msgspec.structs import replace
 
-from envdoctor.cache.keep import keep_scan
-from envdoctor.cache.store import Cache
-from envdoctor.cache.trials import EarlierTrials
+from envdoctor.changes.prepare import start_runner
+from envdoctor.commands.scan.cache.keep import keep_scan
+from envdoctor.commands.scan.cache.store import Cache
+from envdoctor.commands.scan.cache.trials import EarlierTrials
 from envdoctor.commands.scan.with_install import addition_report, install_temporarily
 from envdoctor.english import plural
-from envdoctor.environment.distributions import Installed
+from envdoctor.environment.installed import Installed
 from envdoctor.environment.variables import probe_environment
 from envdoctor.evidence.files import LocalFiles
 from envdoctor.examine import Examination, examine
-from envdoctor.fixes.jobs import start_runner
-from envdoctor.investigate.imports import choose_steps
-from envdoctor.investigate.target import make_target, with_display_for
 from envdoctor.model.environment import Environment, Interpreter
 from envdoctor.probe.progress import Progress
 from envdoctor.probe.runner import Runner
+from envdoctor.report.of_scan import scan_report
 from envdoctor.report.record import Report
-from envdoctor.report.scan import scan_report
-from envdoctor.workload.request import Request
-from envdoctor.workload.selection import read_request
+from envdoctor.request import Request
+from envdoctor.steps.discover import choose_steps
+from envdoctor.steps.selection import read_request
+from envdoctor.steps.target import make_target, with_display_for
 
 
 def scan(python: Interpreter, request: Request, progress: Progress) -> Report:

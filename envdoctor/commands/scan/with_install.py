@@ -8,26 +8,26 @@ from pathlib import Path
 
 import msgspec
 
+from envdoctor.changes.resolve_install import pin_of, start_fetcher
 from envdoctor.diagnose.diagnosis import Diagnosis
 from envdoctor.english import listed
-from envdoctor.environment.assembly import Assembler
-from envdoctor.environment.distributions import Installed
-from envdoctor.environment.installer_errors import InstallerError
+from envdoctor.environment.installed import Installed
 from envdoctor.environment.interpreter import find_interpreter
-from envdoctor.environment.lists.model import Listed, PackageList, joined
-from envdoctor.environment.lists.reader import read_package_list
-from envdoctor.environment.lists.requirements import RequirementsReader, read_decoded
 from envdoctor.environment.metadata import Distribution
 from envdoctor.environment.venvs import python_of
 from envdoctor.errors import Stopped, UsageError
 from envdoctor.examine import Examination
-from envdoctor.investigate.installs import pin_of, start_fetcher
+from envdoctor.install.errors import InstallerError
+from envdoctor.install.lists.model import Listed, PackageList, joined
+from envdoctor.install.lists.reader import read_package_list
+from envdoctor.install.lists.requirements import RequirementsReader, read_decoded
+from envdoctor.install.temporary_env import Assembler
 from envdoctor.model.change import Pin
 from envdoctor.model.environment import Interpreter
 from envdoctor.probe.runner import Runner
+from envdoctor.report.lasting_paths import as_if_installed
+from envdoctor.report.of_scan import scan_report
 from envdoctor.report.record import Report
-from envdoctor.report.scan import scan_report
-from envdoctor.report.temporary import as_if_installed
 from envdoctor.scratch import temporary_folder
 
 _FILE_SUFFIXES = (".txt", ".in", ".lock", ".toml", ".yml", ".yaml", ".whl")

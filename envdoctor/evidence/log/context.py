@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from envdoctor.workload.own_modules import is_worth_scanning
+from envdoctor.source.own_modules import is_worth_scanning
 
 MOST_PACKAGES = 50
 

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from envdoctor.environment.metadata import Distribution
-from envdoctor.evidence import messages
+from envdoctor.evidence import loader_errors
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.mechanisms.abi_mismatch.mechanism import MECHANISM
-from envdoctor.mechanisms.phrases import swallowed_note
+from envdoctor.mechanisms.shared.phrases import swallowed_note
 from envdoctor.model.change import Install, Way
 from envdoctor.model.environment import Interpreter
 from envdoctor.model.hypothesis import (
@@ -69,7 +69,7 @@ def _hypothesis(evidence: Evidence, path: str, problem: str, sign: Sign) -> Hypo
 
 def _refused_files(evidence: Evidence) -> Iterator[tuple[str, str]]:
     for marker, problem in _REFUSALS.items():
-        if path := messages.file_before(evidence.loader_said, marker):
+        if path := loader_errors.file_before(evidence.loader_said, marker):
             yield path, problem
     if not (name := evidence.missing_file):
         return

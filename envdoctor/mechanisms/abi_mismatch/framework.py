@@ -14,9 +14,9 @@ from envdoctor.environment.builds import build_variant, public_version
 from envdoctor.environment.metadata import Distribution
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.knowledge.packages import Framework, framework_owning
-from envdoctor.mechanisms import advice
 from envdoctor.mechanisms.abi_mismatch.mechanism import MECHANISM, user_of_symbol
-from envdoctor.mechanisms.phrases import loader_sign, one_branch, swallowed_note
+from envdoctor.mechanisms.shared import advice
+from envdoctor.mechanisms.shared.phrases import loader_sign, one_branch, swallowed_note
 from envdoctor.model.change import Install, Way
 from envdoctor.model.hypothesis import (
     STRONG,

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from envdoctor.environment.builds import requirement_on
 from envdoctor.evidence.evidence import Evidence
-from envdoctor.evidence.known import Match
-from envdoctor.mechanisms import advice
+from envdoctor.evidence.known_messages import Match
 from envdoctor.mechanisms.abi_mismatch.mechanism import MECHANISM
 from envdoctor.mechanisms.known_failure import match_with_fact
+from envdoctor.mechanisms.shared import advice
 from envdoctor.model.change import Install
 from envdoctor.model.hypothesis import (
     LIBRARY_SAID_SO,

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from envdoctor.elf.names import brief
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.files import is_glibc
-from envdoctor.evidence.messages import Unresolved
-from envdoctor.mechanisms import advice
+from envdoctor.evidence.loader_errors import Unresolved
 from envdoctor.mechanisms.abi_mismatch.mechanism import MECHANISM, user_of_symbol
-from envdoctor.mechanisms.phrases import one_branch, swallowed_note
+from envdoctor.mechanisms.shared import advice
+from envdoctor.mechanisms.shared.phrases import one_branch, swallowed_note
 from envdoctor.model.change import Install, Way
 from envdoctor.model.hypothesis import (
     STRONG,

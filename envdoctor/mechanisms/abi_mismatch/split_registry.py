@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from envdoctor.evidence.evidence import Evidence
-from envdoctor.mechanisms import advice
 from envdoctor.mechanisms.abi_mismatch.mechanism import MECHANISM
 from envdoctor.mechanisms.known_failure import matches_of
-from envdoctor.mechanisms.phrases import branch
+from envdoctor.mechanisms.shared import advice
+from envdoctor.mechanisms.shared.phrases import branch
 from envdoctor.model.change import Install
 from envdoctor.model.hypothesis import (
     LIBRARY_SAID_SO,

@@ -1,0 +1,162 @@
+"""An experiment as a job that the probe can start."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from envdoctor.changes.code import apply_changes
+from envdoctor.changes.startup_hook import relocating_source, startup_sources
+from envdoctor.changes.variables import variables_with
+from envdoctor.environment.venvs import activated, python_of
+from envdoctor.errors import Stopped
+from envdoctor.install.overlay import Overlay
+from envdoctor.install.temporary_env import Assembler
+from envdoctor.model.change import Change, Control, LibraryPatch, Pin, Rebind
+from envdoctor.model.environment import Interpreter
+from envdoctor.model.experiment import Experiment
+from envdoctor.model.workload import Command, Role, Script
+from envdoctor.probe.job import Job
+from envdoctor.probe.progress import Progress
+from envdoctor.probe.runner import Recall, Runner
+from envdoctor.request import Request
+from envdoctor.scratch import temporary_folder
+
+
+@contextlib.contextmanager
+def start_runner(
+    request: Request, progress: Progress, recall: Recall | None = None
+) -> Iterator[Runner]:
+    """On the way out it ends every trial, and removes any patched library."""
+    with contextlib.ExitStack() as cleanup:
+        writer = _JobWriter(request, cleanup)
+        with Runner(writer.job, request.config.budget, request.jobs, progress, recall) as runner:
+            yield runner
+
+
+class _JobWriter:
+    def __init__(self, request: Request, cleanup: contextlib.ExitStack) -> None:
+        self._config, self._is_cached, self._cleanup = request.config, request.cache, cleanup
+        self._overlays: dict[Interpreter, Overlay] = {}
+        self._assemblers: dict[Interpreter, Assembler] = {}
+        self._prefix_with = functools.cache(self._assemble)
+
+    def job(self, experiment: Experiment) -> Job:
+        """Raises OSError if there is no room for a patched library."""
+        environment, workload = experiment.environment, experiment.workload
+        job = Job(
+            environment.interpreter.path,
+            lines=(),
+            variables=environment.variables,
+            timeout=experiment.timeout or self._config.timeout,
+            observe=experiment.observe,
+            logs_accesses=self._is_cached,
+            prefix=environment.interpreter.prefix,
+        )
+        if pins := tuple(change for change in experiment.changes if isinstance(change, Pin)):
+            job = _moved(job, self._prefix_with(pins, environment.interpreter))
+        overlays: list[str] = []
+        if rebind := _rebind_in(experiment.changes):
+            overlay = self._patched_overlay(rebind, environment.interpreter)
+            overlays = overlay.python_path
+            # One copy of each library serves every trial, so these run one at a time.
+            job = replace(job, originals=overlay.originals, exclusive=True)
+        if isinstance(workload, Command):
+            return self._of_command(job, workload, experiment, overlays)
+        return self._of_script(job, workload, experiment, overlays)
+
+    def _of_script(
+        self, job: Job, workload: Script, experiment: Experiment, overlays: list[str]
+    ) -> Job:
+        variables = variables_with(experiment.changes, job.variables)
+        if overlays:
+            entries = (*overlays, variables.get("PYTHONPATH"))
+            variables["PYTHONPATH"] = ":".join(filter(None, entries))
+        script = apply_changes(workload, experiment.changes, job.variables)
+        if job.is_plain and not experiment.timeout:  # it can only be timed as a whole
+            job = replace(job, timeout=job.timeout * (len(script.steps) + 1))
+        return replace(
+            job,
+            lines=script.lines,
+            variables=variables,
+            in_scratch=frozenset(script.lines_with(Role.EXERCISE)),
+            exclusive=job.exclusive or any(step.device == "gpu" for step in workload.steps),
+        )
+
+    def _of_command(
+        self, job: Job, workload: Command, experiment: Experiment, overlays: list[str]
+    ) -> Job:
+        """Overlays go by the hook, since the command may set PYTHONPATH for itself."""
+        python = experiment.environment.interpreter
+        program = workload.argv[0]
+        startup: tuple[str, ...] = ()
+        if job.program != python.path:  # it has been moved to a temporary environment
+            prefix = Path(job.program).parent.parent
+            program = _program_in(prefix, program, python)
+            startup = (relocating_source(python, job.program),)
+            python = replace(python, prefix=str(prefix))
+        return replace(
+            job,
+            program=program,
+            arguments=workload.argv[1:],
+            variables=variables_with(experiment.changes, job.variables),
+            timeout=experiment.timeout or self._config.budget,
+            startup=(*startup, *startup_sources(experiment.changes, overlays, python)),
+            passes_after=workload.passes_after,
+            input_file=workload.input_file,
+            in_place=workload.in_place,
+            exclusive=True,
+        )
+
+    def _assemble(self, pins: tuple[Pin, ...], python: Interpreter) -> Path:
+        """Of two pins that bring one distribution, the later counts."""
+        added = {_distribution_name(record): record for pin in pins for record in pin.added}
+        removed = [record for pin in pins for record in pin.removed]
+        try:
+            if python not in self._assemblers:
+                folder = self._cleanup.enter_context(temporary_folder(near=python.prefix))
+                self._assemblers[python] = Assembler(python, folder)
+            return self._assemblers[python].assemble(list(added.values()), removed)
+        except OSError as error:
+            raise Stopped(f"no temporary environment could be made ({error.strerror})") from None
+
+    def _patched_overlay(self, rebind: Rebind, python: Interpreter) -> Overlay:
+        if python not in self._overlays:
+            folder = self._cleanup.enter_context(temporary_folder())
+            self._overlays[python] = Overlay(folder / "root", python.search_path)
+        overlay = self._overlays[python]
+        overlay.add(rebind.packages)
+        overlay.patch(rebind.patches)
+        return overlay
+
+
+def _distribution_name(record: str) -> str:
+    """From the path of its `name-version.dist-info`."""
+    return Path(record).name.partition("-")[0].lower()
+
+
+def _moved(job: Job, prefix: Path) -> Job:
+    """The job as it runs in the temporary environment at this prefix."""
+    variables = activated(job.variables, str(prefix))
+    return replace(job, program=python_of(prefix), variables=variables, prefix=str(prefix))
+
+
+def _program_in(prefix: Path, program: str, python: Interpreter) -> str:
+    """The temporary environment's own copy, where the program is one of the user's environment."""
+    path = Path(os.path.abspath(program))
+    if "/" in program and path.parent == Path(python.prefix, "bin"):
+        return str(prefix / "bin" / path.name)
+    return program
+
+
+def _rebind_in(changes: Sequence[Change]) -> Rebind | None:
+    """The control of a rebinding copies the same libraries, and patches nothing in them."""
+    for change in changes:
+        match change:
+            case Rebind():
+                return change
+            case Control(Rebind(patches, packages)):
+                return Rebind(tuple(LibraryPatch(each.path) for each in patches), packages)
+    return None

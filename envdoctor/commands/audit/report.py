@@ -1,0 +1,91 @@
+"""The report on what `audit` found in the files."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from envdoctor.commands.audit.checks import Audit
+from envdoctor.commands.audit.flaw import Flaw
+from envdoctor.commands.audit.package import Package
+from envdoctor.config import Config
+from envdoctor.elf.names import demangle
+from envdoctor.english import listed, plural
+from envdoctor.mechanisms.shared.ids import flaw_id
+from envdoctor.report.common import new_report, verdict_of
+from envdoctor.report.finding import MOST_LIBRARIES, in_report_order, reason_to_ignore
+from envdoctor.report.libraries import with_header
+from envdoctor.report.record import Finding, Library, Report, Verdict
+from envdoctor.report.remedy import as_remedy
+
+MOST_SYMBOLS = 30
+
+
+def audit_report(audits: Sequence[Audit], config: Config, is_stopped: bool) -> Report:
+    """Several wheels of one project give one finding for each flaw, which names them."""
+    found = [_finding(flaw, each.package, audits, config) for each in audits for flaw in each.flaws]
+    findings = in_report_order(found)
+    notices = tuple(_unread(audits))
+    verdict: Verdict = verdict_of(findings)
+    summary = _summary(findings, audits)
+    if is_stopped:
+        notices += ("It was interrupted, so some packages may be missing.",)
+    if notices and verdict == "clean":
+        verdict, summary = "inconclusive", "some native code was not read."
+    return replace(new_report("audit", verdict, summary), findings=findings, notices=notices)
+
+
+def _finding(flaw: Flaw, package: Package, audits: Sequence[Audit], config: Config) -> Finding:
+    return Finding(
+        id=_id(flaw, package),
+        ignored=reason_to_ignore([_id(flaw, package)], config.ignore),
+        severity="error" if flaw.is_error else "warning",
+        mechanism=flaw.mechanism.name,
+        confidence="suspected",
+        title=flaw.title,
+        steps=(),
+        cause=flaw.cause,
+        libraries=tuple(_library(file, package) for file in flaw.files[:MOST_LIBRARIES]),
+        symbols=tuple(dict.fromkeys(map(demangle, flaw.symbols[:MOST_SYMBOLS]))),
+        victims=flaw.victims,
+        reproducer=None,
+        remedies=tuple(map(as_remedy, flaw.advice)),
+        remarks=tuple(_which_wheels(_id(flaw, package), package, audits)),
+    )
+
+
+def _id(flaw: Flaw, package: Package) -> str:
+    return flaw_id(flaw.mechanism, package.name, flaw.variant)
+
+
+def _which_wheels(id: str, package: Package, audits: Sequence[Audit]) -> Iterator[str]:
+    builds = [each for each in audits if each.package.name == package.name]
+    having = [each for each in builds if any(_id(f, package) == id for f in each.flaws)]
+    if len(having) < len(builds):
+        names = [each.package.wheel or "the installed one" for each in having]
+        yield f"It is only in {listed(names)}."
+
+
+def _library(file: str, package: Package) -> Library:
+    owner = package.distribution
+    record = Library(path=file, distribution=owner.name, version=owner.version)
+    if not package.wheel:
+        record = replace(record, path=owner.path(file))
+    return with_header(record, package.libraries.get(file))
+
+
+def _unread(audits: Sequence[Audit]) -> Iterator[str]:
+    for package in (each.package for each in audits):
+        if files := package.unread:
+            yield (
+                f"In {package.wheel or package.name}, these are damaged, or are not libraries for "
+                f"Linux: {listed(files)}."
+            )
+
+
+def _summary(findings: Sequence[Finding], audits: Sequence[Audit]) -> str:
+    owners = (each.package.distribution for each in audits)
+    subject = listed(list(dict.fromkeys(f"{each.name} {each.version}" for each in owners)))
+    read = plural(sum(len(each.package.libraries) for each in audits), "shared object")
+    severities = [each.severity for each in findings]
+    counts = [plural(severities.count(each), each) for each in dict.fromkeys(severities)]
+    return f"{listed(counts) or 'no fault'} in {subject}, judging by {read}; nothing was run."

@@ -1,0 +1,1 @@
+"""`envdoctor gym`."""

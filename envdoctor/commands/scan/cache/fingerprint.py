@@ -1,0 +1,67 @@
+"""What a scan runs under, apart from files: the variables, the interpreter and the machine."""
+
+import fnmatch
+import os
+import re
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+
+import msgspec
+
+from envdoctor.commands.scan.cache.snapshot import short_digest
+from envdoctor.english import listed
+from envdoctor.environment.machine import cpu_features, gpu_driver, has_gpu
+from envdoctor.model.environment import Interpreter
+
+# Any package may read any variable, so all count but those that differ between like runs.
+_VOLATILE = re.compile(
+    r"_|PWD|OLDPWD|SHLVL|TERM\w*|COLUMNS|LINES|(NO|FORCE)_COLOR|HOSTNAME|XAUTHORITY|WINDOWID|TMPDIR"
+    r"|INVOCATION_ID|JOURNAL_STREAM|SYSTEMD_EXEC_PID|PYTEST_CURRENT_TEST|STY|TMUX\w*|DISPLAY"
+    r"|(GITHUB|RUNNER|ACTIONS|CI|GITLAB|CIRCLE|BUILD|BUILDKITE|JENKINS|SSH|DBUS|XDG_SESSION)_\w+"
+)
+# A hint is the start of a value's digest. It is long enough to tell which variable has changed,
+# and too short to test a guess at a password.
+HINT_DIGITS = 3
+MOST_NAMED = 12
+
+
+class Setting(msgspec.Struct, frozen=True):
+    digest: str  # of the whole, which alone decides
+    variables: dict[str, str]  # a hint of each value
+    facts: dict[str, str]  # a digest of each, under the name that the user is told
+
+    def differences(self, earlier: "Setting") -> Iterator[str]:
+        yield from (name for name in self.facts if self.facts[name] != earlier.facts.get(name))
+        if names := self.changed_variables(earlier):
+            yield listed([f"${name}" for name in names], MOST_NAMED)
+
+    def changed_variables(self, earlier: "Setting") -> list[str]:
+        names = sorted({*self.variables, *earlier.variables})
+        return [name for name in names if self.variables.get(name) != earlier.variables.get(name)]
+
+
+def current_setting(python: Interpreter, ignores: Sequence[str]) -> Setting:
+    variables = lasting_variables(os.environ, ignores)
+    facts = {
+        "the interpreter or its search path": python,
+        "the CPU": sorted(cpu_features()),
+        "the GPU": (gpu_driver(), has_gpu()),
+        "the display": ("DISPLAY" in os.environ, shutil.which("Xvfb")),
+    }
+    return Setting(
+        short_digest((facts, variables)),
+        {name: short_digest(value)[:HINT_DIGITS] for name, value in variables.items()},
+        {name: short_digest(value) for name, value in facts.items()},
+    )
+
+
+def lasting_variables(variables: Mapping[str, str], ignores: Sequence[str]) -> dict[str, str]:
+    """Drop the variables that are volatile, or match a pattern in `ignores` such as IMAGE_*."""
+    return {
+        name: value
+        for name, value in sorted(variables.items())
+        if not _VOLATILE.fullmatch(name)
+        and not any(
+            fnmatch.fnmatchcase(name.upper(), pattern.strip().upper()) for pattern in ignores
+        )
+    }

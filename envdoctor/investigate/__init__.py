@@ -1,1 +1,0 @@
-"""Decides which experiment runs next: orders, then causes, then fixes. Start at `examine`."""

@@ -1,0 +1,149 @@
+"""What to install, worked out from the installed files and with no network."""
+
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+
+from envdoctor.english import listed
+from envdoctor.environment import builds
+from envdoctor.environment.installed import Installed
+from envdoctor.environment.machine import system_family
+from envdoctor.environment.metadata import Distribution
+from envdoctor.evidence.evidence import Evidence
+from envdoctor.install.commands import as_root
+from envdoctor.knowledge.system_libraries import providers_of
+from envdoctor.model.change import Install, Way
+from envdoctor.model.hypothesis import Advice, Suggestion
+
+MOST_SERIES_BEHIND = 5  # an older lower bound is only the oldest release that was ever tested
+
+_IN_CONDA = re.compile(r"(?:conda|forge|mamba)[\w.-]{0,10}[/\\]|[/\\]envs[/\\]")
+_ON_RPM_SYSTEM = re.compile(r"(?<![\w.])/(?:usr/)?lib64/")
+
+
+def is_in_conda(evidence: Evidence) -> bool:
+    if installed := evidence.files.installed:
+        return installed.is_conda
+    return bool(_IN_CONDA.search(evidence.run.output))
+
+
+def upgrade(evidence: Evidence, name: str, why: str = "") -> Suggestion:
+    """`why` continues the sentence "Upgrade NAME"."""
+    installed, summary = evidence.files.installed, f"Upgrade {name}{why}"
+    if not installed or not (current := installed.named(name) or installed.conda_package(name)):
+        return Install(summary, (name,), way=Way.UPGRADE)
+    if current.origin:
+        return Advice(f"{summary}, from where it came: {current.origin}", is_the_cure=True)
+    return Install(summary, (f"{name}>{builds.public_version(current)}",))
+
+
+def reinstall(distribution: Distribution) -> Install:
+    release = f"{distribution.name}=={distribution.version}"
+    return Install(f"Reinstall {distribution.name}", (release,), way=Way.REINSTALL)
+
+
+def rebuild(evidence: Evidence, name: str, why: str) -> Install:
+    summary = f"Build {name} from source, {why}"
+    if not evidence.files.installed:
+        summary += "; if it came from a repository, give that in place of its name"
+    return Install(summary, (name,), way=Way.REBUILD, is_the_cure=False)
+
+
+class Pairing:
+    """Two installed distributions, of which the user was built for another release of the other."""
+
+    def __init__(self, user: Distribution, provider: Distribution, installed: Installed) -> None:
+        self.user, self.provider = user, provider
+        self._requirement = builds.requirement_on(provider, user, installed)
+        self._version = builds.as_version(provider.version)
+        self._bound = builds.lower_bound(self._requirement) if self._requirement else None
+
+    @property
+    def unmet(self) -> str | None:
+        """What the user requires of the provider, if the installed release is not that."""
+        wanted, version = self._requirement, self._version
+        if wanted and version and not wanted.specifier.contains(version, prereleases=True):
+            return str(wanted)
+        return None
+
+    @property
+    def older_series(self) -> str | None:
+        """The series that the user was built for, if its lower bound names a recent, older one."""
+        bound, version = self._bound, self._version
+        if not bound or not version or bound.major != version.major:
+            return None
+        if 0 < version.minor - bound.minor <= MOST_SERIES_BEHIND:
+            return builds.series(bound)
+        return None
+
+    @property
+    def built_for(self) -> str | None:
+        """The older releases that the user was most likely built for, as a requirement."""
+        if self.older_series:
+            return f"{self.provider.name}=={self.older_series}.*"
+        if self._bound and self._version and self._bound.major < self._version.major:
+            return f"{self.provider.name}<{self._version.major}"
+        return None
+
+    def explanation(self) -> str:
+        user, provider = self.user, self.provider
+        if self.unmet:
+            return f"{user.name} requires {self.unmet}, so {provider.name} is the odd one."
+        if self.built_for:
+            return (
+                f"{user.name} accepts {self._requirement}, so it was most likely built for "
+                f"{self.built_for}, and {provider.name} is too new for it."
+            )
+        return f"So {user.name} was built for another release of {provider.name}."
+
+    def advice(self, evidence: Evidence) -> Iterator[Suggestion]:
+        user, provider = self.user.name, self.provider.name
+        if self.unmet:
+            yield Install(f"Install {self.unmet}, as {user} requires", (self.unmet,))
+        elif self.built_for:
+            summary = f"Install {self.built_for}, which {user} was most likely built for"
+            yield Install(summary, (self.built_for,))
+            yield upgrade(evidence, user, f" to a release for {provider} {self.provider.version}")
+        else:
+            summary = f"Upgrade {user} and {provider} together"
+            yield Install(summary, (user, provider), way=Way.UPGRADE)
+            yield rebuild(evidence, user, f"against the {provider} that is installed")
+
+
+def system_packages(evidence: Evidence, libraries: Sequence[str]) -> list[Suggestion]:
+    """How to install these on this system first, and then on the others if it is not known."""
+    is_here, names = evidence.files.installed is not None, listed(libraries)
+    providers = [providers_of(library) for library in libraries]
+    apt = list(dict.fromkeys(each.apt for each in providers))
+    with_apt = f"Install {listed(apt)}, which has {names} on Debian and Ubuntu"
+    if any(each.is_guess for each in providers):
+        with_apt = f"Install the system package with {names}; {listed(apt)} is only a guess at it"
+    # dnf, zypper and apk find a package by the library that it provides.
+    rpm = [f"{library}()(64bit)" for library in libraries]
+    provider = f"Install the package that provides {names}"
+    options = {
+        "apt": (with_apt, ["apt-get", "install", *apt]),
+        "dnf": (f"{provider} on Fedora and Red Hat", ["dnf", "install", *rpm]),
+        "apk": (f"{provider} on Alpine", ["apk", "add", *(f"so:{each}" for each in libraries)]),
+        "zypper": (f"{provider} on SUSE", ["zypper", "install", *rpm]),
+    }
+    advice: list[Suggestion] = []
+    for manager in _package_managers(evidence):
+        summary, words = options[manager]
+        advice.append(Advice(summary, (as_root(shlex.join(words), is_here),), is_the_cure=True))
+    packages = tuple(dict.fromkeys(provider.conda for provider in providers))
+    if is_in_conda(evidence) and all(packages):
+        summary = f"Without root, try conda-forge's {listed(packages)}"
+        advice.insert(1, Install(summary, packages, from_conda=True, is_the_cure=False))
+    return advice
+
+
+def _package_managers(evidence: Evidence) -> list[str]:
+    """This system's own, else those that suit the log, likeliest first."""
+    if evidence.files.installed and (family := system_family()):
+        return [family]
+    if "Error loading shared library" in evidence.said:  # musl's wording
+        return ["apk"]
+    if _ON_RPM_SYSTEM.search(evidence.run.output):
+        return ["dnf", "apt"]
+    return ["apt", "dnf", "apk"]

@@ -1,0 +1,1 @@
+"""Decide which orders of the steps to run, and run them."""

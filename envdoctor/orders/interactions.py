@@ -1,0 +1,153 @@
+"""Which lines can touch another, judging by traced runs of them all.
+
+Most packages cannot. Two meet in native code only through a library name, the global scope, a
+unique symbol, a library that they share, or the state of the process.
+"""
+
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from envdoctor.elf.mangling import is_facet_id, is_standard, is_type_information
+from envdoctor.elf.records import OF_THE_LINKER, WRITABLE, Symbols
+from envdoctor.evidence.files import LocalFiles, is_glibc, is_libstdcxx
+from envdoctor.evidence.observation import Observation
+from envdoctor.evidence.shadows import needs, served
+from envdoctor.model.trial import STARTUP, Bindings, Run
+
+
+class Way(Enum):
+    NAME = auto()  # it asks for a library name that more than one file has
+    SYMBOL = auto()  # it takes a symbol from a library that it is not linked to
+    PROVIDER = auto()  # another line takes one from it in that way
+    GLOBAL_SCOPE = auto()  # it puts a library where every later one looks first
+    FIRST_LOADER = auto()  # it exports a copy of part of a shared library, such as libstdc++
+    MODE = auto()  # it leaves the dlopen flags or the floating-point mode changed
+    VARIABLE = auto()  # it sets or removes an environment variable
+
+
+@dataclass(frozen=True)
+class Contact:
+    line: str
+    way: Way
+    subject: str  # the library or variable, for the debug log
+
+
+def find_contacts(runs: Sequence[Run], files: LocalFiles) -> list[Contact]:
+    """Return the ways in which one line's libraries can affect another's.
+
+    A library counts for the line that loads it in the first of the runs that has it.
+    """
+    loaders: dict[str, str] = {}
+    for run in runs:
+        for path, at in run.libraries.items():
+            if STARTUP < at < len(run.lines) and not is_glibc(path):
+                loaders.setdefault(path, run.lines[at])
+    by_library = [*_ambiguous_names(runs, files), *_first_loaders(runs, files)]
+    for run in runs:
+        by_library += _foreign_bindings(run, files)
+        by_library += [(path, Way.GLOBAL_SCOPE) for path in run.global_scope]
+    contacts = [Contact(loaders[path], way, path) for path, way in by_library if path in loaders]
+    contacts += [contact for run in runs for contact in _changes_of_state(run)]
+    return list(dict.fromkeys(contacts))
+
+
+def _ambiguous_names(runs: Sequence[Run], files: LocalFiles) -> Iterator[tuple[str, Way]]:
+    """Yield the libraries that ask for, or serve, a name that could lead to more than one file.
+
+    A third line may hide a library's own file in every run, so the installed files count too.
+    """
+    served_by_run = [served(run, files) for run in runs]
+    requests = {
+        (path, name) for run in runs for path in run.libraries for name in needs(files, path)
+    }
+    requests |= {(load.requester, load.name) for run in runs for load in run.loads if load.path}
+    for user, name in sorted(requests):
+        paths = [names[name] for names in served_by_run if name in names]
+        if not paths:
+            continue
+        rivals = {*paths, *files.installed.files_named(name)} - {paths[0]}
+        is_ambiguous = any(not files.identical(paths[0], path) for path in rivals)
+        if is_ambiguous or _serves_unrelated_package(paths[0], user, files):
+            yield from ((path, Way.NAME) for path in (user, *paths))
+
+
+def _serves_unrelated_package(path: str, user: str, files: LocalFiles) -> bool:
+    """Return whether a package's library serves a user that does not require that package.
+
+    By itself, such a user would find the system's library.
+    """
+    party = files.party(path)
+    if not party or party == files.party(user) or files.is_shared(path) or files.is_python(user):
+        return False
+    user_owner, provider = files.installed.owner(user), files.installed.owner(path)
+    if not user_owner or not provider:
+        return True
+    return provider.key not in files.installed.all_required(user_owner)
+
+
+def _first_loaders(runs: Sequence[Run], files: LocalFiles) -> Iterator[tuple[str, Way]]:
+    """Yield the libraries for which it matters who loads them first.
+
+    Whoever loads a shared library first serves that library's references to its own symbols.
+
+    A third line that loads it earlier hides this from every trace, so the files must tell.
+    """
+    names = {name: path for run in runs for name, path in served(run, files).items()}
+    for path in dict.fromkeys(path for run in runs for path in run.libraries):
+        if not (party := files.party(path)) or is_libstdcxx(path):
+            continue
+        shared = [names[name] for name in needs(files, path) if name in names]
+        shared = [path for path in shared if files.party(path) != party]
+        table = files.symbols(path)
+        is_copied = any(_copies_part_of(path, table, files) for path in shared)
+        if is_copied or any(map(is_facet_id, table.unique)):
+            yield path, Way.FIRST_LOADER
+
+
+def _copies_part_of(shared: str, table: Symbols, files: LocalFiles) -> bool:
+    """Return whether a library has its own copy of part of the `shared` one.
+
+    Any C++ wheel has copies of libstdc++'s newer functions. Only its variables do harm.
+    """
+    names = (files.symbols(shared).defined.keys() & table.strong) - OF_THE_LINKER
+    if not is_libstdcxx(shared):
+        return bool(names)
+    symbols = filter(None, map(table.definition, names))
+    return any(
+        symbol.place == WRITABLE and not is_type_information(symbol.name) for symbol in symbols
+    )
+
+
+def _foreign_bindings(run: Run, files: LocalFiles) -> Iterator[tuple[str, Way]]:
+    loaded = run.libraries
+    linked_to = functools.cache(Observation(run, files).dependencies)
+    for bindings in run.bindings:
+        lines = {loaded.get(bindings.referrer, STARTUP), loaded.get(bindings.provider, STARTUP)}
+        is_between_lines = len(lines) == 2 and STARTUP not in lines
+        if not is_between_lines or files.party(bindings.referrer) == files.party(bindings.provider):
+            continue
+        if bindings.provider not in linked_to(bindings.referrer) and _has_distinctive_symbol(
+            bindings
+        ):
+            yield bindings.referrer, Way.SYMBOL
+            yield bindings.provider, Way.PROVIDER
+
+
+def _has_distinctive_symbol(bindings: Bindings) -> bool:
+    """Return whether any of these symbols is more than a routine part of libstdc++.
+
+    Every C++ library shares a few of the standard library's constants with every other.
+    """
+    symbols = (Bindings.parse(row)[0] for row in bindings.rows.splitlines())
+    return any(not is_standard(name) or is_facet_id(name) for name in symbols)
+
+
+def _changes_of_state(run: Run) -> Iterator[Contact]:
+    for line, effects in zip(run.lines, run.effects, strict=False):
+        yield from (Contact(line, Way.VARIABLE, name) for name in effects.variables)
+        if effects.dlopen_flags is not None:
+            yield Contact(line, Way.MODE, "the dlopen flags")
+        if effects.float_mode is not None:
+            yield Contact(line, Way.MODE, "the floating-point mode")

@@ -1,0 +1,237 @@
+"""Search the orders of a target's steps."""
+
+import contextlib
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from typing import Any
+
+from envdoctor.errors import Stopped, UsageError
+from envdoctor.evidence.evidence import Evidence
+from envdoctor.model.experiment import TRACED
+from envdoctor.model.trial import Run, Trial
+from envdoctor.model.workload import Order, Role
+from envdoctor.orders.likely_pairs import likely_pairs, reverse_may_differ
+from envdoctor.orders.quick_plan import QuickPlan
+from envdoctor.orders.risks import Risk, RiskFinder, orders_to_repeat
+from envdoctor.orders.skipped import LeftOut, excuse_alone, rival_part
+from envdoctor.orders.trials import Dismissed, TargetOrderRunner
+from envdoctor.probe.runner import Runner
+from envdoctor.search.explorer import Explorer
+from envdoctor.search.records import RAREST_RATE, Problem, repeats_to_see
+from envdoctor.search.state import Knowledge
+from envdoctor.source.names import names_in
+from envdoctor.steps.arguments import not_installed
+from envdoctor.steps.families import likely_imports
+from envdoctor.steps.target import Target
+
+EVERY_ORDER_UP_TO = 4  # steps, which have 24 orders
+EXHAUSTIVE_UP_TO = 7  # steps, which have 5,040
+
+
+class Plan(Enum):
+    CHOSEN = auto()  # just the orders that the selection lists
+    EVERY_ORDER = auto()
+    THOROUGH = auto()
+    QUICK = auto()
+
+
+@dataclass(frozen=True)
+class Search:
+    """All that the orders showed."""
+
+    target: Target
+    known: Knowledge
+    trials: Mapping[Order, Trial]
+    failed: Mapping[Order, Trial]  # by the lines up to the one that failed
+    solos: Mapping[str, Run]  # of each line that is known to pass alone
+    dismissed: tuple[Dismissed, ...]
+    left_out: Mapping[str, LeftOut]
+    risks: tuple[Risk, ...]
+    touching: Order | None  # the steps that can touch another, if the plan has asked
+    was_short_of_time: bool  # so the plan was made smaller
+
+    @property
+    def plan(self) -> Plan:
+        return _plan(self.known, self.target)
+
+    def evidence(self, run: Run, **more: Any) -> Evidence:
+        return self.target.evidence(run, self.solos, **more)
+
+
+def search_orders(target: Target, runner: Runner) -> Search:
+    """With no time left, it returns what it has."""
+    steps = target.selection.steps
+    if target.request.exhaustive and len(steps) > EXHAUSTIVE_UP_TO:
+        raise UsageError(
+            f"--exhaustive takes at most {EXHAUSTIVE_UP_TO} steps, and there are {len(steps)}"
+        )
+    searcher = _Searcher(target, runner)
+    with contextlib.suppress(Stopped):
+        searcher.try_orders()
+        if target.effort.seeks_every_failure or not searcher.has_found_a_failure:
+            searcher.repeat_doubtful_orders()
+    runner.reserve(0)
+    # The user's own lines may write a file, and a fix must not fail for a collision over it.
+    own_lines = target.script.lines_with(Role.STEP, Role.CHECK)
+    if not all(names_in(line).only_imports for line in own_lines):
+        runner.run_one_at_a_time()
+    return searcher.result()
+
+
+class _Searcher:
+    def __init__(self, target: Target, runner: Runner) -> None:
+        self._target, self._runner = target, runner
+        self._problem = _problem_of(target)
+        self._orders = TargetOrderRunner(target, runner, while_idle=self._inspect_when_idle)
+        self._explorer = Explorer(self._problem, self._orders, self._excuse)
+        self._risks = RiskFinder(target)
+        self._left_out: dict[str, LeftOut] = {}
+        self._quick: QuickPlan | None = None
+        # A risk is found by comparing with the lines alone, so it waits until those have run.
+        self._has_solos = False
+
+    @property
+    def has_found_a_failure(self) -> bool:
+        return any(not failure.alone for failure in self._explorer.known.failures)
+
+    def try_orders(self) -> None:
+        explorer, selection = self._explorer, self._target.selection
+        if _is_thorough(self._target):
+            self._try_thoroughly()
+        else:
+            self._try_quickly()
+        explorer.try_orders([script.order.lines for script in selection.scripts])
+        safe_order = explorer.find_safe_order()
+        if safe_order and explorer.known.failures:  # it may have only moved the damage
+            self._trace(explorer.known.with_exercises(safe_order))
+
+    def repeat_doubtful_orders(self) -> None:
+        """Where a binding moved or a name was shadowed, a crash often comes one run in three."""
+        self._inspect_all()
+        for order in orders_to_repeat(self._risks.found, self._explorer.known):
+            if not self._quick or self._quick.allowance.has_time_for(repeats_to_see(RAREST_RATE)):
+                self._explorer.repeat(order)
+        self._explorer.find_safe_order()
+
+    def result(self) -> Search:
+        orders, quick = self._orders, self._quick
+        self._inspect_all()
+        return Search(
+            self._target,
+            self._explorer.known,
+            dict(orders.trials),
+            dict(orders.failed),
+            orders.solos,
+            orders.dismissed,
+            dict(self._left_out),
+            self._risks.found,
+            touching=quick.touching_steps if quick else None,
+            was_short_of_time=bool(quick and quick.allowance.was_short_of_time),
+        )
+
+    def _try_thoroughly(self) -> None:
+        explorer, target = self._explorer, self._target
+        self._runner.progress.stage("Each step alone")
+        explorer.try_alone(self._problem.lines)
+        self._refuse_missing_modules()
+        self._has_solos = True
+        self._runner.progress.stage("Import orders")
+        plan, solos = _plan(explorer.known, target), self._orders.solos
+        usable = {step: solos[step] for step in explorer.known.usable_steps if step in solos}
+        if plan is Plan.CHOSEN:
+            explorer.try_orders(target.selection.orders)
+        elif plan is Plan.EVERY_ORDER:
+            # The order as given comes first and is always traced. Its reverse comes second.
+            traces_reverse = reverse_may_differ(list(usable.values()))
+            explorer.try_every_order(traced=2 if traces_reverse else 1)
+        else:
+            explorer.try_orders(likely_pairs(usable, target.files))
+            explorer.try_both_ways()
+            explorer.cover(explorer.known.usable_steps)
+
+    def _try_quickly(self) -> None:
+        explorer = self._explorer
+        self._runner.progress.stage("Import orders")
+        explorer.try_alone(self._target.selection.doubtful)
+        explorer.try_both_ways()
+        self._refuse_missing_modules()
+        wants_every_order = _plan(explorer.known, self._target) is Plan.EVERY_ORDER
+        if not wants_every_order:
+            # If both have failed, the contacts still need one trace that reaches the last step.
+            explorer.find_safe_order()
+        self._quick = QuickPlan(self._target, explorer, self._orders, self._runner)
+        self._quick.try_suspects_alone()
+        self._has_solos = True
+        if _plan(explorer.known, self._target) is Plan.QUICK:
+            self._quick.try_further_orders()
+        # Those orders may have excused so many steps that the rest can be tried in every order.
+        if _plan(explorer.known, self._target) is Plan.EVERY_ORDER:
+            explorer.try_every_order()
+        self._refuse_missing_modules()
+
+    def _refuse_missing_modules(self) -> None:
+        for failure in self._explorer.known.failures:
+            raised = self._orders.failed[failure.lines].exception
+            if not raised or raised.type != "ModuleNotFoundError":
+                continue
+            is_direct_import = len(raised.frames) == 1
+            if is_direct_import and failure.alone and not failure.helpers:
+                raise not_installed(raised.module or raised.message, self._target.files.installed)
+
+    def _trace(self, order: Order) -> None:
+        experiment = self._target.experiment(order, observe=TRACED)
+        trial = self._runner.run(experiment, "see what the safe order leaves behind")
+        self._risks.inspect_first_of([trial], self._orders.solos)
+
+    def _inspect_when_idle(self) -> bool:
+        return self._has_solos and self._inspect_next()
+
+    def _inspect_all(self) -> None:
+        while self._has_solos and not self._runner.progress.signal and self._inspect_next():
+            pass
+
+    def _inspect_next(self) -> bool:
+        """Look for risks in one more trial. False if none is left."""
+        passed = [trial for trial in self._orders.trials.values() if trial.passed and trial.effects]
+        traced = [trial for trial in passed if trial.trace]
+        return self._risks.inspect_first_of(traced or passed, self._orders.solos)
+
+    def _excuse(self, lines: Order) -> str | None:
+        """Of the shortest lines that fail, the one to do without, if we chose it ourselves."""
+        line, left_out = lines[-1], None
+        if lines == self._problem.alone(line):
+            left_out = excuse_alone(self._orders.trials[lines], self._target)
+        elif part := rival_part(lines, self._target):
+            line, left_out = part, LeftOut(self._orders.failed[lines], is_worth_a_warning=False)
+        if not left_out:
+            return None
+        may_have_collided = left_out.trial.outcome != "hang" and self._runner.jobs > 1
+        if may_have_collided and not self._orders.first_failure(lines, 1):
+            return None
+        self._left_out[line] = left_out
+        return line
+
+
+def _problem_of(target: Target) -> Problem:
+    problem = replace(
+        Problem.of(target.script), has_run_before=not target.effort.seeks_every_failure
+    )
+    if _is_thorough(target):
+        return problem
+    # With no run of each line alone, only the metadata tells which step imports which.
+    return replace(problem, follows=likely_imports(target.selection.owners, target.files.installed))
+
+
+def _is_thorough(target: Target) -> bool:
+    """Return whether every line runs alone first."""
+    return target.request.thorough or bool(target.selection.orders)
+
+
+def _plan(known: Knowledge, target: Target) -> Plan:
+    if target.selection.orders:
+        return Plan.CHOSEN
+    most_steps = EXHAUSTIVE_UP_TO if target.request.exhaustive else EVERY_ORDER_UP_TO
+    if len(known.steps) <= most_steps:
+        return Plan.EVERY_ORDER
+    return Plan.THOROUGH if _is_thorough(target) else Plan.QUICK

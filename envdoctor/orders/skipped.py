@@ -1,0 +1,58 @@
+"""The failures that do not count, because envdoctor chose the line and the user never would."""
+
+from dataclasses import dataclass
+
+from envdoctor.mechanisms.ranking import best_guess
+from envdoctor.model.trial import Trial
+from envdoctor.model.workload import Order, Role
+from envdoctor.source.names import label
+from envdoctor.source.native_modules import is_private
+from envdoctor.steps.target import Target
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    trial: Trial  # in which it failed: alone, or beside other parts of its own package
+    is_worth_a_warning: bool = True
+
+
+def excuse_alone(trial: Trial, target: Target) -> LeftOut | None:
+    """For a line that fails by itself. None if its native code is at fault."""
+    selection, line = target.selection, trial.lines[-1]
+    if line in selection.further:
+        return _excuse_further(trial, target)
+    role = target.script.step(line).role
+    is_our_choice = role is Role.EXERCISE or (selection.discovered and role is Role.STEP)
+    is_optional = line in selection.optional
+    if not is_our_choice and not is_optional:
+        return None
+    guess = best_guess(target.evidence(trial, {}, alone=True))
+    is_caught = is_optional and trial.exception
+    is_native = trial.outcome == "signal" or (guess.mechanism.is_native and not is_caught)
+    if is_native and not guess.lacks_device:
+        return None
+    return LeftOut(trial)
+
+
+def rival_part(lines: Order, target: Target) -> str | None:
+    """Of lines that fail together and are all one package's, the further module to do without.
+
+    A package that ships several builds of one extension loads only one of them.
+    """
+    selection, script = target.selection, target.script
+    owners = {selection.owners.get(script.step(line).owner or line) for line in lines}
+    if len(lines) == 1 or len(owners) > 1 or None in owners:
+        return None
+    return next((line for line in reversed(lines) if line in selection.further), None)
+
+
+def _excuse_further(trial: Trial, target: Target) -> LeftOut | None:
+    """A private module may need its package to prepare it, or be built for another CPU."""
+    is_public = not is_private(label(trial.lines[-1]))
+    if trial.signal == "SIGILL":
+        return LeftOut(trial, is_worth_a_warning=False)
+    if trial.outcome == "signal":
+        return None if is_public else LeftOut(trial)
+    evidence = target.evidence(trial, {}, alone=True)
+    is_broken = best_guess(evidence).mechanism.is_native and not evidence.missing_file
+    return LeftOut(trial, is_worth_a_warning=is_public and is_broken)

@@ -1,0 +1,209 @@
+"""Run the orders that the search asks for, and keep their trials for the diagnosis."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+
+from envdoctor.model.effort import SCAN
+from envdoctor.model.experiment import TRACED, Experiment, Observe
+from envdoctor.model.trial import Run, Trial
+from envdoctor.model.workload import Order, Role
+from envdoctor.probe.runner import Runner
+from envdoctor.probe.script.plain import hang_seconds, reproducing_lines
+from envdoctor.search.records import Result, Tally
+from envdoctor.source.names import names_in
+from envdoctor.steps.target import Target
+
+QUICK_SECONDS = 1.5
+RUNS = 5  # to confirm a failure that is quick, or that does not always come
+RUNS_TO_FIND_A_CRASH = 20  # a crash is not explained away as readily as an exception
+# To see whether a crash is a collision, copies of its order are run side by side. Of each two,
+# one gets the file or port, so about half of them would fail.
+COPIES = 10
+COPIES_THAT_COLLIDE = 4
+RESERVE = 0.25  # of the budget, kept back from the search once there is a failure to explain
+
+
+class Reason(Enum):
+    """Why a failure never came as a plain script."""
+
+    COLLISION = auto()  # two trials fought over a file or port
+    PROBE = auto()  # it fails only under envdoctor's driver
+    RARE = auto()
+
+
+@dataclass(frozen=True)
+class Dismissed:
+    trial: Trial
+    reason: Reason
+
+
+class TargetOrderRunner:
+    """The search's OrderRunner, for a real target."""
+
+    def __init__(self, target: Target, runner: Runner, while_idle: Callable[[], bool]) -> None:
+        self._target, self._runner, self._while_idle = target, runner, while_idle
+        self._trials: dict[Order, Trial] = {}
+        self._failed: dict[Order, Trial] = {}
+        self._dismissed: list[Dismissed] = []
+        self._ran_in_parallel: set[Order] = set()
+        steps = target.script.lines_with(Role.STEP)
+        self._step_importing = {module: s for s in steps if (module := names_in(s).module)}
+
+    @property
+    def trials(self) -> Mapping[Order, Trial]:
+        """The trial that decides each order."""
+        return self._trials
+
+    @property
+    def solos(self) -> dict[str, Run]:
+        """What each line does alone, if it passes: its own trial, or the start of a traced one."""
+        passed = [trial for trial in self._trials.values() if trial.passed]
+        solos = {trial.lines[0]: trial.first_line for trial in passed if trial.trace}
+        return solos | {trial.lines[-1]: trial for trial in passed if self._is_solo(trial.lines)}
+
+    @property
+    def failed(self) -> Mapping[Order, Trial]:
+        """Failed trials, by their lines up to the one that failed."""
+        return self._failed
+
+    @property
+    def dismissed(self) -> tuple[Dismissed, ...]:
+        return tuple(self._dismissed)
+
+    def run(self, orders: Iterable[Order], traced: int = 0) -> Iterator[tuple[Order, Result]]:
+        experiments = (
+            self._experiment(order, is_traced=number < traced)
+            for number, order in enumerate(orders)
+        )
+        for trial in self._runner.stream(experiments, "try an order", self._while_idle):
+            order = trial.lines
+            if order not in self._trials:
+                self._trials[order] = self._keep(trial)
+            yield order, self._result(self._trials[order])
+
+    def first_failure(self, order: Order, tries: int) -> Result | None:
+        experiment = self._target.experiment(order)
+        for _ in range(tries):
+            trial = self._runner.rerun(experiment, "see whether a shorter order fails too")
+            if not trial.passed:
+                return self._result(self._keep(trial))
+        return None
+
+    def repeat(self, order: Order, times: int) -> Result:
+        why = "catch a failure that comes and goes, where libraries overlap"
+        experiment = self._new_experiment(order, Observe.LINES)
+        for trial in self._runner.repeat(experiment, times, why):
+            if not trial.passed:
+                self._trials[order] = self._keep(trial)
+                break
+            self._trials.setdefault(order, trial)
+        return self._result(self._trials[order])
+
+    def confirm(self, order: Order) -> Tally:
+        seen, why = self._failed[order], "confirm a failure as a plain script"
+        experiment = reproducer(order, seen, self._target)
+        first = self._runner.rerun(experiment, why)
+        tally = Tally(int(not first.passed), 1)
+        slow_runs = self._target.effort.slow_confirmations
+        while tally.runs < _runs_to_confirm(tally, first, seen, slow_runs):
+            has_failed = not self._runner.rerun(experiment, why).passed
+            tally = Tally(tally.failed + has_failed, tally.runs + 1)
+        if tally.failed:
+            self._runner.reserve(RESERVE)
+        return tally
+
+    def dismiss(self, order: Order) -> Result:
+        first, why = self._trials[order], "see whether a failure comes with nothing beside it"
+        self._runner.disregard(first.experiment)
+        again = self._runner.rerun(first.experiment, why)
+        if not again.passed and first.trace:
+            again = self._runner.rerun(self._target.experiment(order), why)
+        is_second_time = any(each.trial.lines == order for each in self._dismissed)
+        reason = Reason.RARE
+        if not again.passed and (is_second_time or again.at == first.at):
+            reason = Reason.PROBE
+            again = self._as_plain_script(order)
+        elif order in self._ran_in_parallel and self._has_collided(first):
+            reason = Reason.COLLISION
+            self._runner.run_one_at_a_time()
+        self._dismissed.append(Dismissed(first, reason))
+        self._trials[order] = self._keep(again)
+        return self._result(again)
+
+    def expect(self, trials: int) -> None:
+        self._runner.progress.planned(trials)
+
+    def _experiment(self, order: Order, is_traced: bool) -> Experiment:
+        """An order that has been run is not run again just to watch it differently."""
+        if order in self._trials:
+            return self._trials[order].experiment
+        if is_traced or self._is_solo(order):
+            return self._new_experiment(order, TRACED)
+        return self._new_experiment(order, Observe.LINES)
+
+    def _new_experiment(self, order: Order, observe: Observe) -> Experiment:
+        if self._runner.jobs > 1:
+            self._ran_in_parallel.add(order)
+        return self._target.experiment(order, observe=observe)
+
+    def _is_solo(self, order: Order) -> bool:
+        return order[:-1] == self._target.script.step(order[-1]).needs
+
+    def _as_plain_script(self, order: Order) -> Trial:
+        """A plain script does not say which line failed, so the shortest failing start tells."""
+        why = "run without the probe an order that fails under it"
+
+        def run_start(length: int) -> Trial:
+            plain = self._target.experiment(order[:length], observe=Observe.NOTHING)
+            return self._runner.run(plain, why)
+
+        whole = run_start(len(order))
+        if whole.passed:
+            return whole
+        lengths = range(1, len(order) + 1)
+        shortest = next(length for length in lengths if not run_start(length).passed)
+        return replace(whole, at=shortest - 1)
+
+    def _has_collided(self, first: Trial) -> bool:
+        """A crash counts as a collision only if it mostly comes beside a copy of itself."""
+        if first.outcome != "signal":
+            return True
+        if any(each.reason is Reason.COLLISION for each in self._dismissed):
+            return True
+        why = "see whether two copies of an order collide"
+        experiment = self._target.experiment(first.lines)
+        failed = sum(not each.passed for each in self._runner.repeat(experiment, COPIES, why))
+        self._runner.disregard(experiment)
+        return failed >= COPIES_THAT_COLLIDE
+
+    def _keep(self, trial: Trial) -> Trial:
+        if not trial.passed:
+            self._failed[trial.lines[: trial.at + 1]] = trial
+        return trial
+
+    def _result(self, trial: Trial) -> Result:
+        brought: list[Order] = [()] * len(trial.lines)
+        for index, effects in enumerate(trial.effects):
+            steps = filter(None, map(self._step_importing.get, effects.modules))
+            brought[index] = tuple(step for step in steps if step != trial.lines[index])
+        return Result(trial.passed, trial.at, tuple(brought), trial.is_costly)
+
+
+def reproducer(lines: Order, failed: Trial, target: Target) -> Experiment:
+    """The plain script that should fail as this trial did."""
+    timeout = target.request.config.timeout
+    plain = target.experiment(reproducing_lines(lines, failed, timeout), observe=Observe.NOTHING)
+    return replace(plain, timeout=hang_seconds(failed, timeout))
+
+
+def _runs_to_confirm(tally: Tally, first: Trial, seen: Trial, slow_runs: int) -> int:
+    if not tally.failed and seen.outcome == "signal":
+        return RUNS_TO_FIND_A_CRASH
+    if tally.is_intermittent:
+        return RUNS
+    if first.is_costly:
+        return 1
+    if first.seconds < QUICK_SECONDS:
+        return RUNS
+    return slow_runs if tally.failed else SCAN.slow_confirmations

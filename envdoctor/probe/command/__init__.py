@@ -1,0 +1,1 @@
+"""Watch the user's own command."""

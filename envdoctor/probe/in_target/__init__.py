@@ -1,0 +1,1 @@
+"""Source that runs inside the examined Python."""

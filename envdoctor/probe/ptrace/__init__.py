@@ -1,0 +1,1 @@
+"""Follow processes with ptrace, and read their stacks."""

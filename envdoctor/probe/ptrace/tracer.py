@@ -1,0 +1,256 @@
+"""Follow a process tree with ptrace, to look at any member in the moment before it dies.
+
+Every signal is passed on. A fault that the program handles is no crash (the JVM takes SIGSEGV all
+the time), unless the handler then exits with an error, or forks as one does to start a debugger.
+"""
+
+import contextlib
+import os
+import signal
+import time
+from collections import deque
+from dataclasses import replace
+from typing import NamedTuple
+
+from envdoctor.model.stack import Crash
+from envdoctor.model.trial import signal_name
+from envdoctor.probe import limits
+from envdoctor.probe.ptrace import stacks
+from envdoctor.probe.ptrace.after_exec import add_to_python_path, is_python, is_sanitized
+from envdoctor.probe.ptrace.python_stack import python_stacks
+from envdoctor.probe.ptrace.syscalls import (
+    Position,
+    event_message,
+    has_signal,
+    proc_link,
+    proc_status,
+    ptrace,
+    read_position,
+    read_proc,
+    signal_sender,
+    threads,
+)
+from envdoctor.probe.script.events import mapped_libraries
+
+# GLib's g_error, Chromium's CHECK, and __builtin_trap on aarch64 end a process with SIGTRAP.
+FAULTS = {
+    signal.SIGSEGV,
+    signal.SIGABRT,
+    signal.SIGBUS,
+    signal.SIGILL,
+    signal.SIGFPE,
+    signal.SIGTRAP,
+}
+WAIT_ALL = 0x40000000  # __WALL: threads as well as processes
+MOST_CRASHES = 8
+MOST_FAILED_CHILDREN = 1000
+HANDLER_SECONDS = 2.0
+DETACH_SECONDS = 5
+
+_CONT, _DETACH, _SEIZE, _INTERRUPT, _LISTEN = 7, 17, 0x4206, 0x4207, 0x4208
+_FORK, _VFORK, _CLONE, _EXEC, _EXIT, _STOP = 1, 2, 3, 4, 6, 128
+_EXITKILL = 1 << 20  # if the tracer is killed, so is all that it traces
+_OPTIONS = _EXITKILL + sum(1 << event for event in (_FORK, _VFORK, _CLONE, _EXEC, _EXIT))
+_JOB_CONTROL = {signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
+
+
+class _Handled(NamedTuple):
+    """A signal that went to the program's own handler."""
+
+    number: int
+    position: Position
+    when: float
+    was_sent: bool
+
+
+class Tracer:
+    """The caller does the waiting, and hands every status to `handle`."""
+
+    def __init__(self, root: int, hook_folder: str | None = None) -> None:
+        """Attach to `root`.
+
+        Each Python that starts in the tree gets `hook_folder` on its PYTHONPATH.
+        """
+        self.root, self._hook_folder = root, hook_folder
+        self.attached = ptrace(_SEIZE, root, _OPTIONS)
+        self.crashes: list[Crash] = []
+        # Those that have exited with a status other than 0.
+        self.failed_children: deque[int] = deque(maxlen=MOST_FAILED_CHILDREN)
+        self.signals_received: dict[int, int] = {}  # by the root: each one's last sender
+        self._handled: dict[int, _Handled] = {}  # by thread
+        self._traced: set[int] = set()
+        self._kills = limits.memory_kills()
+        self._leaving: set[int] = set()
+        self._stopped: deque[tuple[int, int]] = deque()
+
+    def handle(self, thread: int, status: int) -> None:
+        self._stopped.append((thread, status))
+        while self._stopped:
+            self._step(*self._stopped.popleft())
+
+    @staticmethod
+    def release(thread: int) -> None:
+        """Detach from the thread.
+
+        A traced thread stops once more on its way out, even after SIGKILL.
+        """
+        ptrace(_DETACH, thread)
+
+    def detach_all(self) -> None:
+        """Let go of what the root has left running, which would else die with the tracer."""
+        for thread in self._traced:
+            ptrace(_INTERRUPT, thread)
+        deadline = time.monotonic() + DETACH_SECONDS
+        with contextlib.suppress(ChildProcessError):
+            while time.monotonic() < deadline:
+                thread, status = os.waitpid(-1, os.WNOHANG | WAIT_ALL)
+                if thread:
+                    self._leaving.add(thread)
+                    self.handle(thread, status)
+                else:
+                    time.sleep(0.002)
+
+    def record_hang(self, pid: int, is_fork: bool = False) -> None:
+        self._freeze(pid)
+        stuck = replace(self._describe(pid, None, 0), is_fork=is_fork)
+        self.crashes.append(self._with_stacks(stuck, pid))
+
+    def _step(self, thread: int, status: int) -> None:
+        if not os.WIFSTOPPED(status):
+            self._handled.pop(thread, None)
+            self._leaving.discard(thread)
+            self._traced.discard(thread)
+            return
+        self._traced.add(thread)
+        number, event = os.WSTOPSIG(status), status >> 16
+        if not event and thread == self.root and (sender := signal_sender(thread)):
+            self.signals_received[number] = sender
+        if not event and number in FAULTS:
+            self._fault(thread, number)
+        elif event == _EXEC:
+            self._prepare(thread)
+        elif event in (_FORK, _VFORK, _EXIT) and self._gives_up_in_handler(thread, event):
+            handled = self._handled.pop(thread)
+            if crash := self._first_crash(thread, handled.number, handled.position.program_counter):
+                self.crashes.append(crash)
+                if event != _EXIT:  # out of the way of the debugger, which uses ptrace itself
+                    self._leave(event_message(thread))
+                self._leave(crash.pid)
+        elif event == _EXIT and thread != self.root:
+            self._note_exit(thread, event_message(thread))
+        self._resume(thread, number, event)
+
+    def _resume(self, thread: int, number: int, event: int) -> None:
+        deliver = 0 if event else number
+        if thread in self._leaving:
+            self._leaving.discard(thread)
+            self._traced.discard(thread)
+            ptrace(_DETACH, thread, deliver)
+        elif event == _STOP and number in _JOB_CONTROL:
+            ptrace(_LISTEN, thread)
+        else:
+            ptrace(_CONT, thread, deliver)
+
+    def _prepare(self, pid: int) -> None:
+        """Set up a process that has just made an exec."""
+        self._handled.pop(pid, None)
+        if self._hook_folder and is_python(pid):
+            add_to_python_path(pid, self._hook_folder)
+        # The leak check at its exit uses ptrace, and a thread can have only one tracer.
+        if is_sanitized(pid):
+            self._leaving.add(pid)
+
+    def _fault(self, thread: int, number: int) -> None:
+        position = read_position(thread)
+        status = proc_status(thread)
+        if has_signal(status, number, "SigCgt", "SigIgn"):
+            self._handled[thread] = _Handled(
+                number, position, time.monotonic(), signal_sender(thread) is not None
+            )
+            return
+        self._handled.pop(thread, None)
+        if not (crash := self._first_crash(thread, number, position.program_counter)):
+            return
+        self._freeze(crash.pid, thread)
+        detailed = self._with_stacks(crash, thread)
+        if detailed is crash and stacks.has_gdb():
+            detailed = replace(crash, log=stacks.gdb_backtrace(thread))
+        self.crashes.append(detailed)
+
+    def _note_exit(self, thread: int, status: int) -> None:
+        if os.WIFEXITED(status) and status:
+            self.failed_children.append(thread)
+        elif os.WIFSIGNALED(status) and os.WTERMSIG(status) == signal.SIGKILL:
+            kills, self._kills = self._kills, limits.memory_kills()
+            is_oom = self._kills > kills
+            killed = sum(crash.signal == "SIGKILL" for crash in self.crashes)
+            crash = self._first_crash(thread, signal.SIGKILL, 0)
+            if crash and crash.child and (is_oom or killed < MOST_CRASHES // 2):
+                self.crashes.append(replace(crash, thread="", out_of_memory=is_oom))
+
+    def _gives_up_in_handler(self, thread: int, event: int) -> bool:
+        handled = self._handled.get(thread)
+        if not handled or time.monotonic() - handled.when > HANDLER_SECONDS:
+            return False
+        if event == _EXIT and not event_message(thread):
+            return False
+        status = proc_status(thread)
+        # A running handler has its signal blocked or reset. posix_spawn and a thread that is
+        # ending block every signal, and Python resets its handlers at exit, which says nothing.
+        blocked = [fault for fault in FAULTS if has_signal(status, fault, "SigBlk")]
+        if event == _FORK and len(blocked) == len(FAULTS):
+            # So does fork, from glibc 2.41 (sysdeps/nptl/_Fork.c), and in musl.
+            return stacks.has_signal_frame(thread, handled.position)
+        is_reset = not has_signal(status, handled.number, "SigCgt", "SigIgn")
+        return blocked == [handled.number] or (is_reset and not handled.was_sent)
+
+    def _first_crash(self, thread: int, number: int, address: int) -> Crash | None:
+        crash = self._describe(thread, number, address)
+        is_full = len(self.crashes) >= MOST_CRASHES and crash.child
+        if is_full or any(old.pid == crash.pid for old in self.crashes):
+            return None
+        return crash
+
+    def _describe(self, thread: int, number: int | None, address: int) -> Crash:
+        status, maps = proc_status(thread), read_proc(thread, "maps")
+        pid = int(status.get("Tgid", thread))
+        return Crash(
+            signal=signal_name(number) if number else None,
+            program=proc_link(thread, "exe"),
+            pid=pid,
+            parent=int(status.get("PPid", 0)),
+            thread="main thread" if pid == thread else f"thread {thread} ({status.get('Name')})",
+            child=pid != self.root,
+            native=(stacks.frame_at(address, maps),) if address else (),
+            libraries=tuple(mapped_libraries(maps)),
+            folder=proc_link(thread, "cwd"),
+        )
+
+    def _with_stacks(self, crash: Crash, thread: int) -> Crash:
+        # pystack 1.5 would start any other program again, with --version.
+        if not crash.has_interpreter:
+            return crash
+        if not (found := python_stacks(crash.pid, thread)):
+            return crash
+        native, python = found
+        return replace(crash, native=native or crash.native, python=python)
+
+    def _freeze(self, pid: int, stopped: int = 0) -> None:
+        """Stop the other threads too. Their statuses wait their turn in `_stopped`."""
+        running = {t for t in threads(pid) if t != stopped and ptrace(_INTERRUPT, t)}
+        deadline = time.monotonic() + 1
+        while running and time.monotonic() < deadline:
+            for thread in list(running):
+                # Exits are left for the caller, who needs the root's status.
+                flags = os.WSTOPPED | os.WNOHANG | os.WNOWAIT | WAIT_ALL
+                try:
+                    if not os.waitid(os.P_PID, thread, flags):
+                        continue
+                    self._stopped.append(os.waitpid(thread, WAIT_ALL))
+                except ChildProcessError:
+                    pass
+                running.discard(thread)
+            time.sleep(0.002)
+
+    def _leave(self, pid: int) -> None:
+        self._leaving.update(thread for thread in threads(pid) if ptrace(_INTERRUPT, thread))

@@ -1,0 +1,1 @@
+"""Run some lines of Python under the driver, and see how they end."""

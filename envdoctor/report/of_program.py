@@ -1,0 +1,187 @@
+"""The report on the user's program, with what a replay of its imports adds."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from envdoctor.config import Config
+from envdoctor.diagnose.diagnosis import Diagnosis
+from envdoctor.english import plural
+from envdoctor.environment.secrets import shown_command
+from envdoctor.environment.variables import probe_environment
+from envdoctor.evidence.endings import Ending
+from envdoctor.mechanisms.shared.ids import parties_id
+from envdoctor.model.candidate import Candidate
+from envdoctor.remedies.propose import untested_candidates
+from envdoctor.replay.command_case import CommandCase
+from envdoctor.replay.examination import diagnosis_behind
+from envdoctor.replay.inquiry import Inquiry
+from envdoctor.report.common import describe_environment, new_report, verdict_of
+from envdoctor.report.finding import FindingBuilder, in_report_order
+from envdoctor.report.libraries import describe_library
+from envdoctor.report.observed import warning_findings
+from envdoctor.report.of_scan import examination_notices, search_report
+from envdoctor.report.record import Finding, Library, Report, Severity
+from envdoctor.report.reproduction import NO_PTRACE
+from envdoctor.report.warnings import lesser_findings
+from envdoctor.source.names import names_in
+
+_ONLY_IN_THE_REPLAY = (
+    "This showed up when the imports were replayed. It is not how the program itself failed."
+)
+_CAUGHT = (
+    "This import failed in the program too. The program caught the error, and may have exited "
+    "because of it."
+)
+_UNSEEN = (
+    "The program's imports were not seen, as under `python -I` or with a full temporary folder, "
+    "so they were guessed from the libraries that it had loaded."
+)
+
+
+def program_report(
+    inquiries: Sequence[Inquiry], config: Config, next_command: str | None = None
+) -> Report:
+    """There is an inquiry for each failure of the program, in the order in which it met them."""
+    first = inquiries[0]
+    incident, examination = first.incident, first.examination
+    builder = _builder(first, config)
+    caught = list(_caught_by_the_program(first))
+    explained = [(d, ending) for ending in incident.endings[1:] for d in _explaining(ending, first)]
+
+    own = [builder.build(one, _candidates(one, first), remarks=[_CAUGHT]) for one in caught]
+    for inquiry in inquiries:
+        own += _findings_of(inquiry, _builder(inquiry, config), next_command)
+    for diagnosis, ending in explained:
+        severity: Severity = "error" if ending.is_failure else "warning"
+        own.append(
+            builder.build(diagnosis, _candidates(diagnosis, first), severity=severity, seen=ending)
+        )
+    own += [
+        one for ending in incident.endings for one in warning_findings(ending.evidence, builder)
+    ]
+
+    used = [*caught, *(one.diagnosis for one in inquiries), *(one for one, _ in explained)]
+    errors = {finding.id: finding for finding in own if finding.severity == "error"}
+    rest = in_report_order([*own, *_only_in_the_replay(first, used, builder)])
+    findings = (*errors.values(), *(finding for finding in rest if finding.id not in errors))
+
+    report = new_report("run", "clean")
+    if examination:
+        report = search_report(examination, findings)
+    elif incident.environment and incident.files:
+        report = replace(
+            report, environment=describe_environment(incident.environment, incident.files)
+        )
+    return replace(
+        report,
+        command="run",
+        verdict=verdict_of(own),
+        summary="; ".join(_summary(findings)) + ".",
+        findings=findings,
+        notices=tuple(_notices(first)),
+        libraries=_libraries(incident.ending, report),
+    )
+
+
+def command_line(command: Sequence[str]) -> str:
+    return shown_command(command, probe_environment())
+
+
+def _builder(inquiry: Inquiry, config: Config) -> FindingBuilder:
+    search = inquiry.examination.search if inquiry.examination else None
+    return FindingBuilder(config.ignore, search, inquiry.incident)
+
+
+def _findings_of(
+    inquiry: Inquiry, builder: FindingBuilder, next_command: str | None
+) -> Iterator[Finding]:
+    ending, case = inquiry.incident.ending, inquiry.diagnosis.case
+    if ending.evidence.run.passed:
+        return
+    yield builder.build(
+        inquiry.diagnosis,
+        inquiry.candidates,
+        severity="error" if ending.is_failure else "warning",
+        seen=ending,
+        # A trial hides the command's output, so the user has not seen it.
+        output=(ending.evidence.run.output or case.failed.output)
+        if isinstance(case, CommandCase)
+        else None,
+        next_command=next_command,
+    )
+
+
+def _explaining(ending: Ending, inquiry: Inquiry) -> Iterator[Diagnosis]:
+    if not ending.evidence.run.passed:
+        replayed = diagnosis_behind(ending, inquiry.incident.python, inquiry.examination)
+        yield replayed or Diagnosis.guessed(ending.evidence)
+
+
+def _candidates(diagnosis: Diagnosis, inquiry: Inquiry) -> Sequence[Candidate]:
+    if inquiry.examination and diagnosis in inquiry.examination.candidates:
+        return inquiry.examination.candidates[diagnosis]
+    return untested_candidates(diagnosis)
+
+
+def _caught_by_the_program(inquiry: Inquiry) -> Iterator[Diagnosis]:
+    """pytest catches an import's error and exits with a status, which by itself says nothing."""
+    python, examination = inquiry.incident.python, inquiry.examination
+    if inquiry.incident.ending.evidence.run.outcome != "exit" or not python or not examination:
+        return
+    for diagnosis in examination.diagnoses:
+        has_failed = not python.failed_imports.isdisjoint(names_in(diagnosis.lines[-1]).imports)
+        if has_failed and diagnosis.evidence.run.exception and diagnosis is not inquiry.diagnosis:
+            yield diagnosis
+
+
+def _only_in_the_replay(
+    inquiry: Inquiry, used: Sequence[Diagnosis], builder: FindingBuilder
+) -> Iterator[Finding]:
+    """The program got past any other import that fails alone, as it does an optional one."""
+    if not (examination := inquiry.examination):
+        return
+    for diagnosis, candidates in examination.candidates.items():
+        if diagnosis not in used and not diagnosis.evidence.alone:
+            yield builder.build(diagnosis, candidates, remarks=[_ONLY_IN_THE_REPLAY])
+    proven = {parties_id(one.hypothesis, one.lines) for one in used if one.proof}
+    yield from (one for one in lesser_findings(examination, builder, proven) if one.kind != "alone")
+
+
+def _libraries(ending: Ending, replayed: Report) -> tuple[Library, ...]:
+    """Return those of the process that crashed, and then any others that the replay loaded."""
+    evidence = ending.evidence
+    paths = evidence.crash.libraries if evidence.crash else ()
+    by_path = {path: describe_library(path, evidence.files) for path in paths}
+    by_path |= {library.path: library for library in replayed.libraries}
+    return tuple(by_path.values())
+
+
+def _notices(inquiry: Inquiry) -> Iterator[str]:
+    incident, examination = inquiry.incident, inquiry.examination
+    if incident.ending.evidence.crash and not incident.was_traced:
+        yield f"Missing evidence: {NO_PTRACE}."
+    if not examination:
+        return
+    yield from examination_notices(examination)
+    search = examination.search
+    if not incident.python:
+        yield _UNSEEN
+    for line in search.known.problem.checks:
+        if left_out := search.left_out.get(line):
+            yield f"`{line}` was left out, as it fails by itself ({left_out.trial.exception})."
+    if (
+        search.known.steps
+        and search.known.passing_order(search.known.steps)
+        and not examination.diagnoses
+    ):
+        yield "Its imports, replayed in the same order, all pass."
+
+
+def _summary(findings: Sequence[Finding]) -> Iterator[str]:
+    first, *others = findings
+    yield first.title
+    if fix := next((remedy for remedy in first.remedies if remedy.verified), None):
+        yield f"verified fix: {fix.summary}"
+    if count := sum(finding.severity != "note" for finding in others):
+        yield plural(count, "other finding")

@@ -1,0 +1,234 @@
+"""An examination as a report: its findings, its verdict and the line that sums it up."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+
+from msgspec.structs import replace
+
+from envdoctor.diagnose.diagnosis import Diagnosis
+from envdoctor.english import listed, plural, short
+from envdoctor.examine import Examination
+from envdoctor.model.change import Reorder
+from envdoctor.model.trial import STARTUP, Trial
+from envdoctor.model.workload import Order
+from envdoctor.orders.search import Search
+from envdoctor.orders.trials import Reason
+from envdoctor.remedies.rank import ranked
+from envdoctor.report.common import (
+    describe_environment,
+    hook_notices,
+    new_report,
+    trial_row,
+    verdict_of,
+)
+from envdoctor.report.coverage import coverage_of, order_rows
+from envdoctor.report.finding import FindingBuilder, in_report_order
+from envdoctor.report.libraries import describe_library
+from envdoctor.report.own_order import judged, own_order_claims, own_order_summary
+from envdoctor.report.record import Finding, Report, Verdict
+from envdoctor.report.titles import name_of
+from envdoctor.report.warnings import lesser_findings
+
+MOST_UNFINISHED = 4
+
+
+def scan_report(examination: Examination, remarks: Mapping[Diagnosis, str] | None = None) -> Report:
+    search = examination.search
+    builder = FindingBuilder(search.target.request.config.ignore, search)
+    found = []
+    for diagnosis, candidates in examination.candidates.items():
+        severity, judgement = judged(diagnosis, search)
+        own = list(filter(None, ((remarks or {}).get(diagnosis), judgement)))
+        found.append(builder.build(diagnosis, candidates, severity=severity, remarks=own))
+    findings = in_report_order([*found, *lesser_findings(examination, builder)])
+    report = search_report(examination, findings)
+    notices = (*examination_notices(examination), *_scan_notices(examination, findings))
+    summary = "; ".join(_summary(report, examination))
+    return replace(report, summary=f"{summary}.", notices=notices)
+
+
+def search_report(examination: Examination, findings: tuple[Finding, ...]) -> Report:
+    """Return a report of what the orders showed, with no summary yet."""
+    search = examination.search
+    target, known = search.target, search.known
+    loaded = _loaded_by_each_step(search)
+    paths = dict.fromkeys(itertools.chain(*loaded.values()))
+    libraries = tuple(describe_library(path, target.files) for path in paths)
+    involved = [*paths, *(each.path for finding in findings for each in finding.libraries)]
+    exercises = (*known.problem.checks, *known.problem.exercises)
+    return replace(
+        new_report("scan", _verdict(findings, examination)),
+        steps=known.steps,
+        exercises=tuple(line for line in exercises if line not in known.excused),
+        not_exercised=_not_exercised(search),
+        not_imported=_not_imported(search),
+        skipped=_skipped(search),
+        coverage=coverage_of(search),
+        orders=order_rows(search),
+        trials=tuple(map(trial_row, search.trials.values())),
+        safe_order=_safe_order(search),
+        findings=findings,
+        stopped=_stopped(examination),
+        seconds=round(examination.seconds, 2),
+        environment=describe_environment(target.environment, target.files, known.steps, involved),
+        loaded=loaded,
+        libraries=libraries,
+    )
+
+
+def _stopped(examination: Examination) -> str | None:
+    if examination.stopped:
+        return str(examination.stopped)
+    if examination.search.known.gave_up:
+        return "there were too many failures"
+    return None
+
+
+def _verdict(findings: Sequence[Finding], examination: Examination) -> Verdict:
+    search, verdict = examination.search, verdict_of(findings)
+    is_unsure = any(each.reason is Reason.RARE for each in search.dismissed)
+    if verdict == "clean" and (_stopped(examination) or is_unsure or not search.known.steps):
+        return "inconclusive"
+    return verdict
+
+
+def _safe_order(search: Search) -> Order | None:
+    """An order that passed without one of the exercises is not known to be safe."""
+    known = search.known
+    if known.steps and known.unusable - known.excused <= set(known.steps):
+        return known.passing_order(known.steps)
+    return None
+
+
+def _loaded_by_each_step(search: Search) -> dict[str, tuple[str, ...]]:
+    """The libraries that a step loads alone, or else those that it added to the longest trial."""
+    known, loaded = search.known, {}
+    together = max(search.trials.values(), key=lambda trial: trial.at, default=None)
+    for step in known.steps:
+        if run := search.trials.get(known.problem.alone(step)) or search.solos.get(step):
+            loaded[step] = tuple(path for path, line in run.libraries.items() if line > STARTUP)
+        elif together and step in together.lines:
+            at = together.lines.index(step)
+            loaded[step] = tuple(path for path, line in together.libraries.items() if line == at)
+    return loaded
+
+
+def _not_exercised(search: Search) -> dict[str, str]:
+    entries = search.target.entries
+    failing = {
+        entries[line].name: f"{_how_it_fails(each.trial)} by itself"
+        for line, each in search.left_out.items()
+        if line in entries
+    }
+    return {**search.target.not_exercised, **failing}
+
+
+def _not_imported(search: Search) -> Order:
+    known, further = search.known, search.target.selection.further
+    excused = (line for line in known.problem.steps if line in known.excused)
+    return tuple(short(line) for line in excused if line not in further)
+
+
+def _skipped(search: Search) -> dict[str, str]:
+    selection = search.target.selection
+    skipped = dict(selection.skipped)
+    for line, each in search.left_out.items():
+        if line not in selection.further:
+            continue
+        is_alone = each.trial.lines == (line,)
+        where = "by itself" if is_alone else "beside its package's other parts"
+        skipped[short(line)] = f"it {_how_it_fails(each.trial)} {where}"
+    return skipped
+
+
+def _how_it_fails(trial: Trial) -> str:
+    if trial.exception:
+        return f"raises {trial.exception.type}"
+    if trial.outcome == "signal":
+        return f"dies of {trial.signal}"
+    if trial.outcome == "hang":
+        return "hangs"
+    return "exits"
+
+
+def _summary(report: Report, examination: Examination) -> Iterator[str]:
+    errors = [finding for finding in report.findings if finding.severity == "error"]
+    if errors:
+        yield from _summary_of_errors(errors, report, examination)
+    elif report.verdict == "clean" and examination.search.target.selection.judged:
+        yield own_order_summary(examination.search)
+    else:
+        yield _summary_without_errors(report, examination.search)
+    scripts = examination.search.target.selection.scripts
+    if unread := [script.name for script in scripts if script.has_unread_lines]:
+        yield f"some lines of {listed(unread)} could not be worked out"
+    if report.stopped:
+        yield f"the scan is incomplete, as {report.stopped}"
+    if warnings := sum(f.severity == "warning" and not f.ignored for f in report.findings):
+        yield plural(warnings, "warning")
+    if ignored := sum(bool(finding.ignored) for finding in report.findings):
+        yield f"{ignored} ignored"
+    if report.not_exercised:
+        yield f"not exercised: {listed(list(report.not_exercised))}"
+
+
+def _summary_of_errors(
+    errors: Sequence[Finding], report: Report, examination: Examination
+) -> Iterator[str]:
+    only = errors[0] if len(errors) == 1 else None
+    yield only.title if only else plural(len(errors), "problem")
+    candidates = [candidate for own in examination.candidates.values() for candidate in own]
+    verified = ranked((one for one in candidates if one.is_verified), is_mismatch=False)
+    best_is_an_order = verified and all(isinstance(one, Reorder) for one in verified[0].changes)
+    if only and only.rule and best_is_an_order:
+        yield only.rule
+        return
+    title_says_so = only and only.kind == "every-order"
+    if report.verdict == "conflict" and not report.safe_order and not title_says_so:
+        yield "no order is safe" if report.coverage.exhaustive else "no safe order was found"
+    if verified:
+        yield "a fix was verified"
+
+
+def _summary_without_errors(report: Report, search: Search) -> str:
+    known = search.known
+    if report.verdict == "clean" and len(known.usable_steps) == 1:
+        return f"{name_of(known.usable_steps[0], search.target.script)} passes by itself"
+    if report.verdict == "clean" and report.coverage.exhaustive:
+        return f"{len(known.usable_steps)} steps pass in every order"
+    if report.verdict == "clean":
+        return f"{len(known.usable_steps)} steps pass in every order tried"
+    if report.stopped:
+        return "no failure was confirmed"
+    if known.steps:
+        return "a trial failed once, and never again"
+    if known.problem.steps:
+        return "nothing was tested: no step could be imported"
+    return "nothing was tested: no package with native code was found, or all were skipped"
+
+
+def examination_notices(examination: Examination) -> Iterator[str]:
+    target = examination.search.target
+    yield from target.selection.notices
+    yield from examination.notices
+    for lines in examination.unfinished[:MOST_UNFINISHED] if examination.stopped else ():
+        names = " → ".join(name_of(line, target.script) for line in lines)
+        yield f"Still running when the scan ended: {names}."
+    yield from own_order_claims(examination.search)
+    yield from hook_notices(target.environment.interpreter)
+
+
+def _scan_notices(examination: Examination, findings: Sequence[Finding]) -> Iterator[str]:
+    target = examination.search.target
+    if target.selection.orders:  # a Gym environment meets just some packages
+        return
+    ids = {name for finding in findings for name in (finding.id, *finding.aliases)}
+    for ignore in () if examination.stopped else target.request.config.ignore:
+        if ignore.key not in ids:
+            name = ignore.id.strip()
+            yield f"The ignore entry {name} in pyproject.toml matches no finding of this scan."
+    if target.selection.discovered and any(finding.severity != "note" for finding in findings):
+        yield (
+            "This scan combined every native package installed, perhaps some that you never use "
+            "together. Narrow it with --from SCRIPT, or leave one out with --skip NAME."
+        )

@@ -1,0 +1,1 @@
+"""Write a report in each of its formats."""

@@ -1,0 +1,1 @@
+"""Read Python source, and never run it."""

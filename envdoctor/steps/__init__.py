@@ -1,0 +1,1 @@
+"""Find what to scan: the steps, and their exercises."""

@@ -1,1 +1,0 @@
-"""What is run: steps, their discovery, scripts and notebooks, and the catalogue."""
