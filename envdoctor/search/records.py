@@ -9,12 +9,13 @@ from envdoctor.model.workload import Order, Role, Script
 
 MOST_REPEATS = 100
 LUCK = 0.01  # the chance allowed that an intermittent failure stays away from every repeat
+CHANGES_TRIED = 8  # on one failure, as a rule; each has its chance to be lucky
 RAREST_RATE = 0.3  # of a failure that must not slip through where there is reason to expect one
 
 
-def repeats_to_see(rate: float) -> int:
-    """Return how many runs it takes to see a failure of this rate, missing it only by LUCK."""
-    return min(math.ceil(math.log(LUCK) / math.log(1 - rate)), MOST_REPEATS)
+def repeats_to_see(rate: float, luck: float = LUCK) -> int:
+    """Return how many runs it takes to see a failure of this rate, missing it only by this luck."""
+    return min(math.ceil(math.log(luck) / math.log(1 - rate)), MOST_REPEATS)
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ class Tally(NamedTuple):
         if not self.is_intermittent:
             return 1
         # A few runs measure the rate only roughly, so allow for half of it.
-        return repeats_to_see(max(self.failed, 1) / self.runs / 2)
+        return repeats_to_see(max(self.failed, 1) / self.runs / 2, LUCK / CHANGES_TRIED)
 
 
 @dataclass(frozen=True)
