@@ -27,7 +27,8 @@ def test_the_default_is_the_active_environment_then_dot_venv_then_path(tmp_path,
 
 
 @pytest.mark.parametrize(
-    "file", ["probe/driver.py", "probe/hook/sitecustomize.py", "environment/inspector.py"]
+    "file",
+    ["probe/in_target/driver.py", "probe/in_target/sitecustomize.py", "environment/inspector.py"],
 )
 def test_code_for_the_target_imports_only_built_in_modules(file):
     tree = ast.parse((ROOT / "envdoctor" / file).read_text(), feature_version=(3, 6))
