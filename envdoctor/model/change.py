@@ -1,4 +1,4 @@
-"""What an experiment does differently. `fixes` writes each as script lines, variables or files."""
+"""What an experiment does differently. `changes` writes each as script lines, variables or files."""
 
 import shlex
 from dataclasses import dataclass, field

@@ -21,7 +21,7 @@ SAME_OBJECT, OBSERVATION, THREADS, CLOSE = "same-object", "observation", "thread
 
 
 def _source_of(*modules: str) -> str:
-    """Return the statements of these files in `gym_checks`, without what only the linters need."""
+    """Return the statements of these files in `in_target`, without what only the linters need."""
     statements = []
     for module in modules:
         text = (Path(__file__).with_name("in_target") / f"{module}.py").read_text()

@@ -1,4 +1,4 @@
-"""The reverse of `report/markdown.py`."""
+"""The reverse of `report/render/markdown.py`."""
 
 import itertools
 import re

@@ -1,4 +1,4 @@
-"""The reverse of `report/text.py`, where prose is indented and code stands at the margin."""
+"""The reverse of `report/render/text.py`, which indents prose and keeps code at the margin."""
 
 import itertools
 import re
