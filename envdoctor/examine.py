@@ -16,11 +16,12 @@ from envdoctor.diagnose.merge import merge
 from envdoctor.diagnose.script_case import ScriptCase
 from envdoctor.errors import Stopped
 from envdoctor.model.candidate import Candidate
+from envdoctor.model.change import Pin
 from envdoctor.model.workload import Order
 from envdoctor.orders.search import Search, search_orders
 from envdoctor.probe.runner import Runner
 from envdoctor.remedies.propose import suggestions
-from envdoctor.remedies.releases import ReleaseSearch
+from envdoctor.remedies.releases.search import ReleaseSearch
 from envdoctor.remedies.sift import sift
 from envdoctor.remedies.verify_steps import StepVerifier
 from envdoctor.steps.target import Target
@@ -48,20 +49,36 @@ def examine(target: Target, runner: Runner) -> Examination:
 
     runner.progress.stage("Trying fixes")
     candidates: dict[Diagnosis, list[Candidate]] = {diagnosis: [] for diagnosis in diagnoses}
-    releases = ReleaseSearch(target.files.installed, runner)
+    notices: dict[str, None] = {}
     with contextlib.suppress(Stopped):
         for diagnosis, own in candidates.items():
             own += sift(diagnosis, search, runner, wants_all=target.effort.tries_every_change)
         if diagnoses:
             verifier = StepVerifier(candidates, search, runner)
             for diagnosis, own in candidates.items() if target.request.try_versions else ():
-                own += releases.find(diagnosis, verifier.suits_all_steps)
+                releases = _release_search(diagnosis, target, verifier, runner)
+                own += releases.find()
+                notices |= dict.fromkeys(filter(None, [releases.notice]))
             verifier.verify()
     for diagnosis, own in candidates.items():
         own += suggestions(diagnosis)
 
     return Examination(
-        search, candidates, releases.notices, runner.stopped, runner.unfinished, runner.seconds
+        search, candidates, tuple(notices), runner.stopped, runner.unfinished, runner.seconds
+    )
+
+
+def _release_search(
+    diagnosis: Diagnosis, target: Target, verifier: StepVerifier, runner: Runner
+) -> ReleaseSearch:
+    first, *others = diagnosis.script_cases
+
+    def suits(pins: Sequence[Pin]) -> bool:
+        why = "see that a release cures each failure"
+        return all(case.run(pins, why).passed for case in others) and verifier.suits_all(pins)
+
+    return ReleaseSearch(
+        diagnosis, first, target.files.installed, target.environment, runner, suits
     )
 
 

@@ -22,6 +22,7 @@ class Request:
     try_versions: bool = False
     cache: bool = False
     apply: bool = False
+    yes: bool = False
     into: Literal["project", "environment"] = "project"
     passes_after: float | None = None
     in_place: bool = False

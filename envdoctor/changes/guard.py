@@ -16,6 +16,7 @@ from envdoctor.model.change import (
     LoadFirst,
     OnImport,
     Restore,
+    SetVariable,
 )
 from envdoctor.source.names import literal, parse
 
@@ -41,7 +42,7 @@ class Guard:
     @property
     def loads_early(self) -> bool:
         """Whether it loads something else than the package that it stands before."""
-        return self.imported_package not in self.packages
+        return bool(self.imported or self.library) and self.imported_package not in self.packages
 
     @property
     def only_imports(self) -> bool:
@@ -65,7 +66,7 @@ class Guard:
             return [*rows, "try:", *_indented(statements), "finally:", *_indented(self.after)]
         if self.is_optional:
             return ["try:", *_indented(statements), "except ImportError:", f"{INDENT}pass"]
-        if self.before:  # on a machine that lacks the library, the program goes on as it did
+        if self.library:  # on a machine that lacks the library, the program goes on as it did
             return [*rows, "with contextlib.suppress(OSError):", *_indented(statements)]
         return [*rows, *statements]
 
@@ -86,6 +87,8 @@ def guard_of(aimed: OnImport, prefix: str) -> Guard:
     match change := aimed.change:
         case ImportFirst(module):
             return Guard(aimed.packages, imported=module)
+        case SetVariable():
+            return _setting(change, aimed.packages, prefix)
         case LoadFirst():
             wrap = Wrap((first_line(change) or "",))
         case Restore(str(name)):
@@ -104,6 +107,16 @@ def _control_of(aimed: OnImport, prefix: str) -> Guard:
     if guard.library:
         return replace(guard, before=(f"ctypes.CDLL({literal(HARMLESS_LIBRARY)})",))
     return replace(guard, imported="sys")
+
+
+def _setting(change: SetVariable, packages: frozenset[str], prefix: str) -> Guard:
+    key, value = literal(change.name), change.value
+    if value is None:
+        return Guard(packages, ("os",), before=(f"os.environ.pop({key}, None)",))
+    if value.startswith(f"{prefix}/"):
+        inside = f"sys.prefix + {literal(value.removeprefix(prefix))}"
+        return Guard(packages, ("os", "sys"), before=(f"os.environ[{key}] = {inside}",))
+    return Guard(packages, ("os",), before=(f"os.environ[{key}] = {literal(value)}",))
 
 
 def _restore_variable(name: str) -> Wrap:

@@ -10,6 +10,7 @@ from pathlib import Path
 from envdoctor.changes.code import apply_changes
 from envdoctor.changes.startup_hook import relocating_source, startup_sources
 from envdoctor.changes.variables import variables_with
+from envdoctor.environment.interpreter import find_interpreter
 from envdoctor.environment.venvs import activated, python_of
 from envdoctor.errors import Stopped
 from envdoctor.install.overlay import Overlay
@@ -42,6 +43,7 @@ class _JobWriter:
         self._overlays: dict[Interpreter, Overlay] = {}
         self._assemblers: dict[Interpreter, Assembler] = {}
         self._prefix_with = functools.cache(self._assemble)
+        self._interpreter_at = functools.cache(find_interpreter)
 
     def job(self, experiment: Experiment) -> Job:
         """Raises OSError if there is no room for a patched library."""
@@ -56,10 +58,11 @@ class _JobWriter:
             prefix=environment.interpreter.prefix,
         )
         if pins := tuple(change for change in experiment.changes if isinstance(change, Pin)):
-            job = _moved(job, self._prefix_with(pins, environment.interpreter))
+            job = _moved(job, self._prefix_with(pins, environment.interpreter), pins)
         overlays: list[str] = []
         if rebind := _rebind_in(experiment.changes):
-            overlay = self._patched_overlay(rebind, environment.interpreter)
+            python = self._interpreter_at(job.program) if pins else environment.interpreter
+            overlay = self._patched_overlay(rebind, python)
             overlays = overlay.python_path
             # One copy of each library serves every trial, so these run one at a time.
             job = replace(job, originals=overlay.originals, exclusive=True)
@@ -112,8 +115,14 @@ class _JobWriter:
 
     def _assemble(self, pins: tuple[Pin, ...], python: Interpreter) -> Path:
         """Of two pins that bring one distribution, the later counts."""
-        added = {_distribution_name(record): record for pin in pins for record in pin.added}
-        removed = [record for pin in pins for record in pin.removed]
+        wheels = [pin for pin in pins if not pin.prefix]
+        added = {_distribution_name(record): record for pin in wheels for record in pin.added}
+        removed = [record for pin in wheels for record in pin.removed]
+        if copy := next((pin.prefix for pin in pins if pin.prefix), None):
+            if not wheels:
+                return Path(copy)
+            removed = [record.replace(python.prefix, copy, 1) for record in removed]
+            python = self._interpreter_at(python_of(copy))
         try:
             if python not in self._assemblers:
                 folder = self._cleanup.enter_context(temporary_folder(near=python.prefix))
@@ -137,9 +146,12 @@ def _distribution_name(record: str) -> str:
     return Path(record).name.partition("-")[0].lower()
 
 
-def _moved(job: Job, prefix: Path) -> Job:
+def _moved(job: Job, prefix: Path, pins: Sequence[Pin]) -> Job:
     """The job as it runs in the temporary environment at this prefix."""
     variables = activated(job.variables, str(prefix))
+    for pin in (pin for pin in pins if pin.prefix):  # as in LD_LIBRARY_PATH=$CONDA_PREFIX/lib
+        old, new = f"{job.prefix}/", f"{pin.prefix}/"
+        variables = {name: value.replace(old, new) for name, value in variables.items()}
     return replace(job, program=python_of(prefix), variables=variables, prefix=str(prefix))
 
 

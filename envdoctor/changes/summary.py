@@ -29,6 +29,7 @@ from envdoctor.model.change import (
 from envdoctor.source.names import label
 from envdoctor.source.program_order import without_flags
 
+MOST_NAMED = 8
 _AT_THE_TOP = "Every entry point needs it, below its os.environ settings and above its imports."
 _IN_THIS_ORDER = (
     "Keep any os.environ settings above these lines. A tool that sorts imports can undo it."
@@ -71,8 +72,10 @@ def word(change: Change, files: Files) -> Wording:
             return Wording(f"unset {name}", "Other programs that you start may still need it.")
         case SetVariable(name, value):
             return Wording(f"set {name}={value}", _IN_THE_SHELL)
-        case Install(summary) | Pin(Install(summary)):
+        case Install(summary):
             return Wording(summary, "It changes which release you depend on.")
+        case Pin(install):
+            return Wording(install.summary, _what_it_replaces(change, files))
         case Isolate():
             return Wording(
                 "run the packages that collide in separate processes",
@@ -103,6 +106,15 @@ def word_rule(rule: Rule) -> str:
     return f"run `{rule.first}` before `{rule.second}`"
 
 
+def _what_it_replaces(pin: Pin, files: Files) -> str:
+    packages = files.installed.everything if files.installed else ()
+    old = [f"{one.name} {one.version}" for one in packages if one.record in pin.removed]
+    sentences = [f"It replaces {listed(old, MOST_NAMED)}."] if old else []
+    if pin.install.brought:
+        sentences.append(f"It brings {listed(pin.install.brought, MOST_NAMED)} along.")
+    return " ".join(sentences)
+
+
 def _word_on_import(change: OnImport, files: Files) -> Wording:
     packages = listed(sorted(change.packages))
     match change.change:
@@ -110,6 +122,8 @@ def _word_on_import(change: OnImport, files: Files) -> Wording:
             return Wording(f"import {module} before {packages}")
         case LoadFirst(path=path):
             return Wording(f"load {files.describe(path)} before {packages}")
+        case SetVariable():
+            return Wording(f"{word(change.change, files).summary} before importing {packages}")
         case Restore(what):
             cost = word(change.change, files).cost
             return Wording(f"put {_name_of(what)} back after importing {packages}", cost)

@@ -17,10 +17,14 @@ LEAST_PASSING_RUNS = 2  # before a fix is believed
     short_help="Find a change with which a program works, and apply it.",
     context_settings={"allow_interspersed_args": False},
 )
-@click.argument("command", nargs=-1, metavar="-- COMMAND...")
+@click.argument("command", nargs=-1, metavar="(SCRIPT.py | -- COMMAND) [ARGUMENTS]...")
 @click.option(
-    "--apply", is_flag=True, help="Write the fix, and take it back if the command still fails."
+    "--yes",
+    "-y",
+    is_flag=True,
+    help="Download and try other releases, and change the project and its environment, unasked.",
 )
+@click.option("--apply", is_flag=True, help="Write a patch unasked, but download nothing.")
 @click.option(
     "--into",
     type=click.Choice(["project", "environment"], case_sensitive=False),
@@ -35,17 +39,20 @@ LEAST_PASSING_RUNS = 2  # before a fix is believed
 @shared.trial_options
 @shared.report_options
 def command(**options: Any) -> int:
-    """Run a program several times, find why it fails, and print a patch with which it passes.
+    """Run a program several times, find why it fails, and mend that.
 
-    No file changes without --apply. Variables, other releases and system packages are printed as
-    commands, and never installed.
+    The fix is a few lines of Python, or other releases of some packages, which your own installer
+    installs. On a terminal it asks before it downloads, and again before it changes anything.
+    Elsewhere it does neither without an option. A fix with which the program still fails is taken
+    back.
 
     Exit status: 0 if the command passes when this is done, 1 if it still fails, 2 wrong usage,
     3 if its first run did not end.
 
     \b
     Examples:
-      envdoctor fix -- python train.py
+      envdoctor fix train.py
+      envdoctor fix --yes -- uv run train.py
       envdoctor fix --apply --passes-after 60 -- python train.py --epochs 100
       envdoctor fix --apply --into environment -- some-tool
       envdoctor fix --undo
@@ -54,7 +61,7 @@ def command(**options: Any) -> int:
     if options["undo"] and (options["command"] or options["apply"]):
         raise UsageError("--undo takes no command, and cannot go with --apply")
     if not options["undo"] and not options["command"]:
-        raise UsageError("give the command that fails, as in: envdoctor fix -- python train.py")
+        raise UsageError("give the command that fails, as in: envdoctor fix train.py")
     config = shared.configured(options)
     destination = Destination(options, config.fail_on)
     if options["undo"]:

@@ -104,9 +104,9 @@ class Destination:
                         say("envdoctor: the job summary is full, so the report was not added")
 
 
-def say(message: str) -> None:
+def say(message: str, end: str = "\n") -> None:
     with contextlib.suppress(OSError):
-        _write(STDERR, labels.inert(printable(scrub(message, secrets_in_command(sys.argv)))) + "\n")
+        _write(STDERR, labels.inert(printable(scrub(message, secrets_in_command(sys.argv)))) + end)
 
 
 def log_to_stderr() -> None:

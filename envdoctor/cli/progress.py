@@ -1,7 +1,8 @@
-"""Progress on stderr, and the signals that end the work early."""
+"""Progress and questions on stderr, and the signals that end the work early."""
 
 import contextlib
 import os
+import select
 import signal
 import threading
 import time
@@ -15,10 +16,37 @@ from envdoctor.probe.progress import Progress
 if TYPE_CHECKING:
     from rich.progress import Progress as Bar
 
+STDIN = 0
+POLL_SECONDS = 0.1
+LONGEST_ANSWER = 4096
 LINE_SECONDS = 30  # CI systems end a job that stays silent for a few minutes
 
 
-class ProgressLines(Progress):
+class _Asking(Progress):
+    def ask(self, question: str, details: str) -> bool:
+        if not os.isatty(STDIN) or not os.isatty(STDERR):
+            return False
+        with self._paused():
+            say(f"\n{details}\n")
+            while True:
+                say(f"{question} [y/N]", end=" ")
+                answer = self._next_line().strip().lower()
+                if answer in ("y", "yes", "n", "no", ""):
+                    return answer.startswith("y")
+
+    def _next_line(self) -> str:
+        """Return "" at the end of the input, or once a signal has come."""
+        while not self.signal:
+            if select.select([STDIN], [], [], POLL_SECONDS)[0]:
+                return os.read(STDIN, LONGEST_ANSWER).decode(errors="replace")
+        return ""
+
+    @contextlib.contextmanager
+    def _paused(self) -> Iterator[None]:
+        yield
+
+
+class ProgressLines(_Asking):
     """For a log: a line now and then. It gives no estimate, as the plan follows the results."""
 
     def __init__(self, interval: float = LINE_SECONDS) -> None:
@@ -46,7 +74,7 @@ class ProgressLines(Progress):
             say(f"{self._stage}: {plural(self._done, 'trial')} done after {seconds:.0f} s.")
 
 
-class ProgressBar(Progress):
+class ProgressBar(_Asking):
     def __init__(self) -> None:
         self._bar: Bar | None = None
         self._done = self._total = 0
@@ -73,6 +101,13 @@ class ProgressBar(Progress):
     def close(self) -> None:
         if self._bar:
             self._bar.stop()
+
+    @contextlib.contextmanager
+    def _paused(self) -> Iterator[None]:
+        self.close()
+        self._bar = None  # the next stage starts a new one
+        yield
+        self.stage("Trying fixes")
 
     def _update(self, description: str | None = None) -> None:
         self._total = max(self._total, self._done + 1)

@@ -1,6 +1,6 @@
 """A case is a failure that can be run again, as it is or with some changes.
 
-Every test of a cause, and every trial of a remedy, is written once against it. It answers one
+The tester of causes and the search for releases are written once against it. It answers one
 question, "does it still fail?", and runs as often as its measured rate needs for an answer.
 """
 
@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 
 from envdoctor.evidence.evidence import Evidence
+from envdoctor.evidence.files import Files
 from envdoctor.model.change import Change, Control
 from envdoctor.model.effort import Effort
 from envdoctor.model.experiment import Observe
@@ -19,6 +20,7 @@ from envdoctor.search.records import Tally
 
 class Case(ABC):
     lines: Order  # that fail, or for a command, its imports
+    failed: Trial  # the first that did
     evidence: Evidence
     effort: Effort
     least_passes: int  # in a proof, since any change may hide memory damage once
@@ -36,6 +38,10 @@ class Case(ABC):
 
     @abstractmethod
     def is_same_failure(self, trial: Trial) -> bool: ...
+
+    @abstractmethod
+    def evidence_of(self, trial: Trial, files: Files) -> Evidence:
+        """Return what one of its trials shows by itself, in an environment with these files."""
 
     @abstractmethod
     def changes_to_test(self, hypothesis: Hypothesis, why: str) -> Iterator[Change]:

@@ -1,5 +1,6 @@
 """A failure with its cause."""
 
+import functools
 from dataclasses import dataclass
 
 from envdoctor.diagnose.case import Case
@@ -7,7 +8,7 @@ from envdoctor.diagnose.script_case import ScriptCase
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.mechanisms.ranking import best_guess
 from envdoctor.mechanisms.shared.ids import finding_id
-from envdoctor.model.hypothesis import Hypothesis, Proof
+from envdoctor.model.hypothesis import Description, Hypothesis, Proof
 from envdoctor.model.workload import Order
 
 
@@ -24,6 +25,11 @@ class Diagnosis:
     @classmethod
     def guessed(cls, evidence: Evidence) -> "Diagnosis":
         return cls(evidence, best_guess(evidence))
+
+    @functools.cached_property
+    def description(self) -> Description:
+        """Worked out once, since a fix may replace the files that it speaks of."""
+        return self.hypothesis.facts.describe(self.proof)
 
     @property
     def lines(self) -> Order:

@@ -8,6 +8,7 @@ from envdoctor.diagnose.case import Case
 from envdoctor.environment.variables import unshown
 from envdoctor.errors import Stopped
 from envdoctor.evidence.evidence import Evidence
+from envdoctor.evidence.files import Files
 from envdoctor.evidence.same_failure import is_same_damage
 from envdoctor.model.change import Change, is_specific
 from envdoctor.model.experiment import TRACED, Experiment, Observe
@@ -32,8 +33,8 @@ class ScriptCase(Case):
         """Run the failure again, closely watched. With no time left, the search's trial serves."""
         self.failure, self.search, self._runner = failure, search, runner
         self.lines, self.effort = failure.lines, search.target.effort
-        self.first = search.failed[failure.lines]
-        self._watched, lazy = self.first, None
+        self.failed = search.failed[failure.lines]
+        self._watched, lazy = self.failed, None
         with contextlib.suppress(Stopped):
             self._watched, lazy = self._watch_closely()
         helpers = tuple(search.solos[step] for step in failure.helpers if step in search.solos)
@@ -57,7 +58,10 @@ class ScriptCase(Case):
         return self._runner.repeat(self.experiment(changes, observe), times, why)
 
     def is_same_failure(self, trial: Trial) -> bool:
-        return trial.signature in (self._watched.signature, self.first.signature)
+        return trial.signature in (self._watched.signature, self.failed.signature)
+
+    def evidence_of(self, trial: Trial, files: Files) -> Evidence:
+        return Evidence(trial, files, variables=self.evidence.variables, alone=True)
 
     def changes_to_test(self, hypothesis: Hypothesis, why: str) -> Iterator[Change]:
         return self.start_each(filter(is_specific, hypothesis.changes), why)
@@ -98,8 +102,8 @@ class ScriptCase(Case):
 
     def _watch_closely(self) -> tuple[Trial, Trial | None]:
         """Return a failed trial with a trace and a stack, and one that shows its calls."""
-        if self.first.out_of_memory:
-            return self.first, None
+        if self.failed.out_of_memory:
+            return self.failed, None
         why = "gather the evidence of a failure"
         watched = self.experiment((), TRACED | Observe.STACKS)
         experiments = [watched]
@@ -109,9 +113,9 @@ class ScriptCase(Case):
         # ptrace shifts timing and addresses, and so can keep a failure away. The last try is
         # therefore made without a stack.
         for retry in [watched] * (self.tally().repeats - 1) + [self.experiment((), TRACED)]:
-            if is_same_damage(trial, self.first):
+            if is_same_damage(trial, self.failed):
                 break
             trial = self._runner.rerun(retry, why)
-        if not is_same_damage(trial, self.first):
-            return self.first, None
+        if not is_same_damage(trial, self.failed):
+            return self.failed, None
         return trial, next((other for other in lazy if other.signature == trial.signature), None)

@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import csv
+import datetime
 import functools
 import itertools
 import json
@@ -14,6 +15,7 @@ from email.parser import HeaderParser
 from pathlib import Path
 from typing import Any
 
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from envdoctor.environment.interpreter import locate
@@ -22,6 +24,7 @@ from envdoctor.model.index import Indexes
 from envdoctor.storage import read_or_empty
 
 MOST_FILES = 50_000  # to look through in a package that has no list of its files
+LAST_SECOND = 253_402_300_799  # of the year 9999
 _NATIVE = re.compile(r"\.so(\.[\w.]+)?$")
 _CODE = re.compile(r"\.(py|so(\.[\w.]+)?)$")
 _PLAIN_LIBRARY = re.compile(r"(^|/)lib[^./]*\.so$")
@@ -42,8 +45,9 @@ class Distribution:
     record: str = ""  # the path of its metadata
     is_editable: bool = False
     is_conda_record: bool = False  # from conda-meta, whose names can differ from Python's
-    channel: str = ""  # of a conda record, unless it is one of the usual public ones
+    channel: str = ""  # of a conda record
     build: str = ""  # of a conda record, as in py311h64a7726_0
+    built: datetime.date | None = None  # of a conda record
     indexes: Indexes = ()  # from which envdoctor has fetched it, if not by the user's settings
 
     @property
@@ -125,17 +129,45 @@ def read_conda(prefix: str) -> Iterator[Distribution]:
         if isinstance(files := record.get("files"), list):
             name, version = str(record.get("name")), str(record.get("version"))
             hashes = dict.fromkeys(map(str, files), "") | _conda_hashes(record)
-            found = Distribution(name, version, "conda", prefix, hashes, is_conda_record=True)
-            channel = _own_channel(str(record.get("channel") or ""))
-            yield replace(found, channel=channel, build=str(record.get("build") or ""))
+            yield Distribution(
+                name,
+                version,
+                "conda",
+                prefix,
+                hashes,
+                requires=tuple(_as_requirement(str(spec)) for spec in record.get("depends") or ()),
+                record=str(file),
+                is_conda_record=True,
+                channel=_channel(str(record.get("channel") or "")),
+                build=str(record.get("build") or ""),
+                built=conda_day(record),
+            )
 
 
-def _own_channel(channel: str) -> str:
-    """Return it without a login, a token or a platform. Empty for conda-forge and Anaconda's."""
-    channel = re.sub(r"(?<=://)[^/]*@|/t/[^/]+|/(linux-\w+|noarch)/?$", "", channel)
-    return (
-        "" if re.search(r"(^|/)(conda-forge|pkgs/\w+|defaults|<unknown>)/?$", channel) else channel
-    )
+def conda_day(record: Mapping[str, Any]) -> datetime.date | None:
+    """Return the day of a build. Some tools count its time in seconds, and some in milliseconds."""
+    with contextlib.suppress(TypeError, ValueError, OverflowError):
+        if moment := record.get("timestamp"):
+            seconds = moment / 1000 if moment > LAST_SECOND else moment
+            return datetime.datetime.fromtimestamp(seconds, datetime.UTC).date()
+    return None
+
+
+def _as_requirement(spec: str) -> str:
+    """Return one of conda's dependencies in Python's notation, or just its name if it has none."""
+    name, version, *_ = (*spec.split(), "", "")
+    try:
+        return str(Requirement(name + (f"=={version}" if version[:1].isdigit() else version)))
+    except InvalidRequirement:
+        return name
+
+
+def _channel(channel: str) -> str:
+    """Return it without a login, a token or a platform. A well-known one has only its name."""
+    channel = re.sub(r"(?<=://)[^/]*@|/t/[^/]+|/(linux-\w+|noarch)/?$|/$", "", channel)
+    if re.search(r"(^|anaconda\.com/)pkgs/\w+$", channel):
+        return "defaults"
+    return re.sub(r"^https://[\w.]*anaconda\.org/(?=conda-forge$)|^<unknown>$", "", channel)
 
 
 def _conda_hashes(record: Mapping[str, Any]) -> dict[str, str]:
@@ -268,7 +300,7 @@ def listing(folder: Path) -> list[Path]:
         return []
 
 
-def _json(file: Path) -> dict[str, object]:
+def _json(file: Path) -> dict[str, Any]:
     try:
         return dict(json.loads(read_or_empty(file)))
     except (ValueError, TypeError):

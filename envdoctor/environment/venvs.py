@@ -9,13 +9,16 @@ from pathlib import Path
 from envdoctor.model.environment import Interpreter
 from envdoctor.protection.barrier import Zone
 
+SNAPSHOTS = ".envdoctor-undo"  # in an environment, the files that `fix` has replaced
+# In a prefix, and no part of that environment: conda's base holds the others, and its downloads.
+BESIDE_THE_ENVIRONMENT = ("envs", "pkgs", SNAPSHOTS)
 _ORIGINAL = ".original"  # in a temporary environment, a link to the one that it stands for
 
 
 def make_venv(python: Interpreter, prefix: Path) -> None:
     site_of(python, prefix).mkdir(parents=True)
     (prefix / "lib64").symlink_to("lib")  # Fedora's Python installs there
-    (prefix / _ORIGINAL).symlink_to(python.prefix)
+    stand_for(prefix, python.prefix)
     (prefix / "bin").mkdir()
     for name in ("python", "python3", f"python{python.minor_version}"):
         (prefix / "bin" / name).symlink_to(python.executable)
@@ -23,6 +26,11 @@ def make_venv(python: Interpreter, prefix: Path) -> None:
     (prefix / "pyvenv.cfg").write_text(f"{settings}version = {python.version}\n")
     if os.path.isfile(own_settings := f"{python.prefix}/pip.conf"):
         shutil.copy(own_settings, prefix)
+
+
+def stand_for(prefix: Path, original: str) -> None:
+    """Mark a temporary environment, so that no trial can write through it to the original."""
+    (prefix / _ORIGINAL).symlink_to(original)
 
 
 def zones_around(prefix: str) -> dict[str, Zone]:

@@ -14,7 +14,7 @@ from envdoctor.evidence.log.clean import clean
 from envdoctor.evidence.log.crashes import read_crash
 from envdoctor.evidence.log.left_behind import crash_in_folder, with_logged_stack
 from envdoctor.evidence.log.tracebacks import read_tracebacks
-from envdoctor.model.program import Assigned, Interpreted, Program
+from envdoctor.model.program import Assigned, Program, PythonProcess
 from envdoctor.model.stack import Crash, Raised
 from envdoctor.model.trial import Run, signal_name
 from envdoctor.probe.ptrace.tracer import FAULTS
@@ -61,7 +61,7 @@ def endings_of(program: Program) -> list[Ending]:
     return [_with_its_variables(ending, program) for ending in endings]
 
 
-def python_behind(ending: Ending, program: Program) -> Interpreted | None:
+def python_behind(ending: Ending, program: Program) -> PythonProcess | None:
     """Return the Python process in which it failed, else its parent, else the program's first."""
     pythons, crash = program.pythons, ending.evidence.crash
     pids = (ending.pid, crash.parent if crash else program.pid, *pythons)
@@ -73,7 +73,7 @@ def _with_its_variables(ending: Ending, program: Program) -> Ending:
 
     Secrets that the program was given or has set are added too, so that the report can hide them.
     """
-    python = python_behind(ending, program) or Interpreted()
+    python = python_behind(ending, program) or PythonProcess()
     actions = (action for process in program.pythons.values() for action in process.actions)
     assigned = {
         action.name: action.value
@@ -160,7 +160,7 @@ def _survived_endings(program: Program) -> Iterator[Ending]:
 
 def _ran_own_code(program: Program, pid: int) -> bool:
     """A package may also start a Python just to see whether something can be imported."""
-    actions = program.pythons.get(pid, Interpreted()).actions
+    actions = program.pythons.get(pid, PythonProcess()).actions
     return any(not place.file.startswith("<") for action in actions for place in action.stack)
 
 
@@ -182,7 +182,7 @@ def _crashes(program: Program, lost_child: Crash | None) -> list[Crash]:
     if -program.status in _CRASH_SIGNALS:
         name = signal_name(-program.status)
         return [Crash(name, program.command[0], program.pid, libraries=program.libraries)]
-    if not program.was_traced and (logged := crash_in_folder(".", program.began)):
+    if not program.was_ptraced and (logged := crash_in_folder(".", program.began)):
         return [logged]
     return [lost_child] if lost_child else []
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from envdoctor.evidence.files import Files, is_glibc
 from envdoctor.graph import walk
 from envdoctor.model.stack import Crash, Frame, Raised
-from envdoctor.model.trial import Load, Run
+from envdoctor.model.trial import Lookup, Run
 from envdoctor.model.workload import Script
 from envdoctor.source.names import names_in
 
@@ -147,7 +147,7 @@ class Observation:
             return None
         return self.run.trace.constructors.get(self.run.at)
 
-    def load_of(self, path: str) -> Load | None:
+    def load_of(self, path: str) -> Lookup | None:
         return next((load for load in self.run.loads if load.path == path), None)
 
     def requester_of(self, name: str) -> str | None:

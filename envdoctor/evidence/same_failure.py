@@ -1,14 +1,16 @@
 """Every rule for "the same failure", beyond the equal signatures of two runs of one script."""
 
 import os
+import re
 
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.observation import has_symbol_name, packages_imported_by
 from envdoctor.model.environment import is_in_site_packages
-from envdoctor.model.program import Interpreted
+from envdoctor.model.program import PythonProcess
 from envdoctor.model.trial import EXIT, Run, Signature
 
 FRAMES_COMPARED = 3  # the innermost alone may be a library's one way to abort
+_FOLDER_OR_NUMBER = re.compile(r"\S*/|0x\w+|\d")
 
 
 def is_same_damage(one: Run, other: Run) -> bool:
@@ -16,7 +18,7 @@ def is_same_damage(one: Run, other: Run) -> bool:
     return one.signature == other.signature or one.outcome == other.outcome == "signal"
 
 
-def is_replayed_by(program: Evidence, python: Interpreted | None, replay: Evidence) -> bool:
+def is_replayed_by(program: Evidence, python: PythonProcess | None, replay: Evidence) -> bool:
     """Compare a program with its replay, which explains nothing if it fails elsewhere."""
     if program.run.outcome != replay.run.outcome or _exception_type(program) != _exception_type(
         replay
@@ -35,6 +37,15 @@ def is_same_ending(one: Evidence, other: Evidence) -> bool:
     if one.run.outcome != other.run.outcome or _exception_type(one) != _exception_type(other):
         return False
     return one.run.status == other.run.status and _innermost_place(one) == _innermost_place(other)
+
+
+def across_releases(evidence: Evidence) -> tuple[object, ...]:
+    """Return what stays the same in one failure, whichever releases it comes with."""
+    run = evidence.run
+    if run.exception and (message := run.exception.root.message):
+        said = _FOLDER_OR_NUMBER.sub("", message.strip().partition("\n")[0])
+        return run.failing_line, run.exception.root.type, said
+    return run.failing_line, run.outcome, _exception_type(evidence), _innermost_place(evidence)
 
 
 def _innermost_place(evidence: Evidence) -> tuple[str, str] | None:
@@ -72,7 +83,7 @@ def _package_signature(evidence: Evidence) -> Signature | None:
     return None
 
 
-def _is_same_step(program: Evidence, python: Interpreted | None, replay: Evidence) -> bool:
+def _is_same_step(program: Evidence, python: PythonProcess | None, replay: Evidence) -> bool:
     """Return whether the replay fails in the step that the program was importing."""
     if replay.run.failing_line == EXIT:
         if _has_stack(program) and _has_stack(replay):

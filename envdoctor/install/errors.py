@@ -1,4 +1,4 @@
-"""Why pip or uv has failed. Neither has an exit status that tells, so their messages must."""
+"""Why an installer has failed. None has an exit status that tells, so their messages must."""
 
 import re
 from typing import NamedTuple
@@ -21,7 +21,8 @@ class _Row(NamedTuple):
 
 
 # The first that matches counts. Sources: pip's network/utils.py, index/collector.py and
-# resolution/resolvelib/factory.py, urllib3's exceptions, and uv's uv-client and uv-resolver crates.
+# resolution/resolvelib/factory.py, urllib3's exceptions, uv's uv-client and uv-resolver crates,
+# conda's exceptions.py, and what mamba, pixi and Poetry print.
 _ROWS = (
     _Row(
         r"\b40[13] (Client Error|Error|Unauthorized|Forbidden)|HTTP error 40[13]",
@@ -30,7 +31,8 @@ _ROWS = (
     ),
     _Row(
         r"NewConnectionError|ConnectTimeoutError|ReadTimeoutError|ProxyError|SSLError"
-        r"|NameResolutionError|too many 5\d\d error|error sending request|Network connectivity is",
+        r"|NameResolutionError|too many 5\d\d error|error sending request|Network connectivity is"
+        r"|CondaHTTPError",
         "the package index could not be reached; check the network and your installer's settings",
         is_about_index=True,
     ),
@@ -43,11 +45,16 @@ _ROWS = (
         r"|has no wheels with a matching|only \S+ (is|are) available",
         "the index has no such release as a wheel for this Python",
     ),
-    _Row(r"ResolutionImpossible|No solution found", "its requirements conflict with others"),
+    _Row(r"PackagesNotFound|does not exist \(perhaps|No candidates", "no channel has that release"),
+    _Row(
+        r"ResolutionImpossible|No solution found|version solving failed|Unsatisfiable"
+        r"|(Could not|Cannot|failed to) solve",
+        "its requirements conflict with others",
+    ),
 )
 
 
-def error_in(output: str, debug_output: str) -> InstallerError:
+def error_in(output: str, debug_output: str = "") -> InstallerError:
     text = " ".join(f"{output} {debug_output}".split())  # uv wraps its sentences
     for row in _ROWS:
         if re.search(row.pattern, text):

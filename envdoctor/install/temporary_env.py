@@ -13,11 +13,18 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from envdoctor.environment.metadata import listing, recorded_files
-from envdoctor.environment.venvs import make_venv, python_of, site_folders, site_of
+from envdoctor.environment.venvs import (
+    BESIDE_THE_ENVIRONMENT,
+    make_venv,
+    python_of,
+    site_folders,
+    site_of,
+    stand_for,
+)
 from envdoctor.model.environment import Interpreter
 from envdoctor.protection.interception import can_intercept
 from envdoctor.scratch import remove_tree
-from envdoctor.storage import read_or_empty
+from envdoctor.storage import link_or_copy, read_or_empty
 
 # The bulk of an environment. The rest is small, and is copied.
 _WORTH_SHARING = re.compile(r"\.(pyc|a|so(\.[\w.]+)?)$")
@@ -25,7 +32,6 @@ _WORTH_SHARING = re.compile(r"\.(pyc|a|so(\.[\w.]+)?)$")
 _SHEBANG = re.compile(rb"#!(/bin/sh\n'''exec' .*\n' '''|.*python[\d.]*( .*)?)\n")
 LONGEST_SHEBANG = 4096
 _EXTENDS_ITS_PATH = re.compile(r"\b(extend_path|declare_namespace)\(")
-_OF_CONDA_ITSELF = ("envs", "pkgs")
 
 
 class Assembler:
@@ -81,12 +87,12 @@ class Assembler:
             link = prefix / "bin" / program.name
             is_wanted = str(program) not in gone and not os.path.lexists(link)
             if is_wanted and not _copy_script(str(program), prefix):
-                _link_or_copy(program, link)
+                _refer_or_copy(program, link)
         for place in (*listing(own), *listing(own / "lib")):
             link = prefix / place.relative_to(own)
-            is_wanted = str(place) not in gone and place.name not in _OF_CONDA_ITSELF
+            is_wanted = str(place) not in gone and place.name not in BESIDE_THE_ENVIRONMENT
             if is_wanted and not os.path.lexists(link):
-                _link_or_copy(place, link)
+                _refer_or_copy(place, link)
 
     def _replace(self, source: str, target: Path, prefix: Path) -> None:
         if not target.is_relative_to(prefix) or not os.path.lexists(source):
@@ -117,6 +123,22 @@ class Assembler:
         except OSError:  # another file system, or another user's file
             return False
         return True
+
+
+def clone_conda_prefix(original: Path, clone: Path) -> None:
+    """Make a copy in which conda can install. It replaces files, and rewrites only its records."""
+
+    def share(source: str, target: str) -> None:
+        if not can_intercept() or Path(source).parent.name == "conda-meta":
+            shutil.copy2(source, target)
+        elif not (Path(target).parent == clone / "bin" and _copy_script(source, clone)):
+            link_or_copy(source, target)
+
+    def others(folder: str, _: object) -> Sequence[str]:
+        return BESIDE_THE_ENVIRONMENT if Path(folder) == original else ()
+
+    shutil.copytree(original, clone, symlinks=True, ignore=others, copy_function=share)
+    stand_for(clone, str(original))
 
 
 def _module_name(place: Path) -> str:
@@ -155,7 +177,7 @@ def _link_text(link: str) -> str:
     return text if "/" not in text else os.path.realpath(link)
 
 
-def _link_or_copy(place: Path, link: Path) -> None:
+def _refer_or_copy(place: Path, link: Path) -> None:
     if can_intercept() or not os.access(place, os.W_OK):
         link.symlink_to(place)
     elif place.is_dir():

@@ -2,11 +2,11 @@
 
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.known_messages import Match
-from envdoctor.install.commands import commands_for, is_from_conda
+from envdoctor.install.managers.choose import commands_for, is_from_conda
 from envdoctor.knowledge.known_messages import Fix, KnownFailure
 from envdoctor.knowledge.system_libraries import library_called
 from envdoctor.mechanisms.shared.advice import is_in_conda, system_packages
@@ -151,8 +151,11 @@ def _install(fix: Fix, match: Match, evidence: Evidence, is_the_cure: bool) -> I
     summary, installed = match.fill(fix.summary), evidence.files.installed
     is_for_pip = installed and fix.install and not is_from_conda(fix.install[0], installed)
     if fix.conda and is_in_conda(evidence) and not is_for_pip:
-        return Install(summary, fix.conda, from_conda=True, is_the_cure=is_the_cure)
+        return Install(
+            summary, fix.conda, from_conda=True, is_the_cure=is_the_cure, is_sourced=True
+        )
     ways = {Way.UPGRADE: fix.upgrade, Way.REINSTALL: fix.reinstall, Way.REBUILD: fix.rebuild}
     way = next((way for way, names in ways.items() if names), Way.INSTALL)
-    added = filled(ways.get(way, fix.install))
-    return Install(summary, added, filled(fix.uninstall), way, is_the_cure=is_the_cure)
+    names = ways.get(way, fix.install)
+    install = Install(summary, filled(names), filled(fix.uninstall), way, is_the_cure=is_the_cure)
+    return replace(install, is_sourced=not any(name.startswith("{") for name in names))

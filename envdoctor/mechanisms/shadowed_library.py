@@ -32,7 +32,7 @@ from envdoctor.model.hypothesis import (
     Sign,
     Suggestion,
 )
-from envdoctor.model.trial import Load
+from envdoctor.model.trial import Lookup
 
 MECHANISM = Mechanism("shadowed-library", is_clash=True)
 LOADER_MISSED_IT = Sign("the loader missed what only the displaced file has", CERTAIN)
@@ -106,7 +106,7 @@ class _ShadowedName:
         return max(self.shadow.users, key=lambda path: path in self._stack)
 
     @functools.cached_property
-    def load(self) -> Load | None:
+    def load(self) -> Lookup | None:
         return self.evidence.load_of(self.shadow.winner)
 
     @functools.cached_property

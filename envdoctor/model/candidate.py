@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import IntEnum, auto
 
-from envdoctor.model.change import Change, Edit, OnImport
+from envdoctor.model.change import Change, Edit, OnImport, Pin
 from envdoctor.model.hypothesis import Advice, Concern
 from envdoctor.model.workload import Order
 
@@ -61,9 +61,17 @@ class Candidate:
         return self.clash_left >= Concern.DISPLACED
 
     @property
-    def is_code(self) -> bool:
-        """Whether a patch or the start-up hook can hold all of it."""
-        return bool(self.aimed) and all(isinstance(change, OnImport) for change in self.aimed)
+    def pins(self) -> list[Pin]:
+        return [change for change in self.aimed or self.changes if isinstance(change, Pin)]
+
+    @property
+    def guards(self) -> list[OnImport]:
+        return [change for change in self.aimed if isinstance(change, OnImport)]
+
+    @property
+    def can_be_applied(self) -> bool:
+        """Whether guards and installs are all of it. The rest needs the user's own shell."""
+        return bool(self.aimed) and len(self.aimed) == len(self.pins) + len(self.guards)
 
     def includes(self, kind: type[Change]) -> bool:
         return any(isinstance(change, kind) for change in self.changes)

@@ -1,6 +1,7 @@
-"""What an experiment does differently. `changes` writes each as script lines, variables or files."""
+"""What an experiment does differently. `changes` carries each out."""
 
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
@@ -101,6 +102,7 @@ class Way(Enum):
     """How an installer is to take some requirements."""
 
     INSTALL = auto()
+    EXACT = auto()  # these very releases, which are known to go together
     UPGRADE = auto()  # to the newest release, even if the installed one meets them
     REINSTALL = auto()  # just these, whatever is installed under their names
     REBUILD = auto()  # from source, against the packages that are installed
@@ -117,6 +119,21 @@ class Install:
     sources: tuple[Indexes, ...] = ()  # of each requirement, where they are known
     from_conda: bool = False  # the names are conda's own
     is_the_cure: bool = field(default=True, compare=False)  # as for `Advice`
+    is_sourced: bool = field(default=False, compare=False)  # a table has these very names
+    brought: tuple[str, ...] = ()  # those of `add` that come only because the others need them
+
+    @classmethod
+    def of_releases(
+        cls, asked: Sequence[str], brought: Sequence[str] = (), remove: Sequence[str] = ()
+    ) -> "Install":
+        add = (*asked, *brought)
+        words = [f"uninstall {' and '.join(remove)}"] if remove else []
+        words += [f"install {' and '.join(asked or brought)}"] if add else []
+        return cls(", and ".join(words), add, tuple(remove), Way.EXACT, brought=tuple(brought))
+
+    @property
+    def asked(self) -> tuple[str, ...]:
+        return tuple(requirement for requirement in self.add if requirement not in self.brought)
 
 
 NEW_PYTHON = "<the new Python>"  # in a command, it stands for a temporary environment's interpreter
@@ -130,6 +147,7 @@ class Pin:
     added: tuple[str, ...]  # the path of each one's metadata, wherever its files are
     removed: tuple[str, ...]  # the metadata of those that they replace in the user's environment
     commands: tuple[str, ...] = ()  # that would install the releases for NEW_PYTHON
+    prefix: str = ""  # for conda's packages: a copy of the environment, which has them already
 
 
 @dataclass(frozen=True)

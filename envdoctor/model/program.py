@@ -53,18 +53,18 @@ class Opened:
     stack: tuple[Place, ...] = ()
 
 
-Action = Imported | Assigned | Opened
+SeenAction = Imported | Assigned | Opened
 
 
 @dataclass(frozen=True)
-class Interpreted:
+class PythonProcess:
     """One Python process. What a forked one inherited from its parent counts as its own."""
 
     executable: str = ""
     folder: str = ""
     variables: Mapping[str, str] = field(default_factory=dict)  # as it started
     added_paths: tuple[str, ...] = ()  # to sys.path, the script's folder among them
-    actions: tuple[Action, ...] = ()
+    actions: tuple[SeenAction, ...] = ()
     unfinished_imports: tuple[str, ...] = ()  # outermost first
     failed_imports: frozenset[str] = frozenset()
     is_exiting: bool = False
@@ -101,10 +101,10 @@ class Program:
     began: float
     pid: int
     status: int  # negative for a signal
-    pythons: Mapping[int, Interpreted]  # by pid, in the order in which they started
+    pythons: Mapping[int, PythonProcess]  # by pid, in the order in which they started
     printed: Mapping[int, Printed]
     crashes: tuple[Crash, ...]
     failed_children: tuple[int, ...]  # with a status other than 0
     libraries: tuple[str, ...]  # as last seen
-    was_traced: bool
+    was_ptraced: bool
     out_of_memory: bool

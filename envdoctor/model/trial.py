@@ -34,7 +34,7 @@ class Effects:
 
 
 @dataclass(frozen=True)
-class Load:
+class Lookup:
     """A library that the loader looked for. `path` is empty if it found none."""
 
     name: str
@@ -82,7 +82,7 @@ class Bindings:
 
 @dataclass(frozen=True)
 class Trace:
-    loads: tuple[Load, ...] = ()
+    loads: tuple[Lookup, ...] = ()
     global_scope: Mapping[str, int] = field(default_factory=dict)  # path: the line that added it
     bindings: tuple[Bindings, ...] = ()  # without those of a library to itself
     constructors: Mapping[int, str] = field(default_factory=dict)  # the last started in each line
@@ -170,7 +170,7 @@ class Run:
         return self.outcome in ("exception", "exit") and "ImportError" not in self.output
 
     @property
-    def loads(self) -> tuple[Load, ...]:
+    def loads(self) -> tuple[Lookup, ...]:
         return (self.trace or Trace()).loads
 
     @property
@@ -217,6 +217,7 @@ class Trial(Run):
     """The run of one experiment. Only the runner makes these."""
 
     experiment: Experiment
+    prefix: str = ""  # of the environment in which it ran, which may be a temporary one
 
 
 def signal_name(number: int) -> str:

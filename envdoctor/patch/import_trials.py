@@ -15,7 +15,7 @@ from envdoctor.evidence.files import is_glibc
 from envdoctor.graph import leading_to, reachable
 from envdoctor.model.environment import Environment
 from envdoctor.model.experiment import Experiment
-from envdoctor.model.program import Imported, Interpreted, Program
+from envdoctor.model.program import Imported, Program, PythonProcess
 from envdoctor.model.trial import Trial
 from envdoctor.model.workload import Script
 from envdoctor.patch.move_settings import CannotPlace
@@ -28,7 +28,7 @@ MOST_NEIGHBOURS = 20
 
 class ImportTrials:
     def __init__(
-        self, process: Interpreted, environment: Environment, installed: Installed, runner: Runner
+        self, process: PythonProcess, environment: Environment, installed: Installed, runner: Runner
     ) -> None:
         """`process` is the one that failed."""
         self._process, self._environment = process, environment
@@ -63,7 +63,7 @@ class ImportTrials:
         if not importing or not self._process.first_import([package]):
             return None
 
-        def preparations(python: Interpreted) -> Counter[tuple[str, str | None]]:
+        def preparations(python: PythonProcess) -> Counter[tuple[str, str | None]]:
             settings = python.settings_before(package)
             own = (setting for setting in settings if involved.isdisjoint(setting.inside))
             return Counter((setting.name, setting.value) for setting in own)
@@ -111,7 +111,7 @@ class ImportTrials:
         return self._runner.run(Experiment(self._environment, script), why)
 
 
-def _whereabouts(python: Interpreted, package: str) -> tuple[str, list[str]]:
+def _whereabouts(python: PythonProcess, package: str) -> tuple[str, list[str]]:
     """Return the working folder at its import, and the added folders that held a copy of it."""
     imported = python.first_import([package]) or Imported(package)
     added = python.added_paths[: imported.added_paths]

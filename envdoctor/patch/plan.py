@@ -11,7 +11,7 @@ from envdoctor.english import upper_first
 from envdoctor.evidence.files import LocalFiles
 from envdoctor.model.candidate import Patch
 from envdoctor.model.change import Edit, OnImport
-from envdoctor.model.program import Assigned, Interpreted
+from envdoctor.model.program import Assigned, PythonProcess
 from envdoctor.patch.crossing import check_crossing
 from envdoctor.patch.edits import edits_for
 from envdoctor.patch.import_trials import ImportTrials
@@ -30,7 +30,7 @@ class Planner:
     def __init__(
         self,
         command: Sequence[str],
-        process: Interpreted,
+        process: PythonProcess,
         files: LocalFiles,
         trials: ImportTrials,
         earlier: "Planner | None" = None,
@@ -54,10 +54,11 @@ class Planner:
         on_top_of: Patch | None,
         may_move: bool,
     ) -> Patch | None:
-        """Return None if no line of the project brings a package in. Raises CannotPlace.
+        """Return the patch that holds these guards. Raises CannotPlace.
 
-        `involved` are the packages that take part in the failure. Unless it `may_move` the
-        project's settings, a guard that would pass one has no place.
+        It is None if no line of the project brings a package in. `involved` are the packages that
+        take part in the failure. Unless it `may_move` the project's settings, a guard that would
+        pass one has no place.
         """
         project = self._read(involved)
         insertions = list(self._insertions[on_top_of]) if on_top_of else []

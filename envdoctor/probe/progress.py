@@ -14,4 +14,8 @@ class Progress:
 
     def announce(self, message: str) -> None: ...
 
+    def ask(self, question: str, details: str) -> bool:
+        """Return whether the user says yes. With nobody to ask, the answer is no."""
+        return False
+
     def close(self) -> None: ...

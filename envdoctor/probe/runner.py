@@ -122,6 +122,26 @@ class Runner:
         """Yield this many trials of it, counting earlier ones. The caller may stop early."""
         return self._in_order(self._nth(number, experiment, why) for number in range(times))
 
+    def run_tool(self, experiment: Experiment, may_stop: bool = True) -> Run:
+        """Run an installer, which is no trial. Unless it `may_stop`, nothing cuts it short."""
+        if may_stop:
+            self._check()
+        run = self._pool.submit(self._prepare(experiment))
+        while not wait([run], POLL_SECONDS).done:
+            if may_stop:
+                self._check()
+        seen = run.result()
+        log.debug("ran %s: %s in %.2f s", _workload_of(experiment), seen.outcome, seen.seconds)
+        return seen
+
+    def ask(self, question: str, details: str = "") -> bool:
+        """Return the user's answer. The time that they take does not count towards the budget."""
+        asked = time.monotonic()
+        answer = self.progress.ask(question, details)
+        self._began += time.monotonic() - asked
+        self._check()
+        return answer
+
     def has_passed(self, experiment: Experiment) -> bool:
         """Return whether it has been run, and every trial of it has passed."""
         trials = [self._ended.get(run) for run in self._runs.get(experiment, ())]
@@ -261,7 +281,8 @@ class Runner:
             self.stop(error)
         started = self._running.pop(run)
         fields = {field.name: getattr(seen, field.name) for field in dataclasses.fields(seen)}
-        trial = self._ended[run] = Trial(**fields, experiment=started.experiment)
+        trial = Trial(**fields, experiment=started.experiment, prefix=started.job.prefix)
+        self._ended[run] = trial
         self._learn_patience(trial, started.job)
         self.progress.finished_trial()
         _log_trial(len(self._ended), trial, started)
@@ -284,12 +305,15 @@ class Runner:
                 self._patience[place] = min(patience, job.timeout)
 
 
+def _workload_of(experiment: Experiment) -> str:
+    if isinstance(experiment.workload, Script):
+        return arrows(experiment.workload.lines)
+    return shown_command(experiment.workload.argv, experiment.environment.variables)
+
+
 def _log_trial(number: int, trial: Trial, started: _Started) -> None:
     experiment = started.experiment
-    if isinstance(experiment.workload, Script):
-        what = arrows(experiment.workload.lines)
-    else:
-        what = shown_command(experiment.workload.argv, experiment.environment.variables)
+    what = _workload_of(experiment)
     for change in experiment.changes:
         what += f" + {type(change).__name__}"
     ending = trial.signal or trial.outcome

@@ -56,7 +56,11 @@ def ranked(candidates: Iterable[Candidate], is_mismatch: bool) -> list[Candidate
 def best_on_command(candidates: Iterable[Candidate]) -> Candidate | None:
     """Return the one with which the command got furthest. One that can be written leads."""
     tried = (candidate for candidate in candidates if candidate.status <= Status.UNFINISHED)
-    return min(tried, key=lambda one: (one.status, not one.is_code, drawbacks(one)), default=None)
+
+    def key(candidate: Candidate) -> tuple[object, ...]:
+        return candidate.status, not candidate.can_be_applied, drawbacks(candidate)
+
+    return min(tried, key=key, default=None)
 
 
 def drawbacks(candidate: Candidate) -> tuple[bool, bool, int]:

@@ -54,9 +54,9 @@ class StepVerifier:
         for diagnosis, candidate in best.items():
             self._offer_by_itself(diagnosis, candidate)
 
-    def suits_all_steps(self, pin: Pin) -> bool:
+    def suits_all(self, pins: Sequence[Pin]) -> bool:
         """With other failures standing, the steps can only be tried with a joint fix."""
-        whole = self._target.experiment(self._with_exercises(self._known.steps), [pin])
+        whole = self._target.experiment(self._with_exercises(self._known.steps), pins)
         return len(self._candidates) > 1 or self._all_pass([whole], "try a release on all steps")
 
     def _best(self, diagnosis: Diagnosis) -> list[Candidate]:
@@ -76,7 +76,7 @@ class StepVerifier:
 
     def _offer_by_itself(self, diagnosis: Diagnosis, candidate: Candidate) -> None:
         """Give it lines to print, since nothing makes all the steps pass."""
-        (change,), own = candidate.changes, self._candidates[diagnosis]
+        (change, *_), own = candidate.changes, self._candidates[diagnosis]
         steps = change.order if isinstance(change, Reorder) else self._known.steps
         printed = self._printed(steps, [change], [diagnosis])
         own[own.index(candidate)] = replace(candidate, printed=printed)
@@ -116,9 +116,9 @@ class StepVerifier:
         if not all(map(self._keeps_passing, chosen.values())):
             return None
         clash_left = max(candidate.clash_left for candidate in chosen.values())
-        return Candidate(
-            changes, Status.VERIFIED_ON_STEPS, lines=whole, printed=printed, clash_left=clash_left
-        )
+        reason = next((candidate.reason for candidate in chosen.values() if candidate.reason), None)
+        status = Status.VERIFIED_ON_STEPS
+        return Candidate(changes, status, reason, None, whole, printed, clash_left)
 
     def _arrange(self, chosen: _Choice) -> tuple[Order, tuple[Change, ...]] | None:
         """Return an order that avoids each failure which the changes do not cure, and them."""

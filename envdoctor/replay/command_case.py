@@ -12,9 +12,10 @@ from envdoctor.diagnose.case import Case
 from envdoctor.diagnose.script_case import NARROWING_SECONDS
 from envdoctor.errors import Unrepeatable
 from envdoctor.evidence.evidence import Evidence
+from envdoctor.evidence.files import Files
 from envdoctor.evidence.same_failure import is_same_ending
 from envdoctor.model import effort
-from envdoctor.model.change import Change, OnImport, Substitute, is_specific
+from envdoctor.model.change import Change, OnImport, Pin, Substitute, is_specific
 from envdoctor.model.environment import Interpreter
 from envdoctor.model.experiment import TRACED, Experiment, Observe
 from envdoctor.model.hypothesis import Hypothesis
@@ -54,7 +55,7 @@ class CommandCase(Case):
         self.narrowing_trials = min(NARROWING_SECONDS / failed.seconds, MOST_NARROWING_RUNS)
         self.measured: Tally | None = None
         self._baseline = failed.experiment
-        if python:
+        if python and not any(isinstance(change, Pin) for change in self._baseline.changes):
             environment = replace(self._baseline.environment, interpreter=python)
             self._baseline = replace(self._baseline, environment=environment)
         command = self._baseline.workload
@@ -70,7 +71,10 @@ class CommandCase(Case):
         return self.search.target.script if self.search else Script(())
 
     def experiment(self, changes: Sequence[Change]) -> Experiment:
-        """Add the changes to those with which it failed. A patch holds the guards among those."""
+        """Add the changes to those with which it failed, and aim any that is not aimed yet.
+
+        With a `Substitute` each `OnImport` is dropped, as the edited text holds it.
+        """
         every = [*self._baseline.changes, *(new for old in changes for new in self._aimed(old))]
         if any(isinstance(change, Substitute) for change in every):
             every = [change for change in every if not isinstance(change, OnImport)]
@@ -100,6 +104,10 @@ class CommandCase(Case):
         """Damaged memory can make it crash or hang at another place each time."""
         is_alike = trial.outcome == self.failed.outcome and trial.outcome in ("signal", "hang")
         return is_alike or self.is_same_failure(trial)
+
+    def evidence_of(self, trial: Trial, files: Files) -> Evidence:
+        ending = failure_in(trial)
+        return replace(ending.evidence, files=files) if ending else Evidence(trial, files)
 
     def can_take(self, change: Change) -> bool:
         return bool(self._aimed(change))

@@ -1,11 +1,14 @@
 """The user's command as an experiment, and what counts as its failure."""
 
+import os
+import shutil
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
 
 from envdoctor.environment.interpreter import find_interpreter
 from envdoctor.environment.variables import given_environment
+from envdoctor.errors import UsageError
 from envdoctor.evidence.endings import Ending, Part, endings_of
 from envdoctor.model.environment import Environment
 from envdoctor.model.experiment import Experiment, Observe
@@ -15,6 +18,16 @@ from envdoctor.probe.command import piped_input
 from envdoctor.probe.runner import Runner
 from envdoctor.request import Request
 from envdoctor.scratch import temporary_folder
+
+
+def with_interpreter(argv: Sequence[str]) -> Sequence[str]:
+    """Put the environment's Python before a script, unless a shell would run that by itself."""
+    if not argv[0].endswith(".py") or shutil.which(argv[0]):
+        return argv
+    if not os.path.isfile(argv[0]):
+        raise UsageError(f"cannot run {argv[0]}: there is no such file")
+    python = find_interpreter(None).path
+    return ("python" if shutil.which("python") == python else python, *argv)
 
 
 def command_experiment(argv: Sequence[str], request: Request, runner: Runner) -> Experiment:

@@ -19,7 +19,7 @@ from envdoctor.model.candidate import Candidate
 from envdoctor.model.change import Reorder
 from envdoctor.model.environment import Environment
 from envdoctor.model.experiment import Experiment
-from envdoctor.model.program import Interpreted
+from envdoctor.model.program import PythonProcess
 from envdoctor.probe.runner import Runner
 from envdoctor.replay.imports import Replayed, guessed_imports, recorded_imports
 from envdoctor.replay.incident import Incident
@@ -33,7 +33,7 @@ from envdoctor.steps.target import Target, make_target, with_display_for
 
 
 def examine_imports(incident: Incident, request: Request, runner: Runner) -> Examination | None:
-    """Return None if there is nothing to replay."""
+    """Replay the recorded imports as steps, and examine them. None if there are none."""
     failed, files = incident.ending.evidence, incident.files
     is_other_program = failed.crash and failed.crash.child and not failed.crash.is_python
     if not incident.environment or not files or failed.run.passed or is_other_program:
@@ -55,16 +55,17 @@ def examine_imports(incident: Incident, request: Request, runner: Runner) -> Exa
     environment = environment.with_variables(order.variables)
     environment = runner.hold(with_display_for(order.lines, environment, files.installed, request))
     selection = _selection(chosen.mattering, request.then, replayed.survived)
+    request = replace(request, try_versions=False)  # releases are tried on the command itself
     whole = make_target(selection, environment, files, request, effort.REPLAY)
     if chosen.failing:
         brief = _examine_just(chosen.failing, whole, runner)
-        if diagnosis_behind(incident.ending, incident.python, brief):
+        if diagnosis_behind(incident.ending, incident.process, brief):
             return brief
     return examine(whole, runner)
 
 
 def diagnosis_behind(
-    ending: Ending, python: Interpreted | None, examination: Examination | None
+    ending: Ending, python: PythonProcess | None, examination: Examination | None
 ) -> Diagnosis | None:
     """Return the diagnosis of the replayed imports that fail just as the program did."""
     for diagnosis in examination.diagnoses if examination else ():
@@ -124,7 +125,7 @@ def _recorded(
     incident: Incident, environment: Environment, installed: Installed
 ) -> tuple[Replayed, Environment]:
     """The environment gains the program's own additions to sys.path, where a step needs them."""
-    python, ending = incident.python, incident.ending
+    python, ending = incident.process, incident.ending
     if not python:
         return guessed_imports(ending.evidence, installed), environment
     packages = {each.package for each in python.imports}

@@ -10,7 +10,7 @@ from envdoctor.environment.metadata import Distribution
 from envdoctor.environment.variables import is_shown
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.model.environment import is_in_site_packages
-from envdoctor.model.program import Action, Assigned, Imported, Interpreted, Opened
+from envdoctor.model.program import Assigned, Imported, Opened, PythonProcess, SeenAction
 from envdoctor.source.names import is_module_name, literal
 from envdoctor.source.native_modules import candidate_modules
 from envdoctor.source.own_modules import is_worth_scanning
@@ -35,7 +35,7 @@ def guessed_imports(failed: Evidence, installed: Installed) -> Replayed:
 
 
 def recorded_imports(
-    python: Interpreted, failed: Evidence, places: Mapping[str, str | None], installed: Installed
+    python: PythonProcess, failed: Evidence, places: Mapping[str, str | None], installed: Installed
 ) -> Replayed:
     """`places` holds the file or folder of each package that the program imported."""
     packages = _Packages(python, failed, places, installed)
@@ -59,7 +59,7 @@ class _Packages:
 
     def __init__(
         self,
-        python: Interpreted,
+        python: PythonProcess,
         failed: Evidence,
         places: Mapping[str, str | None],
         installed: Installed,
@@ -75,7 +75,7 @@ class _Packages:
         self._running_own_code = {name for each in own_imports for name in each.inside}
         self._wrappers = {name for name in places if self._is_wrapper(name, native_imports)}
 
-    def replayed(self) -> Iterator[Action]:
+    def replayed(self) -> Iterator[SeenAction]:
         """A wrapper comes after what it brings, and not at all if the program died in that."""
         waiting: list[Imported] = []
         for action in self._python.actions:
@@ -178,10 +178,10 @@ def _is_built_from_this_project(distribution: Distribution) -> bool:
     return f"{Path.cwd().as_uri()}/".startswith(f"{distribution.origin}/")
 
 
-def _without_parents(actions: Sequence[Action]) -> list[Action]:
+def _without_parents(actions: Sequence[SeenAction]) -> list[SeenAction]:
     """`import a.b` is recorded as `a` and then `a.b`."""
 
-    def is_parent(action: Action, following: Action | None) -> bool:
+    def is_parent(action: SeenAction, following: SeenAction | None) -> bool:
         if not isinstance(action, Imported) or not isinstance(following, Imported):
             return False
         is_alike = action.dlopen_flags == following.dlopen_flags
@@ -191,7 +191,7 @@ def _without_parents(actions: Sequence[Action]) -> list[Action]:
     return [action for action, following in pairs if not is_parent(action, following)]
 
 
-def _as_step(action: Action) -> Load | Variable:
+def _as_step(action: SeenAction) -> Load | Variable:
     match action:
         case Imported(module):
             return Load(f"import {module}", action.dlopen_flags)

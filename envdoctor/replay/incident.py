@@ -12,15 +12,15 @@ from envdoctor.errors import UsageError
 from envdoctor.evidence.endings import Ending, endings_of, python_behind
 from envdoctor.evidence.files import LocalFiles
 from envdoctor.model.environment import Environment
-from envdoctor.model.program import Interpreted, Program
+from envdoctor.model.program import Program, PythonProcess
 
 
 @dataclass(frozen=True)
 class Incident:
     command: tuple[str, ...]
     endings: tuple[Ending, ...]  # the first is the one to explain
-    was_traced: bool
-    python: Interpreted | None = None  # the process in which it came, if its imports were seen
+    was_ptraced: bool
+    process: PythonProcess | None = None  # in which it came, if its imports were seen
     # These two are None if the program ran no Python that can be examined.
     environment: Environment | None = None  # as that process started
     files: LocalFiles | None = None
@@ -43,12 +43,12 @@ def incident_of(program: Program) -> Incident | None:
             files = LocalFiles(Installed(environment.interpreter))
             endings = tuple(replace(e, evidence=replace(e.evidence, files=files)) for e in endings)
             return Incident(
-                program.command, endings, program.was_traced, python, environment, files
+                program.command, endings, program.was_ptraced, python, environment, files
             )
-    return Incident(program.command, endings, program.was_traced)
+    return Incident(program.command, endings, program.was_ptraced)
 
 
-def _starting_variables(python: Interpreted | None) -> dict[str, str]:
+def _starting_variables(python: PythonProcess | None) -> dict[str, str]:
     """A wrapper may have changed them, and may have gone to another folder."""
     if not python or not python.variables:
         return probe_environment()

@@ -34,7 +34,7 @@ class Inquiry:
 def inquire(incident: Incident, request: Request, runner: Runner) -> Inquiry:
     """Replay the program's imports, and never run the program itself."""
     examination = examine_imports(incident, request, runner)
-    diagnosis = diagnosis_behind(incident.ending, incident.python, examination)
+    diagnosis = diagnosis_behind(incident.ending, incident.process, examination)
     if examination and diagnosis:
         return Inquiry(incident, examination, diagnosis, examination.candidates[diagnosis])
     return guess_about(incident, examination)
@@ -48,27 +48,30 @@ def guess_about(incident: Incident, examination: Examination | None = None) -> I
 def inquire_on_command(
     incident: Incident, failed: Trial, request: Request, runner: Runner
 ) -> tuple[Inquiry, CommandCase]:
-    """Where no replay fails as the command did, test the causes on the command itself."""
+    """Return the inquiry, and the case on which fixes are tried.
+
+    Where no replay fails as the command did, the causes are tested on that case too.
+    """
     inquiry = inquire(incident, request, runner)
-    guess, examination = inquiry.diagnosis, inquiry.examination
+    diagnosis, examination = inquiry.diagnosis, inquiry.examination
     python = incident.environment.interpreter if incident.environment else None
-    search = examination.search if examination and incident.python else None
-    case = CommandCase(failed, guess.evidence, runner, python, search, replayed=guess.case)
-    if guess.case:
+    search = examination.search if examination and incident.process else None
+    case = CommandCase(failed, diagnosis.evidence, runner, python, search, replayed=diagnosis.case)
+    if diagnosis.case:
         return inquiry, case
     if examination and search:
         with contextlib.suppress(Stopped):
-            evidence = _with_traced_imports(guess.evidence, search, runner)
+            evidence = _with_traced_imports(diagnosis.evidence, search, runner)
             case = CommandCase(failed, evidence, runner, python, search)
             runner.progress.stage("Testing on the command")
             if guilty := _guilty_diagnosis(examination, case):
                 return Inquiry(incident, examination, guilty, examination.candidates[guilty]), case
             tested = diagnose(case)
-            is_a_crash = guess.evidence.run.outcome != "exit"
-            is_unexplained = guess.hypothesis.mechanism is unknown.MECHANISM and is_a_crash
+            is_a_crash = diagnosis.evidence.run.outcome != "exit"
+            is_unexplained = diagnosis.hypothesis.mechanism is unknown.MECHANISM and is_a_crash
             if tested.hypothesis.mechanism.is_native or is_unexplained:
                 return Inquiry(incident, examination, tested, suggestions(tested)), case
-    return replace(inquiry, diagnosis=replace(guess, case=case)), case
+    return replace(inquiry, diagnosis=replace(diagnosis, case=case)), case
 
 
 def _guilty_diagnosis(examination: Examination, case: CommandCase) -> Diagnosis | None:

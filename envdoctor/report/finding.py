@@ -78,7 +78,7 @@ class FindingBuilder:
     ) -> Finding:
         """`seen` is how the user's own program ended, if this diagnosis explains that."""
         hypothesis, evidence, proof = diagnosis.hypothesis, diagnosis.evidence, diagnosis.proof
-        run, files, description = evidence.run, evidence.files, hypothesis.facts.describe(proof)
+        run, files, description = evidence.run, evidence.files, diagnosis.description
         real = seen.evidence if seen and seen.evidence.python_frames else evidence
         variables = _variables_to_scrub(evidence) | (dict(seen.evidence.variables) if seen else {})
         reproduction = reproduction or reproduction_of(diagnosis)

@@ -4,11 +4,11 @@ from msgspec.structs import replace
 
 from envdoctor.elf import records
 from envdoctor.evidence.files import Files
-from envdoctor.model.trial import Load
+from envdoctor.model.trial import Lookup
 from envdoctor.report.record import Library
 
 
-def describe_library(path: str, files: Files, load: Load | None = None) -> Library:
+def describe_library(path: str, files: Files, load: Lookup | None = None) -> Library:
     record = Library(path=path, distribution=None)
     if not files.installed:
         record = replace(record, distribution=files.party(path))

@@ -114,7 +114,7 @@ def _findings_of(
 
 def _explaining(ending: Ending, inquiry: Inquiry) -> Iterator[Diagnosis]:
     if not ending.evidence.run.passed:
-        replayed = diagnosis_behind(ending, inquiry.incident.python, inquiry.examination)
+        replayed = diagnosis_behind(ending, inquiry.incident.process, inquiry.examination)
         yield replayed or Diagnosis.guessed(ending.evidence)
 
 
@@ -126,7 +126,7 @@ def _candidates(diagnosis: Diagnosis, inquiry: Inquiry) -> Sequence[Candidate]:
 
 def _caught_by_the_program(inquiry: Inquiry) -> Iterator[Diagnosis]:
     """pytest catches an import's error and exits with a status, which by itself says nothing."""
-    python, examination = inquiry.incident.python, inquiry.examination
+    python, examination = inquiry.incident.process, inquiry.examination
     if inquiry.incident.ending.evidence.run.outcome != "exit" or not python or not examination:
         return
     for diagnosis in examination.diagnoses:
@@ -159,13 +159,13 @@ def _libraries(ending: Ending, replayed: Report) -> tuple[Library, ...]:
 
 def _notices(inquiry: Inquiry) -> Iterator[str]:
     incident, examination = inquiry.incident, inquiry.examination
-    if incident.ending.evidence.crash and not incident.was_traced:
+    if incident.ending.evidence.crash and not incident.was_ptraced:
         yield f"Missing evidence: {NO_PTRACE}."
     if not examination:
         return
     yield from examination_notices(examination)
     search = examination.search
-    if not incident.python:
+    if not incident.process:
         yield _UNSEEN
     for line in search.known.problem.checks:
         if left_out := search.left_out.get(line):

@@ -13,7 +13,7 @@ from envdoctor.diagnose.diagnosis import Diagnosis
 from envdoctor.diagnose.script_case import ScriptCase
 from envdoctor.english import upper_first
 from envdoctor.evidence.evidence import Evidence
-from envdoctor.install.commands import commands_for
+from envdoctor.install.managers.choose import commands_for
 from envdoctor.model.candidate import Candidate, Status
 from envdoctor.model.change import Install, Isolate, Pin, Reorder
 from envdoctor.model.hypothesis import Advice
@@ -150,7 +150,7 @@ def _check(candidate: Candidate, search: Search) -> str | None:
     """Return a command that runs the steps with the fix, and needs nothing of the project."""
     script = search.target.script
     lines = [line for line in candidate.lines if script.step(line).role is not Role.EXERCISE]
-    if not lines:
+    if not lines or any(pin.prefix for pin in candidate.pins):  # no short line copies conda's
         return None
     return shell.command_with(candidate.changes, script.arranged(lines), search.target.environment)
 

@@ -46,11 +46,11 @@ def reproduction_of(diagnosis: Diagnosis) -> Reproduction:
         return Reproduction(diagnosis.lines)
     target, guilty = case.search.target, _guilty_variables(diagnosis)
     # With an alarm, a hang ends by itself where no `timeout` stands in front of the script.
-    alarmed = dataclasses.replace(case.first, survives_sigterm=case.first.outcome == "hang")
+    alarmed = dataclasses.replace(case.failed, survives_sigterm=case.failed.outcome == "hang")
     code = reproducing_lines(case.lines, alarmed, target.request.config.timeout)
     return Reproduction(
         steps=case.lines,
-        reproducer=reproducer(case.lines, case.first, target, guilty),
+        reproducer=reproducer(case.lines, case.failed, target, guilty),
         script=portable_script(code, case.evidence.run, _variables(target, guilty), target.files),
         kind=_kind(case, diagnosis),
         stage=_stage(case),

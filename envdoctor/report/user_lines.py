@@ -19,7 +19,7 @@ MOST_LIBRARIES = 4  # the first four hold the culprit and the victim
 def watched_sites(
     steps: Order, libraries: Sequence[Library], incident: Incident
 ) -> tuple[Site, ...]:
-    python, files = incident.python, incident.files
+    python, files = incident.process, incident.files
     if not python or not files:
         return ()
     wanted = set(_packages(steps, libraries, files))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from envdoctor.errors import UsageError
-from envdoctor.model.program import Interpreted, Place
+from envdoctor.model.program import Place, PythonProcess
 from envdoctor.source.magics import expand_magics
 from envdoctor.source.notebook import as_python, cells_in, is_notebook
 from envdoctor.storage import read_bytes
@@ -22,7 +22,7 @@ class SourceLine:
     line: int
 
 
-def notebooks_of(command: Sequence[str], python: Interpreted) -> list[Path]:
+def notebooks_of(command: Sequence[str], python: PythonProcess) -> list[Path]:
     """Return the notebooks on the command line, and any for which Jupyter started the kernel."""
     names = [word for argument in command for word in (argument, *argument.split())]
     names.append(python.variables.get("JPY_SESSION_NAME", ""))

@@ -7,7 +7,7 @@ from envdoctor.environment.metadata import Distribution
 from envdoctor.knowledge.catalogue import entries_for
 from envdoctor.model.environment import Environment
 from envdoctor.model.experiment import TRACED, Experiment
-from envdoctor.model.trial import Load, Trial
+from envdoctor.model.trial import Lookup, Trial
 from envdoctor.model.workload import Script
 from envdoctor.probe.runner import Runner
 from envdoctor.source import native_modules
@@ -65,7 +65,7 @@ def _loads_code(distribution: Distribution, trial: Trial, installed: Installed) 
     return any(not _is_imported(installed.owner(load.path), trial) for load in by_hand)
 
 
-def _is_opened_by_hand(load: Load) -> bool:
+def _is_opened_by_hand(load: Lookup) -> bool:
     is_by_ffi = "_ctypes." in load.requester or "_cffi_" in load.requester
     return bool(load.path) and load.dlopened and is_by_ffi
 

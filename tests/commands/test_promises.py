@@ -1,4 +1,4 @@
-""""Verified", "guilty" and "clean" hold for commands too."""
+""" "Verified", "guilty" and "clean" hold for commands too."""
 
 import shutil
 
@@ -42,7 +42,9 @@ def test_luck_confirms_no_cause_and_verifies_no_fix(site, pattern):
 
 def test_a_real_fault_that_comes_and_goes_is_still_fixed_and_its_rate_is_given(site):
     site.compiled("alpha", "int *cell(void) { return 0; }", python=GLOBALLY)
-    site.compiled("beta", "int *cell(void) { static int v; return &v; } int get() { return *cell(); }")
+    site.compiled(
+        "beta", "int *cell(void) { static int v; return &v; } int get() { return *cell(); }"
+    )
     call = "import ctypes\nif turn % 3 != 2: ctypes.CDLL(beta._native.__file__).get()\n"
     site.write("train.py", f"{TURN}import alpha, beta\n{call}")
 
@@ -115,7 +117,9 @@ def test_fix_finds_the_order_that_scan_finds_inside_a_wrapper(site):
     site.native("gl", "import os\nPLATFORM = os.environ.get('GL_PLATFORM')")
     site.native("fonts")
     site.module("viewer", "import gl, fonts")
-    site.native("physics", "import os\nos.environ['GL_PLATFORM'] = 'mesa'\nimport gl\ngl.PLATFORM[0]")
+    site.native(
+        "physics", "import os\nos.environ['GL_PLATFORM'] = 'mesa'\nimport gl\ngl.PLATFORM[0]"
+    )
     site.write("train.py", "import viewer\nimport physics\n")
 
     scanned = findings(site.scan("viewer", "physics"))[0]["remedies"][0]
@@ -149,7 +153,9 @@ def test_a_worker_that_cannot_load_its_library_is_not_clean(site):
 
 def test_a_child_that_only_probes_an_import_is_a_warning(site):
     site.compiled("beta", "int gone(void); int use(void) { return gone(); }")
-    site.write("train.py", "import subprocess, sys\nsubprocess.run([sys.executable, '-c', 'import beta'])")
+    site.write(
+        "train.py", "import subprocess, sys\nsubprocess.run([sys.executable, '-c', 'import beta'])"
+    )
 
     report = site.fix("--", site.python, "train.py")
 
@@ -167,6 +173,8 @@ def test_compare_tells_luck_from_a_guilty_package(site, failing, guilty):
         site.native(name, "NEW = True", version="2.0")
     site.write("app.py", f"{TURN}import two\nif {failing}:\n    {SEGFAULT}\n")
 
-    done = site.envdoctor("compare", "--format=json", good.python, site.python, "--", "python", "app.py")
+    done = site.envdoctor(
+        "compare", "--format=json", good.python, site.python, "--", "python", "app.py"
+    )
 
     assert [row["name"] for row in checked(done.stdout)["differences"] if row["guilty"]] == guilty

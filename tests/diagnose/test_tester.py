@@ -41,6 +41,9 @@ class FakeCase(Case):
     def is_same_failure(self, trial):
         return trial is CRASHED
 
+    def evidence_of(self, trial, files):
+        return Evidence(trial, files)
+
     def changes_to_test(self, hypothesis, why):
         return iter(hypothesis.changes)
 

@@ -29,12 +29,21 @@ def verified(change, **more):
 @pytest.mark.parametrize(
     ("is_mismatch", "best_first"),
     [
-        (False, [verified(c) for c in (ORDER, SetVariable("A", None), PRELOAD, RELEASE, Isolate(()))]),
+        (
+            False,
+            [verified(c) for c in (ORDER, SetVariable("A", None), PRELOAD, RELEASE, Isolate(()))],
+        ),
         (False, [verified(PRELOAD), verified(ORDER, clash_left=Concern.DISPLACED)]),
-        (False, [verified(ImportFirst("b")), verified(Reorder((), Rule("import b._c", "import a")))]),
+        (
+            False,
+            [verified(ImportFirst("b")), verified(Reorder((), Rule("import b._c", "import a")))],
+        ),
         (False, [Candidate((PRELOAD,), Status.VERIFIED_ON_COMMAND), verified(ORDER)]),
         (True, [verified(RELEASE), verified(SetVariable("A", None))]),
-        (True, [verified(PRELOAD), Candidate((RELEASE.install,)), Candidate((ORDER,), Status.FAILED)]),
+        (
+            True,
+            [verified(PRELOAD), Candidate((RELEASE.install,)), Candidate((ORDER,), Status.FAILED)],
+        ),
     ],
 )
 def test_the_ranking_does_not_depend_on_the_order_of_arrival(is_mismatch, best_first):

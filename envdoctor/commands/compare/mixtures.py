@@ -7,15 +7,15 @@ from dataclasses import dataclass, replace
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from envdoctor.changes.resolve_install import pin_of, start_fetcher
+from envdoctor.changes.resolve_install import start_fetcher
 from envdoctor.commands.compare.differences import Delta, differences
 from envdoctor.commands.compare.inventory import Inventory, Release
 from envdoctor.environment.installed import Installed, is_allowed
 from envdoctor.environment.metadata import Distribution
 from envdoctor.environment.secrets import HIDDEN
 from envdoctor.errors import Stopped
+from envdoctor.install.download.fetcher import Fetcher, pin_of
 from envdoctor.install.errors import InstallerError
-from envdoctor.install.fetcher import Fetcher
 from envdoctor.install.lists.model import Listed, PackageList
 from envdoctor.model.change import Change, Pin, SetVariable
 from envdoctor.model.index import Indexes

@@ -13,7 +13,7 @@ from envdoctor.model.candidate import Status
 from envdoctor.model.trial import Trial
 from envdoctor.probe.command.watch import require_program
 from envdoctor.probe.progress import Progress
-from envdoctor.replay.command_runs import command_experiment, judged
+from envdoctor.replay.command_runs import command_experiment, judged, with_interpreter
 from envdoctor.replay.incident import incident_of
 from envdoctor.replay.inquiry import Inquiry, inquire_on_command
 from envdoctor.report.record import Report
@@ -24,15 +24,15 @@ MOST_FAILURES = 4  # of one command, each hidden behind the one before
 
 def fix(command: Sequence[str], request: Request, progress: Progress) -> tuple[Report, str | None]:
     """Return the report, and the reason if a fix could not be applied."""
+    command = with_interpreter(command)
     require_program(command)
-    applier = Applier(request)
     first: Trial | None = None
     inquiries: list[Inquiry] = []
     with start_runner(request, progress) as runner:
+        applier, verifier = Applier(request, runner), None
         with contextlib.suppress(Stopped):
             experiment = command_experiment(command, request, runner)
             first = trial = judged(runner.run(experiment, "see how it fails"))
-            verifier = None
             while not trial.passed and len(inquiries) < MOST_FAILURES:
                 if not trial.program or not (incident := incident_of(trial.program)):
                     break
@@ -45,10 +45,10 @@ def fix(command: Sequence[str], request: Request, progress: Progress) -> tuple[R
                 # numbers by which the next one is placed.
                 experiment = case.experiment(verifier.best.aimed)
                 trial = judged(runner.run(experiment, "see what fails next"))
-        return fix_report(first, inquiries, applier, request, runner), applier.problem
+        notices = verifier.notices if verifier else []
+        return fix_report(first, inquiries, notices, applier, request, runner), applier.problem
 
 
 def undo_fix() -> Report:
     applied = journal.last_applied()
-    journal.undo(applied)
-    return undo_report(applied)
+    return undo_report(applied, journal.undo(applied))

@@ -2,11 +2,12 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from msgspec.structs import replace
 
 from envdoctor.commands.fix.apply import Applier
-from envdoctor.commands.fix.journal import Applied
+from envdoctor.commands.fix.journal import Applied, set_aside_in
 from envdoctor.english import listed
 from envdoctor.errors import Stopped, Unrepeatable, WriteRefused
 from envdoctor.model.candidate import Candidate, Status
@@ -16,6 +17,7 @@ from envdoctor.remedies.rank import best_on_command
 from envdoctor.replay.incident import incident_of
 from envdoctor.replay.inquiry import Inquiry, guess_about
 from envdoctor.report.common import new_report, with_command_runs
+from envdoctor.report.lasting_paths import as_if_installed
 from envdoctor.report.of_program import command_line, program_report
 from envdoctor.report.record import Report
 from envdoctor.report.user_lines import shown_path
@@ -33,6 +35,7 @@ _OUTCOMES = {
 def fix_report(
     first: Trial | None,
     inquiries: Sequence[Inquiry],
+    notices: Sequence[str],
     applier: Applier,
     request: Request,
     runner: Runner,
@@ -43,15 +46,36 @@ def fix_report(
     else:
         report = _of_one_run(first, request, runner.stopped)
     if first and report.verdict != "inconclusive":
-        report = replace(report, command_passes=first.passed or bool(applier.changed_files))
-    changed_files = tuple(map(shown_path, applier.changed_files))
-    return with_command_runs(replace(report, command="fix", changed_files=changed_files), runner)
+        report = replace(report, command_passes=first.passed or bool(applier.applied))
+    report = replace(
+        report,
+        command="fix",
+        notices=(*report.notices, *notices),
+        changed_files=_changed(applier.applied) if applier.applied else (),
+    )
+    return with_command_runs(report, runner)
 
 
-def undo_report(applied: Applied) -> Report:
-    files = tuple(shown_path(edit.path) for edit in applied.edits)
+def undo_report(applied: Applied, undone: Applied) -> Report:
+    """`undone` is the part of the fix that was still there."""
+    files = _changed(undone)
     summary = f"the fix ({applied.summary}) was taken out of {listed(files)}."
+    if not files:
+        summary = f"nothing was left of the fix ({applied.summary})."
+    if applied.snapshot and not undone.snapshot and not undone.is_open:
+        summary += " Its packages stay as they are, since their earlier files are no longer kept."
+    if undone.is_open and undone.edits:
+        summary += f" It had been cut off, so its files were saved in {set_aside_in(undone)}."
     return replace(new_report("fix", "inconclusive", summary), changed_files=files)
+
+
+def _changed(applied: Applied) -> tuple[str, ...]:
+    """Return the files, and for an install the environment's folder in place of those in it."""
+    paths = [edit.path for edit in applied.edits]
+    if snapshot := applied.snapshot:
+        paths = [path for path in paths if not Path(path).is_relative_to(snapshot.prefix)]
+        paths.append(str(snapshot.prefix))
+    return tuple(map(shown_path, paths))
 
 
 def _of_one_run(first: Trial | None, request: Request, stopped: Stopped | None) -> Report:
@@ -83,7 +107,15 @@ def _of_failures(
     inquiries = [_with_fix(inquiry, shown) for inquiry in inquiries]
     next_command = _to_apply(fix, inquiries[0].incident.command, applier, request)
     report = program_report(inquiries, request.config, next_command)
+    if fix and fix.pins and (later := inquiries[-1].incident.environment):
+        own = inquiries[0].incident.environment
+        if own and own.interpreter.prefix != later.interpreter.prefix:
+            report = as_if_installed(
+                report, later.interpreter.prefix, own.interpreter, fix.pins[-1]
+            )
     outcome = _OUTCOMES[fix.status] if fix else "no fix was found with which the command passes"
+    if not fix and applier.consent.lacks_download:
+        outcome = "another release may mend it, and none was tried"
     if applier.problem:
         outcome = "the fix was not applied"
     notices = _notices(fix, inquiries[-1], applier, request) if fix else ()
@@ -104,8 +136,8 @@ def _notices(fix: Candidate, last: Inquiry, applier: Applier, request: Request) 
     def names(files: Sequence[str]) -> str:
         return listed([shown_path(file) for file in files])
 
-    if applier.changed_files:
-        yield f"Written: {names(applier.changed_files)}. `envdoctor fix --undo` takes that back."
+    if applied := applier.applied:
+        yield _what_was_done(applied)
     if fix.patch and fix.patch.not_run:
         files = names(fix.patch.not_run)
         yield f"Your command did not reach {files}, so the patch is untried there."
@@ -118,30 +150,43 @@ def _notices(fix: Candidate, last: Inquiry, applier: Applier, request: Request) 
         return
     if fix.patch and fix.patch.left_alone:
         yield f"Left alone, and may need the same lines: {names(fix.patch.left_alone)}."
-    if not fix.is_code:
-        yield "envdoctor never sets a variable or installs a release, so run those lines yourself."
-    elif not fix.patch and request.into == "project":
+    yield from applier.left_to_do
+    if not fix.can_be_applied:
+        yield "Only the shell that starts your program can set that, so run those lines yourself."
+    elif applier.obstacle:
+        yield f"envdoctor installs nothing here, as {applier.obstacle}."
+    elif fix.guards and not fix.patch and request.into == "project":
         yield (
             "No line in the working folder imports these packages, so there is nothing to patch. "
             "The fix was tried as a start-up hook."
         )
 
 
+def _what_was_done(applied: Applied) -> str:
+    files, undo = _changed(applied), "`envdoctor fix --undo` takes that back"
+    if not applied.snapshot:
+        return f"Written: {listed(files)}. {undo}."
+    *files_written, prefix = files
+    written = f" Written: {listed(files_written)}." if files_written else ""
+    size = f"{applied.snapshot.size / 1e6:.0f} MB"
+    return f"Installed in {prefix}.{written} {undo}, from {size} of old files that are kept there."
+
+
 def _to_apply(
     fix: Candidate | None, command: Sequence[str], applier: Applier, request: Request
 ) -> str | None:
-    if (
-        not fix
-        or fix.status is not Status.VERIFIED_ON_COMMAND
-        or not fix.is_code
-        or applier.problem
-    ):
+    """Return the command that gives the consent which was lacking."""
+    if applier.problem or applier.obstacle or applier.applied:
         return None
-    words = ["envdoctor", "fix", "--apply"]
-    if not fix.patch:
-        words += ["--into", "environment"]
+    is_ready = bool(fix and fix.status is Status.VERIFIED_ON_COMMAND and fix.can_be_applied)
+    if fix and is_ready and not fix.pins:
+        words = ["--apply"] if fix.patch else ["--apply", "--into", "environment"]
+    elif is_ready or applier.consent.lacks_download:
+        words = ["--yes"]
+    else:
+        return None
     if request.passes_after:
         words += ["--passes-after", f"{request.passes_after:g}"]
     if request.in_place:
         words.append("--in-place")
-    return command_line([*words, "--", *command])
+    return command_line(["envdoctor", "fix", *words, "--", *command])

@@ -7,17 +7,20 @@ from dataclasses import replace
 from envdoctor.changes.guard import guards_of
 from envdoctor.commands.fix.aiming import aimed_at_command, packages_involved
 from envdoctor.commands.fix.apply import Applier
+from envdoctor.diagnose.diagnosis import Diagnosis
+from envdoctor.english import listed
 from envdoctor.errors import Stopped
+from envdoctor.evidence.own_error import is_own_error
 from envdoctor.model.candidate import Candidate, Patch, Status
-from envdoctor.model.change import Change, OnImport, Reorder, Substitute
-from envdoctor.model.program import Interpreted
+from envdoctor.model.change import OnImport, Reorder, Substitute
+from envdoctor.model.program import PythonProcess
 from envdoctor.model.trial import Trial
 from envdoctor.patch.import_trials import ImportTrials
 from envdoctor.patch.move_settings import CannotPlace
 from envdoctor.patch.plan import Planner
 from envdoctor.probe.runner import Runner
 from envdoctor.remedies.rank import best_on_command, ranked
-from envdoctor.remedies.releases import ReleaseSearch
+from envdoctor.remedies.releases.search import ReleaseSearch
 from envdoctor.remedies.sift import sift
 from envdoctor.replay.command_case import CommandCase
 from envdoctor.replay.command_runs import failure_in
@@ -40,22 +43,27 @@ class CommandVerifier:
         """`earlier` has found the fix with which the command got as far as this failure."""
         self._inquiry, self._case, self._earlier = inquiry, case, earlier
         self._applier, self._request, self._runner = applier, request, runner
-        self._process = inquiry.incident.python or Interpreted()
+        self._process = inquiry.incident.process or PythonProcess()
         self._diagnosis, self._candidates = inquiry.diagnosis, list(inquiry.candidates)
         self._tried, self._is_settled = 0, False
+        self.notices: list[str] = list(earlier.notices) if earlier else []
 
     @property
     def best(self) -> Candidate | None:
         return best_on_command(self._candidates)
 
     def verify(self) -> Inquiry:
-        """Return the inquiry with what the command made of each candidate."""
+        """Return the inquiry with what the command made of each candidate.
+
+        With the user's consent, the first that passes is also applied.
+        """
         incident, search = self._inquiry.incident, self._case.search
-        if not incident.files or not incident.environment or not incident.python:
+        if not incident.files or not incident.environment or not incident.process:
             return self._inquiry
         self._files = incident.files
-        environment = search.target.environment if search else incident.environment
-        self._trials = ImportTrials(self._process, environment, self._files.installed, self._runner)
+        self._environment = search.target.environment if search else incident.environment
+        installed = self._files.installed
+        self._trials = ImportTrials(self._process, self._environment, installed, self._runner)
         planner = self._earlier._planner if self._earlier else None
         self._planner: Planner = Planner(
             incident.command, self._process, self._files, self._trials, planner
@@ -64,12 +72,18 @@ class CommandVerifier:
             self._try_in_turn()
             if not self._is_settled:
                 self._try_other_diagnoses()
-            if not self._is_settled and not self.best and self._request.try_versions:
+            if not self._is_settled:
                 self._try_releases()
         for candidate in list(self._candidates):
             if candidate.status is Status.GETS_FURTHER and candidate is not self.best:
                 self._update(candidate, _failed(candidate, "the command then fails in another way"))
-        return replace(self._inquiry, diagnosis=self._diagnosis, candidates=self._candidates)
+        return self._inquiries[-1]
+
+    @property
+    def _inquiries(self) -> list[Inquiry]:
+        """Those of the earlier failures, and then this one's as it stands."""
+        own = replace(self._inquiry, diagnosis=self._diagnosis, candidates=self._candidates)
+        return [*(self._earlier._inquiries if self._earlier else ()), own]
 
     def _try_in_turn(self) -> None:
         """Those that must move a setting of the project's come after the others."""
@@ -112,73 +126,102 @@ class CommandVerifier:
                 self._diagnosis, self._candidates = own, own_candidates
 
     def _try_releases(self) -> None:
-        """For a failure that only the command has. For any other, the replay has looked already."""
-        if not self._diagnosis.script_cases:
-            releases = ReleaseSearch(self._files.installed, self._runner)
-            self._candidates += releases.find(self._diagnosis, suits_all=lambda _: True)
-            self._tried = 0
-            self._try_in_turn()
+        """Beside a fix that needs the user's shell, it tries only what the evidence names."""
+        so_far = self._earlier.best if self._earlier else None
+        is_past_it = self.best and self.best.status is Status.GETS_FURTHER
+        if (
+            is_past_it
+            or (so_far and so_far.pins)
+            or not (diagnosis := self._failure_of_a_package())
+        ):
+            return
+        installed, only_named = self._files.installed, bool(self.best)
+        search = ReleaseSearch(diagnosis, self._case, installed, self._environment, self._runner)
+        if not (names := search.suspects(only_named)):
+            return
+        if not self._applier.consent.to_download(
+            f"Another release of {listed(names)} may mend it."
+        ):
+            return
+        found = search.find(only_named)
+        self.notices += filter(None, [search.notice])
+        if diagnosis is not self._diagnosis and self._inquiry.examination:
+            self._diagnosis = diagnosis
+            self._candidates = list(self._inquiry.examination.candidates[diagnosis])
+        self._candidates += found
+        for candidate in (one for one in found if one.status is Status.PROMISING):
+            self._update(candidate, self._try(candidate, may_move=True))
+
+    def _failure_of_a_package(self) -> Diagnosis | None:
+        """A test runner only exits with a status, but the replay shows the import that failed."""
+        diagnoses, examination = [self._diagnosis], self._inquiry.examination
+        if examination and self._diagnosis.evidence.run.outcome == "exit":
+            diagnoses += examination.diagnoses
+        return next((one for one in diagnoses if not is_own_error(one.evidence)), None)
 
     def _try(self, candidate: Candidate, may_move: bool) -> Candidate:
-        """Return it as it is, if it cannot be tried in this turn."""
-        aimed = aimed_at_command(candidate, self._diagnosis, self._case.script, self._process)
-        is_code = all(isinstance(change, OnImport) for change in aimed)
-        has_a_fix = self.best and self.best.passes_on_command
-        if not aimed or (has_a_fix and not is_code):
-            return candidate
-        so_far = self._earlier.best if self._earlier else None
-        fix = replace(candidate, aimed=aimed)
+        """Aim, patch and run one candidate. It stays as it is if this is not its turn."""
+        tried = candidate
+        for aimed in aimed_at_command(candidate, self._diagnosis, self._case.script, self._process):
+            tried = self._try_aimed(replace(candidate, aimed=aimed), may_move) or candidate
+            if tried.status is not Status.FAILED:
+                break
+        return tried
+
+    def _try_aimed(self, fix: Candidate, may_move: bool) -> Candidate | None:
+        if self.best and self.best.passes_on_command and not fix.can_be_applied:
+            return None
+        so_far, own_guards = self._earlier.best if self._earlier else None, fix.guards
+        can_be_applied = fix.can_be_applied
         if so_far:
-            fix = replace(candidate, aimed=(*so_far.aimed, *aimed), lines=())
+            fix = replace(fix, aimed=(*so_far.aimed, *fix.aimed), lines=())
         try:
-            fix = replace(fix, patch=self._patch(aimed, so_far, may_move))
+            fix = replace(fix, patch=self._patch(own_guards, so_far, may_move))
         except CannotPlace as error:
-            return _failed(fix, str(error)) if may_move else candidate
+            return _failed(fix, str(error)) if may_move else None
         self._tried += 1
         try:
             fix = self._run(fix)
         except Stopped:
             fix = replace(fix, status=Status.UNFINISHED, reason=None)
-        is_final = fix.passes_on_command and is_code
+        is_final = fix.passes_on_command and can_be_applied
         self._is_settled |= (
             is_final or fix.status is Status.UNFINISHED or bool(self._applier.problem)
         )
         return fix
 
     def _patch(
-        self, aimed: Sequence[Change], so_far: Candidate | None, may_move: bool
+        self, on_imports: Sequence[OnImport], so_far: Candidate | None, may_move: bool
     ) -> Patch | None:
         """Return None where the guards go by the start-up hook. Raises CannotPlace."""
-        guards = [change for change in aimed if isinstance(change, OnImport)]
         on_top_of = so_far.patch if so_far else None
-        if not guards:
+        if not on_imports:
             return on_top_of
         involved = packages_involved(self._diagnosis, self._case.script)
-        is_hooked = so_far and not on_top_of and any(isinstance(c, OnImport) for c in so_far.aimed)
+        is_hooked, finding_id = so_far and not on_top_of and so_far.guards, self._diagnosis.id
         if self._request.into == "project" and not is_hooked:
-            patch = self._planner.plan(guards, involved, self._diagnosis.id, on_top_of, may_move)
+            patch = self._planner.plan(on_imports, involved, finding_id, on_top_of, may_move)
             if patch:
                 return patch
-        self._planner.check_hook(guards, involved)
+        self._planner.check_hook(on_imports, involved)
         return None
 
     def _run(self, fix: Candidate) -> Candidate:
-        """If the fix is to be written, its last pass is that of the files as written."""
+        """Run it often enough to rule out luck. If it is applied, that run is the last of them."""
         changes = (*fix.aimed, Substitute(fix.patch.edits)) if fix.patch else fix.aimed
 
-        def outcome(passes: int) -> Candidate | None:
+        def first_failure(passes: int) -> Candidate | None:
             trials = self._case.trials(changes, passes, "try a fix")
             return next(filter(None, (self._unless_passed(fix, trial) for trial in trials)), None)
 
-        if failure := outcome(1):
+        if failure := first_failure(1):
             return failure
         passes = max(self._case.least_passes, self._case.tally().repeats)
-        return (
-            outcome(passes - 1)
-            or self._applier.apply(fix, self._case, self._files)
-            or outcome(passes)
-            or replace(fix, status=Status.VERIFIED_ON_COMMAND)
-        )
+        if failure := first_failure(passes - 1):
+            return failure
+        if applied := self._applier.apply(fix, self._case, self._inquiries):
+            return applied
+        return first_failure(passes) or replace(fix, status=Status.VERIFIED_ON_COMMAND)
 
     def _unless_passed(self, fix: Candidate, trial: Trial) -> Candidate | None:
         """Return the fix with its status, unless this trial counts as a pass."""

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from envdoctor.changes.resolve_install import pin_of, start_fetcher
+from envdoctor.changes.resolve_install import start_fetcher
 from envdoctor.diagnose.diagnosis import Diagnosis
 from envdoctor.english import listed
 from envdoctor.environment.installed import Installed
@@ -17,6 +17,7 @@ from envdoctor.environment.metadata import Distribution
 from envdoctor.environment.venvs import python_of
 from envdoctor.errors import Stopped, UsageError
 from envdoctor.examine import Examination
+from envdoctor.install.download.fetcher import pin_of
 from envdoctor.install.errors import InstallerError
 from envdoctor.install.lists.model import Listed, PackageList, joined
 from envdoctor.install.lists.reader import read_package_list

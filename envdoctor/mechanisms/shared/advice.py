@@ -1,5 +1,6 @@
 """What to install, worked out from the installed files and with no network."""
 
+import os
 import re
 import shlex
 from collections.abc import Iterator, Sequence
@@ -10,7 +11,6 @@ from envdoctor.environment.installed import Installed
 from envdoctor.environment.machine import system_family
 from envdoctor.environment.metadata import Distribution
 from envdoctor.evidence.evidence import Evidence
-from envdoctor.install.commands import as_root
 from envdoctor.knowledge.system_libraries import providers_of
 from envdoctor.model.change import Install, Way
 from envdoctor.model.hypothesis import Advice, Suggestion
@@ -127,14 +127,16 @@ def system_packages(evidence: Evidence, libraries: Sequence[str]) -> list[Sugges
         "apk": (f"{provider} on Alpine", ["apk", "add", *(f"so:{each}" for each in libraries)]),
         "zypper": (f"{provider} on SUSE", ["zypper", "install", *rpm]),
     }
+    sudo = [] if is_here and os.geteuid() == 0 else ["sudo"]
     advice: list[Suggestion] = []
     for manager in _package_managers(evidence):
         summary, words = options[manager]
-        advice.append(Advice(summary, (as_root(shlex.join(words), is_here),), is_the_cure=True))
+        advice.append(Advice(summary, (shlex.join([*sudo, *words]),), is_the_cure=True))
     packages = tuple(dict.fromkeys(provider.conda for provider in providers))
     if is_in_conda(evidence) and all(packages):
         summary = f"Without root, try conda-forge's {listed(packages)}"
-        advice.insert(1, Install(summary, packages, from_conda=True, is_the_cure=False))
+        install = Install(summary, packages, from_conda=True, is_the_cure=False, is_sourced=True)
+        advice.insert(1, install)
     return advice
 
 

@@ -6,7 +6,15 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from envdoctor.model.program import Action, Assigned, Imported, Interpreted, Opened, Place, Printed
+from envdoctor.model.program import (
+    Assigned,
+    Imported,
+    Opened,
+    Place,
+    Printed,
+    PythonProcess,
+    SeenAction,
+)
 from envdoctor.probe.script.events import take_events
 
 MOST_PROCESSES = 128
@@ -23,7 +31,7 @@ class _Process:
     is_exiting: bool = False
     variables: bytes = b""
     added_paths: list[str] = field(default_factory=list)
-    actions: list[Action] = field(default_factory=list)
+    actions: list[SeenAction] = field(default_factory=list)
     assignments: Counter[str] = field(default_factory=Counter)
     unfinished_imports: list[str] = field(default_factory=list)
     failed_imports: set[str] = field(default_factory=set)
@@ -72,9 +80,9 @@ class _Process:
             case ["exit"]:
                 self.is_exiting = True
 
-    def record(self) -> Interpreted:
+    def record(self) -> PythonProcess:
         rows = (os.fsdecode(row).partition("=") for row in self.variables.split(b"\0"))
-        return Interpreted(
+        return PythonProcess(
             self.executable,
             self.folder,
             {name: value for name, _, value in rows if name},
@@ -107,7 +115,7 @@ class Journal:
         self._buffer = bytearray()
 
     @property
-    def pythons(self) -> dict[int, Interpreted]:
+    def pythons(self) -> dict[int, PythonProcess]:
         return {pid: process.record() for pid, process in self._processes.items()}
 
     @property

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from envdoctor.errors import UsageError
-from envdoctor.model.program import Interpreted, Program
+from envdoctor.model.program import Program, PythonProcess
 from envdoctor.probe import limits
 from envdoctor.probe.command.events import Journal
 from envdoctor.probe.ptrace.after_exec import CAN_ADD_TO_PYTHON_PATH
@@ -117,7 +117,7 @@ class Watch:
             tuple(tracer.crashes),
             tuple(tracer.failed_children),
             self._libraries,
-            was_traced=tracer.attached,
+            was_ptraced=tracer.attached,
             out_of_memory=status == -signal.SIGKILL and limits.memory_kills() > self._kills,
         )
 
@@ -131,7 +131,7 @@ class Watch:
         self._cleanup.callback(os.close, self.channels[0])
         self._folder = str(folder)
 
-    def _without_hook(self, python: Interpreted) -> Interpreted:
+    def _without_hook(self, python: PythonProcess) -> PythonProcess:
         variables = dict(python.variables)
         entries = variables.get("PYTHONPATH", "").split(os.pathsep)
         if self._folder in entries:

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from envdoctor.model.trial import STARTUP, Bindings, FailedLoad, Load, Trace
+from envdoctor.model.trial import STARTUP, Bindings, FailedLoad, Lookup, Trace
 
 CATEGORIES = "files,libs,scopes,bindings"
 RECENT = 12
@@ -72,7 +72,7 @@ class _Reader:
         self.groups: dict[bytes, bytearray | None] = {}  # where the rows that start so now go
         self._started: set[str] = set()
         self._real = functools.cache(self._resolve)
-        self._loads: list[Load] = []
+        self._loads: list[Lookup] = []
         self._global: dict[str, int] = {}
         self._groups: dict[tuple[int, str, str, bool], bytearray] = {}
         self._constructors: dict[int, str] = {}
@@ -134,12 +134,12 @@ class _Reader:
             path = self._real(last) if found else ""
             folders = tuple(dict.fromkeys(os.path.dirname(file) for file in self._tried))
             rule = self._rule or "its full path"
-            load = Load(name, path, self._real(requester), rule, line, dlopened, folders)
+            load = Lookup(name, path, self._real(requester), rule, line, dlopened, folders)
             self._loads.append(load)
             self._follow_dlopen(load, is_reused)
         self._request, self._rule, self._tried = None, "", []
 
-    def _follow_dlopen(self, load: Load, is_reused: bool) -> None:
+    def _follow_dlopen(self, load: Lookup, is_reused: bool) -> None:
         message = f"{load.name}: cannot open shared object file: No such file or directory"
         if load.dlopened and load.path:
             self._opening = None if is_reused else load.path

@@ -129,7 +129,10 @@ def sites_line(finding: Finding) -> str | None:
 
 def next_command_heading(report: Report) -> str:
     if report.command == "fix":
-        return "To apply it:"
+        remedies = (remedy for finding in report.findings for remedy in finding.remedies)
+        if any(remedy.verified_on == "command" and not remedy.shell for remedy in remedies):
+            return "To apply it:"
+        return "To have the right releases found and installed:"
     if report.command == "run":
         return "To have fixes tried on the program itself, which runs it several times:"
     return "To check it, in the environment where it happened:"

@@ -57,6 +57,11 @@ class _Writer:
             self._details(report)
         self._notices(report)
         self._verdict(report)
+        commands = (finding.next_command for finding in report.findings)
+        if report.command == "fix" and (command := next(filter(None, commands), None)):
+            self._page.line()
+            self._page.prose(labels.next_command_heading(report))
+            self._page.line(command)
 
     def _finding(self, finding: Finding, report: Report) -> None:
         """The cause and the best fix come first, so that they are on the first screen."""
@@ -74,7 +79,8 @@ class _Writer:
             page.line()
         page.paragraph(finding.cause)
         self._fixes(finding)
-        page.command(finding.next_command, heading=labels.next_command_heading(report))
+        if report.command != "fix":  # its command ends the report
+            page.command(finding.next_command, heading=labels.next_command_heading(report))
         page.paragraph(labels.sites_line(finding), label="Your lines: ")
         page.paragraph(finding.process)
         is_detailed = finding.severity == "error" or self._verbose

@@ -12,7 +12,7 @@ from pathlib import Path
 from envdoctor.environment.installed import Installed
 from envdoctor.environment.unlisted import unlisted_packages
 from envdoctor.model.environment import Interpreter
-from envdoctor.model.trial import Load, Run
+from envdoctor.model.trial import Lookup, Run
 from envdoctor.probe.in_target.driver import LISTED, READ, WRITTEN
 from envdoctor.scratch import PREFIX, parent_folders
 
@@ -40,7 +40,7 @@ def of_any_trial(python: Interpreter) -> Inputs:
     return Inputs(frozenset(files), frozenset(python.search_path))
 
 
-def of_trial(run: Run, loads: Iterable[Load]) -> Inputs:
+def of_trial(run: Run, loads: Iterable[Lookup]) -> Inputs:
     """Return what a trial read.
 
     `loads` are those of all the traced trials, which show where an untraced one has looked.
@@ -101,7 +101,7 @@ def _source_of(path: str) -> str:
     return path
 
 
-def _as_asked_for(load: Load) -> str:
+def _as_asked_for(load: Lookup) -> str:
     """Return the library's path with links unresolved, since one may later lead elsewhere."""
     folder = load.searched[-1] if load.searched else os.getcwd()
     return os.path.join(folder, load.name)

@@ -4,20 +4,20 @@ That is the index which a lock file or the project names for it. Where none does
 index whose wheel of the installed version has the very files that are installed.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
-from packaging.version import Version
 
 from envdoctor.environment.builds import as_version
 from envdoctor.environment.installed import Installed, is_allowed
 from envdoctor.environment.metadata import Distribution
+from envdoctor.install.download.installer import Fetch, Installer
 from envdoctor.install.errors import InstallerError
 from envdoctor.install.lists.model import Listed, PackageList, Source
-from envdoctor.install.pip_uv import Fetch, Installer
 from envdoctor.install.provenance import is_same_release, provenance, why_from_no_index
+from envdoctor.model.change import Install, Pin
 from envdoctor.model.index import PYPI, Index, Indexes
 
 MOST_LEVELS = 10  # of private packages that require one another
@@ -33,9 +33,6 @@ class Fetcher:
         self.installer, self._installed = installer, installed
         self._stated = provenance(installed)
         self._sources: dict[Distribution, Indexes | InstallerError] = {}
-
-    def versions(self, distribution: Distribution, near: Version) -> list[Version]:
-        return self.installer.versions(distribution.name, near, self.source_of(distribution))
 
     def source_of(self, distribution: Distribution) -> Indexes:
         self._establish([distribution])
@@ -57,8 +54,14 @@ class Fetcher:
                 fetched[listed] = error
         return fetched | self._from_first(choices)
 
-    def fetch_with_dependencies(self, wanted: PackageList) -> list[Distribution]:
-        """Return all that installing these would add or replace.
+    def fetch_all(self, wanted: PackageList) -> list[Distribution]:
+        """Return each release without its dependencies."""
+        return list(self._fetch_all(wanted.packages, wanted).values())
+
+    def fetch_with_dependencies(
+        self, wanted: PackageList, dependents: Sequence[Distribution] = ()
+    ) -> list[Distribution]:
+        """Return all that installing these would add or replace, keeping `dependents` content.
 
         The installer resolves what may come from the user's usual indexes. The rest is fetched
         beforehand, and then counts as installed.
@@ -74,17 +77,32 @@ class Fetcher:
         asked = [each for each in wanted.packages if not each.hashes]
         lines = [each.bare_line if each in apart else each.line for each in asked]
         has_extras = any(each.requirement.extras for each in asked)
-        if not asked or (len(apart) == len(asked) and not has_extras and not self._unmet(added)):
+        is_whole = len(apart) == len(asked) and not (has_extras or dependents or self._unmet(added))
+        if not asked or is_whole:
             return list(added.values())
+        lines += [dependent.name for dependent in dependents if as_version(dependent.version)]
+        keys = {*added, *(each.key for each in asked)}
+        beside = (each if each.key in keys else self._content(each) for each in present.values())
         held = [each for each in present.values() if each.key in added or self._is_held(each)]
         constraints = (*wanted.constraints, *(f"{each.name}=={each.version}" for each in held))
-        fetch = Fetch(tuple(lines), self._usual(wanted), tuple(present.values()), constraints)
+        fetch = Fetch(tuple(lines), self._usual(wanted), tuple(beside), constraints)
         resolved = {each.key: each for each in self.installer.fetch(fetch)}
         # The installer may have chosen to replace a package that came from somewhere else.
         self._establish(map(self._installed.named, resolved))
         pins = [_listed(each.requirement) for each in resolved.values()]
         moved = [each for each in pins if self._is_apart(each, PackageList(), is_wanted=True)]
         return list((added | resolved | self._fetch_all(moved, wanted)).values())
+
+    def _content(self, distribution: Distribution) -> Distribution:
+        """Return it without the requirements that are unmet already, which nobody asked to mend."""
+        installed = self._installed
+        unmet = {
+            one for one in installed.requirements(distribution) if not installed.satisfies(one)
+        }
+        if not unmet:
+            return distribution
+        met = (one for one in installed.requirements(distribution) if one not in unmet)
+        return replace(distribution, requires=tuple(map(str, met)))
 
     def _is_apart(self, listed: Listed, wanted: PackageList, is_wanted: bool = False) -> bool:
         """Return whether it must be fetched, and not by the user's usual settings."""
@@ -240,6 +258,30 @@ class Fetcher:
                 return {group[0]: error}
         half = len(group) // 2
         return self._in_halves(group[:half], indexes) | self._in_halves(group[half:], indexes)
+
+
+def pin_of(
+    added: Sequence[Distribution],
+    installed: Installed,
+    installer: Installer | None = None,
+    removed: Sequence[Distribution] = (),
+    asked: Collection[str] = (),
+) -> Pin:
+    """Return these in place of any namesakes. `asked` has the keys of those that were asked for."""
+    replaced = list(filter(None, (installed.named(each.name) for each in added)))
+    brought = [each for each in added if each.key not in asked and not installed.named(each.name)]
+    wanted = [each for each in added if each not in brought]
+    install = Install.of_releases(
+        [each.requirement for each in wanted],
+        [each.requirement for each in brought],
+        [each.name for each in removed],
+    )
+    return Pin(
+        replace(install, sources=tuple(each.indexes for each in (*wanted, *brought))),
+        added=tuple(each.record for each in added),
+        removed=tuple(each.record for each in (*replaced, *removed)),
+        commands=installer.commands_for(added) if installer else (),
+    )
 
 
 def _listed(requirement: str) -> Listed:

@@ -1,0 +1,61 @@
+"""Whether a failure is the program's own, which no other release of a package should paper over."""
+
+import builtins
+import itertools
+import linecache
+from collections.abc import Iterator
+
+from envdoctor.evidence.evidence import Evidence
+from envdoctor.model.stack import Frame, Raised
+
+_LOOKUPS = ("__getattr__", "__getattribute__")  # these raise for whoever asked for the name
+
+
+def is_own_error(evidence: Evidence) -> bool:
+    exception = evidence.run.exception
+    if evidence.run.out_of_memory or evidence.run.outcome == "exit":
+        return True
+    if not exception:
+        return not evidence.packages and _shows_where(evidence)
+    frames = [frame for frame in frames_in_packages(evidence) if frame.function not in _LOOKUPS]
+    if not evidence.is_ordinary or is_in_an_import(evidence):
+        return False
+    return not frames or _is_about_the_machine(exception) or _is_a_refusal(evidence, frames)
+
+
+def is_in_an_import(evidence: Evidence) -> bool:
+    return any(frame.function == "<module>" for frame in frames_in_packages(evidence))
+
+
+def frames_in_packages(evidence: Evidence) -> Iterator[Frame]:
+    """Yield those under the program's innermost line. Above that may be pytest, or a kernel."""
+    files = evidence.files
+
+    def is_not_the_programs(frame: Frame) -> bool:
+        has_no_file = frame.file.startswith("<frozen") or frame.file.endswith((".pyx", ".pxi"))
+        return has_no_file or files.is_python(frame.file) or bool(files.party(frame.file))
+
+    below = itertools.takewhile(is_not_the_programs, evidence.python_frames)
+    return (frame for frame in below if files.party(frame.file))
+
+
+def _shows_where(evidence: Evidence) -> bool:
+    """A jump to a bad address leaves a stack with no library in it."""
+    return bool(evidence.crash) and any(
+        frame.file.startswith("/") for frame in (evidence.crash.native if evidence.crash else ())
+    )
+
+
+def _is_about_the_machine(exception: Raised) -> bool:
+    """As a file that is missing, or a connection that is refused."""
+    kinds = (getattr(builtins, link.type, None) for link in exception.chain())
+    return any(isinstance(kind, type) and issubclass(kind, OSError) for kind in kinds)
+
+
+def _is_a_refusal(evidence: Evidence, frames: list[Frame]) -> bool:
+    """Return whether the one package that the program called has raised on purpose."""
+    if any(link.type in ("ImportError", "ModuleNotFoundError") for link in evidence.raised):
+        return False
+    line = linecache.getline(frames[0].file, frames[0].line).lstrip()
+    is_one_package = len({evidence.files.party(frame.file) for frame in frames}) == 1
+    return is_one_package and line.startswith(("raise ", "assert "))

@@ -1,0 +1,116 @@
+"""conda's releases. They are tried in a copy of the environment, in which its own tool installs."""
+
+import datetime
+import functools
+import json
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from packaging.version import Version
+
+from envdoctor.environment.builds import as_version
+from envdoctor.environment.metadata import Distribution, conda_day, read_conda
+from envdoctor.environment.packages import Packages
+from envdoctor.install.download.installer import Execute
+from envdoctor.install.errors import InstallerError, error_in
+from envdoctor.install.managers.choose import conda_manager
+from envdoctor.install.managers.manager import Call, find_program, name_in
+from envdoctor.model.change import Install, Pin, Way
+from envdoctor.storage import read_or_empty
+
+_SETTINGS = {"CONDA_REGISTER_ENVS": "false", "CONDA_NOTIFY_OUTDATED_CONDA": "false"}
+
+
+class CondaReleases:
+    """Its methods raise InstallerError, whose message says what went wrong."""
+
+    def __init__(self, packages: Packages, folder: Path, execute: Execute) -> None:
+        self._packages, self._folder, self._execute = packages, folder, execute
+        self._manager = conda_manager(packages.installed)
+        self._days = functools.cache(self._search)
+
+    def versions(self, package: Distribution, upwards: bool) -> Iterator[Version]:
+        """Yield those on one side of its own, nearest first."""
+        own = Version(package.version)
+        found = sorted(self._days(package.name, package.channel), reverse=not upwards)
+        return (version for version in found if version != own and (version > own) == upwards)
+
+    def released(self, package: Distribution) -> datetime.date | None:
+        return package.built
+
+    def versions_on(
+        self, day: datetime.date, packages: Sequence[Distribution]
+    ) -> dict[Distribution, Version]:
+        found = {}
+        for package in packages:
+            if package.built and package.built > day:  # the others need no search
+                days = self._days(package.name, package.channel)
+                if by_then := [version for version in days if days[version] <= day]:
+                    found[package] = max(by_then)
+        return found
+
+    def resolve(self, install: Install) -> Pin | None:
+        """Return None if it would change nothing."""
+        try:
+            copy = self._manager.copy_in(Path(tempfile.mkdtemp(prefix="conda-", dir=self._folder)))
+        except OSError as error:
+            raise InstallerError(f"the environment cannot be copied ({error.strerror})") from None
+        way = Way.REINSTALL if install.way is Way.REINSTALL else Way.EXACT
+        for call in copy.calls(replace(install, way=way)):
+            self._run(call, copy.prefix)
+        before = {Path(one.record).name: one for one in self._packages.installed.everything}
+        after = {Path(one.record).name: one for one in read_conda(copy.prefix)}
+        names = set(map(name_in, install.add))
+        asked = [one for one in after.values() if one.name in names]
+        added = [one for file, one in after.items() if file not in before]
+        gone = [one for file, one in before.items() if one.is_conda_record and file not in after]
+        if not added and not gone and way is not Way.REINSTALL:
+            return None
+        brought = [one for one in added if one not in asked]
+        exact = Install.of_releases(
+            [one.requirement for one in asked], [one.requirement for one in brought], install.remove
+        )
+        return Pin(
+            replace(exact, way=way, from_conda=True),
+            added=tuple(one.record for one in (*asked, *brought)),
+            removed=tuple(one.record for one in gone),
+            prefix=copy.prefix,
+        )
+
+    def _search(self, name: str, channel: str) -> dict[Version, datetime.date]:
+        """Return the day of each release's first build."""
+        answer = self._folder / "search.json"
+        self._run(self._manager.search(name, channel), answer=answer)
+        try:
+            records = list(_records(json.loads(read_or_empty(answer))))
+        except ValueError:
+            raise InstallerError(f"the releases of {name} could not be listed") from None
+        days: dict[Version, datetime.date] = {}
+        for record in records:
+            version = as_version(str(record["version"]))
+            if version and not version.is_prerelease and record.get("name") == name:
+                day = conda_day(record) or datetime.date.min
+                days[version] = min(day, days.get(version, day))
+        return days
+
+    def _run(self, call: Call, prefix: str = "", answer: Path | None = None) -> None:
+        if not find_program(call.argv[0]):
+            raise InstallerError(f"{call.argv[0]} is not on your PATH", is_about_index=True)
+        argv = call.runnable
+        if answer:  # only the end of a tool's output is kept
+            argv = ("sh", "-c", 'exec "$@" > "$0"', str(answer), *argv)
+        has_passed, output = self._execute(argv, {**_SETTINGS, **call.variables}, prefix)
+        if not has_passed:
+            raise error_in(output + (read_or_empty(answer) if answer else ""))
+
+
+def _records(node: Any) -> Iterator[dict[str, Any]]:
+    """Yield the builds in the answer to a search, which each tool nests in its own way."""
+    if isinstance(node, dict) and "build" in node and "version" in node:
+        yield node
+    elif isinstance(node, dict | list):
+        for child in node.values() if isinstance(node, dict) else node:
+            yield from _records(child)

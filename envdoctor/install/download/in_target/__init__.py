@@ -1,0 +1,1 @@
+"""Scripts that the examined Python runs, in Python 3.6 syntax."""

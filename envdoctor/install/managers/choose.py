@@ -1,0 +1,67 @@
+"""Tell which tool manages an environment, from the files in it and in the project around it."""
+
+import functools
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from envdoctor.environment.installed import Installed
+from envdoctor.install.indexes import project_folders
+from envdoctor.install.managers.conda import Conda
+from envdoctor.install.managers.manager import Manager, name_in
+from envdoctor.install.managers.pip import Pip
+from envdoctor.install.managers.pixi import Pixi
+from envdoctor.install.managers.poetry import Poetry
+from envdoctor.install.managers.printed import OtherLock, Unwritable, why_not_writable
+from envdoctor.install.managers.uv_project import UvProject
+from envdoctor.model.change import Install
+
+
+def commands_for(install: Install, installed: Installed | None) -> list[str]:
+    if not install.add and not install.remove:
+        return []
+    return [call.as_shell for call in manager_for(install, installed).calls(install)]
+
+
+def manager_for(install: Install, installed: Installed | None) -> Manager:
+    """With no environment at hand, as for a log, it is plain pip or conda."""
+    names = (*install.add, *install.remove)
+    is_conda = install.from_conda or is_from_conda(names[0], installed)
+    if not installed:
+        return Conda() if is_conda else Pip()
+    if reason := why_not_writable(installed.python):
+        return Unwritable(installed, reason, is_conda)
+    return conda_manager(installed) if is_conda else wheel_manager(installed)
+
+
+@functools.cache
+def conda_manager(installed: Installed) -> Conda | Pixi:
+    return Pixi.of(installed) or Conda(installed)
+
+
+@functools.cache
+def wheel_manager(installed: Installed) -> Manager:
+    return Pixi.of(installed) or next(_projects(installed), None) or Pip(installed)
+
+
+def is_from_conda(requirement: str, installed: Installed | None) -> bool:
+    name = name_in(requirement)
+    distribution = installed and (installed.named(name) or installed.conda_package(name))
+    return bool(distribution and distribution.installer == "conda")
+
+
+def _projects(installed: Installed) -> Iterator[Manager]:
+    """A lock file counts only if this is the environment that its tool keeps in step with it."""
+    prefix = Path(installed.python.prefix).resolve()
+    installers = {found.installer.split()[0].lower() for found in installed.distributions.values()}
+    for folder in (*project_folders(Path.cwd()), prefix.parent):
+        of_uv = folder / (os.environ.get("UV_PROJECT_ENVIRONMENT") or ".venv")
+        if (folder / "poetry.lock").exists() and "poetry" in installers:
+            yield Poetry(installed, folder)
+        if (folder / "pdm.lock").exists() and "pdm" in installers:
+            yield OtherLock("pdm", add="add", upgrade="update", remove="remove")
+        if (folder / "uv.lock").exists() and of_uv.resolve() == prefix:
+            yield UvProject(installed, folder)
+        is_of_pipenv = (prefix / ".project").exists() or prefix.parent == folder
+        if (folder / "Pipfile.lock").exists() and is_of_pipenv:
+            yield OtherLock("pipenv", add="install", upgrade="update", remove="uninstall")

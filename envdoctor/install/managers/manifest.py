@@ -1,0 +1,81 @@
+"""A project's TOML file: what it declares, and a comment beside what its tool has added."""
+
+import contextlib
+import os
+import re
+import tomllib
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from envdoctor.install.indexes import table
+from envdoctor.install.managers.manager import name_in, release_in
+from envdoctor.model.change import Edit, Install
+
+
+class Declared(NamedTuple):
+    requirement: Requirement
+    options: tuple[str, ...] = ()  # that aim the tool at the list which holds it
+
+
+def standard_entries(manifest: Mapping[str, Any]) -> Iterator[Declared]:
+    """Yield those of `[project]` and `[dependency-groups]`. uv and Poetry have the same options."""
+    yield from entries_in(table(manifest, "project").get("dependencies"))
+    for extra, lines in table(manifest, "project", "optional-dependencies").items():
+        yield from entries_in(lines, "--optional", extra)
+    for group, lines in table(manifest, "dependency-groups").items():
+        yield from entries_in(lines, "--group", group)
+
+
+def entries_in(lines: object, *options: str) -> Iterator[Declared]:
+    for line in lines if isinstance(lines, list) else ():
+        with contextlib.suppress(InvalidRequirement):
+            yield Declared(Requirement(str(line)), options)
+
+
+def grouped(
+    requirements: Sequence[str], declared: Sequence[Declared]
+) -> dict[tuple[str, ...], list[str]]:
+    """Return the requirements by the options of the list that each belongs in, with its extras."""
+    groups: dict[tuple[str, ...], list[str]] = {}
+    for requirement in requirements:
+        name = name_in(requirement)
+        key = canonicalize_name(name)
+        own = [entry for entry in declared if canonicalize_name(entry.requirement.name) == key]
+        for entry in own:
+            extras = ",".join(sorted(entry.requirement.extras))
+            line = f"{name}[{extras}]".removesuffix("[]") + release_in(requirement)
+            groups.setdefault(entry.options, []).append(line)
+        if not own:
+            groups.setdefault((), []).append(requirement)
+    return {options: list(dict.fromkeys(lines)) for options, lines in groups.items()}
+
+
+def pins_among(declared: Sequence[Declared]) -> list[Requirement]:
+    return [entry.requirement for entry in declared if entry.requirement.specifier]
+
+
+def with_reasons(file: Path, install: Install, why: str) -> list[Edit]:
+    """Return the edit that puts a comment above each line that now names a new release."""
+    before = file.read_bytes()
+    text = before.decode()
+    end = "\r\n" if "\r\n" in text else "\n"
+    after = "".join(
+        re.sub(r"^\s*", lambda indent: f"{indent[0]}# {why}{end}{indent[0]}", line)
+        if any(_names(line, requirement) for requirement in install.asked)
+        else line
+        for line in text.splitlines(keepends=True)
+    )
+    with contextlib.suppress(tomllib.TOMLDecodeError):  # the line may be inside a string
+        if after != text and tomllib.loads(after) == tomllib.loads(text):
+            return [Edit(os.path.realpath(file), before, after.encode())]
+    return []
+
+
+def _names(line: str, requirement: str) -> bool:
+    words = {canonicalize_name(word) for word in re.findall(r"[\w.+-]+", line.partition("#")[0])}
+    version = release_in(requirement).lstrip("=")
+    return words >= {canonicalize_name(name_in(requirement)), canonicalize_name(version)}

@@ -1,0 +1,92 @@
+"""pip and `uv pip`, with the project's requirements.txt."""
+
+import itertools
+import shutil
+from collections.abc import Sequence
+
+from packaging.requirements import Requirement
+
+from envdoctor.environment.installed import Installed
+from envdoctor.install.download.choose import find_pip, uses_uv
+from envdoctor.install.indexes import pip_choosing, uv_choosing
+from envdoctor.install.managers.list_files import ListFiles
+from envdoctor.install.managers.manager import Call, Manager, name_in
+from envdoctor.install.provenance import provenance
+from envdoctor.model.change import Edit, Install, Way
+from envdoctor.model.index import Indexes
+
+_OPTIONS = {
+    Way.INSTALL: (),
+    Way.EXACT: ("--no-deps",),
+    Way.UPGRADE: ("--upgrade",),
+    Way.REINSTALL: ("--force-reinstall", "--no-deps"),
+    Way.REBUILD: ("--force-reinstall", "--no-deps", "--no-cache-dir", "--no-build-isolation"),
+}
+
+
+class Pip(Manager):
+    def __init__(self, installed: Installed | None = None, python: str | None = None) -> None:
+        """`python` is that of another environment, with a pip of its own, to install into."""
+        self._installed, self._other_python = installed, python
+        self._is_uv = bool(installed and not python and uses_uv(installed))
+        self._lists = ListFiles(installed, is_conda=False)
+
+    def calls(self, install: Install) -> list[Call]:
+        calls = []
+        if install.remove:
+            without_asking = () if self._is_uv else ("-y",)
+            calls.append(Call((*self._words("uninstall"), *without_asking, *install.remove)))
+        by_source: dict[Indexes, list[str]] = {}
+        for requirement, source in itertools.zip_longest(install.add, install.sources):
+            indexes = self._own_index(requirement) if source is None else source
+            by_source.setdefault(indexes, []).append(self._from_its_origin(requirement))
+        for indexes, group in by_source.items():
+            prefix = self._installed.python.prefix if self._installed else ""
+            choice = uv_choosing(indexes) if self._is_uv else pip_choosing(indexes, prefix)
+            options = (*choice.options, *self._options(install.way, group))
+            calls.append(Call((*self._words("install"), *options, *group), choice.variables))
+        return calls
+
+    def own_pins(self) -> list[Requirement]:
+        return self._lists.own_pins()
+
+    def edits(self, install: Install, why: str) -> list[Edit]:
+        return self._lists.edits(install, why)
+
+    def left_to_do(self, install: Install) -> str | None:
+        return self._lists.left_to_do(install)
+
+    def _words(self, verb: str) -> tuple[str, ...]:
+        installed = self._installed
+        if not installed:
+            return ("pip", verb)
+        python = self._other_python or installed.python.path
+        if self._is_uv:
+            return ("uv", "pip", verb, "-p", python)
+        if self._other_python or installed.named("pip"):
+            return (python, "-m", "pip", verb)
+        if not shutil.which("pip") and (bundled := find_pip(installed)):
+            return (python, bundled, verb)
+        return ("pip", "--python", python, verb)
+
+    def _options(self, way: Way, requirements: Sequence[str]) -> Sequence[str]:
+        names = list(map(name_in, requirements))
+        if way is Way.UPGRADE and self._is_uv:  # --upgrade would take the dependencies along
+            return [f"--upgrade-package={name}" for name in names]
+        if way is Way.REBUILD:
+            return [*_OPTIONS[way], "--no-binary", ",".join(names)]
+        return _OPTIONS[way]
+
+    def _own_index(self, requirement: str) -> Indexes:
+        if not self._installed:
+            return ()
+        index = provenance(self._installed).private_index_of(name_in(requirement))
+        return (index,) if index else ()
+
+    def _from_its_origin(self, requirement: str) -> str:
+        """The index's package of that name may be a stranger's."""
+        name = name_in(requirement)
+        distribution = self._installed.named(name) if self._installed else None
+        if distribution and distribution.origin and "@" not in requirement:
+            return f"{name} @ {distribution.origin}"
+        return requirement

@@ -1,0 +1,1 @@
+"""Find the other releases with which a failure is gone."""

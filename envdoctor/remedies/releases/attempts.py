@@ -1,0 +1,100 @@
+"""Try one set of releases on a case, and tell what came of it."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from envdoctor.changes.resolve_install import Resolver
+from envdoctor.diagnose.case import Case
+from envdoctor.diagnose.diagnosis import Diagnosis
+from envdoctor.environment.installed import Installed, is_allowed
+from envdoctor.environment.interpreter import find_interpreter
+from envdoctor.environment.venvs import python_of
+from envdoctor.evidence.files import Files, LocalFiles
+from envdoctor.evidence.own_error import is_own_error
+from envdoctor.evidence.same_failure import across_releases
+from envdoctor.install.errors import InstallerError
+from envdoctor.install.managers.manager import name_in, release_in
+from envdoctor.model.change import Install, Pin
+from envdoctor.model.trial import Trial
+from envdoctor.remedies.releases.suspects import Suspects
+
+Plan = tuple[Install, ...]  # what to ask the installers for
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Attempt:
+    pins: tuple[Pin, ...] = ()
+    trial: Trial | None = None
+    problem: str | None = None  # why it could not be tried, or will not do though it passes
+    failure: object = None  # what tells its failure from others
+    next_suspects: list[Suspects | None] = field(default_factory=list)  # once they are worked out
+
+    @property
+    def works(self) -> bool:
+        return bool(self.trial and self.trial.passed and not self.problem)
+
+    @property
+    def size(self) -> int:
+        return sum(len(pin.install.add) + len(pin.install.remove) for pin in self.pins)
+
+
+class Attempts:
+    """No plan is resolved or run twice."""
+
+    def __init__(self, case: Case, resolver: Resolver) -> None:
+        self._case, self._resolver = case, resolver
+        self.made: dict[Plan, Attempt] = {}
+        self.first_failure = self._failure_in(case.failed)
+
+    def make(self, plan: Plan, limits: Sequence[Requirement]) -> Attempt:
+        """Return an attempt with no trial if its releases would overstep one of the `limits`."""
+        attempt = self.made.get(plan) or self.made.setdefault(plan, self._resolved(plan))
+        if not attempt.pins or overstepped(attempt.pins, limits):
+            return Attempt()
+        if not attempt.trial:
+            why = f"try to {' and '.join(pin.install.summary for pin in attempt.pins)}"
+            attempt.trial = self._case.run(attempt.pins, why)
+            attempt.failure = None if attempt.trial.passed else self._failure_in(attempt.trial)
+        return attempt
+
+    def suspects_after(self, attempt: Attempt, earlier: Suspects) -> Suspects | None:
+        """Return those of the failure that it ended in, unless that is the program's own."""
+        if attempt.trial and not attempt.next_suspects:
+            installed = Installed(find_interpreter(python_of(attempt.trial.prefix)))
+            evidence = self._case.evidence_of(attempt.trial, LocalFiles(installed))
+            suspects = None
+            if not is_own_error(evidence):
+                suspects = Suspects(Diagnosis.guessed(evidence), installed, earlier)
+            attempt.next_suspects.append(suspects)
+        return next(iter(attempt.next_suspects), None)
+
+    def _resolved(self, plan: Plan) -> Attempt:
+        try:
+            return Attempt(self._resolver.resolve(plan))
+        except InstallerError as error:
+            if error.is_about_index:
+                raise
+            log.debug("cannot have %s: %s", [install.add for install in plan], error)
+            return Attempt(problem=str(error))
+
+    def _failure_in(self, trial: Trial) -> object:
+        return across_releases(self._case.evidence_of(trial, Files()))
+
+
+def overstepped(pins: Sequence[Pin], limits: Sequence[Requirement]) -> list[Requirement]:
+    """Return the limits that these releases do not keep to."""
+    releases = (release for pin in pins for release in pin.install.add)
+    versions = {canonicalize_name(name_in(one)): release_in(one).lstrip("=") for one in releases}
+    removed = {canonicalize_name(name) for pin in pins for name in pin.install.remove}
+
+    def is_overstepped(limit: Requirement) -> bool:
+        key = canonicalize_name(limit.name)
+        return key in removed or (key in versions and not is_allowed(versions[key], limit))
+
+    return list(filter(is_overstepped, limits))

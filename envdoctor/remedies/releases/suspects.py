@@ -1,0 +1,142 @@
+"""Which installed packages a failure points at, and which installs its evidence names."""
+
+import functools
+import re
+from collections.abc import Iterable, Sequence
+
+from envdoctor.diagnose.diagnosis import Diagnosis
+from envdoctor.environment.builds import as_version
+from envdoctor.environment.installed import Installed
+from envdoctor.environment.metadata import Distribution
+from envdoctor.environment.packages import Packages
+from envdoctor.evidence.own_error import frames_in_packages, is_in_an_import
+from envdoctor.install.managers.manager import name_in, release_in
+from envdoctor.model.change import Install, Way
+from envdoctor.remedies.propose import suggestions
+from envdoctor.source.names import names_in
+from envdoctor.storage import read_or_empty
+
+MOST_BLAMED = 4
+_IMPORTED = re.compile(r"(?m)^\s*(?:from|import)\s+(\w+)")
+
+
+class Suspects:
+    def __init__(
+        self, diagnosis: Diagnosis, installed: Installed, earlier: "Suspects | None" = None
+    ) -> None:
+        """`earlier` are those of the failure that stood in front of this one."""
+        self._diagnosis, self._evidence = diagnosis, diagnosis.evidence
+        self.packages, self._earlier = Packages(installed), earlier
+        changes = (change for one in suggestions(diagnosis) for change in one.changes)
+        self._suggested = [change for change in changes if isinstance(change, Install)]
+
+    @functools.cached_property
+    def blamed(self) -> list[Distribution]:
+        """Return those that the cause names, those in which it failed, and those imported."""
+        hypotheses = [part.hypothesis for part in (self._diagnosis, *self._diagnosis.others)]
+        evidence = self._evidence
+        names = [name for one in hypotheses for name in (one.blame, *one.parties) if name]
+        paths = [raised.path or "" for raised in evidence.raised]
+        paths += [frame.file for frame in (*evidence.frames, *frames_in_packages(evidence))]
+        found = [*self._named(names), *self._owners(paths)]
+        if not found or not evidence.alone or not evidence.run.exception:
+            lines = reversed(self._diagnosis.lines)
+            modules = (module for line in lines for module in names_in(line).imports)
+            found += [package for module in modules for package in self.packages.providing(module)]
+        if self._earlier:
+            found += self._named(package.name for package in self._earlier.blamed)
+        return [one for one in dict.fromkeys(found) if as_version(one.version)][:MOST_BLAMED]
+
+    @property
+    def named(self) -> list[Install]:
+        """Return what the cause or the table says to install, where that says which release."""
+        return [one for one in self._suggested if not _is_vague(one) and self._is_known(one)]
+
+    @property
+    def unmet(self) -> list[Install]:
+        """Return what the blamed packages and their dependencies require, and lack."""
+        users = [*self.blamed, *(d for one in self.blamed for d in self.packages.dependencies(one))]
+        needs = (need for user in dict.fromkeys(users) for need in self.packages.needs(user))
+        wanted: dict[tuple[str, bool], list[str]] = {}
+        for need in (need for need in needs if not need.is_met):
+            key = need.requirement.name, need.user.is_conda_record
+            wanted.setdefault(key, []).extend(map(str, need.requirement.specifier))
+        lines = {key: key[0] + ",".join(sorted(set(bounds))) for key, bounds in wanted.items()}
+        return [
+            Install(line, (line,), from_conda=is_conda) for (_, is_conda), line in lines.items()
+        ]
+
+    @property
+    def to_upgrade(self) -> list[Distribution]:
+        vague = (install for install in self._suggested if _is_vague(install))
+        advised = self._named(name_in(line) for install in vague for line in install.add)
+        return [one for one in dict.fromkeys((*advised, *self.blamed)) if as_version(one.version)]
+
+    @property
+    def to_downgrade(self) -> list[Distribution]:
+        """An older release of what the program itself called may only hide the program's error."""
+        likely = (one for package in self.blamed for one in self.around(package)[:1])
+        found = list(dict.fromkeys((*likely, *self.blamed)))
+        called = self._owners(frame.file for frame in frames_in_packages(self._evidence))[-1:]
+        if self._evidence.is_ordinary and not is_in_an_import(self._evidence):
+            return [package for package in found if package not in called]
+        return found
+
+    def around(self, package: Distribution) -> list[Distribution]:
+        """Return those whose other releases may suit the package, likeliest first."""
+        direct = self.packages.direct_dependencies(package)
+        users = {package, *self.packages.dependents([package])}
+        pointed_at = [*self._mentioned, *self.blamed, *self._imported_where_it_failed]
+        undeclared = (other for other in pointed_at if other not in users)
+        found = dict.fromkeys((*self.packages.dependencies(package), *undeclared))
+        loaded = self._owners(self._evidence.libraries)
+
+        def unlikeliness(other: Distribution) -> tuple[bool, ...]:
+            clues = (self._mentioned, self.blamed, self._imported_where_it_failed, loaded, direct)
+            return *(other not in clue for clue in clues), not other.native_files
+
+        return sorted((other for other in found if as_version(other.version)), key=unlikeliness)
+
+    @functools.cached_property
+    def _mentioned(self) -> list[Distribution]:
+        """Those of which the error names a module, a file or a library."""
+        evidence, installed = self._evidence, self.packages.installed
+        text = "\n".join(raised.message for raised in evidence.raised)
+        names = re.findall(r"(?<![\w/.-])[A-Za-z_]\w+", text)
+        found = [package for name in names for package in self.packages.providing(name)]
+        paths = re.findall(r"/[^\s:'\")]+", text)
+        if evidence.missing_file and (other := installed.other_version_of(evidence.missing_file)):
+            paths.append(other)
+        for name in re.findall(r"'(\w+)' object", text):  # a class often has its module's name
+            holders = (one for one in self._imported_where_it_failed if _has_module(one, name))
+            found += holders
+        return list(dict.fromkeys((*self._owners(paths), *found)))
+
+    @functools.cached_property
+    def _imported_where_it_failed(self) -> list[Distribution]:
+        frame = next(frames_in_packages(self._evidence), None)
+        modules = _IMPORTED.findall(read_or_empty(frame.file)) if frame else []
+        return [package for module in set(modules) for package in self.packages.providing(module)]
+
+    def _is_known(self, install: Install) -> bool:
+        """A name that was put together from a message may be a stranger's."""
+        names = [name_in(requirement) for requirement in install.add]
+        required = {name_in(line) for one in self.unmet for line in one.add}
+        return install.is_sourced or all(self.packages.named(n) or n in required for n in names)
+
+    def _named(self, names: Iterable[str]) -> list[Distribution]:
+        return list(filter(None, map(self.packages.named, names)))
+
+    def _owners(self, paths: Iterable[str]) -> Sequence[Distribution]:
+        owners = filter(None, map(self.packages.installed.owner, paths))
+        return list(dict.fromkeys(map(self.packages.of, owners)))
+
+
+def _is_vague(install: Install) -> bool:
+    """Return whether it only says to take something newer, or to build from source."""
+    is_upgrade = any(re.match(r">[^=]", release_in(requirement)) for requirement in install.add)
+    return is_upgrade or install.way in (Way.UPGRADE, Way.REBUILD)
+
+
+def _has_module(package: Distribution, name: str) -> bool:
+    return any(file.endswith(f"/{name}.py") for file in package.files)
