@@ -7,6 +7,7 @@ from typing import NamedTuple, assert_never
 from envdoctor.english import listed
 from envdoctor.evidence.files import Files
 from envdoctor.model.change import (
+    MOST_NAMED,
     Change,
     Control,
     DeepBind,
@@ -29,7 +30,6 @@ from envdoctor.model.change import (
 from envdoctor.source.names import label
 from envdoctor.source.program_order import without_flags
 
-MOST_NAMED = 8
 _AT_THE_TOP = "Every entry point needs it, below its os.environ settings and above its imports."
 _IN_THIS_ORDER = (
     "Keep any os.environ settings above these lines. A tool that sorts imports can undo it."

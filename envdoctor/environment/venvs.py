@@ -61,7 +61,9 @@ def site_folders(python: Interpreter) -> list[str]:
     """Where its packages are installed, in the order of the search. Not PYTHONPATH's folders."""
     given = set(map(os.path.abspath, os.environ.get("PYTHONPATH", "").split(os.pathsep)))
     folders = (each for each in dict.fromkeys(python.search_path) if each not in given)
-    return [each for each in folders if each.endswith("-packages") and os.path.isdir(each)]
+    found = [each for each in folders if each.endswith("-packages") and os.path.isdir(each)]
+    # One that a .pth file adds from inside another is part of a package, as cmeel's is.
+    return [each for each in found if not any(each.startswith(f"{outer}/") for outer in found)]
 
 
 def _home(python: Interpreter) -> str:

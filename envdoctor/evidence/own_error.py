@@ -17,7 +17,7 @@ def is_own_error(evidence: Evidence) -> bool:
         return True
     if not exception:
         return not evidence.packages and _shows_where(evidence)
-    frames = [frame for frame in frames_in_packages(evidence) if frame.function not in _LOOKUPS]
+    frames = list(calls_in_packages(evidence))
     if not evidence.is_ordinary or is_in_an_import(evidence):
         return False
     return not frames or _is_about_the_machine(exception) or _is_a_refusal(evidence, frames)
@@ -25,6 +25,11 @@ def is_own_error(evidence: Evidence) -> bool:
 
 def is_in_an_import(evidence: Evidence) -> bool:
     return any(frame.function == "<module>" for frame in frames_in_packages(evidence))
+
+
+def calls_in_packages(evidence: Evidence) -> Iterator[Frame]:
+    """Yield the frames in packages, from the one that asked for what went wrong."""
+    return (frame for frame in frames_in_packages(evidence) if frame.function not in _LOOKUPS)
 
 
 def frames_in_packages(evidence: Evidence) -> Iterator[Frame]:
@@ -40,10 +45,9 @@ def frames_in_packages(evidence: Evidence) -> Iterator[Frame]:
 
 
 def _shows_where(evidence: Evidence) -> bool:
-    """A jump to a bad address leaves a stack with no library in it."""
-    return bool(evidence.crash) and any(
-        frame.file.startswith("/") for frame in (evidence.crash.native if evidence.crash else ())
-    )
+    """A jump to a bad address leaves no trace of the library that made it."""
+    innermost = evidence.crash.native[:1] if evidence.crash else ()
+    return any(frame.file.startswith("/") for frame in innermost)
 
 
 def _is_about_the_machine(exception: Raised) -> bool:

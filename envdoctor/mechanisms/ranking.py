@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.mechanisms import (
     abi_mismatch,
+    api_mismatch,
     child_crash,
     cxx_runtime_clash,
     duplicate_registration,
@@ -39,6 +40,7 @@ DETECTORS: dict[Mechanism, Callable[[Evidence], Iterator[Hypothesis]]] = {
     module.MECHANISM: module.detect
     for module in (
         abi_mismatch,
+        api_mismatch,
         child_crash,
         cxx_runtime_clash,
         duplicate_registration,

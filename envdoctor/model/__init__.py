@@ -1,1 +1,1 @@
-"""The frozen records that the stages pass to each other. It imports nothing of ours."""
+"""The frozen records that the stages pass to each other."""

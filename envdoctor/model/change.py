@@ -5,8 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
+from envdoctor.english import listed
 from envdoctor.model.index import Indexes
 from envdoctor.model.workload import Order, Step
+
+MOST_NAMED = 8  # packages in one sentence
 
 
 class Means(Enum):
@@ -127,8 +130,8 @@ class Install:
         cls, asked: Sequence[str], brought: Sequence[str] = (), remove: Sequence[str] = ()
     ) -> "Install":
         add = (*asked, *brought)
-        words = [f"uninstall {' and '.join(remove)}"] if remove else []
-        words += [f"install {' and '.join(asked or brought)}"] if add else []
+        words = [f"uninstall {listed(remove)}"] if remove else []
+        words += [f"install {listed(asked or brought, MOST_NAMED)}"] if add else []
         return cls(", and ".join(words), add, tuple(remove), Way.EXACT, brought=tuple(brought))
 
     @property

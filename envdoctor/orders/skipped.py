@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from envdoctor.mechanisms import api_mismatch
 from envdoctor.mechanisms.ranking import best_guess
 from envdoctor.model.trial import Trial
 from envdoctor.model.workload import Order, Role
@@ -17,7 +18,7 @@ class LeftOut:
 
 
 def excuse_alone(trial: Trial, target: Target) -> LeftOut | None:
-    """For a line that fails by itself. None if its native code is at fault."""
+    """For a line that fails by itself. None if its native code or its release is at fault."""
     selection, line = target.selection, trial.lines[-1]
     if line in selection.further:
         return _excuse_further(trial, target)
@@ -28,8 +29,9 @@ def excuse_alone(trial: Trial, target: Target) -> LeftOut | None:
         return None
     guess = best_guess(target.evidence(trial, {}, alone=True))
     is_caught = is_optional and trial.exception
-    is_native = trial.outcome == "signal" or (guess.mechanism.is_native and not is_caught)
-    if is_native and not guess.lacks_device:
+    is_explained = guess.mechanism.is_native or guess.mechanism is api_mismatch.MECHANISM
+    is_at_fault = trial.outcome == "signal" or (is_explained and not is_caught)
+    if is_at_fault and not guess.lacks_device:
         return None
     return LeftOut(trial)
 

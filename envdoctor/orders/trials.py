@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from envdoctor.model.effort import SCAN
+from envdoctor.model.effort import SCAN, Effort
 from envdoctor.model.experiment import TRACED, Experiment, Observe
 from envdoctor.model.trial import Run, Trial
 from envdoctor.model.workload import Order, Role
@@ -105,8 +105,7 @@ class TargetOrderRunner:
         experiment = reproducer(order, seen, self._target)
         first = self._runner.rerun(experiment, why)
         tally = Tally(int(not first.passed), 1)
-        slow_runs = self._target.effort.slow_confirmations
-        while tally.runs < _runs_to_confirm(tally, first, seen, slow_runs):
+        while tally.runs < _runs_to_confirm(tally, first, seen, self._target.effort):
             has_failed = not self._runner.rerun(experiment, why).passed
             tally = Tally(tally.failed + has_failed, tally.runs + 1)
         if tally.failed:
@@ -197,13 +196,15 @@ def reproducer(lines: Order, failed: Trial, target: Target) -> Experiment:
     return replace(plain, timeout=hang_seconds(failed, timeout))
 
 
-def _runs_to_confirm(tally: Tally, first: Trial, seen: Trial, slow_runs: int) -> int:
+def _runs_to_confirm(tally: Tally, first: Trial, seen: Trial, effort: Effort) -> int:
     if not tally.failed and seen.outcome == "signal":
         return RUNS_TO_FIND_A_CRASH
     if tally.is_intermittent:
         return RUNS
-    if first.is_costly:
+    # The program has raised it too, and is run again before any fix is believed.
+    is_a_known_exception = tally.failed and seen.exception and not effort.seeks_every_failure
+    if first.is_costly or is_a_known_exception:
         return 1
     if first.seconds < QUICK_SECONDS:
         return RUNS
-    return slow_runs if tally.failed else SCAN.slow_confirmations
+    return effort.slow_confirmations if tally.failed else SCAN.slow_confirmations

@@ -22,7 +22,7 @@ from envdoctor.probe.runner import Runner
 from envdoctor.remedies.rank import best_on_command, ranked
 from envdoctor.remedies.releases.search import ReleaseSearch
 from envdoctor.remedies.sift import sift
-from envdoctor.replay.command_case import CommandCase
+from envdoctor.replay.command_case import PASSES_IF_STEADY, CommandCase
 from envdoctor.replay.command_runs import failure_in
 from envdoctor.replay.inquiry import Inquiry
 from envdoctor.request import Request
@@ -216,7 +216,9 @@ class CommandVerifier:
 
         if failure := first_failure(1):
             return failure
-        passes = max(self._case.least_passes, self._case.tally().repeats)
+        # Unlike a guard, a release has not passed on the replayed imports as well.
+        least = PASSES_IF_STEADY if fix.pins else self._case.least_passes
+        passes = max(least, self._case.tally().repeats)
         if failure := first_failure(passes - 1):
             return failure
         if applied := self._applier.apply(fix, self._case, self._inquiries):

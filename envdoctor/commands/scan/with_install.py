@@ -16,6 +16,8 @@ from envdoctor.environment.interpreter import find_interpreter
 from envdoctor.environment.metadata import Distribution
 from envdoctor.environment.venvs import python_of
 from envdoctor.errors import Stopped, UsageError
+from envdoctor.evidence.files import Files
+from envdoctor.evidence.same_failure import across_releases
 from envdoctor.examine import Examination
 from envdoctor.install.download.fetcher import pin_of
 from envdoctor.install.errors import InstallerError
@@ -91,8 +93,8 @@ def _failing_already(
             case = diagnosis.script_cases[0]
             experiment = replace(case.experiment(), environment=today)
             trial = runner.run(experiment, "see whether it fails without the new packages")
-            is_missing = trial.exception and trial.exception.type == "ModuleNotFoundError"
-            if case.is_same_failure(trial) and not is_missing:
+            then, now = (case.evidence_of(one, Files()) for one in (case.failed, trial))
+            if across_releases(then) == across_releases(now):
                 yield diagnosis
 
 

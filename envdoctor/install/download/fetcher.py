@@ -66,6 +66,11 @@ class Fetcher:
         The installer resolves what may come from the user's usual indexes. The rest is fetched
         beforehand, and then counts as installed.
         """
+        unmet = (
+            each for each in wanted.packages if not self._installed.satisfies(each.requirement)
+        )
+        unsourced = (each for each in unmet if not (each.hashes or each.link or each.index))
+        self._establish(self._installed.named(each.key) for each in unsourced)  # in one call
         apart = [each for each in wanted.packages if self._is_apart(each, wanted)]
         added = self._fetch_all(apart, wanted)
         for _ in range(MOST_LEVELS):
@@ -106,10 +111,9 @@ class Fetcher:
 
     def _is_apart(self, listed: Listed, wanted: PackageList, is_wanted: bool = False) -> bool:
         """Return whether it must be fetched, and not by the user's usual settings."""
-        present = self._installed.named(listed.key)
         if listed.source is Source.WHEEL:  # it may be a new build of the installed version
             return True
-        if present and is_allowed(present.version, listed.requirement) and not is_wanted:
+        if self._installed.satisfies(listed.requirement) and not is_wanted:
             return False
         if listed.hashes or any(self._named(listed, wanted)):
             return True

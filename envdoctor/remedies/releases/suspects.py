@@ -1,6 +1,7 @@
 """Which installed packages a failure points at, and which installs its evidence names."""
 
 import functools
+import os
 import re
 from collections.abc import Iterable, Sequence
 
@@ -9,15 +10,14 @@ from envdoctor.environment.builds import as_version
 from envdoctor.environment.installed import Installed
 from envdoctor.environment.metadata import Distribution
 from envdoctor.environment.packages import Packages
+from envdoctor.evidence.dropped_name import imported_in
 from envdoctor.evidence.own_error import frames_in_packages, is_in_an_import
 from envdoctor.install.managers.manager import name_in, release_in
 from envdoctor.model.change import Install, Way
 from envdoctor.remedies.propose import suggestions
 from envdoctor.source.names import names_in
-from envdoctor.storage import read_or_empty
 
 MOST_BLAMED = 4
-_IMPORTED = re.compile(r"(?m)^\s*(?:from|import)\s+(\w+)")
 
 
 class Suspects:
@@ -91,32 +91,30 @@ class Suspects:
         found = dict.fromkeys((*self.packages.dependencies(package), *undeclared))
         loaded = self._owners(self._evidence.libraries)
 
-        def unlikeliness(other: Distribution) -> tuple[bool, ...]:
-            clues = (self._mentioned, self.blamed, self._imported_where_it_failed, loaded, direct)
-            return *(other not in clue for clue in clues), not other.native_files
+        def unlikeliness(other: Distribution) -> tuple[int, ...]:
+            mentioned = (*self._mentioned, other).index(other)
+            clues = (self.blamed, self._imported_where_it_failed, loaded, direct)
+            return mentioned, *(other not in clue for clue in clues), not other.native_files
 
         return sorted((other for other in found if as_version(other.version)), key=unlikeliness)
 
     @functools.cached_property
     def _mentioned(self) -> list[Distribution]:
-        """Those of which the error names a module, a file or a library."""
+        """Those of which the error names a library, a file or a module, the plainest sign first."""
         evidence, installed = self._evidence, self.packages.installed
         text = "\n".join(raised.message for raised in evidence.raised)
-        names = re.findall(r"(?<![\w/.-])[A-Za-z_]\w+", text)
-        found = [package for name in names for package in self.packages.providing(name)]
         paths = re.findall(r"/[^\s:'\")]+", text)
         if evidence.missing_file and (other := installed.other_version_of(evidence.missing_file)):
-            paths.append(other)
-        for name in re.findall(r"'(\w+)' object", text):  # a class often has its module's name
-            holders = (one for one in self._imported_where_it_failed if _has_module(one, name))
-            found += holders
+            paths.insert(0, os.path.realpath(other))
+        names = re.findall(r"(?<![\w/.-])[A-Za-z_]\w+", text)
+        found = (package for name in names for package in self.packages.providing(name))
         return list(dict.fromkeys((*self._owners(paths), *found)))
 
     @functools.cached_property
     def _imported_where_it_failed(self) -> list[Distribution]:
         frame = next(frames_in_packages(self._evidence), None)
-        modules = _IMPORTED.findall(read_or_empty(frame.file)) if frame else []
-        return [package for module in set(modules) for package in self.packages.providing(module)]
+        modules = imported_in(frame.file) if frame else ()
+        return [package for module in modules for package in self.packages.providing(module)]
 
     def _is_known(self, install: Install) -> bool:
         """A name that was put together from a message may be a stranger's."""
@@ -136,7 +134,3 @@ def _is_vague(install: Install) -> bool:
     """Return whether it only says to take something newer, or to build from source."""
     is_upgrade = any(re.match(r">[^=]", release_in(requirement)) for requirement in install.add)
     return is_upgrade or install.way in (Way.UPGRADE, Way.REBUILD)
-
-
-def _has_module(package: Distribution, name: str) -> bool:
-    return any(file.endswith(f"/{name}.py") for file in package.files)
