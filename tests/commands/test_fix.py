@@ -198,7 +198,7 @@ def test_it_rolls_back_if_the_command_fails_once_the_fix_is_written(site):
     report = site.fix("--apply", "--", site.python, "train.py")
 
     assert report["status"] == 1 and site.contents() == before
-    assert "failed once it was written" in findings(report)[0]["tried"][0]
+    assert "failed once it was made" in findings(report)[0]["tried"][0]
     assert "the fix was taken back" in report["stderr"] and site.undo().returncode == 2
 
 
@@ -258,16 +258,29 @@ def test_a_file_keeps_its_owner_and_group_or_is_not_written(site, may_give_files
     assert bool(report["changed_files"]) == (may_give_files_away or os.geteuid() != 0)
 
 
-def test_a_variable_is_printed_and_never_written(site):
+def test_a_variable_that_a_library_reads_as_it_loads_is_set_by_the_guard(site):
     site.variables |= site.fixture("foreign-data-files")["variables"]
     site.write("train.py", "import atlas\n")
-    before = site.contents()
 
     report = site.fix("--apply", "--", site.python, "train.py")
 
-    verified = next(each for each in findings(report)[0]["remedies"] if each["verified"])
-    assert verified["shell"] == ["unset ATLAS_DATA"] and not verified["patch"]
-    assert report["status"] == 1 and site.contents() == before
+    assert (report["status"], site.python_run("train.py").returncode) == (0, 0)
+    assert 'os.environ.pop("ATLAS_DATA", None)' in (site.work / "train.py").read_text()
+
+
+def test_a_variable_that_the_loader_reads_is_verified_and_printed(site):
+    site.library("right/libcore.so", "int core(void) { return 1; }", "-Wl,-soname,libcore.so")
+    site.library("wrong/libcore.so", "int other(void) { return 1; }", "-Wl,-soname,libcore.so")
+    flags = (f"-L{site.packages}/right", "-lcore", "-Wl,--enable-new-dtags,-rpath,$ORIGIN/../right")
+    site.compiled("app", "int core(void);", *flags, on_import="core()")
+    site.variables["LD_LIBRARY_PATH"] = str(site.packages / "wrong")
+    site.write("train.py", "import app\n")
+
+    report = site.fix("--", site.python, "train.py")
+
+    remedies = [each for each in findings(report)[0]["remedies"] if each["verified"]]
+    assert ["unset LD_LIBRARY_PATH"] in [each["shell"] for each in remedies]
+    assert not any("LD_LIBRARY_PATH" in (each["patch"] or "") for each in remedies)
 
 
 def test_a_long_job_passes_after_a_time_and_the_budget_bounds_it(site):

@@ -91,7 +91,7 @@ def test_a_journal_of_format_1_still_opens(files, tmp_path):
     assert files[0].read_bytes() == BEFORE
 
 
-@pytest.mark.parametrize(("text", "words"), [('{"format": 2}', "upgrade"), ("{", "damaged")])
+@pytest.mark.parametrize(("text", "words"), [('{"format": 3}', "upgrade"), ("{", "damaged")])
 def test_a_journal_that_cannot_be_read_says_why(files, tmp_path, text, words):
     next((tmp_path / "state").rglob("*.json")).write_text(text)
 

@@ -115,7 +115,7 @@ def _of_failures(
             )
     outcome = _OUTCOMES[fix.status] if fix else "no fix was found with which the command passes"
     if not fix and applier.consent.lacks_download:
-        outcome = "another release may mend it, and none was tried"
+        outcome = "no fix was found, and no other release was tried"
     if applier.problem:
         outcome = "the fix was not applied"
     notices = _notices(fix, inquiries[-1], applier, request) if fix else ()

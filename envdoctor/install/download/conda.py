@@ -101,7 +101,7 @@ class CondaReleases:
             raise InstallerError(f"{call.argv[0]} is not on your PATH", is_about_index=True)
         argv = call.runnable
         if answer:  # only the end of a tool's output is kept
-            argv = ("sh", "-c", 'exec "$@" > "$0"', str(answer), *argv)
+            argv = ("/bin/sh", "-c", 'exec "$@" > "$0"', str(answer), *argv)
         has_passed, output = self._execute(argv, {**_SETTINGS, **call.variables}, prefix)
         if not has_passed:
             raise error_in(output + (read_or_empty(answer) if answer else ""))

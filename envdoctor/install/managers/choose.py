@@ -3,6 +3,7 @@
 import functools
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from envdoctor.environment.installed import Installed
@@ -18,9 +19,12 @@ from envdoctor.model.change import Install
 
 
 def commands_for(install: Install, installed: Installed | None) -> list[str]:
-    if not install.add and not install.remove:
-        return []
-    return [call.as_shell for call in manager_for(install, installed).calls(install)]
+    """Where one tool installed what must go, and another what must come, each does its part."""
+    removal, addition = Install("", remove=install.remove), replace(install, remove=())
+    parts = [part for part in (removal, addition) if part.add or part.remove]
+    if len({type(manager_for(part, installed)) for part in parts}) == 1:
+        parts = [install]
+    return [call.as_shell for part in parts for call in manager_for(part, installed).calls(part)]
 
 
 def manager_for(install: Install, installed: Installed | None) -> Manager:
