@@ -81,9 +81,10 @@ def test_a_full_disk_changes_no_file(files):
     assert not list(files[0].parent.glob(".envdoctor*"))
 
 
-def test_a_journal_of_format_1_still_opens(files, tmp_path):
+@pytest.mark.parametrize("number", [1, 2])
+def test_a_stored_journal_still_opens(files, tmp_path, number):
     (journal,) = (tmp_path / "state").rglob("*.json")
-    stored = Path(__file__).with_name("journal-1.json").read_text()
+    stored = Path(__file__).with_name(f"journal-{number}.json").read_text()
     journal.write_text(stored.replace("/project", str(tmp_path)))
 
     undo.undo(undo.last_applied())

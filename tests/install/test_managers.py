@@ -144,6 +144,7 @@ def channel(site, tools, tmp_path):
     site.write("main.py", "import frames\n")
     site.variables |= {"CONDA_PKGS_DIRS": str(tmp_path / "pkgs"), "CONDA_CHANNELS": made.url}
     site.variables |= {"MAMBA_ROOT_PREFIX": str(tmp_path / "root")}
+    site.variables |= {"CONDA_CHANNEL_ALIAS": tmp_path.as_uri()}  # a bare name stays on the disk
     site.variables |= {"CONDA_ADD_PIP_AS_PYTHON_DEPENDENCY": "false"}
     site.variables |= {"MAMBA_ADD_PIP_AS_PYTHON_DEPENDENCY": "false"}
     return made
@@ -161,9 +162,7 @@ def test_a_conda_environment(site, channel, program):
     prefix = site.root / "conda"
     create = (program, "create", "-y", "--override-channels", "-c", channel.url, "-p")
     must(site, *create, prefix, "py-frames")
-    listing = (
-        f"channels:\n  - {channel.url}\n  - nodefaults\ndependencies:\n  - py-frames  # ours\n"
-    )
+    listing = f"channels:\n  - {channel.url}\ndependencies:\n  - py-frames  # ours\n"
     site.write("environment.yml", listing)
     before = project_files(site), everything_in(prefix)
 

@@ -51,6 +51,20 @@ def test_two_site_folders_become_one(site, first, second, expected):
         assert ", ".join(printed.splitlines()) == expected
 
 
+def test_a_site_folder_inside_a_package_stays_where_it_is(site):
+    inner = site.packages / "prefix/lib/site-packages"
+    inner.mkdir(parents=True)
+    (inner / "nested.py").write_text("")
+    (site.packages / "prefix.pth").write_text("prefix/lib/site-packages\n")
+    (folder := site.root / "assembled").mkdir()
+
+    prefix = Assembler(find_interpreter(site.python), folder).assemble([], [])
+
+    code = "import nested; print(nested.__file__)"
+    printed = subprocess.check_output([python_of(prefix), "-c", code], text=True, timeout=60)
+    assert printed.startswith(str(prefix)) and "/prefix/lib/site-packages/" in printed
+
+
 def test_no_environment_is_made_where_libraries_cannot_load(tmp_path, monkeypatch):
     def mount_noexec(top):
         def statvfs(path):

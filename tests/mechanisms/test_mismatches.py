@@ -357,3 +357,22 @@ def test_a_package_named_for_another_cuda_is_swapped_for_its_twin(site):
 
     assert "This machine has CUDA 12" in finding["cause"]
     assert first_commands(finding)[1].endswith("install arrays-cuda12x")
+
+
+@pytest.mark.parametrize(
+    ("use", "name"),
+    [
+        ("from maths import triu", "maths.triu"),
+        ("import maths.sparse", "maths.sparse"),
+        ("import maths; maths.Table().append(1)", "Table.append"),
+        ("import maths; maths.check(finite=True)", "check(finite=…)"),
+    ],
+)
+def test_each_kind_of_dropped_name_is_named_with_both_packages(site, use, name):
+    site.native("maths", "class Table: pass\ndef check(): pass\n", version="2.0")
+    site.native("topics", use)
+
+    finding = only_error(site.scan("topics"))
+
+    assert finding["id"] == "api-mismatch:maths+topics"
+    assert f"`{name}`" in finding["cause"] and "maths 2.0" in finding["cause"]

@@ -1,6 +1,7 @@
 """The report of `fix`: each failure of the command, and what came of the fix."""
 
 import dataclasses
+import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -168,7 +169,7 @@ def _what_was_done(applied: Applied) -> str:
         return f"Written: {listed(files)}. {undo}."
     *files_written, prefix = files
     written = f" Written: {listed(files_written)}." if files_written else ""
-    size = f"{applied.snapshot.size / 1e6:.0f} MB"
+    size = f"{math.ceil(applied.snapshot.size / 1e6)} MB"
     return f"Installed in {prefix}.{written} {undo}, from {size} of old files that are kept there."
 
 
