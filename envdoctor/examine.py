@@ -10,7 +10,7 @@ import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from envdoctor.diagnose.causes import diagnose
+from envdoctor.diagnose.causes import confirmed_by, diagnose
 from envdoctor.diagnose.diagnosis import Diagnosis
 from envdoctor.diagnose.merge import merge
 from envdoctor.diagnose.script_case import ScriptCase
@@ -50,6 +50,7 @@ def examine(target: Target, runner: Runner) -> Examination:
     runner.progress.stage("Trying fixes")
     candidates: dict[Diagnosis, list[Candidate]] = {diagnosis: [] for diagnosis in diagnoses}
     notices: dict[str, None] = {}
+    proven: dict[Diagnosis, Diagnosis] = {}
     with contextlib.suppress(Stopped):
         for diagnosis, own in candidates.items():
             own += sift(diagnosis, search, runner, wants_all=target.effort.tries_every_change)
@@ -59,9 +60,11 @@ def examine(target: Target, runner: Runner) -> Examination:
                 releases = _release_search(diagnosis, target, verifier, runner)
                 own += releases.find()
                 notices |= dict.fromkeys(filter(None, [releases.notice]))
+                proven[diagnosis] = confirmed_by(diagnosis, own, diagnosis.script_cases[0])
             verifier.verify()
     for diagnosis, own in candidates.items():
         own += suggestions(diagnosis)
+    candidates = {proven.get(diagnosis, diagnosis): own for diagnosis, own in candidates.items()}
 
     return Examination(
         search, candidates, tuple(notices), runner.stopped, runner.unfinished, runner.seconds

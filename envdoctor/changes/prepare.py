@@ -57,7 +57,7 @@ class _JobWriter:
             logs_accesses=self._is_cached,
             prefix=environment.interpreter.prefix,
         )
-        if pins := tuple(change for change in experiment.changes if isinstance(change, Pin)):
+        if pins := tuple(_pins_in(experiment.changes)):
             job = _moved(job, self._prefix_with(pins, environment.interpreter), pins)
         overlays: list[str] = []
         if rebind := _rebind_in(experiment.changes):
@@ -161,6 +161,16 @@ def _program_in(prefix: Path, program: str, python: Interpreter) -> str:
     if "/" in program and path.parent == Path(python.prefix, "bin"):
         return str(prefix / "bin" / path.name)
     return program
+
+
+def _pins_in(changes: Sequence[Change]) -> Iterator[Pin]:
+    """The control of a pin is a temporary environment in which nothing is replaced."""
+    for change in changes:
+        match change:
+            case Pin():
+                yield change
+            case Control(Pin(install)):
+                yield Pin(install, (), ())
 
 
 def _rebind_in(changes: Sequence[Change]) -> Rebind | None:

@@ -9,8 +9,10 @@ from envdoctor.diagnose.case import Case
 from envdoctor.diagnose.diagnosis import Diagnosis
 from envdoctor.diagnose.symbols import SymbolSearch
 from envdoctor.errors import Stopped
+from envdoctor.mechanisms import overlapping_distributions
 from envdoctor.mechanisms.ranking import likeliest, rank
-from envdoctor.model.change import Change
+from envdoctor.model.candidate import Candidate, Status
+from envdoctor.model.change import Change, Way
 from envdoctor.model.experiment import TRACED
 from envdoctor.model.hypothesis import CERTAIN, LIKELY, Concern, Hypothesis, Moved, Proof
 from envdoctor.orders.risks import clash_left
@@ -28,6 +30,19 @@ _Proven = tuple[Hypothesis, Proof]
 def diagnose(case: Case, earlier: Sequence[Diagnosis] = ()) -> Diagnosis:
     """Return the proven cause, or else the likeliest one that no experiment has refuted."""
     return Tester(case, rank(case.evidence), earlier).diagnose()
+
+
+def confirmed_by(diagnosis: Diagnosis, candidates: Sequence[Candidate], case: Case) -> Diagnosis:
+    """Return it with a proof, if putting back the files that were overwritten cures the failure.
+
+    That takes a download, so it is known only after the search for releases.
+    """
+    if diagnosis.proof or diagnosis.hypothesis.mechanism is not overlapping_distributions.MECHANISM:
+        return diagnosis
+    for pins in (one.pins for one in candidates if one.status is Status.PROMISING):
+        if pins and all(pin.install.way is Way.REINSTALL for pin in pins):
+            return replace(diagnosis, proof=case.prove(pins, "see that the files are the cause"))
+    return diagnosis
 
 
 class Tester:
@@ -57,7 +72,8 @@ class Tester:
 
     @property
     def _first_guess(self) -> Hypothesis | None:
-        return self._ranked[0] if self._ranked and self._ranked[0] not in self._refuted else None
+        first = next((other for other in self._ranked if not other.needs_proof), None)
+        return None if first in self._refuted else first
 
     @property
     def _wants_long_shots(self) -> bool:
@@ -93,7 +109,8 @@ class Tester:
 
     def _is_worth_testing(self, score: float) -> bool:
         """Beside a likely cause that cannot be tested, a far weaker one is not worth its trials."""
-        best = max((hypothesis.score for hypothesis in self._standing), default=0)
+        guesses = (hypothesis for hypothesis in self._standing if not hypothesis.needs_proof)
+        best = max((hypothesis.score for hypothesis in guesses), default=0)
         return best < LIKELY or score >= best / 2
 
     def _is_whole_library(self, hypothesis: Hypothesis) -> bool:

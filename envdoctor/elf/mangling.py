@@ -2,6 +2,8 @@
 
 import re
 
+OPERATOR_DELETE = "_ZdlPv"
+
 _STANDARD = re.compile(r"_Z(GV|T[VISTH])?Z?N?K?(S[tabsiod]|9__gnu_cxx|10__cxxabiv1)|__cxa_|__once_")
 _STABLE_CONTAINER = re.compile(
     r"_ZNK?St(6vector|5deque|10_Hashtable|8_Rb_tree|\d+_Sp_counted|\d+_Bvector|8__detail9_Map_base)"
@@ -14,6 +16,11 @@ _C_PREFIX = re.compile(r"([A-Za-z][a-z0-9]+|[A-Z0-9]+)(?=[_A-Z])")
 def is_standard(name: str) -> bool:
     """Return whether it belongs to the C++ standard library."""
     return bool(_STANDARD.match(name))
+
+
+def is_of_libcxx(name: str) -> bool:
+    """Return whether it is in std::__1, which is LLVM's standard library and not GCC's."""
+    return name.startswith("_ZNSt3__1")
 
 
 def is_stable_container(name: str) -> bool:

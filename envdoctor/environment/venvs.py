@@ -72,3 +72,9 @@ def _home(python: Interpreter) -> str:
     if settings.is_file() and (found := re.search(r"(?m)^home *= *(.+)$", settings.read_text())):
         return found[1].strip()
     return os.path.dirname(python.executable)
+
+
+def is_user_site(folder: str) -> bool:
+    """Return whether `pip install --user` installs there."""
+    base = os.environ.get("PYTHONUSERBASE") or os.path.expanduser("~/.local")
+    return folder.endswith("/site-packages") and Path(folder).parents[2:3] == (Path(base),)

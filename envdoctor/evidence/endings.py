@@ -58,7 +58,7 @@ def endings_of(program: Program) -> list[Ending]:
     if not program.status:
         endings += _survived_endings(program)
     endings.sort(key=lambda ending: not ending.is_failure)
-    return [_with_its_variables(ending, program) for ending in endings]
+    return [_with_its_variables(_with_output(ending, program), program) for ending in endings]
 
 
 def python_behind(ending: Ending, program: Program) -> PythonProcess | None:
@@ -66,6 +66,18 @@ def python_behind(ending: Ending, program: Program) -> PythonProcess | None:
     pythons, crash = program.pythons, ending.evidence.crash
     pids = (ending.pid, crash.parent if crash else program.pid, *pythons)
     return next((pythons[pid] for pid in pids if pid in pythons), None)
+
+
+def _with_output(ending: Ending, program: Program) -> Ending:
+    """Add what the program printed, and which of its children failed, to its own ending."""
+    if ending.part is not Part.PROGRAM:
+        return ending
+    run = replace(
+        ending.evidence.run,
+        output="\n".join(clean(program.output)) or ending.evidence.run.output,
+        failed_programs=tuple(dict.fromkeys(program.failed_children.values())),
+    )
+    return replace(ending, evidence=replace(ending.evidence, run=run))
 
 
 def _with_its_variables(ending: Ending, program: Program) -> Ending:

@@ -14,6 +14,7 @@ from envdoctor.evidence.shadows import Shadow, find_shadows
 from envdoctor.evidence.suspects import Suspect, rank_suspects
 from envdoctor.evidence.swallowed import swallowed_load
 from envdoctor.evidence.symbol_owner import Owner, owner_of
+from envdoctor.evidence.unmet import Unmet, unmet_requirements
 from envdoctor.model.change import State
 from envdoctor.model.hypothesis import Altered, Difference, Inherited, Moved, Shadowed
 from envdoctor.model.trial import STARTUP, FailedLoad
@@ -31,6 +32,9 @@ class Evidence(Observation):
 
     @functools.cached_property
     def moves(self) -> list[Group]:
+        """Return those that may be behind the failure. None can make the loader refuse a file."""
+        if loader_errors.is_loader_error(self.exception_text):
+            return []
         return find_moves(self, self.shadows)
 
     @functools.cached_property
@@ -66,13 +70,15 @@ class Evidence(Observation):
     def said(self) -> str:
         """Return the output and the swallowed loader errors that bear on the failure.
 
-        An exception that is ordinary, or is the loader's own, says it all. A warning counts if it
-        is about a package in which the failure came, or if a log shows no failure.
+        An exception that is ordinary, or is the loader's own, says it all, unless a child has
+        failed too. A warning counts if it is about a package in which the failure came, or if a log
+        shows no failure.
         """
         if self.run.passed:
             return "" if self.run.lines else self.run.output
         is_about_import = any(raised.type == "ImportError" for raised in self.raised)
-        says_it_all = self.is_ordinary and not is_about_import
+        has_lost_a_child = self.crash or self.failed_program
+        says_it_all = self.is_ordinary and not is_about_import and not has_lost_a_child
         if says_it_all or loader_errors.is_loader_error(self.exception_text):
             return self.exception_text
         folders = [f"/{package}/" for package in self.packages]
@@ -128,6 +134,13 @@ class Evidence(Observation):
             if overwrite := overwrite_of(path, installed):
                 return overwrite
         return None
+
+    @functools.cached_property
+    def unmet(self) -> list[Unmet]:
+        """A package that passes alone has what it needs, whatever its metadata says."""
+        if self.run.passed or self.run.failing_line in self.twins:
+            return []
+        return list(unmet_requirements(self))
 
     @functools.cached_property
     def known(self) -> list[Match]:

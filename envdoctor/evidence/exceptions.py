@@ -1,5 +1,6 @@
 """Whether there is evidence that an exception is an ordinary one, with no native cause."""
 
+import linecache
 import re
 
 from envdoctor.evidence.observation import Observation
@@ -23,10 +24,20 @@ def is_ordinary(observation: Observation) -> bool:
     if root.type == "ModuleNotFoundError":
         return not _EXTENSION_NAME.search(root.message)
     if root.type == "ImportError" and _FROM_SOURCE_FILE.search(root.message):
-        return not _EXTENSION_NAME.search(root.message)
+        is_from_a_package = root.message.rstrip().endswith("__init__.py)")  # it may lack a module
+        return not (is_from_a_package and _EXTENSION_NAME.search(root.message))
     if observation.run.trace:  # it shows that no library failed to load
-        return not (root.path and ".so" in root.path)
+        return not (root.path and ".so" in root.path) and not _is_from_an_extension(root)
     return root.type != "ImportError" and not _is_in_import_of_a_package(root, observation)
+
+
+def _is_from_an_extension(raised: Raised) -> bool:
+    """Return whether an import statement raised it, in words that are not Python's own."""
+    if raised.type != "ImportError" or raised.module or not raised.frames:
+        return False
+    line = linecache.getline(raised.frames[0].file, raised.frames[0].line)
+    is_pythons = raised.message.startswith(("cannot import name", "attempted relative import"))
+    return line.lstrip().startswith(("import ", "from ")) and not is_pythons
 
 
 def _is_in_import_of_a_package(raised: Raised, observation: Observation) -> bool:

@@ -48,6 +48,7 @@ def find_matches(observation: Observation, said: str) -> Iterator[Match]:
         context = everything if row.marker or row.signal else said
         if not _has_context(context, row):
             continue
+        values = {**_looked_up(row, observation), **values}
         own_packages = [name for name in packages if _is_its_package(name, row)]
         if own_packages:
             yield Match(row, {"package": own_packages[0], **values})
@@ -62,6 +63,15 @@ def _values_in(text: str, row: KnownFailure) -> dict[str, str] | None:
         if match := re.search(row.pattern, line):
             return {name: _tidy(name, value) for name, value in match.groupdict().items() if value}
     return None
+
+
+def _looked_up(row: KnownFailure, observation: Observation) -> dict[str, str]:
+    """Return the values that the installed packages' names give, or else the whole log."""
+    installed, text = observation.files.installed, observation.run.output
+    if installed and row.lookup:
+        text = "\n".join((*installed.distributions, installed.python.prefix, observation.text))
+    found = {name: re.search(pattern, text) for name, pattern in row.lookup.items()}
+    return {name: match[0] for name, match in found.items() if match}
 
 
 def _has_context(text: str, row: KnownFailure) -> bool:

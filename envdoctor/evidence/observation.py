@@ -1,6 +1,7 @@
 """One run beside its twin: each of its lines, run alone."""
 
 import functools
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -8,12 +9,13 @@ from dataclasses import dataclass, field
 from envdoctor.evidence.files import Files, is_glibc
 from envdoctor.graph import walk
 from envdoctor.model.stack import Crash, Frame, Raised
-from envdoctor.model.trial import Lookup, Run
+from envdoctor.model.trial import EXIT, Lookup, Run
 from envdoctor.model.workload import Script
 from envdoctor.source.names import names_in
 
 _CALL_MACHINERY = re.compile(r"libffi|_ctypes\.|_cffi_backend")
 _WARNING = re.compile(r"Warning: |WARNING|dlerror: |(?:^|: )[WI] \S+:\d+\]|^[WI]\d{4} |\[W[: ]")
+_HEAP_ERROR = re.compile(r"(free|malloc|realloc|munmap_chunk)\(\): |double free or corruption")
 _CYTHON_SOURCE = re.compile(r"(?!src/|python/)[A-Za-z]\w*/[\w/]+\.pyx")
 _NO_SCRIPT = Script(())
 
@@ -40,6 +42,11 @@ class Observation:
             return {}
         return {line: self.solos[line] for line in self.run.lines if line in self.solos}
 
+    @property
+    def is_a_combination(self) -> bool:
+        """Return whether it has several lines, and the one that failed passes alone."""
+        return len(self.twins) > 1 and self.run.failing_line in (*self.twins, EXIT)
+
     def twins_that_ran(self) -> Iterator[tuple[int, Run]]:
         for index, line in enumerate(self.run.lines[: self.run.at + 1]):
             if line in self.twins:
@@ -61,6 +68,10 @@ class Observation:
         """Return all that the failure said, apart from warnings."""
         rows = (row for row in self._new_rows if not _WARNING.search(row))
         return "\n".join([self.exception_text, *rows])
+
+    @property
+    def has_damaged_heap(self) -> bool:
+        return bool(_HEAP_ERROR.search(self.text))
 
     @functools.cached_property
     def warnings(self) -> list[str]:
@@ -88,6 +99,19 @@ class Observation:
         named = packages_imported_by(self.run.failing_line)
         installed = (name for name in named if self.files.is_installed(name))
         return list(dict.fromkeys((*parties, *installed, *compiled, *reversed(self.imports))))
+
+    @functools.cached_property
+    def failed_program(self) -> str | None:
+        """Return the child, other than a Python, whose failure the exception passes on.
+
+        Healthy packages start programs that fail too, such as a compiler that is not there.
+        """
+        programs = [path for path in self.run.failed_programs if not self.files.is_python(path)]
+        if self.crash and self.crash.child and not self.crash.is_python:
+            return self.crash.program or None
+        named = (path for path in programs if os.path.basename(path) in self.exception_text)
+        is_passed_on = self.run.outcome == "exit" or "CalledProcessError" in self.exception_text
+        return next(named, programs[0] if programs and is_passed_on else None)
 
     def distribution_behind(self, path: str, other_than: str = "") -> str | None:
         """Return the distribution of this file, else the one in which the failure came."""

@@ -9,7 +9,7 @@ from envdoctor.elf.names import demangle
 from envdoctor.elf.records import UNDEFINED, WEAK
 from envdoctor.environment.machine import system_libraries
 from envdoctor.evidence.files import Files, is_glibc
-from envdoctor.evidence.loader_errors import Unresolved
+from envdoctor.evidence.loader_errors import Unresolved, unresolved
 from envdoctor.evidence.observation import Observation
 from envdoctor.model.hypothesis import Shadowed
 from envdoctor.model.trial import Run
@@ -46,11 +46,16 @@ def served(run: Run, files: Files) -> dict[str, str]:
 def find_shadows(observation: Observation) -> Iterator[Shadow]:
     files, seen = observation.files, set()
     here = served(observation.run, files)
+    error = unresolved(observation.exception_text)
+    refused = os.path.realpath(error.provider) if error and error.provider else None
     for line, twin in observation.twins_that_ran():
         own = twin.libraries
         for name, displaced in served(twin, files).items():
             winner = here.get(name, displaced)
-            if winner == displaced or displaced in observation.libraries or displaced in seen:
+            # A package may load its own copy by its path. The name still leads to the first file,
+            # which matters only if the loader then refuses that.
+            is_loaded_too = displaced in observation.libraries and winner != refused
+            if winner == displaced or is_loaded_too or displaced in seen:
                 continue
             users = [path for path in own if name in needs(files, path)]
             users += [load.requester for load in twin.loads if load.name == name]

@@ -39,6 +39,8 @@ UNLIKE_COPIES = Sign("its inline copies differ in size", 1)
 OTHER_STRING_ABI = Sign("the copies were built with different string layouts", 2)
 LIKE_COPIES = Sign("it is inline, and meant to be shared", -2)
 STABLE_CONTAINER = Sign("it belongs to a container whose layout never changes", -3)
+TWO_ALLOCATORS = Sign("it is `new` or `delete`, and only one side has an allocator of its own", 6)
+DAMAGED_HEAP = Sign("the C library was handed memory that it had not given out", 6)
 
 # Of a whole group.
 ACTIVE_LIBRARY = Sign("one of the two libraries was running", 1.25)
@@ -49,6 +51,7 @@ VARIABLE_SIGNS = (THREAD_LOCAL, FACET_ID, VARIABLE, ROUTINE_VARIABLE)
 TOP_FRAMES = 8
 MOST_MOVES_DEMANGLED = 5000  # to compare with the stack; more would take seconds
 LARGE_FUNCTION_BYTES = 600  # a small accessor cannot go far wrong
+PLAIN_DELETE_BYTES = 32  # one that only calls free() has 5 to 16
 # A finding's first ten symbols must hold the one that matters, be it data or a function. So they
 # are shared between those of the best symbol's kind and those of the other.
 LEADING_ALIKE = 6
@@ -122,7 +125,7 @@ class _Activity:
 
     def __init__(self, observation: Observation) -> None:
         run, lazy, frames = observation.run, observation.lazy, observation.frames[:TOP_FRAMES]
-        self.files = observation.files
+        self.files, self.has_damaged_heap = observation.files, observation.has_damaged_heap
         self.bound = bindings_of(run)
         self.on_stack = {brief(frame.function) for frame in frames}
         self.bindings: list[Bindings] = []
@@ -177,6 +180,14 @@ class _GroupSigns:
         elif not mangling.is_allocation(move.name):
             yield from self._of_use(move)
             yield from self._of_code(move)
+        elif self._has_own_allocator(self._group.old) != self._has_own_allocator(self._group.new):
+            yield TWO_ALLOCATORS
+            if self._activity.has_damaged_heap:
+                yield DAMAGED_HEAP
+
+    def _has_own_allocator(self, path: str) -> bool:
+        delete = self._files.symbols(path).definition(mangling.OPERATOR_DELETE)
+        return bool(delete and delete.size > PLAIN_DELETE_BYTES)
 
     def _of_use(self, move: Move) -> Iterator[Sign]:
         if move.row in self._called:

@@ -35,6 +35,7 @@ class KnownFailure(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_o
     cause: str = ""
     parties: tuple[str, ...] = ()
     fix: tuple[Fix, ...] = ()
+    lookup: dict[str, str] = {}
     facts: dict[str, str] = {}
     is_decisive: bool = False
     is_harmless: bool = False

@@ -2,13 +2,15 @@
 
 import functools
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
-from envdoctor.knowledge.catalogue import catalogue
+from envdoctor.knowledge.catalogue import catalogue, entries_for
 
 WordingKind = Literal["relay", "inner traceback", "before a signal"]
 
@@ -23,6 +25,8 @@ class Framework(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     gpu_symbols: str = ""
     gpu_libraries: str = ""
     index: str = ""
+    builds: str = ""
+    other_builds: dict[str, str] = {}
     companions: dict[str, dict[str, str]] = {}
     pinned_by: tuple[str, ...] = ()
 
@@ -33,14 +37,26 @@ class Framework(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         patterns = filter(None, (self.gpu_symbols, self.gpu_libraries))
         return any(re.match(pattern, symbol_or_library) for pattern in patterns)
 
+    def index_of(self, version: str) -> str | None:
+        """Return the index with this very build, if that is one of the framework's own."""
+        build = version.partition("+")[2]
+        is_own = self.index and re.fullmatch(self.builds, build)
+        return self.index.format(build=build) if is_own else None
+
+    def build_in(self, log: str, system: str) -> str | None:
+        """Return what to keep in mind, if the log is of a build that the usual index lacks."""
+        text = f"system: {system}\n{log}"
+        return next((why for sign, why in self.other_builds.items() if re.search(sign, text)), None)
+
     def companion_release(self, companion: str, version: str) -> str | None:
-        """The series of a companion package that goes with this version of the framework."""
+        """Return the series of a companion that goes with this version, if it is known to exist."""
+        rules = self.companions.get(canonicalize_name(companion), {})
         match = re.match(r"(\d+)\.(\d+)", version)
-        rule = match and self.companions.get(canonicalize_name(companion), {}).get(match[1])
-        if not match or not rule:
+        if not match or not (rule := rules.get(match[1])):
             return None
         major, _, offset = rule.partition(".minor")
-        return f"{major}.{int(match[2]) + int(offset or 0)}"
+        series = f"{major}.{int(match[2]) + int(offset or 0)}"
+        return series if Version(series) <= Version(rules["last"]) else None
 
 
 class _Row(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -61,6 +77,20 @@ class RuntimeSetting(_Row, frozen=True):
     value: str
 
 
+class _ForkSetting(_Row, frozen=True):
+    library: str
+    variable: str
+    value: str
+
+
+class ChangedInterface(_Row, frozen=True):
+    provider: str
+    since: str
+    has: tuple[str, ...]
+    lacks: tuple[str, ...]
+    message: str
+
+
 class _Wording(_Row, frozen=True):
     kind: WordingKind
     text: str
@@ -73,11 +103,14 @@ class _Victims(_Row, frozen=True):
 class _Table(msgspec.Struct, forbid_unknown_fields=True):
     framework: list[Framework]
     distributions: dict[str, str]
+    named_for_cuda: tuple[str, ...]
     native_words: str
     ordinary_bystanders: tuple[str, ...]
     lost_child: list[LostChild]
     wording: list[_Wording]
     runtime_setting: list[RuntimeSetting]
+    fork_setting: list[_ForkSetting]
+    changed_interface: list[ChangedInterface]
     victims: dict[str, _Victims]
 
 
@@ -92,12 +125,24 @@ def framework_owning(symbol_or_library: str) -> Framework | None:
     )
 
 
+def framework_of(distribution: str) -> Framework | None:
+    """Return the framework that this is, or that it is released in step with."""
+    key = canonicalize_name(distribution)
+    return next((row for row in _table().framework if key in (row.name, *row.pinned_by)), None)
+
+
 def distribution_of(folder: str) -> str:
-    """The name to install, going only by the name of a folder in site-packages."""
+    """Return the distribution behind a folder of site-packages, or else that folder's name."""
     if known := _table().distributions.get(folder):
         return known
     listed = (entry for entry in catalogue() if entry.module.partition(".")[0] == folder)
-    return next((entry.distributions[0] for entry in listed), folder.replace("_", "-"))
+    return next((entry.distributions[0] for entry in listed), folder)
+
+
+def is_known_distribution(name: str) -> bool:
+    """Return whether a table has this name. One made from a module's may be a stranger's."""
+    names = (*_table().distributions.values(), *_table().named_for_cuda)
+    return bool(entries_for(name)) or canonicalize_name(name) in map(canonicalize_name, names)
 
 
 def sounds_native(message: str) -> bool:
@@ -119,6 +164,15 @@ def wordings(kind: WordingKind) -> tuple[str, ...]:
 
 def runtime_settings() -> list[RuntimeSetting]:
     return _table().runtime_setting
+
+
+def settings_for_fork(libraries: Sequence[str]) -> list[tuple[str, str]]:
+    rows = _table().fork_setting
+    return [(row.variable, row.value) for row in rows if row.library in " ".join(libraries)]
+
+
+def changed_interfaces() -> list[ChangedInterface]:
+    return _table().changed_interface
 
 
 def known_victims(flaw: str) -> tuple[str, ...]:

@@ -17,7 +17,7 @@ from envdoctor.model.hypothesis import (
     Proof,
     Sign,
 )
-from envdoctor.model.stack import Crash, Frame
+from envdoctor.model.stack import UNKNOWN_SIGNAL, Crash, Frame
 
 MECHANISM = Mechanism("child-crash")
 CHILD_DIED = Sign("a child process died of a signal", VERY_STRONG)
@@ -91,7 +91,7 @@ class _Child:
         )
 
     def _conclusion(self) -> str:
-        if self.is_python or self.was_killed or self.libraries:
+        if self.is_python or self.was_killed or self.libraries or not self.named_frames:
             return "Its parent sees only a lost connection or a missing result."
         return (
             "The fault is in that program itself, which Python sees only as a lost "
@@ -106,12 +106,14 @@ class _Child:
             owner = self.owner or self.name
             yield f"Try the newest release of {owner}; if it stays, report this stack there"
         elif self.is_only_reported:
-            yield "Find where the child dies, with the command below or PYTHONFAULTHANDLER=1"
+            yield "Set PYTHONFAULTHANDLER=1, so that the child prints where it dies"
 
     def _where(self) -> str:
         crash = self.crash
         if crash.out_of_memory:
             return ", because memory ran out"
+        if crash.signal == UNKNOWN_SIGNAL:
+            return ", which is most often a crash in native code, or a lack of memory"
         if self.was_killed and self.is_only_reported:
             return ", which is most often the kernel's doing when it runs out of memory"
         if self.was_killed:

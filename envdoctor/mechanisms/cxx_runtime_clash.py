@@ -31,6 +31,7 @@ TOP_FRAMES = 4
 
 _INTERNALS = re.compile(r"std::(locale::(_Impl|_S_)|ios_base::Init)|__once_proxy")
 _FIX = "Link {} to the shared libstdc++, or hide its private copy (-Wl,--exclude-libs,ALL)."
+_HIDE = "Hide the C++ runtime inside {} (-Wl,--exclude-libs,ALL)."
 
 
 def detect(evidence: Evidence) -> Iterator[Hypothesis]:
@@ -64,9 +65,10 @@ class _PrivateRuntime(MovedSymbols):
     def describe(self, proof: Proof | None) -> Description:
         evidence, files, private = self.evidence, self.evidence.files, self.culprit
         what = "the C++ runtime" if has_cxx_runtime(files, private) else "parts of the C++ runtime"
+        is_llvms = any(map(mangling.is_of_libcxx, files.symbols(private).standard))
         cause = (
             f"{files.describe(private)}, loaded by {loader_of(evidence, private)}, carries a "
-            f"private copy of {what} (libstdc++). {self._effect()}"
+            f"private copy of {what} ({'libc++' if is_llvms else 'libstdc++'}). {self._effect()}"
         )
         for frame in evidence.frames[:TOP_FRAMES]:
             if frame.file == private and "std::" in frame.function:
@@ -75,7 +77,7 @@ class _PrivateRuntime(MovedSymbols):
         return Description(
             cause,
             self.chain,
-            lasting_fix=_FIX.format(files.short(private)),
+            lasting_fix=(_HIDE if is_llvms else _FIX).format(files.short(private)),
             headline=f"{self.parties}: a second C++ runtime shares state with the first",
         )
 

@@ -85,10 +85,13 @@ class _ForeignData:
         reader = self.package or "The package"
         if self.reader:
             reader = self.evidence.files.describe(self.reader)
+        effect = "It cannot use what is there."
+        if not os.path.exists(self.value):
+            effect = "Nothing is at that path."
         return Description(
             f"The environment variable {self.name} is set to {self.value}{self._whose()}. {reader} "
-            "obeys it, and so reads those data files in place of its own. They are from another "
-            "version, and it cannot use them."
+            f"looks there for its data, in place of its own. {effect}",
+            headline=f"{self.name} leads {self.package or 'a package'} to the wrong data",
         )
 
     def _whose(self) -> str:

@@ -61,18 +61,27 @@ class _TooNew:
             library = files.describe(self.path)
         elif self.evidence.packages:
             library = self.evidence.packages[0]
-        guess = "Most often it was compiled for a newer CPU, with AVX or AVX2"
-        if files.installed and "sse2" in cpu_features():  # the failure was here, and on x86
-            lacking = [name for name in _COMMONLY_ASSUMED if name not in cpu_features()]
-            if lacking:
-                guess += f"; this one lacks {', '.join(lacking)}"
+        guess = "Most often it was compiled for a newer CPU"
+        headline = f"{library} needs a newer CPU"
+        if self._lacking:
+            guess += f", and this one lacks {', '.join(self._lacking)}"
+        elif self._lacking is not None:
+            guess = "This CPU has all that wheels commonly assume, so it may be a rarer extension"
+            headline = f"{library} ran an illegal instruction"
         return Description(
             f"{library} ran an instruction that the CPU does not have. {guess}. A deliberate trap "
             "in the library looks the same.",
             one_branch(self.evidence, self.path, "runs an illegal instruction"),
             tuple(self._advice()),
-            headline=f"{library} needs a newer CPU",
+            headline=headline,
         )
+
+    @property
+    def _lacking(self) -> list[str] | None:
+        """None unless the failure was on this machine, and that is x86."""
+        if not self.evidence.files.installed or "sse2" not in cpu_features():
+            return None
+        return [name for name in _COMMONLY_ASSUMED if name not in cpu_features()]
 
     def _advice(self) -> Iterator[Suggestion]:
         if not self.evidence.files.installed:

@@ -9,7 +9,8 @@ from envdoctor.evidence.known_messages import Match
 from envdoctor.install.managers.choose import commands_for, is_from_conda
 from envdoctor.knowledge.known_messages import Fix, KnownFailure
 from envdoctor.knowledge.system_libraries import library_called
-from envdoctor.mechanisms.shared.advice import is_in_conda, system_packages
+from envdoctor.mechanisms.shared.advice import is_in_conda, meeting, system_packages
+from envdoctor.mechanisms.shared.vetting import vetted
 from envdoctor.model.change import Install, SetVariable, Way
 from envdoctor.model.hypothesis import (
     CERTAIN,
@@ -81,7 +82,9 @@ def advice_for(hypothesis: Hypothesis, evidence: Evidence, proof: Proof | None) 
         match = matches[0]
         if not (match.row.cause and is_from_files):
             advice = [*_advice_in(match, evidence), *advice]
-    return list(dict.fromkeys(advice))
+    if hypothesis.mechanism.is_native and evidence.alone:
+        advice = [*(meeting(unmet) for unmet in evidence.unmet[:1] if unmet.found), *advice]
+    return list(dict.fromkeys(vetted(suggestion, evidence) for suggestion in advice))
 
 
 @dataclass(frozen=True)
@@ -138,8 +141,11 @@ def _suggestion(fix: Fix, match: Match, evidence: Evidence, is_the_cure: bool) -
     lines = [*(setting.as_shell for setting in _variables(fix, match)), *quoted.fill_all(fix.shell)]
     if (install.add or install.remove) and not lines and not fix.python:
         return install
-    shell = (*commands_for(install, installed), *lines)
-    return Advice(install.summary, shell, match.fill_all(fix.python), is_the_cure)
+    safe = vetted(install, evidence) if install.add or install.remove else install
+    if isinstance(safe, Advice):
+        return safe
+    shell = (*commands_for(safe, installed), *lines)
+    return Advice(safe.summary, shell, match.fill_all(fix.python), is_the_cure)
 
 
 def _install(fix: Fix, match: Match, evidence: Evidence, is_the_cure: bool) -> Install:

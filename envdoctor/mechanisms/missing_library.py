@@ -13,6 +13,8 @@ from envdoctor.environment.cuda import cuda_majors, toolkit_version
 from envdoctor.environment.machine import system_libraries
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.known_messages import Match
+from envdoctor.knowledge.packages import is_known_distribution
+from envdoctor.knowledge.system_libraries import providers_of
 from envdoctor.mechanisms.known_failure import matches_of
 from envdoctor.mechanisms.shared import advice, changes
 from envdoctor.mechanisms.shared.phrases import loader_sign, one_branch, quote, swallowed_note
@@ -33,6 +35,7 @@ from envdoctor.model.hypothesis import (
 MECHANISM = Mechanism("missing-library")
 MISSED_BEFORE_DYING = Sign("the loader missed a library, and the process then ended", VERY_STRONG)
 MISSED_NEARBY = Sign("the loader missed a library, in lines that pass alone", LIKELY)
+MISSED_AT_A_PATH = Sign("a log says that there is no library at some path", LIKELY)
 ONLY_WARNED_OF = Sign("a warning says that a library is missing", POSSIBLE)
 HELPER_DEFINES_IT = Sign("it works after a step that loads the missing symbol", NEARLY_CERTAIN)
 FOLDERS_SHOWN = 4
@@ -45,6 +48,8 @@ _CUDA_IN_NAME = re.compile(r"(?:(?<=-cu)|(?<=-cuda))\d\d(?=x?$|-)")
 def detect(evidence: Evidence) -> Iterator[Hypothesis]:
     name = evidence.missing_file
     if name and (sign := _sign(evidence, name)):
+        if "/" in name and evidence.loader_said.count("cannot open shared object file") > 1:
+            name = os.path.basename(name)  # a package has tried one place after another
         yield _NotFound(evidence, name).hypothesis(sign)
     yield from _undeclared(evidence)
 
@@ -56,8 +61,8 @@ def _sign(evidence: Evidence, name: str) -> Sign | None:
         return loader_sign(evidence) if evidence.alone else MISSED_NEARBY
     if not evidence.alone:
         return None
-    if "/" in name and not evidence.files.installed:  # only the last of the folders that it tried
-        return None
+    if "/" in name and not evidence.files.installed:  # it may be only the last of several tries
+        return None if run.passed else MISSED_AT_A_PATH
     if run.outcome in ("exit", "exception") or run.signal == "SIGABRT":
         return MISSED_BEFORE_DYING
     return ONLY_WARNED_OF if run.passed else None
@@ -119,12 +124,12 @@ class _NotFound:
                 f"Add the folder of {name} to the RUNPATH, or load it before it is needed."
             )
         return Description(
-            f"{asker} needs the library {name}, and the loader cannot find it. "
-            f"{why}{swallowed_note(evidence)}",
+            f"{asker} needs the library {name}, and the loader cannot find it. {why}".rstrip()
+            + swallowed_note(evidence),
             one_branch(evidence, self.user, f"needs {name}, which is not found"),
             tuple(remedies),
             lasting_fix,
-            headline=f"{name} is missing",
+            headline=f"{os.path.basename(name)} is missing",
         )
 
     def _is_package_at_fault(self) -> bool:
@@ -146,10 +151,15 @@ class _NotFound:
         if self.known:
             why = self.known.fill(self.known.row.cause) + self._installed_cuda()
             return why, self._build_for_installed_cuda()
-        is_bundled = has_hash(self.name) or "/" in self.name
-        if is_bundled and self.package:
-            why = f"It should have come with {self.package}, so that install is incomplete."
-            return why, [Install(f"Reinstall {self.package}", (self.package,), way=Way.REINSTALL)]
+        owner = self.evidence.distribution_behind(self.name)
+        if owner and (has_hash(self.name) or self.evidence.files.party(self.name)):
+            why = (
+                f"It should have come with {owner}. If it is there, then it was built for another "
+                "CPU, since the loader says the same of such a file."
+            )
+            if self.evidence.files.installed:
+                why = f"It should have come with {owner}, so that install is incomplete."
+            return why, [Install(f"Reinstall {owner}", (owner,), way=Way.REINSTALL)]
         return self._from_the_system()
 
     def _from_the_environment(self) -> tuple[str, list[Suggestion]] | None:
@@ -165,11 +175,11 @@ class _NotFound:
         if not (user := installed.named(self.package or "")):
             return None
         word = stem(self.name).removeprefix("lib").lower().partition("_")[0]
-        for requirement in installed.requirements(user):
-            if word in requirement.name.lower() and not installed.named(requirement.name):
-                wanted = f"{requirement.name}{requirement.specifier}"
-                why = f"{user.name} requires {wanted}, which is not installed."
-                return why, [Install(f"Install {wanted}", (wanted,))]
+        absent = [unmet for unmet in evidence.unmet if not unmet.found]
+        absent.sort(key=lambda unmet: word not in unmet.requirement.name.lower())
+        is_systems = not providers_of(self.name).is_guess
+        if absent and (word in absent[0].requirement.name.lower() or not is_systems):
+            return f"{absent[0]}.", list(map(advice.meeting, absent))
         other = installed.other_version_of(self.name)
         provider = other and installed.owner(os.path.realpath(other))
         if other and provider and provider.key != user.key and not self.known:
@@ -191,8 +201,10 @@ class _NotFound:
             )
             rebuild = advice.rebuild(evidence, self.package, "against this system's library")
             return why, [advice.upgrade(evidence, self.package), rebuild, *packages]
-        why = f"It is a system library, which no wheel here brings. {self._where_it_looked()}"
-        return why.strip(), packages
+        why = "It is a library of the system, and comes with no wheel."
+        if providers_of(name).is_guess:
+            why = "No installed package has it." if evidence.files.installed else ""
+        return f"{why} {self._where_it_looked()}".strip(), packages
 
     @functools.cached_property
     def _other_cuda_versions(self) -> list[str]:
@@ -217,7 +229,8 @@ class _NotFound:
         if other_build == self.package:
             return []
         summary = f"Install {other_build} in place of {self.package}"
-        return [Install(summary, (other_build,), remove=(self.package,))]
+        is_sourced = is_known_distribution(other_build)
+        return [Install(summary, (other_build,), (self.package,), is_sourced=is_sourced)]
 
     def _where_it_looked(self) -> str:
         misses = (load for load in self.evidence.run.loads if not load.path)

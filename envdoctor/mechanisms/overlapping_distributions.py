@@ -2,10 +2,11 @@
 
 import itertools
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
 
-from envdoctor.elf.names import brief
+from envdoctor.elf.names import brief, stem
 from envdoctor.english import plural
 from envdoctor.environment.installed import Installed
 from envdoctor.environment.metadata import Distribution
@@ -81,7 +82,7 @@ class _Overwritten:
             change = (
                 f"{_release(writer)} has overwritten the {files.short(path)} of {_release(loser)}."
             )
-            remedy = _keep_one(loser, writer)
+            remedy = _keep_one(loser, writer) if _can_go(writer, loser, evidence) else remedy
         return Description(
             f"{change} {lack}{swallowed_note(evidence)}",
             one_branch(evidence, self.user or path, f"{symbol} is missing"),
@@ -102,19 +103,24 @@ def _in_imported_packages(evidence: Evidence, installed: Installed) -> Iterator[
             if all(file.endswith("/__init__.py") for file in shared):
                 continue
             native = [first.path(file) for file in shared if file in first.native_files]
+            native.sort(key=lambda path: stem(path) not in evidence.exception_text)
             yield Hypothesis(
                 MECHANISM,
                 _Overlap(evidence, first, second, package, tuple(shared)),
-                (_sign(evidence, package, places),),
+                (_sign(evidence, package, places, (first, second)),),
                 parties=(first.name, second.name),
                 libraries=tuple(native[:MOST_LIBRARIES]),
                 concern=Concern.HARMFUL if native else Concern.ROUTINE,
             )
 
 
-def _sign(evidence: Evidence, package: str, places: list[str]) -> Sign:
-    is_named = any(f"'{package}" in raised.message for raised in evidence.raised)
-    if not is_named and not any(f"/{package}/" in place for place in places):
+def _sign(
+    evidence: Evidence, package: str, places: list[str], rivals: Collection[Distribution]
+) -> Sign:
+    is_named = re.search(rf"(?<![\w/]){re.escape(package)}['.]", evidence.exception_text)
+    failing = map(evidence.files.distribution, evidence.packages[:1])
+    is_theirs = any(rival.name == name for name in failing for rival in rivals)
+    if not is_named and not is_theirs and not any(f"/{package}/" in place for place in places):
         return OVERLAP
     is_missing_name = any(raised.type in _SIGNS_OF_A_MIXTURE for raised in evidence.raised)
     if evidence.alone and (is_missing_name or not evidence.is_ordinary):
@@ -146,27 +152,44 @@ class _Overlap:
     files: tuple[str, ...]
 
     def describe(self, proof: Proof | None) -> Description:
-        first, second = self.first, self.second
+        installed, first, second = self.evidence.files.installed, self.first, self.second
+        assert installed
+        overwrite = overwrite_of(first.path(self.files[0]), installed)
+        last = overwrite.writer if overwrite else None
+        who = f"{last.name} was installed last, and" if last else "Whichever was installed last"
         return Description(
             f"{_release(first)} and {_release(second)} both install the package `{self.package}`, "
             f"with different contents in {plural(len(self.files), 'file')} such as "
-            f"{self.files[0]}. Whichever was installed last overwrote those, so the package is a "
-            "mixture of the two.",
-            advice=(_keep_one(*self._keep_and_drop()),),
+            f"{self.files[0]}. {who} overwrote those, so the package is a mixture of the two.",
+            advice=tuple(self._advice(last, installed)),
             headline=f"{first.name} and {second.name} overwrite each other's files",
         )
 
-    def _keep_and_drop(self) -> list[Distribution]:
+    def _advice(self, last: Distribution | None, installed: Installed) -> Iterator[Install]:
         """Keep the one that more packages require, else the one that was installed last."""
-        installed = self.evidence.files.installed
-        assert installed
-        overwrite = overwrite_of(self.first.path(self.files[0]), installed)
 
-        def priority(each: Distribution) -> tuple[int, bool]:
-            was_installed_last = overwrite is not None and overwrite.writer is each
-            return len(installed.required_by(each)), was_installed_last
+        def priority(rival: Distribution) -> tuple[int, bool]:
+            return len(installed.required_by(rival)), rival is last
 
-        return sorted((self.first, self.second), key=priority, reverse=True)
+        rivals = sorted((self.first, self.second), key=priority, reverse=True)
+        for keep, drop in (rivals, rivals[::-1]):
+            if _can_go(drop, keep, self.evidence):
+                yield _keep_one(keep, drop)
+                return
+        for rival in rivals:
+            if rival is not last:
+                summary = f"Reinstall {rival.name}, so that its own files are the ones in place"
+                yield replace(advice.reinstall(rival), summary=summary)
+
+
+def _can_go(drop: Distribution, keep: Distribution, evidence: Evidence) -> bool:
+    """Return whether nothing is lost with it, since the other has all its packages."""
+    installed = evidence.files.installed
+    assert installed
+    are_partners = drop.key in installed.all_required(keep) or keep.key in installed.all_required(
+        drop
+    )
+    return drop.is_conda_record or (set(drop.packages) <= set(keep.packages) and not are_partners)
 
 
 def _keep_one(keep: Distribution, drop: Distribution) -> Install:

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from envdoctor.elf.store import holds_any
 from envdoctor.environment.variables import is_shown
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.mechanisms.shared import changes
 from envdoctor.mechanisms.shared.phrases import quote
-from envdoctor.model.change import State
+from envdoctor.model.change import SetVariable, State
 from envdoctor.model.hypothesis import (
     FAINT,
     LIKELY,
@@ -28,7 +29,9 @@ CHANGED_STATE = Sign("an earlier line changed the state of the process", FAINT)
 CHANGED_VARIABLE = Sign("an earlier line changed a variable", FAINT)
 WRONG_RESULT = Sign("an exception, as a wrong number would give", LIKELY)
 VARIABLE_IN_USE = Sign("the failure names the variable, or loads from its folder", STRONG)
+READ_TOO_EARLY = Sign("a module was imported before the failing line set its variable", STRONG)
 
+MOST_LATE_VARIABLES = 8
 # Anything shorter could be in the failure's text by chance.
 SHORTEST_NAME = 5
 SHORTEST_VALUE = 8
@@ -37,6 +40,7 @@ LONGEST_VALUE_SHOWN = 300
 
 def detect(evidence: Evidence) -> Iterator[Hypothesis]:
     run = evidence.run
+    yield from _set_too_late(evidence)
     for index, effects in enumerate(run.effects[: run.at]):
         if effects.float_mode not in (None, "default"):
             yield _float_mode(evidence, index)
@@ -48,6 +52,34 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
         for name, value in effects.variables.items():
             if not _is_set_by_failing_line(evidence, name, value):
                 yield _variable(evidence, index, name, value)
+
+
+def _set_too_late(evidence: Evidence) -> Iterator[Hypothesis]:
+    """Yield each variable that the failing line sets for a module which is already imported."""
+    run, twin = evidence.run, evidence.twins.get(evidence.run.failing_line)
+    if run.passed or not twin or not twin.effects:
+        return
+    own = twin.effects[-1]
+    settings = [(name, value) for name, value in own.variables.items() if value]
+    for name, value in settings[:MOST_LATE_VARIABLES]:
+        for index, earlier in enumerate(run.effects[: run.at]):
+            shared = (file for module, file in earlier.modules.items() if module in own.modules)
+            in_packages = (file for file in shared if file and evidence.files.party(file))
+            reader = next((file for file in in_packages if _reads(file, name)), None)
+            if reader and name not in earlier.variables:
+                yield Hypothesis(
+                    MECHANISM,
+                    _SetTooLate(evidence, index, name, value, reader),
+                    (READ_TOO_EARLY,),
+                    (SetVariable(name, value),),
+                    parties=(evidence.files.who(reader), name),
+                    needs_proof=True,
+                )
+                break
+
+
+def _reads(file: str, variable: str) -> bool:
+    return holds_any(file, (f'"{variable}"'.encode(), f"'{variable}'".encode()))
 
 
 def _is_set_by_failing_line(evidence: Evidence, name: str, value: str | None) -> bool:
@@ -183,3 +215,27 @@ class _Variable:
         if proof:
             return f"{later} passes without that change, and fails after it."
         return f"{later} then fails, with a message that points to it."
+
+
+@dataclass(frozen=True)
+class _SetTooLate:
+    evidence: Evidence
+    index: int  # of the line that imports the reader
+    name: str
+    value: str
+    reader: str
+
+    def describe(self, proof: Proof | None) -> Description:
+        evidence, name, run = self.evidence, self.name, self.evidence.run
+        package = evidence.files.who(self.reader)
+        setting = f"{name}={self.value}" if is_shown(name) else name
+        return Description(
+            f"{package} reads the environment variable {name} once, when it is first imported. "
+            f"{quote(evidence, run.at)} sets {setting} for it, but {quote(evidence, self.index)} "
+            f"has imported {package} before that, so the setting comes too late.",
+            (
+                (run.lines[self.index], f"imports {package}, which reads {name}"),
+                (run.failing_line, f"sets {name} too late"),
+            ),
+            headline=f"{package} is imported before {name} is set",
+        )

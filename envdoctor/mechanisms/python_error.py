@@ -36,7 +36,7 @@ class _Ordinary:
             sentences.append(f"It came while {_first_row(root.cause)} was being handled.")
         elif outer is not root:
             sentences.append(f"The {outer.type} at the end only follows from it.")
-        if self.evidence.twins:
+        if self.evidence.is_a_combination:
             sentences.append("It comes only when these lines run together.")
         sentences.append("Nothing points to a conflict between native libraries.")
         return Description(" ".join(sentences))

@@ -18,12 +18,15 @@ from envdoctor.mechanisms import (
     overlapping_distributions,
     process_state,
     python_error,
+    shadowed_in_child,
     shadowed_library,
+    shadowed_package,
     static_tls,
     symbol_interposition,
     threading_runtime,
     unique_symbol,
     unknown,
+    unmet_requirement,
 )
 from envdoctor.mechanisms.abi_mismatch import foreign_build, framework
 from envdoctor.model.hypothesis import (
@@ -36,34 +39,39 @@ from envdoctor.model.hypothesis import (
     Shadowed,
 )
 
-DETECTORS: dict[Mechanism, Callable[[Evidence], Iterator[Hypothesis]]] = {
-    module.MECHANISM: module.detect
-    for module in (
-        abi_mismatch,
-        api_mismatch,
-        child_crash,
-        cxx_runtime_clash,
-        duplicate_registration,
-        executable_stack,
-        foreign_data_files,
-        fork_after_threads,
-        illegal_instruction,
-        missing_library,
-        overlapping_distributions,
-        process_state,
-        shadowed_library,
-        static_tls,
-        symbol_interposition,
-        threading_runtime,
-        unique_symbol,
-    )
+_OF_ONE_MECHANISM = (
+    abi_mismatch,
+    api_mismatch,
+    child_crash,
+    cxx_runtime_clash,
+    duplicate_registration,
+    executable_stack,
+    foreign_data_files,
+    fork_after_threads,
+    illegal_instruction,
+    missing_library,
+    overlapping_distributions,
+    process_state,
+    shadowed_library,
+    shadowed_package,
+    static_tls,
+    symbol_interposition,
+    threading_runtime,
+    unique_symbol,
+)
+DETECTORS: tuple[Callable[[Evidence], Iterator[Hypothesis]], ...] = tuple(
+    module.detect for module in (*_OF_ONE_MECHANISM, shadowed_in_child, unmet_requirement)
+)
+MECHANISMS: dict[str, Mechanism] = {
+    module.MECHANISM.name: module.MECHANISM
+    for module in (*_OF_ONE_MECHANISM, python_error, unknown)
 }
-MECHANISMS = {each.name: each for each in (*DETECTORS, python_error.MECHANISM, unknown.MECHANISM)}
-CLASHES = {mechanism.name for mechanism in DETECTORS if mechanism.is_clash}
+CLASHES = {name for name, mechanism in MECHANISMS.items() if mechanism.is_clash}
 # Of two hypotheses with one score, the one whose sign stands higher here comes first. Those with
 # none of these come after, in the order of the detectors.
 PRECEDENCE = (
     # CERTAIN
+    shadowed_package.HIDES_A_PACKAGE,
     known_failure.DECISIVE_WITHOUT_FILES,
     foreign_build.FOREIGN_FILE,
     # NEARLY_CERTAIN
@@ -96,7 +104,7 @@ PRECEDENCE = (
 
 def rank(evidence: Evidence) -> list[Hypothesis]:
     """Every hypothesis that is worth an experiment or a warning, likeliest first."""
-    found = [hypothesis for detect in DETECTORS.values() for hypothesis in detect(evidence)]
+    found = [hypothesis for detect in DETECTORS for hypothesis in detect(evidence)]
     found += known_failure.detect(evidence, MECHANISMS)
     kept = (each for each in found if _is_worth_keeping(each, evidence))
     return sorted(kept, key=lambda hypothesis: (-hypothesis.score, _precedence(hypothesis)))
@@ -111,6 +119,7 @@ def likeliest(
     evidence: Evidence, standing: Sequence[Hypothesis], refuted: Sequence[Hypothesis] = ()
 ) -> Hypothesis:
     """What to report where no experiment supports any of the `standing` hypotheses."""
+    standing = [hypothesis for hypothesis in standing if not hypothesis.needs_proof]
     if standing and standing[0].score >= LIKELY:
         return standing[0]
     exception = evidence.run.exception

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from envdoctor.elf.names import brief, stem
+from envdoctor.elf.names import brief, has_hash, stem
 from envdoctor.english import listed
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.files import is_glibc
@@ -15,7 +15,7 @@ from envdoctor.evidence.shadows import Shadow, missing_from, needs, passed_over
 from envdoctor.knowledge.system_libraries import providers_of
 from envdoctor.mechanisms.shared import advice, changes
 from envdoctor.mechanisms.shared.phrases import branch, loader_of, swallowed_note
-from envdoctor.model.change import Change, Install, SetVariable, Way
+from envdoctor.model.change import Change, Install, Way
 from envdoctor.model.hypothesis import (
     CERTAIN,
     FAINT,
@@ -124,14 +124,15 @@ class _ShadowedName:
     @property
     def blame(self) -> str | None:
         party = self.evidence.files.party
-        if not party(self.shadow.winner) and self.load:
-            return party(self.load.requester)
+        if self.load and self.evidence.files.is_shared(self.shadow.displaced):
+            return party(self.shadow.winner) or party(self.load.requester)
         return party(self.shadow.winner) or party(self.shadow.displaced)
 
     @property
     def parties(self) -> tuple[str, str]:
-        who = self.evidence.files.who
-        return self.blame or who(self.shadow.winner), who(self.user)
+        files, winner = self.evidence.files, self.shadow.winner
+        first_loader = files.party(self.load.requester) if self.load else None
+        return files.party(winner) or first_loader or files.who(winner), files.who(self.user)
 
     @functools.cached_property
     def _winner_needs(self) -> set[str]:
@@ -159,10 +160,7 @@ class _ShadowedName:
     def _changes(self) -> Iterator[Change]:
         evidence, files = self.evidence, self.evidence.files
         if self.load and self._is_found_by_variable:
-            folders = evidence.variables.get("LD_LIBRARY_PATH", "").split(":")
-            found_in = os.path.realpath(self.load.searched[-1])
-            kept = [folder for folder in folders if os.path.realpath(folder) != found_in]
-            yield SetVariable("LD_LIBRARY_PATH", ":".join(kept) or None)
+            yield changes.without_folders(evidence, "LD_LIBRARY_PATH", self.load.searched[-1:])
         yield from changes.load_first(evidence, self.shadow.displaced)
         twin = evidence.twins.get(evidence.line(self.shadow.line) or "")
         if self.crossed_copies and twin:
@@ -228,9 +226,11 @@ class _ShadowedName:
         files, name = self.evidence.files, self.shadow.name
         if self._is_caused_by_setup:
             return None
-        if self.crossed_copies:
+        if self.crossed_copies and has_hash(name):
             return f"Make the hash in the name of {name} cover the libraries that it is linked to."
-        if self.load and not files.party(self.shadow.winner):
+        if not files.party(self.shadow.winner) and not files.party(self.shadow.displaced):
+            return None
+        if self.load and files.is_shared(self.shadow.displaced):
             return (
                 f"Have {files.short(self.load.requester)} look for {name} in its environment "
                 "before the system's folders."
@@ -250,7 +250,9 @@ class _OlderFile:
         provider = os.path.normpath(error.provider)
         user = files.describe(error.user) if error.user else "A library"
         need = f"{user} needs `{error}`, and the loader gave it {files.describe(provider)}"
-        if files.is_shared(provider):
+        if "/_MEI" in provider or "/_internal/" in provider:
+            why = "That copy came with the PyInstaller bundle, and is older than the system's."
+        elif files.is_shared(provider):
             why = "conda's copy comes before the system's, and is too old."
         else:
             why = (

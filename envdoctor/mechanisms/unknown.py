@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from envdoctor.elf.names import brief, demangle
 from envdoctor.evidence.evidence import Evidence
-from envdoctor.evidence.loader_errors import first_match
 from envdoctor.evidence.observation import has_symbol_name
 from envdoctor.evidence.suspects import Suspect
 from envdoctor.model.hypothesis import (
@@ -22,8 +21,6 @@ from envdoctor.model.hypothesis import (
 MECHANISM = Mechanism("unknown", is_native=False)
 MOST_OF_A_KIND = 2
 MOST_VARIABLES = 4
-
-_HEAP = r"(free|malloc|realloc|munmap_chunk)\(\): "
 
 
 def hypothesis(evidence: Evidence, refuted: Collection[Difference] = ()) -> Hypothesis:
@@ -61,9 +58,7 @@ class _Seen:
         if seen := [*self._where_it_stopped(), *self._differences()]:
             sentences.append(f"What was seen, any of which may be innocent: {'; '.join(seen)}.")
         if self.refuted:
-            sentences.append(
-                "What differs from the runs of each line alone was put right, and it still failed."
-            )
+            sentences.append("Each other difference was put right, and it still failed.")
         elif not seen and not raised:
             sentences.append(self._why_nothing_was_seen())
         return Description(" ".join(sentences), advice=tuple(self._advice()))
@@ -78,8 +73,7 @@ class _Seen:
 
     def _where_it_stopped(self) -> Iterator[str]:
         evidence, files = self.evidence, self.evidence.files
-        text = evidence.text
-        if first_match(text, "(): ", _HEAP) or "double free or corruption" in text:
+        if evidence.has_damaged_heap:
             yield "the C library found its heap damaged, which native code did some time before"
         if frame := evidence.telling_frame:
             place = f"it stopped in {files.describe(frame.file)}"
@@ -109,7 +103,7 @@ class _Seen:
             yield f"earlier lines changed {', '.join(changed[:MOST_VARIABLES])}"
 
     def _why_nothing_was_seen(self) -> str:
-        if self.evidence.twins:
+        if self.evidence.is_a_combination:
             return "No library, symbol or variable differs from the runs of each line alone."
         if self.evidence.run.outcome == "exit":
             return "It chose to exit, with no exception or crash, so any reason is in its output."

@@ -132,6 +132,7 @@ class Hypothesis:
     blame: str | None = None  # the package whose tracker should get the report, if it is at fault
     difference: Difference | None = None  # what it rests on, between the run and its twin
     concern: Concern = Concern.NONE
+    needs_proof: bool = False  # healthy environments have it too, so it is never a mere guess
     lacks_device: bool = False  # the only fault is that this machine has no GPU or display
 
     @property

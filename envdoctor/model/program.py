@@ -104,7 +104,8 @@ class Program:
     pythons: Mapping[int, PythonProcess]  # by pid, in the order in which they started
     printed: Mapping[int, Printed]
     crashes: tuple[Crash, ...]
-    failed_children: tuple[int, ...]  # with a status other than 0
+    failed_children: Mapping[int, str]  # each one's executable, if its status was not 0
     libraries: tuple[str, ...]  # as last seen
     was_ptraced: bool
     out_of_memory: bool
+    output: str = ""  # its end, unless it went to the user's own terminal

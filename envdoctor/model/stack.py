@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+UNKNOWN_SIGNAL = "a fatal signal"  # where a log says only that a process has died
+
 
 @dataclass(frozen=True)
 class Frame:

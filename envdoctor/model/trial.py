@@ -132,6 +132,7 @@ class Run:
     effects: tuple[Effects, ...] = ()
     trace: Trace | None = None
     crashes: tuple[Crash, ...] = ()
+    failed_programs: tuple[str, ...] = ()  # the executables of children that exited with an error
     accesses: bytes = b""  # the driver's log of the files and folders used, compressed
     ptrace_denied: bool = False
     program: Program | None = None  # where the workload was the user's command

@@ -20,6 +20,7 @@ from envdoctor.model.change import (
 from envdoctor.source.names import names_in
 
 _CLEANING = "taking away a setting that the user has"
+_LISTS_OF_FOLDERS = ("LD_LIBRARY_PATH", "PYTHONPATH")  # a new value only leaves some out
 _LEAST_INVASIVE_FIRST = (
     Reorder,
     _CLEANING,
@@ -82,7 +83,7 @@ def invasiveness(change: Change) -> int:
     """Return how much the change asks of the user."""
     if isinstance(change, LoadFirst):
         return _LEAST_INVASIVE_FIRST.index(change.means)
-    if isinstance(change, SetVariable) and (not change.value or change.name == "LD_LIBRARY_PATH"):
+    if isinstance(change, SetVariable) and (not change.value or change.name in _LISTS_OF_FOLDERS):
         return _LEAST_INVASIVE_FIRST.index(_CLEANING)
     return _LEAST_INVASIVE_FIRST.index(type(change))
 

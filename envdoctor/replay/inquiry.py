@@ -97,6 +97,7 @@ def _with_traced_imports(program: Evidence, search: Search, runner: Runner) -> E
         exception=own.exception,
         out_of_memory=own.out_of_memory,
         output=own.output,
+        failed_programs=own.failed_programs,
     )
     crash = replace(program.crash, child=False) if program.crash else None
     return replace(search.evidence(run), crash=crash)

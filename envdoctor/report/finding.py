@@ -23,6 +23,7 @@ from envdoctor.model.hypothesis import Proof
 from envdoctor.model.stack import Frame
 from envdoctor.orders.search import Search
 from envdoctor.replay.incident import Incident
+from envdoctor.report.last_words import TRACEBACK_FRAMES
 from envdoctor.report.libraries import describe_library
 from envdoctor.report.record import Finding, Library, Severity, Site
 from envdoctor.report.remedy import remedies_of, rule_of, tried_in_vain
@@ -221,7 +222,10 @@ def _variables_to_scrub(evidence: Evidence) -> dict[str, str]:
 
 
 def _last_output(output: str, variables: Mapping[str, str]) -> str:
+    """Return its end. The frames of a traceback go first, as they would crowd out last words."""
     output = _GLIBC_DUMP.sub("", _DRIVER_FRAMES.sub("", output))
+    if output.count("\n") > OUTPUT_LINES:
+        output = TRACEBACK_FRAMES.sub("", output)
     rows = scrub(output, variables).rstrip().splitlines()[-OUTPUT_LINES:]
     return "\n".join(row[:LONGEST_ROW] for row in rows)
 

@@ -23,6 +23,6 @@ from envdoctor.model.hypothesis import LOADER_SAID_SO, Hypothesis
 def test_the_order_does_not_depend_on_which_was_detected_first(monkeypatch, first, second):
     mechanism = missing_library.MECHANISM
     found = [Hypothesis(mechanism, None, tuple(signs)) for signs in (second, first)]
-    monkeypatch.setattr(ranking, "DETECTORS", {mechanism: lambda evidence: found})
+    monkeypatch.setattr(ranking, "DETECTORS", [lambda evidence: found])
 
     assert ranking.rank(read_log(["nothing known"])) == found[::-1]

@@ -33,7 +33,7 @@ def settle_outcome(evidence: Evidence) -> Evidence:
         return evidence
     passed = dataclasses.replace(evidence, run=dataclasses.replace(evidence.run, outcome="ok"))
     is_harmless = any(match.row.is_harmless for match in passed.known)
-    if is_harmless or not any(each.score >= LIKELY for each in rank(evidence)):
+    if is_harmless or not any(guess.score >= LIKELY for guess in rank(evidence)):
         return passed
     return evidence
 
@@ -69,23 +69,24 @@ def log_report(evidence: Evidence, config: Config) -> Report:
 
 
 def _next_command(mechanism: Mechanism, evidence: Evidence) -> str | None:
-    """A scan shows what fails in an import. Anything later takes the program itself."""
+    """Return `fix` for a script that the log names. Without one, a scan shows a failing import."""
     if evidence.system != "Linux":
         return None
-    crash, steps = evidence.crash, _steps(evidence)
-    if crash and (crash.child or crash.signal == "SIGKILL"):
-        return _run_command(evidence)
+    crash, steps, script = evidence.crash, _steps(evidence), _script(evidence)
+    watch = shlex.join(["envdoctor", "run", "--", "python", script or "YOUR_SCRIPT.py"])
+    if mechanism is python_error.MECHANISM or (crash and crash.signal == "SIGKILL"):
+        return watch
+    if script:
+        return shlex.join(["envdoctor", "fix", script])
     is_importing = not evidence.python_frames or evidence.unresolved or _fails_in_import(evidence)
-    if not is_importing or mechanism is python_error.MECHANISM:
-        return _run_command(evidence)
+    if not is_importing or (crash and crash.child):
+        return watch
     may_be_a_clash = crash is not None or mechanism.is_clash
     # A clash takes two packages. If the log names fewer, a scan of everything may find the other.
     names_one_side_only = len(steps) == 1 and not evidence.unresolved
     if may_be_a_clash and (not steps or names_one_side_only):
         return "envdoctor scan"
-    if steps:
-        return shlex.join(["envdoctor", "scan", *steps])
-    return _run_command(evidence)
+    return shlex.join(["envdoctor", "scan", *steps]) if steps else watch
 
 
 def _fails_in_import(evidence: Evidence) -> bool:
@@ -109,13 +110,13 @@ def _steps(evidence: Evidence) -> list[str]:
     return [name for name in names if name.isidentifier()][-MOST_STEPS:]
 
 
-def _run_command(evidence: Evidence) -> str:
+def _script(evidence: Evidence) -> str | None:
+    """Return the one on the log's command line, or else the outermost of the user's own."""
     own = [
         os.path.basename(frame.file)
         for frame in _frames(evidence)
         if frame.function == "<module>" and frame.file.endswith(".py")
-        if not evidence.files.party(frame.file)
+        if not evidence.files.party(frame.file) and "/lib/python" not in frame.file
     ]
-    outermost = own[-1] if own else "YOUR_SCRIPT.py"
-    script = script_in(evidence.run.output.splitlines()) or outermost
-    return shlex.join(["envdoctor", "run", "--", "python", script])
+    outermost = own[-1] if own and own[-1] != "__init__.py" else None
+    return script_in(evidence.run.output.splitlines()) or outermost

@@ -7,6 +7,7 @@ from dataclasses import replace
 from envdoctor.changes.guard import guards_of
 from envdoctor.commands.fix.aiming import aimed_at_command, packages_involved
 from envdoctor.commands.fix.apply import Applier
+from envdoctor.diagnose.causes import confirmed_by
 from envdoctor.diagnose.diagnosis import Diagnosis
 from envdoctor.english import listed
 from envdoctor.errors import Stopped
@@ -149,6 +150,7 @@ class CommandVerifier:
             self._diagnosis = diagnosis
             self._candidates = list(self._inquiry.examination.candidates[diagnosis])
         self._candidates += found
+        self._diagnosis = confirmed_by(self._diagnosis, found, self._case)
         for candidate in (one for one in found if one.status is Status.PROMISING):
             self._update(candidate, self._try(candidate, may_move=True))
 

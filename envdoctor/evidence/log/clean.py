@@ -1,8 +1,10 @@
 """Undo what terminals, CI systems, trackers and mail do to a log."""
 
+import functools
 import re
 from collections.abc import Iterable
 
+from envdoctor.elf.names import demangle
 from envdoctor.printable import printable
 
 LONGEST_ROW = 4000
@@ -20,21 +22,24 @@ _PREFIX = re.compile(
     | [\w.-]{1,60}\ {1,20}\|\ (?!\ *\|)                                # docker compose
     | \#\d{1,3}\ \d{1,5}\.\d{1,3}\ | \#\#\[\w{1,10}\]                  # docker build, CI
     | \ {0,12}\|\ (?!.*\|$)                                            # an exception group
+    | \[ERROR\]\ (?=Runtime\.)                                        # Lambda
+    | \[[\w.]{1,60}-\d{1,3}\]\ \ ?                                     # ROS
     | E\ {3,}(?=\S)                                                    # pytest
     )""",
     re.VERBOSE,
 )
 _FENCE = re.compile(r"^\s{0,8}(?:`{3,}|~{3,})[\w-]{0,12}\s{0,8}$|`{3,}|</?(?:pre|code|br)\s?/?>")
-# The loader's messages are long, and a terminal or a mail program breaks them at any space.
-_WRAPPED = re.compile(
-    r"""(?::\s{1,20})?(?:
-      undefined\s{1,20}symbol:\s{1,20}\w
-    | cannot\s{1,20}open\s{1,20}shared\s{1,20}object\s{1,20}file
-    | cannot\s{1,20}allocate\s{1,20}memory\s{1,20}in\s{1,20}static\s{1,20}TLS\s{1,20}block
-    | version\s{1,20}\S{1,60}\s{1,20}not\s{1,20}found(?:\s{1,20}\(required\s{1,20}by\s{1,20}\S)?
-    )""",
-    re.VERBOSE,
+# The loader's messages are long. A mail program breaks them at any space, and a terminal anywhere.
+_PHRASES = (
+    "undefined symbol: ",
+    "cannot open shared object file",
+    "cannot allocate memory in static TLS block",
+    "not found (required by ",
 )
+_WRAPPED = re.compile(r"(?::\s{1,20})?version\s{1,20}\S{1,60}\s{1,20}not\s{1,20}found")
+_UNFINISHED_PATH = re.compile(r"(?:^|[\s(])/[^\s:]{1,1000}$")
+_END_OF_A_PATH = re.compile(r"[^\s/:][^\s:]{0,300}[:)](?: |$)|/[^\s:]{1,300}\.so[\d.]*[:)]")
+_UNFINISHED_SYMBOL = re.compile(r"undefined symbol: (_Z\w{0,2000})$")
 # A traceback outside a code block loses its line breaks, and one inside JSON has them escaped.
 _RUN_TOGETHER = re.compile(
     r"""\\n(?=\ *(?:File\ \\?"|[\w.]*Error\b|\ {4}))
@@ -63,10 +68,34 @@ def clean(text: str) -> list[str]:
         text = text.replace(written, meant)
     text = _BROKEN_COLOUR.sub("", text)
     text = _WRAPPED.sub(lambda match: " ".join(match[0].split()), text.replace("\r", "\n"))
+    for phrase in _PHRASES:
+        text = _broken_anywhere(phrase).sub(functools.partial(_whole, phrase), text)
     text = _RUN_TOGETHER.sub("\n", text)
     matches = re.finditer(r".{3,}", printable(text))  # a shorter row says nothing
     rows = (_clean_row(match[0]) for match in matches)
     return _rejoined(row for row in rows if row)
+
+
+@functools.cache
+def _broken_anywhere(phrase: str) -> re.Pattern[str]:
+    parts = (r"\s{1,20}" if letter == " " else re.escape(letter) + r"\n?" for letter in phrase)
+    return re.compile(r"(:\s{1,20})?" + "".join(parts).removesuffix(r"\n?"))
+
+
+def _whole(phrase: str, match: re.Match[str]) -> str:
+    return f": {phrase}" if match[1] else phrase
+
+
+def _is_broken_word(row: str, rest: str) -> bool:
+    """Return whether the next row finishes a path or a C++ symbol, at the end of this one."""
+    if len(row) < WRAPPED_WIDTHS.start or len(row) >= LONGEST_ROW:
+        return False
+    if symbol := _UNFINISHED_SYMBOL.search(row):
+        return bool(re.fullmatch(r"\w+", rest)) and demangle(symbol[1]) == symbol[1]
+    last_word = row.rpartition(" ")[2].lstrip("(")
+    if not _UNFINISHED_PATH.match(last_word) or not (end := _END_OF_A_PATH.match(rest)):
+        return False
+    return bool(re.search(r"\.so[\d.]*[:)] ?$", last_word + end[0]))
 
 
 def _rejoined(rows: Iterable[str]) -> list[str]:
@@ -74,7 +103,9 @@ def _rejoined(rows: Iterable[str]) -> list[str]:
     joined: list[str] = []
     may_continue = False
     for row in rows:
-        if may_continue and row[0].islower() and len(joined[-1]) < LONGEST_ROW:
+        if joined and _is_broken_word(joined[-1], row):
+            joined[-1] += row
+        elif may_continue and row[0].islower() and len(joined[-1]) < LONGEST_ROW:
             joined[-1] += f" {row}"
         else:
             joined.append(row)

@@ -14,7 +14,7 @@ _SYSTEMS = {
 _PROMPT = r""">>> |In \[\d+\]: |-*> ?\d+ |.{0,200}python[\d.]* -c ['"]"""
 _IMPORT = re.compile(rf"(?:{_PROMPT})?\s*(?:from|import) ([A-Za-z]\w{{0,100}})")
 _PACKAGE_FOLDER = re.compile(r"-packages/([A-Za-z]\w{0,100})/")
-_SCRIPT = re.compile(r"(?:^|[$#%] )python[\d.]* (?:-u )?([\w./-]{1,200}\.py)\b")
+_SCRIPT = re.compile(r"(?:^|[\s/])(?:python[\d.]*|torchrun) (?:-\S{1,60} )*([\w./-]{1,200}\.py)\b")
 
 
 def system_of(text: str) -> str:

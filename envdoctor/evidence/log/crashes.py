@@ -8,10 +8,11 @@ from envdoctor.evidence.log.stacks import (
     read_backtrace,
     read_faulthandler_stack,
     read_gdb_stack,
+    read_kernel_frame,
     read_memory_map,
 )
 from envdoctor.knowledge.packages import lost_child_messages, wordings
-from envdoctor.model.stack import Crash, Frame
+from envdoctor.model.stack import UNKNOWN_SIGNAL, Crash, Frame
 
 ABORT_DEPTH = 8  # in a process that aborted, abort() or free() is among these innermost frames
 SHELL_OFFSET = 128  # a shell adds this to the number of the signal that ended a program
@@ -37,17 +38,21 @@ _WORDS = {
     "killed": "SIGKILL",
 }
 _NAMED = re.compile(
-    r"(?:signal(?: \d+)?:? ?|by |with |Signal \d+ |\*\*\* |Signals\.|\{)"
-    r"\(?(SIG(?:SEGV|ABRT|ILL|BUS|FPE|TRAP|KILL))\b"
+    r"(?:signal(?: \d+)?:? ?|by |with |was sent |Signal \d+ |\*\*\* |[Ss]ignals?\.|\{|status=\d+/)"
+    r"\(?(?:SIG|(?<=\d/))(SEGV|ABRT|ILL|BUS|FPE|TRAP|KILL)\b"
 )
 _NUMBERED = re.compile(
-    r"(?i)(?:\(|caught |received |with )signal (\d{1,2})\b"
-    r"|(?:exit ?code|exit status|return ?code|with code)[ :=]{1,8}(?:-(\d{1,2})|(13[2-9]))\b"
+    r"(?i)(?:\(|(?:caught|received|with|by|due to|exited on) )signal:? (\d{1,2})\b"
+    r"|(?:exit ?code|exit status|return ?code|(?:with|sent) code)[ :=]{1,8}(?:-(\d{1,2})|(13[2-9]))\b"
 )
-_BEFORE_WORDS = ("Fatal Python error: ", "by signal: ", "signal ", *wordings("before a signal"))
+_OF_THE_KERNEL = re.compile(r"\[\d+\]: segfault at [0-9a-f]+ ip ")
+_ACCESS_VIOLATION = re.compile(
+    r"(?i:exit ?code).{1,4}(?:-1073741819|3221225477)|: access violation$"
+)
+_BEFORE_WORDS = ("Fatal Python error: ", "signal: ", "signal ", *wordings("before a signal"))
 _WORDED = re.compile(
-    rf"(?:^|{'|'.join(map(re.escape, _BEFORE_WORDS))}|\d )({'|'.join(_WORDS)})"
-    r"(?=$|\.|: \d| *\(core dumped\)| {2,}| +python)",
+    rf"(?:^|{'|'.join(map(re.escape, _BEFORE_WORDS))}|\d:? )({'|'.join(_WORDS)})"
+    r"(?=$|[.\"]|: \d| *\((?:core dumped|\d+)\)| {2,}| +python)",
     re.IGNORECASE,
 )
 _ABORT_MESSAGE = re.compile(
@@ -65,14 +70,14 @@ def read_crash(rows: Sequence[str]) -> Crash | None:
     rows = [row.strip() for row in rows if row.strip()]
     memory_map = read_memory_map(rows)
     gdb_stack = read_gdb_stack(rows, memory_map)
-    frames = gdb_stack.frames or read_backtrace(rows)
+    frames = gdb_stack.frames or read_backtrace(rows) or read_kernel_frame(rows)
     signal = _fatal_signal(rows)
     lost_program, role = _lost_child(rows)
     is_abort = any(frame.function.endswith(("abort", "free")) for frame in frames[:ABORT_DEPTH])
     if not (signal or lost_program or gdb_stack.is_under_handler or is_abort):
         return None
     if not signal:
-        signal = "SIGABRT" if is_abort else "a fatal signal"
+        signal = "SIGABRT" if is_abort else UNKNOWN_SIGNAL
     program = _program(rows) or lost_program
     # A program that is not Python and wrote its own report was started by the one that is.
     has_report_header = any(row.startswith("Command line: ") for row in rows)
@@ -104,7 +109,9 @@ def _fatal_signal(rows: Sequence[str]) -> str | None:
 
 def _signal_in(row: str) -> str | None:
     if match := _NAMED.search(row):
-        return match[1]
+        return f"SIG{match[1]}"
+    if _OF_THE_KERNEL.search(row) or _ACCESS_VIOLATION.search(row):
+        return "SIGSEGV"
     if match := _NUMBERED.search(row):
         return _NUMBERS.get(int(match[1] or match[2] or match[3]) % SHELL_OFFSET)
     if match := _WORDED.search(row):

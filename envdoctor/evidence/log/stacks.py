@@ -17,6 +17,7 @@ _GDB_FRAME = re.compile(
     r"#?(?P<number>\d{1,5}) +(?:(?P<address>0x[0-9a-f]+) in )?"
     r"(?P<function><signal handler called>|\S.*? (?=\())"
 )
+_KERNEL_FRAME = re.compile(r" error \w+ in (\S{1,200}\.so[\d.]*)\[")
 _GDB_PLACE = re.compile(r"\) (?:from (?P<library>\S.*)|at (?P<source>\S.*))$")
 _MAP_ROW = re.compile(
     r"(?:0x)?([0-9a-f]{6,16})[- ]+(?:0x)?([0-9a-f]{6,16}) [^/]{1,120}(/.*\.so[\d.]*)$"
@@ -70,6 +71,12 @@ def read_backtrace(rows: Sequence[str]) -> tuple[Frame, ...]:
             if len(frames) == MOST_FRAMES:
                 break
     return tuple(frames)
+
+
+def read_kernel_frame(rows: Sequence[str]) -> tuple[Frame, ...]:
+    """Return the library that dmesg names in its line about a segfault."""
+    found = (_KERNEL_FRAME.search(row) for row in rows if "segfault at" in row)
+    return tuple(Frame("??", match[1]) for match in found if match)[:1]
 
 
 def read_gdb_stack(rows: Sequence[str], memory_map: Sequence[Region] = ()) -> GdbStack:

@@ -8,6 +8,7 @@ from envdoctor.mechanisms.abi_mismatch import (
     framework,
     interface,
     missing_symbol,
+    other_python,
     split_registry,
 )
 from envdoctor.mechanisms.abi_mismatch.mechanism import MECHANISM as MECHANISM
@@ -19,6 +20,7 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
         return
     yield from interface.detect(evidence)
     yield from foreign_build.detect(evidence)
+    yield from other_python.detect(evidence)
     yield from split_registry.detect(evidence)
     if not evidence.twins:  # a package that passes alone was built for what is installed
         yield from framework.detect(evidence)

@@ -157,9 +157,12 @@ class _Foreign:
         if package:
             summary = f"Reinstall {package} on this machine, with the Python that runs it"
             remedy = Install(summary, (package,), way=Way.REINSTALL)
+        how, state = "", "is damaged"
+        if self.problem != _REFUSALS["file too short"]:
+            how = " That happens when packages are copied from elsewhere, or unpacked by hand."
+            state = "was not built for this machine"
         return Description(
-            f"{file} {self.problem}. That happens when an environment is copied from elsewhere, or "
-            f"a wheel is unpacked by hand.{swallowed_note(evidence)}",
+            f"{file} {self.problem}.{how}{swallowed_note(evidence)}",
             advice=(remedy,),
-            headline=f"{package or 'A package'} was not built for this machine",
+            headline=f"{package or 'A package'} {state}",
         )

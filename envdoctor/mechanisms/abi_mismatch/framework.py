@@ -27,7 +27,6 @@ from envdoctor.model.hypothesis import (
     Sign,
     Suggestion,
 )
-from envdoctor.model.index import Index, Indexes
 
 FRAMEWORK_SYMBOL = Sign("an extension lacks one of a framework's symbols", STRONG)
 # It comes with the loader's sign, and only breaks the tie with a plainly missing library.
@@ -131,7 +130,7 @@ class _OtherBuild:
         name = self.framework.name
         present = f"the installed {self.evidence.files.release(name)}"
         if self.difference is _Difference.GPU:
-            return f"was built for {name} with CUDA, but {present} has no CUDA"
+            return f"was built for {name} with {self._device}, but {present} has no {self._device}"
         if self.difference is _Difference.STRING_ABI:
             uses = "with" if "cxx11" in self.wanted else "without"
             return f"was built for a {name} {uses} the C++11 ABI, and {present} has the other one"
@@ -147,7 +146,7 @@ class _OtherBuild:
             yield Advice(f"Reinstall the extension, built for the {name} that is installed")
             return
         if self.difference is _Difference.GPU:
-            yield from self._for_cpu_build(package)
+            yield from self._for_other_device(package)
             return
         if self.difference is _Difference.RELEASE:
             yield from self._matching_release(package)
@@ -157,34 +156,36 @@ class _OtherBuild:
         yield advice.rebuild(self.evidence, package, f"against the {name} that is installed")
 
     def _matching_release(self, package: str) -> Iterator[Suggestion]:
+        present = self.evidence.files.release(self.framework.name)
+        summary = f"Install the {package} that goes with {present}"
         if self.distribution and (wanted := self._companion(package)):
-            present = self.evidence.files.release(self.framework.name)
-            summary = f"Install the {package} that goes with {present}"
-            yield Install(summary, (wanted,), way=Way.REINSTALL, sources=self._sources())
+            yield Install(summary, (wanted,), way=Way.REINSTALL)
+        elif self.distribution and package in self.framework.companions:
+            # The table does not reach so far, and the installer can tell from their metadata.
+            kept = f"{self.framework.name}=={public_version(self.distribution)}"
+            yield Install(summary, (package, kept), way=Way.UPGRADE)
         # A package that is released in step with the framework names that release as its bound.
         is_in_step = package in self.framework.pinned_by
         if self.pairing and (self.pairing.unmet or (is_in_step and self.pairing.older_series)):
             yield from self.pairing.advice(self.evidence)
 
-    def _for_cpu_build(self, package: str) -> Iterator[Suggestion]:
-        name = self.framework.name
-        if self.distribution and (wanted := self._companion(package)) and self._sources():
-            summary = f"Install the CPU build of {package}, from where {name} came"
-            yield Install(summary, (wanted,), way=Way.REINSTALL, sources=self._sources())
-        release = f"{name}=={public_version(self.distribution)}" if self.distribution else name
-        summary = f"Install the CUDA build of {name}, which {package} was built for"
-        yield Install(summary, (release,), remove=(name,))
-        yield advice.rebuild(self.evidence, package, "for the CPU")
+    def _for_other_device(self, package: str) -> Iterator[Suggestion]:
+        name, build = self.framework.name, self.distribution and build_variant(self.distribution)
+        if self.distribution and "+" in self.distribution.version and self._companion(package):
+            summary = f"Install the {package} that was built for your {name}, from where that came"
+            yield Install(summary, (self._companion(package) or "",), way=Way.REINSTALL)
+        if self._device == "CUDA" and build in (None, "cpu"):
+            release = f"{name}=={public_version(self.distribution)}" if self.distribution else name
+            summary = f"Install the CUDA build of {name}, which {package} was built for"
+            yield Install(summary, (release,), remove=(name,), sources=((),))
+        yield advice.rebuild(self.evidence, package, f"against the {name} that is installed")
+
+    @property
+    def _device(self) -> str:
+        return "ROCm" if "hip" in self.wanted else "CUDA"
 
     def _companion(self, package: str) -> str | None:
         assert self.distribution
         if series := self.framework.companion_release(package, self.distribution.version):
             return f"{package}=={series}.*"
         return None
-
-    def _sources(self) -> tuple[Indexes, ...]:
-        """Only a build with a local version, such as +cpu, came from the framework's own index."""
-        if self.distribution and "+" in self.distribution.version:
-            url = self.framework.index.format(build=self.distribution.version.partition("+")[2])
-            return ((Index(url),),) if url else ()
-        return ()

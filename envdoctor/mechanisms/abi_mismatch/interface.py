@@ -3,35 +3,67 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from envdoctor.environment.builds import requirement_on
+from packaging.version import Version
+
+from envdoctor.environment.builds import as_version, requirement_on
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.known_messages import Match
+from envdoctor.knowledge.known_messages import known_failures
+from envdoctor.knowledge.packages import ChangedInterface, changed_interfaces
 from envdoctor.mechanisms.abi_mismatch.mechanism import MECHANISM
 from envdoctor.mechanisms.known_failure import match_with_fact
 from envdoctor.mechanisms.shared import advice
 from envdoctor.model.change import Install
 from envdoctor.model.hypothesis import (
     LIBRARY_SAID_SO,
+    STRONG,
     Description,
     Hypothesis,
     Proof,
+    Sign,
     Suggestion,
 )
 
+BUILT_BEFORE = Sign("it crashed in an extension from before a change of interface", STRONG)
+
 
 def detect(evidence: Evidence) -> Iterator[Hypothesis]:
-    if not (match := match_with_fact(evidence, MECHANISM, "provider")):
-        return
+    if match := match_with_fact(evidence, MECHANISM, "provider"):
+        yield _hypothesis(evidence, match, evidence.last_constructor or "", LIBRARY_SAID_SO)
+    elif evidence.run.signal in ("SIGSEGV", "SIGBUS") and not evidence.twins:
+        for interface in changed_interfaces():
+            if extension := _built_before(interface, evidence):
+                row = next(row for row in known_failures() if row.id == interface.message)
+                yield _hypothesis(evidence, Match(row, {}), extension, BUILT_BEFORE)
+
+
+def _built_before(interface: ChangedInterface, evidence: Evidence) -> str | None:
+    """Return the extension that has crashed, if it predates the installed interface."""
+    files = evidence.files
+    provider = files.installed.named(interface.provider) if files.installed else None
+    version = as_version(provider.version) if provider else None
+    is_loaded = any(files.party(path) == interface.provider for path in evidence.libraries)
+    if not version or version < Version(interface.since) or not is_loaded:
+        return None
+    # A call through an empty slot of the interface leaves no frame.
+    on_stack = [frame.file for frame in evidence.frames if files.party(frame.file)]
+    for path in on_stack[:1] or filter(files.party, reversed(evidence.libraries)):
+        is_older = all(files.contains(path, text) for text in interface.has)
+        if is_older and not any(files.contains(path, text) for text in interface.lacks):
+            return path
+    return None
+
+
+def _hypothesis(evidence: Evidence, match: Match, extension: str, sign: Sign) -> Hypothesis:
     files = evidence.files
     provider = files.distribution(match.fill(match.row.facts["provider"]))
-    extension = evidence.last_constructor or ""
     user = evidence.distribution_behind(extension, other_than=provider)
     theirs = [path for path in evidence.libraries if files.party(path) == provider]
     own = [extension] if user and files.party(extension) == user else []
-    yield Hypothesis(
+    return Hypothesis(
         MECHANISM,
         _ChangedInterface(evidence, match, user, provider),
-        (LIBRARY_SAID_SO,),
+        (sign,),
         parties=(user or "a compiled package", provider),
         libraries=(*own, *theirs[-1:]),
     )
@@ -66,7 +98,7 @@ class _ChangedInterface:
             present = "an older one" if self.needs_newer else "another one"
         return Description(
             f"{user} was compiled for {wanted}, but {present} is installed. The binary "
-            f"interface of {provider} differs between the two, so this fails in any order.",
+            f"interface of {provider} differs between the two.",
             advice=tuple(self._advice()),
             headline=f"{self.user or 'An extension'} was built for another {provider}",
         )

@@ -64,6 +64,8 @@ class _MissingSymbol:
         if not installed or not self.package:
             return None
         user, provider = installed.named(self.package), installed.owner(self.owner)
+        if provider and provider.is_conda_record:  # a library is required by conda's own records
+            user = installed.owner(self.user) or user
         if not user or not provider or provider.key == user.key:
             return None
         return advice.Pairing(user, provider, installed)
@@ -104,6 +106,10 @@ class _MissingSymbol:
     def _explanation(self) -> tuple[str, list[Suggestion]]:
         evidence, files, package = self.evidence, self.evidence.files, self.package
         lack = f", and {self._with_release(self.owner)} lacks it."
+        if self.error.version == "GLIBC_PRIVATE":
+            why = "Only the parts of one glibc share that, so those of two have been mixed."
+            unset = Advice("Unset LD_LIBRARY_PATH, if it is set", ("unset LD_LIBRARY_PATH",))
+            return f". {why}", [unset]
         if is_glibc(self.owner):
             why = "This system's C library (glibc) is older than the one that it was built for."
             return f". {why} It cannot be upgraded by itself.", self._for_old_system()
@@ -114,7 +120,7 @@ class _MissingSymbol:
             return f"{lack} {self._pairing_explanation()}", list(self.pairing.advice(evidence))
         provider = files.installed.owner(self.owner) if files.installed else None
         if provider and provider.name == package:
-            why = f"Both come with {package}, so files of two of its releases are mixed."
+            why = f"Both come with {package}, so files of two releases may have been mixed."
             return f"{lack} {why}", [advice.reinstall(provider)]
         why = "It was most likely built against another release of that library."
         if not self.owner:

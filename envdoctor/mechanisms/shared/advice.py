@@ -11,6 +11,7 @@ from envdoctor.environment.installed import Installed
 from envdoctor.environment.machine import system_family
 from envdoctor.environment.metadata import Distribution
 from envdoctor.evidence.evidence import Evidence
+from envdoctor.evidence.unmet import Unmet
 from envdoctor.knowledge.system_libraries import providers_of
 from envdoctor.model.change import Install, Way
 from envdoctor.model.hypothesis import Advice, Suggestion
@@ -18,6 +19,7 @@ from envdoctor.model.hypothesis import Advice, Suggestion
 MOST_SERIES_BEHIND = 5  # an older lower bound is only the oldest release that was ever tested
 
 _IN_CONDA = re.compile(r"(?:conda|forge|mamba)[\w.-]{0,10}[/\\]|[/\\]envs[/\\]")
+_UNDER_NIX = re.compile(r"/nix/store/|nix-shell|nix develop|NixOS")
 _ON_RPM_SYSTEM = re.compile(r"(?<![\w.])/(?:usr/)?lib64/")
 
 
@@ -25,6 +27,12 @@ def is_in_conda(evidence: Evidence) -> bool:
     if installed := evidence.files.installed:
         return installed.is_conda
     return bool(_IN_CONDA.search(evidence.run.output))
+
+
+def is_under_nix(evidence: Evidence) -> bool:
+    if installed := evidence.files.installed:
+        return installed.python.stdlib.startswith("/nix/store/")
+    return bool(_UNDER_NIX.search(evidence.run.output))
 
 
 def upgrade(evidence: Evidence, name: str, why: str = "") -> Suggestion:
@@ -35,6 +43,11 @@ def upgrade(evidence: Evidence, name: str, why: str = "") -> Suggestion:
     if current.origin:
         return Advice(f"{summary}, from where it came: {current.origin}", is_the_cure=True)
     return Install(summary, (f"{name}>{builds.public_version(current)}",))
+
+
+def meeting(unmet: Unmet) -> Install:
+    summary = f"Install {unmet.wanted}, as {unmet.user.name} requires"
+    return Install(summary, (unmet.wanted,))
 
 
 def reinstall(distribution: Distribution) -> Install:
@@ -113,11 +126,15 @@ class Pairing:
 def system_packages(evidence: Evidence, libraries: Sequence[str]) -> list[Suggestion]:
     """How to install these on this system first, and then on the others if it is not known."""
     is_here, names = evidence.files.installed is not None, listed(libraries)
+    if is_under_nix(evidence):
+        summary = (
+            f"Nix has no folder of libraries for all programs. Put the package with {names} on "
+            "LD_LIBRARY_PATH in your shell.nix or flake, or use nix-ld"
+        )
+        return [Advice(summary, is_the_cure=True)]
     providers = [providers_of(library) for library in libraries]
     apt = list(dict.fromkeys(each.apt for each in providers))
     with_apt = f"Install {listed(apt)}, which has {names} on Debian and Ubuntu"
-    if any(each.is_guess for each in providers):
-        with_apt = f"Install the system package with {names}; {listed(apt)} is only a guess at it"
     # dnf, zypper and apk find a package by the library that it provides.
     rpm = [f"{library}()(64bit)" for library in libraries]
     provider = f"Install the package that provides {names}"
@@ -131,7 +148,11 @@ def system_packages(evidence: Evidence, libraries: Sequence[str]) -> list[Sugges
     advice: list[Suggestion] = []
     for manager in _package_managers(evidence):
         summary, words = options[manager]
-        advice.append(Advice(summary, (shlex.join([*sudo, *words]),), is_the_cure=True))
+        command = shlex.join([*sudo, *words])
+        if manager == "apt" and any(provider.is_guess for provider in providers):
+            summary = f"Look for a system package with {names}; {listed(apt)} is only a guess"
+            command = shlex.join(["apt-file", "search", libraries[0]])
+        advice.append(Advice(summary, (command,), is_the_cure=True))
     packages = tuple(dict.fromkeys(provider.conda for provider in providers))
     if is_in_conda(evidence) and all(packages):
         summary = f"Without root, try conda-forge's {listed(packages)}"

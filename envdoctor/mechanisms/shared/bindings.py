@@ -10,7 +10,7 @@ from envdoctor.elf.records import UNIQUE
 from envdoctor.english import listed, plural
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.files import Files, is_libstdcxx
-from envdoctor.evidence.suspects import SIZE_SIGNS, VARIABLE_SIGNS, Suspect
+from envdoctor.evidence.suspects import SIZE_SIGNS, TWO_ALLOCATORS, VARIABLE_SIGNS, Suspect
 from envdoctor.mechanisms.shared.phrases import branch
 from envdoctor.model.change import Change
 from envdoctor.model.hypothesis import Concern, Description, Hypothesis, Mechanism, Proof
@@ -72,7 +72,9 @@ class MovedSymbols:
     def others(self) -> str:
         """What follows the best symbol's name."""
         if count := len(self.suspect.ranked) - 1:
-            return f" (and {plural(count, 'other symbol')})"
+            if self.evidence.guilty:
+                return f" (and {plural(count, 'other symbol')})"
+            return f" (the likeliest of {count + 1:,} symbols)"
         return ""
 
     @property
@@ -91,6 +93,11 @@ class MovedSymbols:
                 f"It is {best.old.size} bytes in one library and {best.new.size} in the other, so "
                 "using it reads or overwrites the memory beside it."
             )
+        if suspect.has(TWO_ALLOCATORS):
+            return (
+                "The two manage memory in different ways, so what one has allocated can be freed "
+                "by the other."
+            )
         if suspect.has(*VARIABLE_SIGNS):
             return "Two separate builds now share one variable, which either may change or free."
         if suspect.stayed:
@@ -100,11 +107,8 @@ class MovedSymbols:
                 "data."
             )
         if files.string_abis_differ(group.old, group.new):
-            return (
-                "The two were built separately with different C++ string layouts, and one cannot "
-                "stand in for the other."
-            )
-        return "The two were built separately, and one cannot stand in for the other."
+            return "The two were built separately, with different layouts of C++ strings."
+        return "The two were built separately, and need not agree."
 
     @property
     def chain(self) -> tuple[tuple[str, ...], ...]:
@@ -150,7 +154,7 @@ class MovedSymbols:
 
 
 def _kind(suspect: Suspect, evidence: Evidence) -> Kind:
-    if _is_libstdcxx_symbol(suspect, evidence):
+    if not suspect.has(TWO_ALLOCATORS) and _is_libstdcxx_symbol(suspect, evidence):
         return Kind.CXX_RUNTIME
     if suspect.best.new.binding == suspect.best.old.binding == UNIQUE:
         return Kind.UNIQUE

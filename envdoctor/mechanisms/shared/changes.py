@@ -69,6 +69,14 @@ def set_tunable(evidence: Evidence, setting: str) -> list[Change]:
     return [SetVariable("GLIBC_TUNABLES", ":".join(settings))]
 
 
+def without_folders(evidence: Evidence, variable: str, folders: Iterable[str]) -> Change:
+    """Take these out of a variable that lists folders."""
+    unwanted = set(map(os.path.realpath, folders))
+    listed = evidence.variables.get(variable, "").split(":")
+    kept = [folder for folder in listed if os.path.realpath(folder) not in unwanted]
+    return SetVariable(variable, ":".join(kept) or None)
+
+
 def import_first(evidence: Evidence, libraries: Iterable[str]) -> list[Change]:
     """For the packages among these that some line brings in, though no line names them."""
     installed = evidence.files.installed

@@ -92,7 +92,8 @@ class CommandSupervisor:
 
     def _record(self, program: Program) -> Run:
         status = self._status
-        run = Run((), "ok", output=self._output.decode(errors="replace"), program=program)
+        output = self._output.decode(errors="replace")
+        run = Run((), "ok", output=output, program=replace(program, output=output))
         # A parent may well exit with 0, or wait for ever, after it has lost a worker.
         lost_workers = [
             crash

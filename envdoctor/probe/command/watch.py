@@ -115,7 +115,7 @@ class Watch:
             pythons,
             self._journal.printed,
             tuple(tracer.crashes),
-            tuple(tracer.failed_children),
+            tracer.failed_children,
             self._libraries,
             was_ptraced=tracer.attached,
             out_of_memory=status == -signal.SIGKILL and limits.memory_kills() > self._kills,

@@ -12,6 +12,7 @@ from collections import deque
 from dataclasses import replace
 from typing import NamedTuple
 
+from envdoctor.model.environment import is_in_site_packages
 from envdoctor.model.stack import Crash
 from envdoctor.model.trial import signal_name
 from envdoctor.probe import limits
@@ -74,11 +75,11 @@ class Tracer:
         self.root, self._hook_folder = root, hook_folder
         self.attached = ptrace(_SEIZE, root, _OPTIONS)
         self.crashes: list[Crash] = []
-        # Those that have exited with a status other than 0.
-        self.failed_children: deque[int] = deque(maxlen=MOST_FAILED_CHILDREN)
+        self.failed_children: dict[int, str] = {}  # as in `Program`
         self.signals_received: dict[int, int] = {}  # by the root: each one's last sender
         self._handled: dict[int, _Handled] = {}  # by thread
         self._traced: set[int] = set()
+        self._programs = {root}  # the processes that are no mere copies of their parents
         self._kills = limits.memory_kills()
         self._leaving: set[int] = set()
         self._stopped: deque[tuple[int, int]] = deque()
@@ -110,16 +111,16 @@ class Tracer:
                 else:
                     time.sleep(0.002)
 
-    def record_hang(self, pid: int, is_fork: bool = False) -> None:
+    def record_hang(self, pid: int) -> None:
         self._freeze(pid)
-        stuck = replace(self._describe(pid, None, 0), is_fork=is_fork)
-        self.crashes.append(self._with_stacks(stuck, pid))
+        self.crashes.append(self._with_stacks(self._describe(pid, None, 0), pid))
 
     def _step(self, thread: int, status: int) -> None:
         if not os.WIFSTOPPED(status):
             self._handled.pop(thread, None)
             self._leaving.discard(thread)
             self._traced.discard(thread)
+            self._programs.discard(thread)
             return
         self._traced.add(thread)
         number, event = os.WSTOPSIG(status), status >> 16
@@ -127,6 +128,8 @@ class Tracer:
             self.signals_received[number] = sender
         if not event and number in FAULTS:
             self._fault(thread, number)
+        elif not event and number == signal.SIGTERM:
+            self._note_if_from_a_library(thread)
         elif event == _EXEC:
             self._prepare(thread)
         elif event in (_FORK, _VFORK, _EXIT) and self._gives_up_in_handler(thread, event):
@@ -154,6 +157,7 @@ class Tracer:
     def _prepare(self, pid: int) -> None:
         """Set up a process that has just made an exec."""
         self._handled.pop(pid, None)
+        self._programs.add(pid)
         if self._hook_folder and is_python(pid):
             add_to_python_path(pid, self._hook_folder)
         # The leak check at its exit uses ptrace, and a thread can have only one tracer.
@@ -177,9 +181,24 @@ class Tracer:
             detailed = replace(crash, log=stacks.gdb_backtrace(thread))
         self.crashes.append(detailed)
 
+    def _note_if_from_a_library(self, thread: int) -> None:
+        """Take a SIGTERM for a crash if a package's native code has sent it to its own process."""
+        status = proc_status(thread)
+        is_from_itself = signal_sender(thread) == int(status.get("Tgid", 0))
+        if not is_from_itself or has_signal(status, signal.SIGTERM, "SigCgt", "SigIgn"):
+            return
+        if crash := self._first_crash(thread, signal.SIGTERM, 0):
+            self._freeze(crash.pid, thread)
+            crash = self._with_stacks(crash, thread)
+            senders = (frame.file for frame in crash.native if "/libc." not in frame.file)
+            if is_in_site_packages(next(senders, "")):
+                self.crashes.append(crash)
+
     def _note_exit(self, thread: int, status: int) -> None:
         if os.WIFEXITED(status) and status:
-            self.failed_children.append(thread)
+            self.failed_children[thread] = proc_link(thread, "exe")
+            if len(self.failed_children) > MOST_FAILED_CHILDREN:
+                del self.failed_children[next(iter(self.failed_children))]
         elif os.WIFSIGNALED(status) and os.WTERMSIG(status) == signal.SIGKILL:
             kills, self._kills = self._kills, limits.memory_kills()
             is_oom = self._kills > kills
@@ -221,6 +240,7 @@ class Tracer:
             parent=int(status.get("PPid", 0)),
             thread="main thread" if pid == thread else f"thread {thread} ({status.get('Name')})",
             child=pid != self.root,
+            is_fork=pid not in self._programs,
             native=(stacks.frame_at(address, maps),) if address else (),
             libraries=tuple(mapped_libraries(maps)),
             folder=proc_link(thread, "cwd"),

@@ -92,7 +92,7 @@ class Supervisor:
         if self._tracer and self._tracer.attached:
             self._tracer.record_hang(pid)
             for fork in _forks_of(pid)[:MOST_FORKS]:
-                self._tracer.record_hang(fork, is_fork=True)
+                self._tracer.record_hang(fork)
 
     def _watch(self, channel: int, output: int) -> None:
         """Return when the process has ended, or has spent too long in one line."""
@@ -181,7 +181,12 @@ class Supervisor:
         else:
             run = replace(run, status=status)
         if tracer := self._tracer:
-            run = replace(run, crashes=tuple(tracer.crashes), ptrace_denied=not tracer.attached)
+            run = replace(
+                run,
+                crashes=tuple(tracer.crashes),
+                failed_programs=tuple(dict.fromkeys(tracer.failed_children.values())),
+                ptrace_denied=not tracer.attached,
+            )
         return _without_inner_modules(run)
 
     def _ending(self) -> tuple[Outcome, int]:

@@ -78,7 +78,7 @@ class Attempts:
         try:
             return Attempt(self._resolver.resolve(plan))
         except InstallerError as error:
-            if error.is_about_index:
+            if error.is_about_index and not any(install.sources for install in plan):
                 raise
             log.debug("cannot have %s: %s", [install.add for install in plan], error)
             return Attempt(problem=str(error))

@@ -4,6 +4,7 @@ import functools
 import os
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from envdoctor.diagnose.diagnosis import Diagnosis
 from envdoctor.environment.builds import as_version
@@ -49,8 +50,13 @@ class Suspects:
 
     @property
     def named(self) -> list[Install]:
-        """Return what the cause or the table says to install, where that says which release."""
-        return [one for one in self._suggested if not _is_vague(one) and self._is_known(one)]
+        """Return what the cause or the table says to install, where that says which release.
+
+        The user's own settings are asked before an index that the advice names.
+        """
+        exact = (install for install in self._suggested if not _is_vague(install))
+        both_ways = (way for install in exact for way in (replace(install, sources=()), install))
+        return list(dict.fromkeys(both_ways))
 
     @property
     def unmet(self) -> list[Install]:
@@ -115,12 +121,6 @@ class Suspects:
         frame = next(frames_in_packages(self._evidence), None)
         modules = imported_in(frame.file) if frame else ()
         return [package for module in modules for package in self.packages.providing(module)]
-
-    def _is_known(self, install: Install) -> bool:
-        """A name that was put together from a message may be a stranger's."""
-        names = [name_in(requirement) for requirement in install.add]
-        required = {name_in(line) for one in self.unmet for line in one.add}
-        return install.is_sourced or all(self.packages.named(n) or n in required for n in names)
 
     def _named(self, names: Iterable[str]) -> list[Distribution]:
         return list(filter(None, map(self.packages.named, names)))

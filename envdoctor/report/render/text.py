@@ -1,9 +1,9 @@
 """What the report for a terminal says, and in what order. `page.py` lays it out."""
 
-import re
 from collections.abc import Sequence
 
 from envdoctor.english import arrows, listed, plural, short
+from envdoctor.report.last_words import last_words
 from envdoctor.report.record import Environment, Finding, OrderRow, Remedy, Report
 from envdoctor.report.render import labels
 from envdoctor.report.render.page import INDENT, Page
@@ -11,13 +11,11 @@ from envdoctor.report.render.page import INDENT, Page
 NARROWEST = 40
 WIDEST = 100
 ORDERS_LISTED = 6
-OUTPUT_LINES = 3
 TRIED_LISTED = 4
 NAMES_LISTED = 8
 DIFFERENCES_LISTED = 25
 # These run orders only to explain a command's failure, so they list them only with -v.
 _COMMANDS_THAT_REPLAY = ("run", "fix", "compare")
-_PACKAGES_FOLDER = re.compile(r"(?<![\w/.])/\S{1,300}-packages/")
 _MARKS = {True: ("pass  ", "green"), False: ("FAIL  ", "red"), None: ("  -   ", "dim")}
 _COLOURS = {
     "error": "bold red",
@@ -261,9 +259,7 @@ def _skipped(report: Report) -> str:
 
 
 def _brief_evidence(finding: Finding) -> dict[str, Sequence[str]]:
-    said = finding.output.splitlines()[-OUTPUT_LINES:]
-    if finding.exception:
-        said = _PACKAGES_FOLDER.sub("…/", finding.exception).splitlines()[:OUTPUT_LINES]
+    said = last_words(finding)
     if not (finding.process or finding.sites):  # the steps say where it happened
         return {"It printed:": said}
     return {"It printed:": said, "Stack, innermost first:": finding.brief_stack}

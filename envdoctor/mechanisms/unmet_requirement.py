@@ -1,0 +1,36 @@
+"""A package fails in a way that nothing else explains, beside a release that it rules out."""
+
+from collections.abc import Iterator
+
+from envdoctor.evidence.evidence import Evidence
+from envdoctor.evidence.own_error import is_own_error
+from envdoctor.mechanisms import abi_mismatch, api_mismatch
+from envdoctor.mechanisms.shared import advice
+from envdoctor.model.hypothesis import LIKELY, Description, Hypothesis, Sign
+
+RULED_OUT = Sign("the metadata of a failing package rules out an installed release", LIKELY)
+
+
+def detect(evidence: Evidence) -> Iterator[Hypothesis]:
+    """Working environments have unmet requirements too, so the other side must be involved."""
+    if not evidence.unmet or is_own_error(evidence):
+        return
+    files, said = evidence.files, evidence.said.lower()
+    in_use = {*map(files.distribution, evidence.packages), *map(files.party, evidence.libraries)}
+    for unmet in evidence.unmet:
+        other = unmet.found
+        if not other or not (other.name in in_use or other.key in said.replace("_", "-")):
+            continue
+        is_native = not evidence.run.exception or not evidence.is_ordinary
+        description = Description(
+            f"{unmet}. The failure involves both, so that is the first thing to put right.",
+            advice=(advice.meeting(unmet),),
+            headline=f"{unmet.user.name} needs another release of {other.name}",
+        )
+        yield Hypothesis(
+            abi_mismatch.MECHANISM if is_native else api_mismatch.MECHANISM,
+            description,
+            (RULED_OUT,),
+            parties=(unmet.user.name, other.name),
+        )
+        return
