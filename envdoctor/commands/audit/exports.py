@@ -1,7 +1,6 @@
 """The flaws in what a package exports, with the change to its build that ends each."""
 
 import itertools
-import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -9,6 +8,8 @@ from envdoctor.commands.audit.copies import Copy, Route, find_copies
 from envdoctor.commands.audit.flaw import Flaw, build_flag
 from envdoctor.commands.audit.global_loads import global_loads
 from envdoctor.commands.audit.package import Package
+from envdoctor.commands.audit.runtime_flaws import check_pieces
+from envdoctor.commands.audit.version_script import hide_symbols
 from envdoctor.elf.mangling import is_guard, is_standard
 from envdoctor.elf.names import brief, demangle, short_name
 from envdoctor.english import listed, plural
@@ -18,7 +19,6 @@ from envdoctor.model.hypothesis import Advice, Mechanism
 MOST_SYMBOLS = 30
 SYMBOLS_NAMED = 2  # in the cause
 MOST_VICTIMS = 8
-SCRIPT = "exports.map"
 
 _TITLES = {
     Route.GLOBAL: "{package} offers its copy of {projects} to every later library",
@@ -41,13 +41,17 @@ _CONSEQUENCES = {
 def check_exports(package: Package, neighbours: Sequence[Package]) -> Iterator[Flaw]:
     places = global_loads(package)
     groups: dict[tuple[Mechanism, Route], list[Copy]] = defaultdict(list)
+    runtimes = set()
     for copy in find_copies(package, places):
         groups[_mechanism(copy), copy.route].append(copy)
+        if is_standard(copy.project.sample) and copy.is_harmful:
+            runtimes.add(copy.file)
     for (mechanism, route), copies in groups.items():
         copies.sort(key=lambda copy: (not copy.is_harmful, not copy.has_done_harm, copy.is_bundled))
         yield _of_copies(mechanism, route, copies, package, places, neighbours)
     if not any(route is Route.GLOBAL for _, route in groups):
         yield from _of_own_names(package, places)
+    yield from check_pieces(package, places, runtimes)
 
 
 def _mechanism(copy: Copy) -> Mechanism:
@@ -161,27 +165,12 @@ def _advice(
             flag = build_flag("CXXFLAGS", "-fno-gnu-unique")
             yield Advice(f"Compile {name} so that it has no unique symbols", (flag,))
         return
-    names = listed(list(dict.fromkeys(short_name(copy.file) for copy in static)))
-    script = shlex.quote(_version_script(static, package))
-    yield Advice(
-        f"Link {names} with a version script that hides these symbols",
-        (f"echo {script} > {SCRIPT}", build_flag("LDFLAGS", f"-Wl,--version-script=$PWD/{SCRIPT}")),
-    )
+    prefixes = {prefix for copy in static for prefix in copy.prefixes}
+    yield hide_symbols(package, [copy.file for copy in static], prefixes)
     yield Advice(
         "If the copy comes from a static library, hide all that those bring in",
         (build_flag("LDFLAGS", "-Wl,--exclude-libs,ALL"),),
     )
-
-
-def _version_script(copies: Sequence[Copy], package: Package) -> str:
-    """Return a linker script that limits what is exported.
-
-    An extension module needs to export only its entry point, unless others link to it.
-    """
-    if all(package.is_only_imported(copy.file) for copy in copies):
-        return "{ global: PyInit_*; local: *; };"
-    prefixes = sorted({prefix for copy in copies for prefix in copy.prefixes})
-    return f"{{ local: {' '.join(f'{prefix}*;' for prefix in prefixes)} }};"
 
 
 def _load_locally(place: str) -> Advice:

@@ -106,6 +106,21 @@ class Package:
             ]
         return found
 
+    def ahead_of(self, name: str, first: str) -> list[str]:
+        """Return its files that the loader searches before the library `name`, on loading `first`.
+
+        The order is breadth first. There are none if `first` does not bring that library in.
+        """
+        order = [self.name_of(first)]
+        files = {**self.by_name, order[0]: first}
+        for loaded in order:
+            if loaded == name:
+                return [files[ahead] for ahead in order[: order.index(name)] if ahead in files]
+            if loaded in files:
+                needed = dict.fromkeys(self.libraries[files[loaded]].needed)
+                order += [dependency for dependency in needed if dependency not in order]
+        return []
+
     def needs_from_outside(self, file: str) -> set[str]:
         needed = (
             self.libraries[dependency].needed for dependency in self.with_dependencies([file])
