@@ -2,9 +2,14 @@
 """Write envdoctor/knowledge/system_libraries.tsv: which package provides which shared library.
 
 python scripts/make_system_libraries.py DEBIAN_MIRROR_URL [--conda-cache FOLDER ...]
+    [--without-contents RELEASE]
 
-Run it on Debian. It has apt-get fetch and verify the Contents indexes in a temporary folder, so
+Run it on Debian. It has apt-get fetch and verify each release's indexes in a temporary folder, so
 it installs nothing and leaves the machine's own package lists alone.
+
+If a mirror's Contents index of a release does not verify, name the release in --without-contents.
+A package whose name apt still accepts there is then taken to hold the files that it held in the
+release before. For any other, the successors are downloaded and their files are listed.
 
 The conda column comes from the info/paths.json of the conda-forge packages that are unpacked in
 the given package caches (`micromamba info` shows where they are). To cover another library,
@@ -13,6 +18,8 @@ keeps the conda name that it has in the table; delete the table first to start a
 """
 
 import argparse
+import contextlib
+import csv
 import fnmatch
 import json
 import re
@@ -20,11 +27,12 @@ import subprocess
 import tempfile
 from collections import defaultdict
 from pathlib import Path
+from typing import NamedTuple
 
 TABLE = Path(__file__).resolve().parent.parent / "envdoctor/knowledge/system_libraries.tsv"
 
-# Where several releases have a file name, the first one here names the package.
-RELEASES = {"bookworm": "Debian 12", "bullseye": "Debian 11"}
+# The newest comes first.
+RELEASES = {"trixie": "Debian 13", "bookworm": "Debian 12", "bullseye": "Debian 11"}
 
 # A stem is the part of a file name between "lib" and ".so". Shell wildcards are allowed.
 STEMS = {
@@ -81,8 +89,9 @@ STEMS = {
         pango-1.0 pangocairo-1.0 pangoft2-1.0 pixman-1 poppler poppler-cpp poppler-glib raqm rsvg-2
     """,
     "images": """
-        MagickCore-6.Q16 MagickWand-6.Q16 avif dmtx exempi exiv2 freeimage gif heif jpeg lcms2 lept
-        openjp2 openslide png png16 raw tesseract tiff turbojpeg vips webp webpdemux webpmux zbar
+        MagickCore-[67].Q16 MagickWand-[67].Q16 avif dmtx exempi exiv2 freeimage gif heif jpeg lcms2
+        lept openjp2 openslide png png16 raw tesseract tiff turbojpeg vips webp webpdemux webpmux
+        zbar
     """,
     "sound": """
         FLAC asound chromaprint espeak espeak-ng fluidsynth jack mp3lame mpg123 ogg openal opus
@@ -101,7 +110,9 @@ STEMS = {
         amd arpack blas cholmod fftw3 fftw3f glpk gsl gslcblas ipopt lapack lapacke metis mpc mpfr
         openblas umfpack
     """,
-    "clusters": "fabric ibverbs mlx5 mpi mpi_cxx mpich pmix rdmacm ucp ucs",
+    "clusters": """
+        fabric ibverbs mlx5 mpi mpi_cxx mpi_mpifh mpich mpichcxx mpichfort pmix rdmacm ucp ucs
+    """,
     "geography and data files": """
         cfitsio eccodes gdal geos_c hdf5_serial hdf5_serial_hl hdf5_openmpi netcdf proj
         spatialindex spatialindex_c spatialite udunits2
@@ -123,14 +134,20 @@ OPENBLAS_FOLDER = "usr/lib/x86_64-linux-gnu/openblas-pthread"
 # These win over the other packages that hold the same file. Otherwise the shortest name wins.
 PREFERRED_PACKAGES = {
     "libc++-14-dev",
+    "libc++-19-dev",
     "libc++1-14",
+    "libc++1-19",
     "libc++abi-14-dev",
+    "libc++abi-19-dev",
     "libc++abi1-14",
+    "libc++abi1-19",
     "libcurl4-openssl-dev",
     "libjack-jackd2-0",
     "libjack-jackd2-dev",
     "libomp-14-dev",
+    "libomp-19-dev",
     "libomp5-14",
+    "libomp5-19",
     "libsqlite",
     "libsystemd0",
 }
@@ -147,6 +164,7 @@ APT_CONFIGURATION = """
 Dir::Etc::SourceList "{folder}/sources.list";
 Dir::Etc::SourceParts "-";
 Dir::State::Lists "{folder}/lists";
+Dir::State::Status "{folder}/status";
 Dir::Cache "{folder}/cache";
 Acquire::Languages "none";
 Acquire::IndexTargets::deb::Contents-deb {{
@@ -154,29 +172,117 @@ Acquire::IndexTargets::deb::Contents-deb {{
     ShortDescription "Contents";
     Description "$(RELEASE) Contents";
     KeepCompressed "true";
+    DefaultEnabled "{has_contents}";
 }};
 """
 KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 
 
-def run(*command):
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, timeout=300).stdout
+class Release(NamedTuple):
+    holders: dict[str, str]  # the package of each wanted library
+    installs: dict[str, str]  # the package that `apt-get install` takes for each name
+
+    def accepts(self, name, library):
+        """Return whether installing this name brings the package that holds the library."""
+        return self.installs.get(name) == self.holders[library]
 
 
-def fetch_contents(mirror, release):
-    """The lines of the release's Contents index for amd64."""
+def run(*command, cwd=None):
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, timeout=300, cwd=cwd).stdout
+
+
+@contextlib.contextmanager
+def indexes_of(mirror, codename, has_contents):
+    """Yield a folder in which apt has the release's verified indexes for amd64."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         folder.chmod(0o755)  # apt downloads as an unprivileged user.
         (folder / "lists/partial").mkdir(parents=True)
         (folder / "cache").mkdir()
-        (folder / "apt.conf").write_text(APT_CONFIGURATION.format(folder=folder))
+        (folder / "status").touch()
+        settings = APT_CONFIGURATION.format(folder=folder, has_contents=has_contents)
+        (folder / "apt.conf").write_text(settings)
         (folder / "sources.list").write_text(
-            f"deb [arch=amd64 arch-=all signed-by={KEYRING}] {mirror} {release} main\n"
+            f"deb [arch=amd64 arch-=all signed-by={KEYRING}] {mirror} {codename} main\n"
         )
         run("apt-get", "-c", folder / "apt.conf", "--error-on=any", "update")
-        (index,) = (folder / "lists").glob("*_Contents-amd64*")
-        return run("/usr/lib/apt/apt-helper", "cat-file", index).decode().splitlines()
+        yield folder
+
+
+def fetch_release(mirror, codename):
+    with indexes_of(mirror, codename, has_contents=True) as folder:
+        contents = read_index(folder, "Contents-amd64").splitlines()
+        return Release(debian_packages(contents), installable_names(read_index(folder, "Packages")))
+
+
+def follow_release(mirror, codename, before):
+    """Return a release from its Packages index, and from the release before it."""
+    with indexes_of(mirror, codename, has_contents=False) as folder:
+        installs = installable_names(read_index(folder, "Packages"))
+        kept, gone = {}, set()
+        for library, package in before.holders.items():
+            if package in installs and not is_replaced(package, installs[package]):
+                kept[library] = installs[package]
+            else:
+                gone.update(map(without_version, (package, installs.get(package, package))))
+        new = set(installs.values()) - set(kept.values())
+        successors = sorted(package for package in new if without_version(package) in gone)
+        return Release(debian_packages(files_in(folder, successors)) | kept, installs)
+
+
+def is_replaced(package, provider):
+    """Return whether the provider of an old name is more than that package with t64 in its name."""
+    return provider.replace("t64", "") != package
+
+
+def without_version(package):
+    """Return what a package's name shares with its successor's: libicu for libicu72."""
+    return re.sub(r"t64|(?<=[0-9])(v5|[a-z])$|[-.0-9]", "", package)
+
+
+def files_in(folder, packages):
+    """Download the packages, and yield their files as lines of a Contents index."""
+    downloads = folder / "downloads"
+    downloads.mkdir()
+    downloads.chmod(0o777)
+    run("apt-get", "-c", folder / "apt.conf", "download", *packages, cwd=downloads)
+    for archive in downloads.iterdir():
+        package = archive.name.partition("_")[0]
+        for line in run("dpkg-deb", "--contents", archive).decode().splitlines():
+            yield f"{Path(line.split()[5])} {package}"
+
+
+def read_index(folder, kind):
+    (index,) = (folder / "lists").glob(f"*_{kind}*")
+    return run("/usr/lib/apt/apt-helper", "cat-file", index).decode()
+
+
+def installable_names(packages):
+    """Return the package that apt installs for each name in one Packages index.
+
+    A renamed package provides its old name, which apt accepts unless another provides it too.
+    """
+    real, providers = {}, defaultdict(set)
+    for paragraph in packages.strip().split("\n\n"):
+        fields = dict(re.findall(r"^(Package|Provides): (.*)", paragraph, re.MULTILINE))
+        package = fields["Package"]
+        real[package] = package
+        for entry in filter(None, fields.get("Provides", "").split(",")):
+            providers[entry.split()[0]].add(package)
+    return {name: min(found) for name, found in providers.items() if len(found) == 1} | real
+
+
+def most_accepted_name(library, releases):
+    """Return the name that works on the newest release with the library, and on most others."""
+    having = [release for release in releases if library in release.holders]
+    names = [release.holders[library] for release in having]
+    return max(
+        names,
+        key=lambda name: (
+            having[0].accepts(name, library),
+            sum(release.accepts(name, library) for release in having),
+        ),
+    )
 
 
 def stem_of(library):
@@ -194,7 +300,7 @@ def is_on_loader_path(folder, library):
 
 
 def is_full_version(library, libraries):
-    """Whether this is a name like libtbb.so.12.8, which is only asked for as libtbb.so.12."""
+    """Return whether this is a name like libtbb.so.12.8, which is asked for as libtbb.so.12."""
     if LONG_SONAMES.fullmatch(library):
         return False
     shorter = library.rpartition(".")[0]
@@ -206,7 +312,7 @@ def plainest(packages):
 
 
 def debian_packages(contents):
-    """The package for each wanted library in one Contents index."""
+    """Return the package for each wanted library in one Contents index."""
     holders = defaultdict(set)
     for line in contents:
         path, packages = line.rsplit(maxsplit=1)
@@ -221,7 +327,7 @@ def debian_packages(contents):
 
 
 def conda_libraries(caches):
-    """Each (library, package) among the conda-forge packages unpacked in the caches."""
+    """Yield each (library, package) among the conda-forge packages unpacked in the caches."""
     for cache in caches:
         for record_file in cache.rglob("info/repodata_record.json"):
             record = json.loads(record_file.read_text())
@@ -234,7 +340,7 @@ def conda_libraries(caches):
 
 
 def conda_packages(libraries, caches):
-    """For each library, a package with that very file, or else with one of the same stem."""
+    """Return for each library a package with that very file, or else with one of the same stem."""
     by_name = defaultdict(set)
     by_stem = defaultdict(set)
     for library, package in conda_libraries(caches):
@@ -252,21 +358,30 @@ def recorded_conda_packages():
     if not TABLE.exists():
         return {}
     lines = TABLE.read_text(encoding="utf-8").splitlines()
-    _header, *rows = (line.split("\t") for line in lines if not line.startswith("#"))
-    return {library: conda for library, _apt, conda in rows if conda}
+    rows = csv.DictReader((line for line in lines if not line.startswith("#")), delimiter="\t")
+    return {row["library"]: row["conda"] for row in rows if row["conda"]}
 
 
-def write_table(apt, conda):
-    releases = ", ".join(f"{title} ({release})" for release, title in RELEASES.items())
+def write_table(releases, apt, conda, followed):
+    titles = ", ".join(f"{title} ({codename})" for codename, title in RELEASES.items())
     lines = [
         "# Which package provides a shared library, by the file name that the loader is asked for.",
         "# Built by scripts/make_system_libraries.py: change that script, not this file.",
-        f"# apt: from the amd64 Contents indexes of {releases}; the first wins.",
+        f"# The releases are {titles}: main, for amd64.",
+        "# apt: a name that apt accepts on the newest release with the file, and on most others.",
         "# conda: from the file lists of some conda-forge packages; empty means not verified.",
         "# A conda package holds a library of the same stem, but perhaps with another SONAME.",
-        "library\tapt\tconda",
+        "# Each release's column: the package that holds the file there; - if none is known.",
     ]
-    lines += [f"{library}\t{apt[library]}\t{conda.get(library, '')}" for library in sorted(apt)]
+    if followed:
+        lines += [
+            f"# They are from the Contents indexes, except {followed}'s. There, a package that",
+            "# keeps its name, t64 aside, is taken to keep its files. Others were unpacked.",
+        ]
+    lines.append("\t".join(["library", "apt", "conda", *RELEASES]))
+    for library in sorted(apt):
+        holders = [release.holders.get(library, "-") for release in releases]
+        lines.append("\t".join([library, apt[library], conda.get(library, ""), *holders]))
     TABLE.parent.mkdir(exist_ok=True)
     TABLE.write_text("\n".join(lines) + "\n", encoding="utf-8")
 
@@ -284,13 +399,19 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("mirror", help="URL of a Debian mirror, as in apt's sources")
     parser.add_argument("--conda-cache", type=Path, nargs="+", default=[], metavar="FOLDER")
+    parser.add_argument("--without-contents", choices=list(RELEASES)[:-1], metavar="RELEASE")
     arguments = parser.parse_args()
 
-    apt = {}
-    for release in RELEASES:
-        apt = debian_packages(fetch_contents(arguments.mirror, release)) | apt
+    releases = []
+    for codename in reversed(RELEASES):
+        if codename == arguments.without_contents:
+            releases.insert(0, follow_release(arguments.mirror, codename, releases[0]))
+        else:
+            releases.insert(0, fetch_release(arguments.mirror, codename))
+    libraries = {library for release in releases for library in release.holders}
+    apt = {library: most_accepted_name(library, releases) for library in libraries}
     conda = recorded_conda_packages() | conda_packages(apt, arguments.conda_cache)
-    write_table(apt, conda)
+    write_table(releases, apt, conda, arguments.without_contents)
     report(apt, conda)
 
 
