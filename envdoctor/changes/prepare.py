@@ -107,6 +107,7 @@ class _JobWriter:
             variables=variables_with(experiment.changes, job.variables),
             timeout=experiment.timeout or self._config.budget,
             startup=(*startup, *startup_sources(experiment.changes, overlays, python)),
+            stuck_seconds=self._config.timeout,
             passes_after=workload.passes_after,
             input_file=workload.input_file,
             in_place=workload.in_place,

@@ -23,9 +23,10 @@ from envdoctor.report.render.labels import verdict_line
 def command(**options: Any) -> int:
     """Run a program once, and if it fails, say where and why.
 
-    Its input, output, signals and exit status pass through. The report goes to stderr, or to
-    --output. After a failure its imports are replayed in other processes; the program itself is
-    never run again. To have it mended, use `envdoctor fix`.
+    Its input, output, signals and exit status pass through, and it is never ended. A worker's death
+    is told at once, and so is a program that stays stuck for --timeout seconds. The report goes to
+    stderr, or to --output. After a failure its imports are replayed in other processes; the program
+    itself is never run again. To have it mended, use `envdoctor fix`.
 
     \b
     Examples:
@@ -33,7 +34,7 @@ def command(**options: Any) -> int:
       envdoctor run --output crash.md -- python -m pytest
     """
     shared.require_linux()
-    from envdoctor.commands.run import diagnose_run
+    from envdoctor.commands.run import News, diagnose_run
     from envdoctor.probe.command.foreground import watch_program
     from envdoctor.steps.arguments import tidy
 
@@ -41,7 +42,7 @@ def command(**options: Any) -> int:
     destination = Destination(options, config.fail_on)
     request = shared.request_from(options, config)
     tidy(request.then)  # a bad line is refused before the program runs
-    program = watch_program(options["command"])
+    program = watch_program(options["command"], config.timeout, News(say, config.timeout))
     with showing_progress() as progress:
         report = diagnose_run(program, request, progress)
     is_brief = destination.format == "text" and not report.findings

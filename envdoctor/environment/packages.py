@@ -7,6 +7,7 @@ the distribution.
 import contextlib
 import functools
 import os
+import re
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
@@ -27,6 +28,16 @@ class Need(NamedTuple):
     @property
     def is_met(self) -> bool:
         return self.provider is not None and is_allowed(self.provider.version, self.requirement)
+
+    @property
+    def wanted(self) -> str:
+        return f"{self.requirement.name}{self.requirement.specifier}"
+
+    def __str__(self) -> str:
+        state = "that is not installed"
+        if self.provider:
+            state = f"{self.provider.name} {self.provider.version} is installed"
+        return f"{self.user.name} {self.user.version} requires {self.wanted}, and {state}"
 
 
 class Packages:
@@ -61,6 +72,15 @@ class Packages:
             if requirement.name not in _PYTHON_ITSELF:
                 provider = self.named(requirement.name, package.is_conda_record)
                 yield Need(package, requirement, provider)
+
+    def plugins(self, host: Distribution) -> Iterator[Need]:
+        """Yield the installed packages that one of its extras ties to its own version."""
+        own_version = rf"[=<~]=\s*{re.escape(host.version.partition('+')[0])}(?![\d.])"
+        for text in host.requires:
+            if "extra" in text and re.search(own_version, text):
+                with contextlib.suppress(InvalidRequirement):
+                    if plugin := self.named(Requirement(text).name):
+                        yield Need(host, Requirement(text), plugin)
 
     def direct_dependencies(self, package: Distribution) -> list[Distribution]:
         """Return those that it requires, and then any of its extras that are installed."""

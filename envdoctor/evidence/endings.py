@@ -29,15 +29,18 @@ _LOST_CONNECTION = (
     "EOFError",
 )
 _CRASH_SIGNALS = (*FAULTS, signal.SIGKILL)  # any other signal is a request to stop
+MOST_TESTS = 4  # with different errors, each of which gets a finding
 _THREAD_DIED = re.compile(r"(?m)^Exception in thread ")
 
 
 class Part(Enum):
     PROGRAM = "The program"
+    TEST = "A test"
     # The program has outlived these.
     WORKER = "A worker"  # a child that was to run the program's own code, and could not load it
     CHILD = "A child process"
     THREAD = "A thread"
+    IMPORT = "An import"  # of an installed package, whose error the program has caught
 
 
 @dataclass(frozen=True)
@@ -46,16 +49,22 @@ class Ending:
     evidence: Evidence
     pid: int = 0  # of the process in which it came, where that is known
     alike: int = 0  # how many other processes died at the same place
+    test: str = ""  # the id of the test in which it came
 
     @property
     def is_failure(self) -> bool:
-        return self.part in (Part.PROGRAM, Part.WORKER) and not self.evidence.run.passed
+        return self.part in (Part.PROGRAM, Part.TEST, Part.WORKER) and not self.evidence.run.passed
 
 
 def endings_of(program: Program) -> list[Ending]:
     """Return the ways in which the program's processes failed, the one to explain first."""
-    endings = list(_own_endings(program))
-    if not program.status:
+    if program.was_stuck and not _traced_crashes(program, has_lost_a_child=False):
+        endings = [_hang(program)]
+    else:
+        endings = [*_own_endings(program)]
+    if tests := list(_failed_tests(program)):
+        endings = [*(one for one in endings if one.evidence.run.outcome != "exit"), *tests]
+    if not program.status and not program.was_stuck:
         endings += _survived_endings(program)
     endings.sort(key=lambda ending: not ending.is_failure)
     return [_with_its_variables(_with_output(ending, program), program) for ending in endings]
@@ -98,6 +107,35 @@ def _with_its_variables(ending: Ending, program: Program) -> Ending:
     return replace(ending, evidence=replace(ending.evidence, variables=variables))
 
 
+def _hang(program: Program) -> Ending:
+    """The process to explain is one that waits in a package's native code, if any does."""
+    run = Run((), "hang", crashes=program.waiting, ptrace_denied=not program.was_ptraced)
+    fallback = Crash(None, program.command[0], program.pid, libraries=program.libraries)
+    evidences = [_evidence(run, crash) for crash in program.waiting or [fallback]]
+    evidence = max(evidences, key=lambda one: bool(one.telling_frame))
+    assert evidence.crash
+    return Ending(
+        Part.PROGRAM, evidence, evidence.crash.pid, test=_test_in(evidence.crash, program)
+    )
+
+
+def _test_in(crash: Crash, program: Program) -> str:
+    return program.pythons.get(crash.pid, PythonProcess()).test
+
+
+def _failed_tests(program: Program) -> Iterator[Ending]:
+    """Yield one test for each error that may have a native cause."""
+    seen: set[str] = set()
+    for pid, python in program.pythons.items() if program.status else ():
+        for raised, test in python.failed_tests.items():
+            evidence = _raising(raised, [])
+            is_in_an_import = any(frame.function == "<module>" for frame in raised.frames)
+            is_suspect = not evidence.is_ordinary or (is_in_an_import and evidence.packages)
+            if is_suspect and str(raised) not in seen and len(seen) < MOST_TESTS:
+                seen.add(str(raised))
+                yield Ending(Part.TEST, evidence, pid, test=test)
+
+
 def _own_endings(program: Program) -> Iterator[Ending]:
     """Yield crashes, the program's own error, both, or only what it raised at shutdown."""
     pid, printed = _final_traceback(program)
@@ -110,7 +148,8 @@ def _own_endings(program: Program) -> Iterator[Ending]:
     crashes = _crashes(program, lost_child)
     for crash, *alike in _by_place(crashes):
         run = Run((), "signal", signal=crash.signal, out_of_memory=program.out_of_memory)
-        yield Ending(Part.PROGRAM, _evidence(run, crash), crash.pid, len(alike))
+        test = _test_in(crash, program)
+        yield Ending(Part.PROGRAM, _evidence(run, crash), crash.pid, len(alike), test)
 
     is_interrupt = raised and raised.type == "KeyboardInterrupt"
     was_asked_to_stop = status < 0 and -status not in _CRASH_SIGNALS
@@ -146,10 +185,11 @@ def _final_traceback(program: Program) -> tuple[int, str]:
 
 
 def _busiest(program: Program) -> int:
-    """Return the Python in which the user's code did the most."""
+    """Return the Python with a broken import, or else that in which the user's code did most."""
 
-    def own_actions(pid: int) -> int:
-        return sum(bool(action.stack) for action in program.pythons[pid].actions)
+    def own_actions(pid: int) -> tuple[bool, int]:
+        python = program.pythons[pid]
+        return bool(python.broken_imports), sum(bool(action.stack) for action in python.actions)
 
     return max(program.pythons, key=own_actions, default=0)
 
@@ -168,6 +208,8 @@ def _survived_endings(program: Program) -> Iterator[Ending]:
             if part is Part.CHILD and not evidence.is_ordinary and _ran_own_code(program, pid):
                 part = Part.WORKER
             yield Ending(part, evidence, pid)
+    if pid := next((pid for pid, python in program.pythons.items() if python.broken_imports), 0):
+        yield Ending(Part.IMPORT, _evidence(Run((), "ok")), pid)
 
 
 def _ran_own_code(program: Program, pid: int) -> bool:

@@ -5,6 +5,7 @@ import os
 from dataclasses import dataclass, replace
 
 from envdoctor.environment.overwrites import Overwrite, overwrite_of, rival_claims
+from envdoctor.environment.packages import Need
 from envdoctor.evidence import loader_errors
 from envdoctor.evidence.exceptions import is_ordinary
 from envdoctor.evidence.known_messages import Match, find_matches
@@ -14,7 +15,7 @@ from envdoctor.evidence.shadows import Shadow, find_shadows
 from envdoctor.evidence.suspects import Suspect, rank_suspects
 from envdoctor.evidence.swallowed import swallowed_load
 from envdoctor.evidence.symbol_owner import Owner, owner_of
-from envdoctor.evidence.unmet import Unmet, unmet_requirements
+from envdoctor.evidence.unmet import unmet_needs
 from envdoctor.model.change import State
 from envdoctor.model.hypothesis import Altered, Difference, Inherited, Moved, Shadowed
 from envdoctor.model.trial import STARTUP, FailedLoad
@@ -136,11 +137,11 @@ class Evidence(Observation):
         return None
 
     @functools.cached_property
-    def unmet(self) -> list[Unmet]:
+    def unmet(self) -> list[Need]:
         """A package that passes alone has what it needs, whatever its metadata says."""
         if self.run.passed or self.run.failing_line in self.twins:
             return []
-        return list(unmet_requirements(self))
+        return list(unmet_needs(self))
 
     @functools.cached_property
     def known(self) -> list[Match]:

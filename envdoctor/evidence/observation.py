@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from envdoctor.evidence.files import Files, is_glibc
 from envdoctor.graph import walk
+from envdoctor.knowledge.packages import is_test_runner
 from envdoctor.model.stack import Crash, Frame, Raised
 from envdoctor.model.trial import EXIT, Lookup, Run
 from envdoctor.model.workload import Script
@@ -98,7 +99,8 @@ class Observation:
         compiled = (path.partition("/")[0] for path in paths if _CYTHON_SOURCE.fullmatch(path))
         named = packages_imported_by(self.run.failing_line)
         installed = (name for name in named if self.files.is_installed(name))
-        return list(dict.fromkeys((*parties, *installed, *compiled, *reversed(self.imports))))
+        found = dict.fromkeys((*parties, *installed, *compiled, *reversed(self.imports)))
+        return [package for package in found if not is_test_runner(package)]
 
     @functools.cached_property
     def failed_program(self) -> str | None:
@@ -153,7 +155,8 @@ class Observation:
     @property
     def package_frame(self) -> Frame | None:
         """Return the innermost Python frame in an installed package."""
-        return next((frame for frame in self.python_frames if self.files.party(frame.file)), None)
+        frames = self.python_frames
+        return next((one for one in frames if self.files.party(one.file) in self.packages), None)
 
     @property
     def telling_frame(self) -> Frame | None:

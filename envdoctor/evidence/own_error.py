@@ -15,12 +15,23 @@ def is_own_error(evidence: Evidence) -> bool:
     exception = evidence.run.exception
     if evidence.run.out_of_memory or evidence.run.outcome == "exit":
         return True
+    if is_own_ctypes_call(evidence):
+        return True
     if not exception:
         return not evidence.packages and _shows_where(evidence)
     frames = list(calls_in_packages(evidence))
     if not evidence.is_ordinary or is_in_an_import(evidence):
         return False
     return not frames or _is_about_the_machine(exception) or _is_a_refusal(evidence, frames)
+
+
+def is_own_ctypes_call(evidence: Evidence) -> bool:
+    """Return whether it crashed in a foreign function that no package has called or brought."""
+    if not evidence.crash or not evidence.crash.signal:
+        return False
+    is_through_ctypes = any("/_ctypes." in frame.file for frame in evidence.crash.native)
+    is_a_packages = any(evidence.files.party(frame.file) for frame in evidence.frames)
+    return is_through_ctypes and not is_a_packages and not any(frames_in_packages(evidence))
 
 
 def is_in_an_import(evidence: Evidence) -> bool:

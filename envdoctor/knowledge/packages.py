@@ -103,6 +103,7 @@ class _Victims(_Row, frozen=True):
 class _Table(msgspec.Struct, forbid_unknown_fields=True):
     framework: list[Framework]
     distributions: dict[str, str]
+    test_runners: tuple[str, ...]
     named_for_cuda: tuple[str, ...]
     native_words: str
     ordinary_bystanders: tuple[str, ...]
@@ -152,6 +153,10 @@ def sounds_native(message: str) -> bool:
 def is_ordinary_bystander(module: str) -> bool:
     """Whether it is in nearly every process, and so no suspect for being in one that crashed."""
     return module in _table().ordinary_bystanders
+
+
+def is_test_runner(module: str) -> bool:
+    return module in _table().test_runners
 
 
 def lost_child_messages() -> list[LostChild]:

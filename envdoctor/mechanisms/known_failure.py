@@ -83,7 +83,7 @@ def advice_for(hypothesis: Hypothesis, evidence: Evidence, proof: Proof | None) 
         if not (match.row.cause and is_from_files):
             advice = [*_advice_in(match, evidence), *advice]
     if hypothesis.mechanism.is_native and evidence.alone:
-        advice = [*(meeting(unmet) for unmet in evidence.unmet[:1] if unmet.found), *advice]
+        advice = [*(meeting(unmet) for unmet in evidence.unmet[:1] if unmet.provider), *advice]
     return list(dict.fromkeys(vetted(suggestion, evidence) for suggestion in advice))
 
 

@@ -175,7 +175,7 @@ class _NotFound:
         if not (user := installed.named(self.package or "")):
             return None
         word = stem(self.name).removeprefix("lib").lower().partition("_")[0]
-        absent = [unmet for unmet in evidence.unmet if not unmet.found]
+        absent = [unmet for unmet in evidence.unmet if not unmet.provider]
         absent.sort(key=lambda unmet: word not in unmet.requirement.name.lower())
         is_systems = not providers_of(self.name).is_guess
         if absent and (word in absent[0].requirement.name.lower() or not is_systems):

@@ -15,6 +15,7 @@ from envdoctor.mechanisms import (
     illegal_instruction,
     known_failure,
     missing_library,
+    native_bug,
     overlapping_distributions,
     process_state,
     python_error,
@@ -23,6 +24,7 @@ from envdoctor.mechanisms import (
     shadowed_package,
     static_tls,
     symbol_interposition,
+    teardown,
     threading_runtime,
     unique_symbol,
     unknown,
@@ -56,6 +58,7 @@ _OF_ONE_MECHANISM = (
     shadowed_package,
     static_tls,
     symbol_interposition,
+    teardown,
     threading_runtime,
     unique_symbol,
 )
@@ -64,7 +67,7 @@ DETECTORS: tuple[Callable[[Evidence], Iterator[Hypothesis]], ...] = tuple(
 )
 MECHANISMS: dict[str, Mechanism] = {
     module.MECHANISM.name: module.MECHANISM
-    for module in (*_OF_ONE_MECHANISM, python_error, unknown)
+    for module in (*_OF_ONE_MECHANISM, native_bug, python_error, unknown)
 }
 CLASHES = {name for name, mechanism in MECHANISMS.items() if mechanism.is_clash}
 # Of two hypotheses with one score, the one whose sign stands higher here comes first. Those with
@@ -125,6 +128,8 @@ def likeliest(
     exception = evidence.run.exception
     if exception and evidence.is_ordinary and not any(map(_could_cause_an_exception, standing)):
         return python_error.hypothesis(evidence, exception)
+    if bug := native_bug.hypothesis(evidence, standing):
+        return bug
     return unknown.hypothesis(evidence, [each.difference for each in refuted if each.difference])
 
 

@@ -1,18 +1,49 @@
-"""An exception in clean-up code, which does not affect the program's results."""
+"""Something goes wrong after the program's last line, while Python shuts down."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from envdoctor.elf.names import brief
 from envdoctor.evidence.evidence import Evidence
-from envdoctor.model.hypothesis import Advice, Description, Hypothesis, Mechanism, Proof
-from envdoctor.model.stack import Raised
+from envdoctor.evidence.observation import has_symbol_name
+from envdoctor.model.hypothesis import (
+    LIKELY,
+    Advice,
+    Description,
+    Hypothesis,
+    Mechanism,
+    Proof,
+    Sign,
+)
+from envdoctor.model.stack import Frame, Raised
 
 MECHANISM = Mechanism("teardown", is_native=False)
+STOPS_AT_EXIT = Sign("it hangs or crashes in a library's clean-up code", LIKELY)
 LONGEST_MESSAGE = 200
+
+_EXITING = re.compile(r"(__GI_)?exit$|__run_exit_handlers|Py_Finalize|Py_Exit")
 
 
 def detect(evidence: Evidence) -> Iterator[Hypothesis]:
-    """Never the cause of a failure, so it is not ranked with the others."""
+    """Where lines fail at exit only together, what differs from their twin says more."""
+    crash, frame = evidence.crash, evidence.telling_frame
+    if not crash or not frame or (evidence.is_a_combination and crash.signal):
+        return
+    if any(_EXITING.match(outer.function) for outer in crash.native):
+        libraries = dict.fromkeys(one.file for one in evidence.frames if ".so" in one.file)
+        yield Hypothesis(
+            MECHANISM,
+            _AtExit(evidence, frame),
+            (STOPS_AT_EXIT,),
+            parties=(evidence.files.who(frame.file),),
+            libraries=tuple(dict.fromkeys((frame.file, *libraries))),
+            blame=evidence.files.party(frame.file),
+        )
+
+
+def ignored_exceptions(evidence: Evidence) -> Iterator[Hypothesis]:
+    """These are never the cause of a failure, so they are not ranked with the others."""
     if not evidence.at_shutdown:
         return
     raised = evidence.at_shutdown[0]
@@ -25,6 +56,29 @@ def failing_close(raised: Raised, is_second_call: bool) -> Hypothesis:
     """For a Gym environment whose close() raises."""
     facts = _FailingClose(raised, "twice" if is_second_call else "once")
     return Hypothesis(MECHANISM, facts, parties=("close",))
+
+
+@dataclass(frozen=True)
+class _AtExit:
+    evidence: Evidence
+    frame: Frame
+
+    def describe(self, proof: Proof | None) -> Description:
+        files, frame = self.evidence.files, self.frame
+        place = f", in `{brief(frame.function)}`" if has_symbol_name(frame) else ""
+        verb, why = "crashes", "it was left with something still in use"
+        if self.evidence.run.outcome == "hang":
+            verb, why = "waits for ever", "one of its threads is still at work, and needs Python"
+        finish = Advice(
+            "Before the program ends, close what that package has open, and read each of its "
+            "streams and iterators to the end"
+        )
+        return Description(
+            f"The last line has run. While Python shuts down, {files.describe(frame.file)} {verb} "
+            f"in its own clean-up{place}. Most often {why}.",
+            advice=(finish,),
+            headline=f"{files.who(frame.file)} {verb} as Python exits",
+        )
 
 
 @dataclass(frozen=True)

@@ -18,10 +18,11 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
     files, said = evidence.files, evidence.said.lower()
     in_use = {*map(files.distribution, evidence.packages), *map(files.party, evidence.libraries)}
     for unmet in evidence.unmet:
-        other = unmet.found
+        other = unmet.provider
         if not other or not (other.name in in_use or other.key in said.replace("_", "-")):
             continue
         is_native = not evidence.run.exception or not evidence.is_ordinary
+        on_the_stack, theirs = [frame.file for frame in evidence.frames], other.native_paths
         description = Description(
             f"{unmet}. The failure involves both, so that is the first thing to put right.",
             advice=(advice.meeting(unmet),),
@@ -32,5 +33,6 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
             description,
             (RULED_OUT,),
             parties=(unmet.user.name, other.name),
+            libraries=(*on_the_stack[:1], *(path for path in evidence.libraries if path in theirs)),
         )
         return

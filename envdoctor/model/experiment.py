@@ -17,6 +17,7 @@ class Observe(Flag):
     CALLS = auto()  # bind functions at their first call, so that the trace shows the calls
     STACKS = auto()  # where it crashed or hung
     PAST_EXCEPTIONS = auto()  # go on to the next line after one that raises
+    QUICK_EXIT = auto()  # give new threads no time to run after the last line
     PROGRAM = auto()  # of a command: what its Python processes import, and where any crashes
 
 

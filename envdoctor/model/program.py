@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
-from envdoctor.model.stack import Crash
+from envdoctor.model.stack import Crash, Raised
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,10 @@ class PythonProcess:
     unfinished_imports: tuple[str, ...] = ()  # outermost first
     failed_imports: frozenset[str] = frozenset()
     is_exiting: bool = False
+    broken_imports: frozenset[str] = frozenset()  # those that failed, though they are installed
+    test: str = ""  # the id of the one that pytest was running
+    failed_tests: Mapping[Raised, str] = field(default_factory=dict)  # apart from assertions
+    is_a_test_run: bool = False
 
     @property
     def imports(self) -> list[Imported]:
@@ -108,4 +112,6 @@ class Program:
     libraries: tuple[str, ...]  # as last seen
     was_ptraced: bool
     out_of_memory: bool
+    waiting: tuple[Crash, ...] = ()  # each Python, if all were idle when they were told to end
+    was_stuck: bool = False  # and nothing could have woken them
     output: str = ""  # its end, unless it went to the user's own terminal

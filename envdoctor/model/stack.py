@@ -12,6 +12,7 @@ class Frame:
     function: str
     file: str = ""  # a library, or the source of a Python frame
     line: int = 0
+    source: str = ""  # of native code that has debug information, as in "sums.c line 12"
 
     @property
     def is_in_a_cell(self) -> bool:
@@ -59,6 +60,7 @@ class Crash:
     role: str = ""  # what a log calls the child, such as "rank 2"
     is_fork: bool = False  # a child that runs on as a copy of its parent
     out_of_memory: bool = False
+    fault: str = ""  # what it did wrong, as in "used a null pointer"
     native: tuple[Frame, ...] = ()  # innermost first
     python: tuple[Frame, ...] = ()
     libraries: tuple[str, ...] = ()

@@ -124,6 +124,7 @@ class Run:
     out_of_memory: bool = False
     survives_sigterm: bool = False  # as it was when it hung
     died_in_pause: bool = False  # after the last line, while new threads were given time to run
+    has_paused: bool = False  # for such threads, which a plain script does not
     output: str = ""
     seconds: float = 0.0
     cpu_seconds: float = 0.0  # unlike `seconds`, it does not grow on a busy machine

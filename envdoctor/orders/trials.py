@@ -47,6 +47,7 @@ class TargetOrderRunner:
         self._failed: dict[Order, Trial] = {}
         self._dismissed: list[Dismissed] = []
         self._ran_in_parallel: set[Order] = set()
+        self._seen_to_exit: set[str] = set()
         steps = target.script.lines_with(Role.STEP)
         self._step_importing = {module: s for s in steps if (module := names_in(s).module)}
 
@@ -79,7 +80,7 @@ class TargetOrderRunner:
         for trial in self._runner.stream(experiments, "try an order", self._while_idle):
             order = trial.lines
             if order not in self._trials:
-                self._trials[order] = self._keep(trial)
+                self._trials[order] = self._keep(self._as_without_pause(trial))
             yield order, self._result(self._trials[order])
 
     def first_failure(self, order: Order, tries: int) -> Result | None:
@@ -132,6 +133,25 @@ class TargetOrderRunner:
 
     def expect(self, trials: int) -> None:
         self._runner.progress.planned(trials)
+
+    def _as_without_pause(self, trial: Trial) -> Trial:
+        """Return the trial, or a failure that its pause for new threads has kept away.
+
+        A thread that is still at work can hang the exit. Imports start threads all the time, so
+        they get one such run between them, and each of the user's own last lines gets another.
+        """
+        last = trial.lines[-1]
+        is_own = self._target.script.step(last).role is not Role.EXERCISE
+        kind = last if is_own and not names_in(last).only_imports else ""
+        if not trial.passed or not trial.has_paused or kind in self._seen_to_exit:
+            return trial
+        self._seen_to_exit.add(kind)
+        quick = self._target.experiment(trial.lines, observe=Observe.LINES | Observe.QUICK_EXIT)
+        again = self._runner.run(quick, "see that it also passes with no pause before its exit")
+        if again.passed:
+            return trial
+        self._runner.never_pause()
+        return again
 
     def _experiment(self, order: Order, is_traced: bool) -> Experiment:
         """An order that has been run is not run again just to watch it differently."""

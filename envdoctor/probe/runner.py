@@ -27,6 +27,7 @@ POLL_SECONDS = 0.1
 # Once a line has hung, later trials give it this many seconds, plus a multiple of its time alone.
 LEAST_PATIENCE = 4
 PATIENCE_FACTOR = 5
+STUCK_AGAIN_SECONDS = 2  # once a command has been seen to stay stuck for the whole timeout
 
 log = logging.getLogger(__name__)
 
@@ -69,6 +70,8 @@ class Runner:
         self._seconds_alone: dict[str, float] = {}
         self._hung: dict[str, str] = {}  # a line or EXIT: the line whose time alone it is judged by
         self._patience: dict[str, float] = {}
+        self._was_stuck = False  # a run of the user's command
+        self._pauses = True
 
     def __enter__(self) -> "Runner":
         return self
@@ -146,6 +149,10 @@ class Runner:
         """Return whether it has been run, and every trial of it has passed."""
         trials = [self._ended.get(run) for run in self._runs.get(experiment, ())]
         return bool(trials) and all(trial and trial.passed for trial in trials)
+
+    def never_pause(self) -> None:
+        """Have every later script exit right after its last line, as a plain one does."""
+        self._pauses = False
 
     def run_one_at_a_time(self) -> None:
         self._jobs = 1
@@ -244,8 +251,11 @@ class Runner:
         if Observe.PROGRAM in job.observe:
             self._command_runs += 1
             self.progress.announce(f"Run {self._command_runs} of your command, to {why}.")
+            if self._was_stuck:
+                job = replace(job, stuck_seconds=min(job.stuck_seconds, STUCK_AGAIN_SECONDS))
         elif not job.is_plain:
-            job = replace(job, patience=dict(self._patience))
+            pauses = self._pauses and Observe.QUICK_EXIT not in job.observe
+            job = replace(job, patience=dict(self._patience), pauses=pauses)
         return self._enter(self._pool.submit(job), _Started(experiment, why, job))
 
     def _enter(self, run: Future[Run], started: _Started) -> Future[Run]:
@@ -293,6 +303,7 @@ class Runner:
 
         A hang is waited out in full once, and again when it is confirmed, but not every time.
         """
+        self._was_stuck |= bool(trial.program and trial.program.was_stuck)
         if job.is_plain or not trial.lines:
             return
         if trial.passed and len(trial.lines) == 1:

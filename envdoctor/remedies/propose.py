@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from envdoctor.changes.variables import changed_variables
 from envdoctor.diagnose.diagnosis import Diagnosis
+from envdoctor.mechanisms import native_bug
 from envdoctor.mechanisms.known_failure import advice_for
 from envdoctor.mechanisms.shared.changes import import_first
 from envdoctor.model.candidate import Candidate
@@ -22,6 +23,8 @@ def propose_orders(diagnosis: Diagnosis, search: Search) -> Iterator[Reorder]:
     """Yield a rule for two steps, and then the safe order of them all. One is enough."""
     known, failures = search.known, [case.failure for case in diagnosis.script_cases]
     if not failures:
+        if diagnosis.hypothesis.mechanism is native_bug.MECHANISM:
+            return
         if _may_depend_on_the_order(diagnosis):
             yield from _last_before_first(lines_behind(diagnosis), known.usable_steps, search)
         return

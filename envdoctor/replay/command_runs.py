@@ -5,6 +5,7 @@ import shutil
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from envdoctor.environment.interpreter import find_interpreter
 from envdoctor.environment.variables import given_environment
@@ -14,20 +15,39 @@ from envdoctor.model.environment import Environment
 from envdoctor.model.experiment import Experiment, Observe
 from envdoctor.model.trial import Trial
 from envdoctor.model.workload import Command
+from envdoctor.probe import in_target
 from envdoctor.probe.command import piped_input
 from envdoctor.probe.runner import Runner
 from envdoctor.request import Request
 from envdoctor.scratch import temporary_folder
+from envdoctor.source.notebook import cells_in, is_notebook
+from envdoctor.storage import read_bytes
+
+_NOTEBOOK_RUNNER = str(Path(in_target.__file__).with_name("run_notebook.py"))
+_RUN_NOTEBOOK = (
+    f"exec(compile(open({os.fsencode(_NOTEBOOK_RUNNER)!r}, 'rb').read(), '<envdoctor>', 'exec'), "
+    "{'__name__': 'envdoctor_notebook'})"
+)
 
 
 def with_interpreter(argv: Sequence[str]) -> Sequence[str]:
     """Put the environment's Python before a script, unless a shell would run that by itself."""
-    if not argv[0].endswith(".py") or shutil.which(argv[0]):
+    if not argv[0].lower().endswith((".py", ".ipynb")) or shutil.which(argv[0]):
         return argv
     if not os.path.isfile(argv[0]):
         raise UsageError(f"cannot run {argv[0]}: there is no such file")
     python = find_interpreter(None).path
-    return ("python" if shutil.which("python") == python else python, *argv)
+    if shutil.which("python") == python:
+        python = "python"
+    if not is_notebook(Path(argv[0])):
+        return python, *argv
+    cells_in(read_bytes(Path(argv[0])), Path(argv[0]))  # it refuses a file that is no notebook
+    return python, "-c", _RUN_NOTEBOOK, *argv
+
+
+def as_typed(command: Sequence[str]) -> Sequence[str]:
+    """Return the arguments that give `fix` this command."""
+    return command[3:] if _RUN_NOTEBOOK in command else ("--", *command)
 
 
 def command_experiment(argv: Sequence[str], request: Request, runner: Runner) -> Experiment:

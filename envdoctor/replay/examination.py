@@ -21,7 +21,7 @@ from envdoctor.model.environment import Environment
 from envdoctor.model.experiment import Experiment
 from envdoctor.model.program import PythonProcess
 from envdoctor.probe.runner import Runner
-from envdoctor.replay.imports import Replayed, guessed_imports, recorded_imports
+from envdoctor.replay.imports import Replayed, broken_imports, guessed_imports, recorded_imports
 from envdoctor.replay.incident import Incident
 from envdoctor.replay.shrink_imports import Choice, choose_imports
 from envdoctor.request import Request
@@ -36,7 +36,10 @@ def examine_imports(incident: Incident, request: Request, runner: Runner) -> Exa
     """Replay the recorded imports as steps, and examine them. None if there are none."""
     failed, files = incident.ending.evidence, incident.files
     is_other_program = failed.crash and failed.crash.child and not failed.crash.is_python
-    if not incident.environment or not files or failed.run.passed or is_other_program:
+    if not incident.environment or not files or is_other_program:
+        return None
+    has_broken_import = incident.process and incident.process.broken_imports
+    if failed.run.passed and not has_broken_import:
         return None
     replayed, environment = _recorded(incident, incident.environment, files.installed)
     skip = request.config.skip
@@ -56,6 +59,8 @@ def examine_imports(incident: Incident, request: Request, runner: Runner) -> Exa
     environment = runner.hold(with_display_for(order.lines, environment, files.installed, request))
     selection = _selection(chosen.mattering, request.then, replayed.survived)
     request = replace(request, try_versions=False)  # releases are tried on the command itself
+    if failed.run.passed:
+        request = _without_exercises(request)
     whole = make_target(selection, environment, files, request, effort.REPLAY)
     if chosen.failing:
         brief = _examine_just(chosen.failing, whole, runner)
@@ -75,6 +80,19 @@ def diagnosis_behind(
     return None
 
 
+def swallowed_in(incident: Incident, examination: Examination | None) -> list[Diagnosis]:
+    """Return the diagnoses of the imports that raised in the program too, and that it got past."""
+    if not examination or not (python := incident.process):
+        return []
+    failed = python.failed_imports | python.broken_imports
+    return [
+        diagnosis
+        for diagnosis in examination.diagnoses
+        if diagnosis.evidence.run.exception
+        and not failed.isdisjoint(names_in(diagnosis.lines[-1]).imports)
+    ]
+
+
 def _selection(
     actions: Sequence[Load | Variable], then: Sequence[str] = (), optional: Iterable[str] = ()
 ) -> Selection:
@@ -90,6 +108,10 @@ def _selection(
     )
 
 
+def _without_exercises(request: Request) -> Request:
+    return replace(request, config=msgspec.structs.replace(request.config, builtin_exercises=False))
+
+
 def _examine_just(
     failing: Sequence[Load | Variable], whole: Target, runner: Runner
 ) -> Examination | None:
@@ -97,8 +119,7 @@ def _examine_just(
 
     Return None unless its best fix also holds for all the lines, with their exercises.
     """
-    config = msgspec.structs.replace(whole.request.config, builtin_exercises=False)
-    request = replace(whole.request, config=config)
+    request = _without_exercises(whole.request)
     environment = whole.environment.with_variables(own_order(failing).variables)
     few = make_target(_selection(failing), environment, whole.files, request, effort.KNOWN_FAILURE)
     with runner.one_at_a_time():  # a trial that is started in case it is needed is mostly wasted
@@ -128,6 +149,8 @@ def _recorded(
     python, ending = incident.process, incident.ending
     if not python:
         return guessed_imports(ending.evidence, installed), environment
+    if ending.evidence.run.passed:
+        return broken_imports(python), environment
     packages = {each.package for each in python.imports}
     packages |= {name for action in python.actions for name in action.inside}
     path = filter(None, (*python.added_paths, environment.variables.get("PYTHONPATH")))

@@ -9,12 +9,15 @@ from envdoctor.environment.installed import Installed
 from envdoctor.environment.metadata import Distribution
 from envdoctor.environment.variables import is_shown
 from envdoctor.evidence.evidence import Evidence
+from envdoctor.knowledge.packages import is_test_runner
 from envdoctor.model.environment import is_in_site_packages
 from envdoctor.model.program import Assigned, Imported, Opened, PythonProcess, SeenAction
 from envdoctor.source.names import is_module_name, literal
 from envdoctor.source.native_modules import candidate_modules
 from envdoctor.source.own_modules import is_worth_scanning
 from envdoctor.source.program_order import Load, Variable, flag_names
+
+MOST_BROKEN = 3  # imports that are replayed only because they failed
 
 
 @dataclass(frozen=True)
@@ -42,11 +45,23 @@ def recorded_imports(
     actions = _without_parents(list(packages.replayed()))
     raising = [a for a in actions if isinstance(a, Imported) and a.module in python.failed_imports]
     survived = (each for each in raising if not packages.ended_the_program(each))
+    broken = broken_imports(python).actions
+    steps = tuple(map(_as_step, actions))
     return Replayed(
-        tuple(map(_as_step, actions)),
-        frozenset(_as_step(each).line for each in raising),
-        frozenset(_as_step(each).line for each in survived),
+        (*steps, *(step for step in broken if step not in steps)),
+        frozenset(step.line for step in (*map(_as_step, raising), *broken)),
+        frozenset(step.line for step in map(_as_step, survived) if step not in broken),
     )
+
+
+def broken_imports(python: PythonProcess) -> Replayed:
+    """Return the imports of installed modules that failed. A package stands for its modules."""
+    names = sorted(python.broken_imports)
+    outermost = [name for name in names if not name.startswith(tuple(f"{n}." for n in names))]
+    loads = tuple(
+        Load(f"import {name}") for name in outermost[:MOST_BROKEN] if is_module_name(name)
+    )
+    return Replayed(loads, frozenset(load.line for load in loads))
 
 
 class _Packages:
@@ -120,6 +135,8 @@ class _Packages:
         if package in self._own:
             return self._is_extension(action.module)
         if package in self._running_own_code or not is_worth_scanning(package):
+            return False
+        if is_test_runner(package):
             return False
         if package in self._wrappers & self._ended_inside:
             return False

@@ -9,7 +9,7 @@ from envdoctor.diagnose.diagnosis import Diagnosis
 from envdoctor.errors import Stopped
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.examine import Examination
-from envdoctor.mechanisms import unknown
+from envdoctor.mechanisms import native_bug, python_error, unknown
 from envdoctor.model import effort
 from envdoctor.model.candidate import Candidate
 from envdoctor.model.experiment import TRACED
@@ -18,7 +18,7 @@ from envdoctor.orders.search import Search
 from envdoctor.probe.runner import Runner
 from envdoctor.remedies.propose import suggestions, untested_candidates
 from envdoctor.replay.command_case import CommandCase
-from envdoctor.replay.examination import diagnosis_behind, examine_imports
+from envdoctor.replay.examination import diagnosis_behind, examine_imports, swallowed_in
 from envdoctor.replay.incident import Incident
 from envdoctor.request import Request
 
@@ -29,15 +29,38 @@ class Inquiry:
     examination: Examination | None  # of its imports
     diagnosis: Diagnosis  # one of the examination's, one from the command, or a guess
     candidates: Sequence[Candidate]
+    is_swallowed: bool = False  # it is of an import whose error the program caught before it failed
 
 
 def inquire(incident: Incident, request: Request, runner: Runner) -> Inquiry:
     """Replay the program's imports, and never run the program itself."""
+    inquiry = _replay(incident, request, runner)
+    examination, crash = inquiry.examination, inquiry.diagnosis.evidence.crash
+    if examination and crash and incident.process and not inquiry.diagnosis.case:
+        with contextlib.suppress(Stopped):
+            evidence = _with_traced_imports(inquiry.diagnosis.evidence, examination.search, runner)
+            if (guess := Diagnosis.guessed(evidence)).hypothesis.mechanism is native_bug.MECHANISM:
+                return Inquiry(incident, examination, guess, untested_candidates(guess))
+    return _or_swallowed(inquiry)
+
+
+def _replay(incident: Incident, request: Request, runner: Runner) -> Inquiry:
     examination = examine_imports(incident, request, runner)
     diagnosis = diagnosis_behind(incident.ending, incident.process, examination)
     if examination and diagnosis:
         return Inquiry(incident, examination, diagnosis, examination.candidates[diagnosis])
     return guess_about(incident, examination)
+
+
+def _or_swallowed(inquiry: Inquiry) -> Inquiry:
+    """Where a program raises or exits for no known cause, a broken import is the first suspect."""
+    incident, examination, own = inquiry.incident, inquiry.examination, inquiry.diagnosis
+    is_unexplained = own.hypothesis.mechanism in (python_error.MECHANISM, unknown.MECHANISM)
+    is_quiet = incident.ending.is_failure and own.evidence.run.outcome in ("exception", "exit")
+    swallowed = swallowed_in(incident, examination)
+    if not examination or not swallowed or not is_unexplained or not is_quiet or own.script_cases:
+        return inquiry
+    return Inquiry(incident, examination, swallowed[0], examination.candidates[swallowed[0]], True)
 
 
 def guess_about(incident: Incident, examination: Examination | None = None) -> Inquiry:
@@ -52,7 +75,7 @@ def inquire_on_command(
 
     Where no replay fails as the command did, the causes are tested on that case too.
     """
-    inquiry = inquire(incident, request, runner)
+    inquiry = _replay(incident, request, runner)
     diagnosis, examination = inquiry.diagnosis, inquiry.examination
     python = incident.environment.interpreter if incident.environment else None
     search = examination.search if examination and incident.process else None
@@ -69,9 +92,10 @@ def inquire_on_command(
             tested = diagnose(case)
             is_a_crash = diagnosis.evidence.run.outcome != "exit"
             is_unexplained = diagnosis.hypothesis.mechanism is unknown.MECHANISM and is_a_crash
-            if tested.hypothesis.mechanism.is_native or is_unexplained:
-                return Inquiry(incident, examination, tested, suggestions(tested)), case
-    return replace(inquiry, diagnosis=replace(diagnosis, case=case)), case
+            if tested.hypothesis.mechanism.is_native or tested.proof or is_unexplained:
+                inquiry = Inquiry(incident, examination, tested, suggestions(tested))
+                return _or_swallowed(inquiry), case
+    return _or_swallowed(replace(inquiry, diagnosis=replace(diagnosis, case=case))), case
 
 
 def _guilty_diagnosis(examination: Examination, case: CommandCase) -> Diagnosis | None:
@@ -97,7 +121,11 @@ def _with_traced_imports(program: Evidence, search: Search, runner: Runner) -> E
         exception=own.exception,
         out_of_memory=own.out_of_memory,
         output=own.output,
+        crashes=own.crashes,
         failed_programs=own.failed_programs,
+        ptrace_denied=own.ptrace_denied,
     )
-    crash = replace(program.crash, child=False) if program.crash else None
+    crash = program.crash
+    if crash and crash.is_python:  # a worker has imported what its parent has
+        crash = replace(crash, child=False)
     return replace(search.evidence(run), crash=crash)

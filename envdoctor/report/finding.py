@@ -14,7 +14,7 @@ from envdoctor.environment.secrets import holds_secret, scrub
 from envdoctor.evidence.endings import Ending
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.files import Files
-from envdoctor.mechanisms import python_error
+from envdoctor.mechanisms import native_bug, python_error
 from envdoctor.mechanisms.shared.ids import finding_id
 from envdoctor.mechanisms.shared.phrases import loader_of
 from envdoctor.model.candidate import Candidate
@@ -28,9 +28,9 @@ from envdoctor.report.libraries import describe_library
 from envdoctor.report.record import Finding, Library, Severity, Site
 from envdoctor.report.remedy import remedies_of, rule_of, tried_in_vain
 from envdoctor.report.reproduction import Reproduction, remarks_on, reproduction_of
-from envdoctor.report.stack import brief_stack, own_line, with_library
+from envdoctor.report.stack import brief_stack, own_frame, own_line, place_of, with_library
 from envdoctor.report.titles import title_of
-from envdoctor.report.user_lines import inferred_sites, watched_sites
+from envdoctor.report.user_lines import inferred_sites, shown_path, watched_sites
 
 MOST_LIBRARIES = 10
 MOST_NATIVE_FRAMES = 30
@@ -132,7 +132,12 @@ class FindingBuilder:
         self, diagnosis: Diagnosis, reproduction: Reproduction, libraries: Sequence[Library]
     ) -> tuple[Site, ...]:
         if self.incident and diagnosis.hypothesis.mechanism is not python_error.MECHANISM:
-            return watched_sites(reproduction.steps, libraries, self.incident)
+            sites = watched_sites(reproduction.steps, libraries, self.incident)
+            frame = own_frame(self.incident.ending.evidence)
+            if diagnosis.hypothesis.mechanism is native_bug.MECHANISM and frame:
+                culprit = diagnosis.hypothesis.parties[0]
+                return (Site(file=shown_path(frame.file), line=frame.line, module=culprit),)
+            return sites
         return (
             inferred_sites(reproduction.steps, self.search.target.selection) if self.search else ()
         )
@@ -196,8 +201,16 @@ def _libraries(diagnosis: Diagnosis) -> tuple[Library, ...]:
 
 def _describe_process(ending: Ending) -> str | None:
     evidence, crash = ending.evidence, ending.evidence.crash
+    in_test = f"It came in the test {ending.test}." if ending.test else None
     if not crash or not crash.pid:
-        return None
+        return in_test
+    if not crash.signal:
+        waiting = (
+            f"{'Child process' if one.child else 'Process'} {one.pid} waits"
+            f"{place_of(one, evidence.files)}."
+            for one in evidence.run.crashes
+        )
+        return " ".join(filter(None, (*waiting, in_test)))
     role = "Child process" if crash.child else "Process"
     text = f"{role} {crash.pid} ({os.path.basename(crash.program)}) died of {crash.signal}"
     if crash.thread:
@@ -210,7 +223,7 @@ def _describe_process(ending: Ending) -> str | None:
         text += f", among them those of {', '.join(parties[:MOST_PARTIES])}"
     if ending.alike:
         text += f". {plural(ending.alike, 'other worker')} died there too"
-    return f"{text}."
+    return " ".join(filter(None, (f"{text}.", in_test)))
 
 
 def _variables_to_scrub(evidence: Evidence) -> dict[str, str]:
@@ -261,7 +274,8 @@ def _native_row(frame: Frame, files: Files) -> str:
     function = frame.function[:LONGEST_FUNCTION]
     if not function.strip("?"):
         function = "(no symbol)"
-    return with_library(function, frame, files)
+    row = with_library(function, frame, files)
+    return f"{row} ({frame.source})" if frame.source else row
 
 
 def _python_row(frame: Frame) -> str:

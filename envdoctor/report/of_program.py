@@ -14,7 +14,7 @@ from envdoctor.mechanisms.shared.ids import parties_id
 from envdoctor.model.candidate import Candidate
 from envdoctor.remedies.propose import untested_candidates
 from envdoctor.replay.command_case import CommandCase
-from envdoctor.replay.examination import diagnosis_behind
+from envdoctor.replay.examination import diagnosis_behind, swallowed_in
 from envdoctor.replay.inquiry import Inquiry
 from envdoctor.report.common import describe_environment, new_report, verdict_of
 from envdoctor.report.finding import FindingBuilder, in_report_order
@@ -24,14 +24,14 @@ from envdoctor.report.of_scan import examination_notices, search_report
 from envdoctor.report.record import Finding, Library, Report, Severity
 from envdoctor.report.reproduction import NO_PTRACE
 from envdoctor.report.warnings import lesser_findings
-from envdoctor.source.names import names_in
 
+NOTHING_CRASHED = "the program finished, and nothing crashed"
 _ONLY_IN_THE_REPLAY = (
     "This showed up when the imports were replayed. It is not how the program itself failed."
 )
-_CAUGHT = (
-    "This import failed in the program too. The program caught the error, and may have exited "
-    "because of it."
+_SWALLOWED = "The program caught this error and went on, without what that package does."
+_SWALLOWED_FIRST = (
+    "The program caught this error and went on, so its own failure may follow from it."
 )
 _UNSEEN = (
     "The program's imports were not seen, as under `python -I` or with a full temporary folder, "
@@ -46,12 +46,19 @@ def program_report(
     first = inquiries[0]
     incident, examination = first.incident, first.examination
     builder = _builder(first, config)
-    caught = list(_caught_by_the_program(first))
+    caught = [one for one in swallowed_in(incident, examination) if one is not first.diagnosis]
     explained = [(d, ending) for ending in incident.endings[1:] for d in _explaining(ending, first)]
+    caught = [one for one in caught if one not in dict(explained)]
 
-    own = [builder.build(one, _candidates(one, first), remarks=[_CAUGHT]) for one in caught]
-    for inquiry in inquiries:
-        own += _findings_of(inquiry, _builder(inquiry, config), next_command)
+    own = [
+        finding
+        for inquiry in inquiries
+        for finding in _findings_of(inquiry, _builder(inquiry, config), next_command)
+    ]
+    for diagnosis in caught:
+        candidates, remarks = _candidates(diagnosis, first), [_SWALLOWED]
+        level: Severity = "error" if first.is_swallowed else "warning"
+        own.append(builder.build(diagnosis, candidates, severity=level, remarks=remarks))
     for diagnosis, ending in explained:
         severity: Severity = "error" if ending.is_failure else "warning"
         own.append(
@@ -99,6 +106,14 @@ def _findings_of(
     ending, case = inquiry.incident.ending, inquiry.diagnosis.case
     if ending.evidence.run.passed:
         return
+    if inquiry.is_swallowed:
+        diagnosis, remarks = inquiry.diagnosis, [_SWALLOWED_FIRST]
+        yield builder.build(
+            diagnosis, inquiry.candidates, remarks=remarks, next_command=next_command
+        )
+        if ending.evidence.run.exception:
+            yield builder.build(Diagnosis.guessed(ending.evidence), seen=ending)
+        return
     yield builder.build(
         inquiry.diagnosis,
         inquiry.candidates,
@@ -124,17 +139,6 @@ def _candidates(diagnosis: Diagnosis, inquiry: Inquiry) -> Sequence[Candidate]:
     return untested_candidates(diagnosis)
 
 
-def _caught_by_the_program(inquiry: Inquiry) -> Iterator[Diagnosis]:
-    """pytest catches an import's error and exits with a status, which by itself says nothing."""
-    python, examination = inquiry.incident.process, inquiry.examination
-    if inquiry.incident.ending.evidence.run.outcome != "exit" or not python or not examination:
-        return
-    for diagnosis in examination.diagnoses:
-        has_failed = not python.failed_imports.isdisjoint(names_in(diagnosis.lines[-1]).imports)
-        if has_failed and diagnosis.evidence.run.exception and diagnosis is not inquiry.diagnosis:
-            yield diagnosis
-
-
 def _only_in_the_replay(
     inquiry: Inquiry, used: Sequence[Diagnosis], builder: FindingBuilder
 ) -> Iterator[Finding]:
@@ -144,6 +148,8 @@ def _only_in_the_replay(
     for diagnosis, candidates in examination.candidates.items():
         if diagnosis not in used and not diagnosis.evidence.alone:
             yield builder.build(diagnosis, candidates, remarks=[_ONLY_IN_THE_REPLAY])
+    if inquiry.incident.ending.evidence.run.passed:
+        return
     proven = {parties_id(one.hypothesis, one.lines) for one in used if one.proof}
     yield from (one for one in lesser_findings(examination, builder, proven) if one.kind != "alone")
 
@@ -174,11 +180,15 @@ def _notices(inquiry: Inquiry) -> Iterator[str]:
         search.known.steps
         and search.known.passing_order(search.known.steps)
         and not examination.diagnoses
+        and not incident.ending.evidence.run.passed
     ):
         yield "Its imports, replayed in the same order, all pass."
 
 
 def _summary(findings: Sequence[Finding]) -> Iterator[str]:
+    if not findings:
+        yield NOTHING_CRASHED
+        return
     first, *others = findings
     yield first.title
     if fix := next((remedy for remedy in first.remedies if remedy.verified), None):

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 from collections.abc import Iterator
 
 from envdoctor.elf.names import brief
@@ -9,7 +10,8 @@ from envdoctor.english import listed, plural
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.files import Files
 from envdoctor.model.environment import is_in_site_packages
-from envdoctor.model.stack import Frame
+from envdoctor.model.stack import Crash, Frame
+from envdoctor.model.trial import Run
 from envdoctor.report.user_lines import is_launcher, shown_path
 
 NATIVE_FRAMES = 3
@@ -23,15 +25,23 @@ def brief_stack(evidence: Evidence) -> tuple[str, ...]:
     return (*list(native)[:NATIVE_FRAMES], *_python_rows(_in_files(evidence), files))
 
 
+def own_frame(evidence: Evidence) -> Frame | None:
+    """Return the innermost frame of the user's own code."""
+    return next((one for one in _in_files(evidence) if not _package(one, evidence.files)), None)
+
+
 def own_line(evidence: Evidence) -> str | None:
     """The innermost line of the user's own code, else the innermost of all."""
-    frames = _in_files(evidence)
-    own = [frame for frame in frames if not _package(frame, evidence.files)]
-    if own:
-        return _file_and_line(own[0])
-    if frames:
-        return _file_and_line(frames[0])
-    return None
+    frame = own_frame(evidence) or next(iter(_in_files(evidence)), None)
+    return _file_and_line(frame) if frame else None
+
+
+def place_of(crash: Crash, files: Files | None = None) -> str:
+    """Return where a process is, as in " in libgomp.so.1, at train.py line 3", or else ""."""
+    evidence = Evidence(Run((), "hang"), files or Files(), crash=crash)
+    frame, line = evidence.telling_frame, own_line(evidence)
+    native = f" in {_native_row(frame, evidence.files)}" if frame else ""
+    return ",".join(filter(None, (native, line and f" at {line}")))
 
 
 def with_library(function: str, frame: Frame, files: Files) -> str:
@@ -49,7 +59,8 @@ def _in_files(evidence: Evidence) -> list[Frame]:
 def _native_row(frame: Frame, files: Files) -> str:
     if not frame.function or frame.function.startswith(_IN_PLACE_OF_A_NAME):
         return with_library("unnamed code", frame, files)
-    return with_library(brief(frame.function), frame, files)
+    row = with_library(brief(frame.function), frame, files)
+    return f"{row} ({frame.source})" if frame.source else row
 
 
 def _python_rows(frames: list[Frame], files: Files) -> Iterator[str]:
@@ -70,6 +81,8 @@ def _package(frame: Frame, files: Files) -> str | None:
     if is_in_site_packages(frame.file):
         return files.party(frame.file)
     if files.installed and files.installed.python.is_own(os.path.realpath(frame.file)):
+        return "Python"
+    if not files.installed and re.search(r"/lib(64)?/python3\.\d+/", frame.file):
         return "Python"
     return None
 

@@ -72,5 +72,6 @@ def substitute(files: "dict[bytes, bytes]", cells: "dict[str, str]", copy_root: 
 
     if "tokenize" in sys.modules:
         edit_source_reader(vars(sys.modules["tokenize"]))
+    vars(sys)["envdoctor_cells"] = cells  # for a notebook that runs with no IPython
     builtins.exec = exec_edited
     sys.setprofile(run_edited_main)

@@ -105,7 +105,8 @@ def _steps(evidence: Evidence) -> list[str]:
     importing = (frame for frame in _frames(evidence) if frame.function == "<module>")
     parties = filter(None, (evidence.files.party(frame.file) for frame in importing))
     last = [*parties, *evidence.packages][:1]
-    others = [name for name in evidence.imports if not is_ordinary_bystander(name)]
+    suspects = (name for name in evidence.imports if name in evidence.packages)
+    others = [name for name in suspects if not is_ordinary_bystander(name)]
     names = [*(name for name in others if name not in last), *last]
     return [name for name in names if name.isidentifier()][-MOST_STEPS:]
 

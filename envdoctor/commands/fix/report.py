@@ -15,8 +15,9 @@ from envdoctor.model.candidate import Candidate, Status
 from envdoctor.model.trial import Trial
 from envdoctor.probe.runner import Runner
 from envdoctor.remedies.rank import best_on_command
+from envdoctor.replay.command_runs import as_typed
 from envdoctor.replay.incident import incident_of
-from envdoctor.replay.inquiry import Inquiry, guess_about
+from envdoctor.replay.inquiry import Inquiry, inquire
 from envdoctor.report.common import new_report, with_command_runs
 from envdoctor.report.lasting_paths import as_if_installed
 from envdoctor.report.of_program import command_line, program_report
@@ -45,7 +46,7 @@ def fix_report(
     if inquiries:
         report = _of_failures(inquiries, applier, request, runner.stopped)
     else:
-        report = _of_one_run(first, request, runner.stopped)
+        report = _of_one_run(first, request, runner)
     if first and report.verdict != "inconclusive":
         report = replace(report, command_passes=first.passed or bool(applier.applied))
     report = replace(
@@ -79,11 +80,11 @@ def _changed(applied: Applied) -> tuple[str, ...]:
     return tuple(map(shown_path, paths))
 
 
-def _of_one_run(first: Trial | None, request: Request, stopped: Stopped | None) -> Report:
-    if isinstance(stopped, WriteRefused):
+def _of_one_run(first: Trial | None, request: Request, runner: Runner) -> Report:
+    if isinstance(runner.stopped, WriteRefused):
         return new_report("fix", "inconclusive", "nothing is blamed.")
     if not first or first.outcome == "hang":
-        report = new_report("fix", "inconclusive", "the command did not end.")
+        report = new_report("fix", "inconclusive", "the command did not end, and was not stuck.")
         return replace(report, notices=(_LONG_JOB_HINT,))
     if not first.passed:
         return new_report("fix", "inconclusive", "the command was stopped, and nothing crashed.")
@@ -91,8 +92,9 @@ def _of_one_run(first: Trial | None, request: Request, stopped: Stopped | None) 
         summary = f"the command ran for {request.passes_after:g} s without failing."
         return new_report("fix", "clean", summary)
     if first.program and (incident := incident_of(first.program)):
-        report = program_report([guess_about(incident)], request.config)
-        return replace(report, summary=f"the command passes; {report.summary}")
+        report = program_report([inquire(incident, request, runner)], request.config)
+        if report.findings:
+            return replace(report, summary=f"the command passes; {report.summary}")
     return new_report("fix", "clean", "the command passes, so there is nothing to fix.")
 
 
@@ -190,4 +192,4 @@ def _to_apply(
         words += ["--passes-after", f"{request.passes_after:g}"]
     if request.in_place:
         words.append("--in-place")
-    return command_line(["envdoctor", "fix", *words, "--", *command])
+    return command_line(["envdoctor", "fix", *words, *as_typed(command)])

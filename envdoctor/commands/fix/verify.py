@@ -8,7 +8,6 @@ from envdoctor.changes.guard import guards_of
 from envdoctor.commands.fix.aiming import aimed_at_command, packages_involved
 from envdoctor.commands.fix.apply import Applier
 from envdoctor.diagnose.causes import confirmed_by
-from envdoctor.diagnose.diagnosis import Diagnosis
 from envdoctor.english import listed
 from envdoctor.errors import Stopped
 from envdoctor.evidence.own_error import is_own_error
@@ -130,11 +129,8 @@ class CommandVerifier:
         """Beside a fix that needs the user's shell, it tries only what the evidence names."""
         so_far = self._earlier.best if self._earlier else None
         is_past_it = self.best and self.best.status is Status.GETS_FURTHER
-        if (
-            is_past_it
-            or (so_far and so_far.pins)
-            or not (diagnosis := self._failure_of_a_package())
-        ):
+        diagnosis = self._diagnosis
+        if is_past_it or (so_far and so_far.pins) or is_own_error(diagnosis.evidence):
             return
         installed, only_named = self._files.installed, bool(self.best)
         search = ReleaseSearch(diagnosis, self._case, installed, self._environment, self._runner)
@@ -146,20 +142,10 @@ class CommandVerifier:
             return
         found = search.find(only_named)
         self.notices += filter(None, [search.notice])
-        if diagnosis is not self._diagnosis and self._inquiry.examination:
-            self._diagnosis = diagnosis
-            self._candidates = list(self._inquiry.examination.candidates[diagnosis])
         self._candidates += found
         self._diagnosis = confirmed_by(self._diagnosis, found, self._case)
         for candidate in (one for one in found if one.status is Status.PROMISING):
             self._update(candidate, self._try(candidate, may_move=True))
-
-    def _failure_of_a_package(self) -> Diagnosis | None:
-        """A test runner only exits with a status, but the replay shows the import that failed."""
-        diagnoses, examination = [self._diagnosis], self._inquiry.examination
-        if examination and self._diagnosis.evidence.run.outcome == "exit":
-            diagnoses += examination.diagnoses
-        return next((one for one in diagnoses if not is_own_error(one.evidence)), None)
 
     def _try(self, candidate: Candidate, may_move: bool) -> Candidate:
         """Aim, patch and run one candidate. It stays as it is if this is not its turn."""

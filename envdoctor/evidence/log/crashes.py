@@ -43,7 +43,8 @@ _NAMED = re.compile(
 )
 _NUMBERED = re.compile(
     r"(?i)(?:\(|(?:caught|received|with|by|due to|exited on) )signal:? (\d{1,2})\b"
-    r"|(?:exit ?code|exit status|return ?code|(?:with|sent) code)[ :=]{1,8}(?:-(\d{1,2})|(13[2-9]))\b"
+    r"|(?:exit ?code|exit status|return ?code|(?:with|sent) code)[ :=]{1,8}"
+    r"(?:-(\d{1,2})|(13[2-9]))\b"
 )
 _OF_THE_KERNEL = re.compile(r"\[\d+\]: segfault at [0-9a-f]+ ip ")
 _ACCESS_VIOLATION = re.compile(

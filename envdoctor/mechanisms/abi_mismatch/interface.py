@@ -45,13 +45,11 @@ def _built_before(interface: ChangedInterface, evidence: Evidence) -> str | None
     is_loaded = any(files.party(path) == interface.provider for path in evidence.libraries)
     if not version or version < Version(interface.since) or not is_loaded:
         return None
-    # A call through an empty slot of the interface leaves no frame.
-    on_stack = [frame.file for frame in evidence.frames if files.party(frame.file)]
-    for path in on_stack[:1] or filter(files.party, reversed(evidence.libraries)):
-        is_older = all(files.contains(path, text) for text in interface.has)
-        if is_older and not any(files.contains(path, text) for text in interface.lacks):
-            return path
-    return None
+    if not (frame := evidence.telling_frame):
+        return None
+    is_older = all(files.contains(frame.file, text) for text in interface.has)
+    is_newer = any(files.contains(frame.file, text) for text in interface.lacks)
+    return frame.file if is_older and not is_newer else None
 
 
 def _hypothesis(evidence: Evidence, match: Match, extension: str, sign: Sign) -> Hypothesis:

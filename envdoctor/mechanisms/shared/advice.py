@@ -10,9 +10,9 @@ from envdoctor.environment import builds
 from envdoctor.environment.installed import Installed
 from envdoctor.environment.machine import system_family
 from envdoctor.environment.metadata import Distribution
+from envdoctor.environment.packages import Need
 from envdoctor.evidence.evidence import Evidence
-from envdoctor.evidence.unmet import Unmet
-from envdoctor.knowledge.system_libraries import providers_of
+from envdoctor.knowledge.system_libraries import providers_of, this_release
 from envdoctor.model.change import Install, Way
 from envdoctor.model.hypothesis import Advice, Suggestion
 
@@ -45,9 +45,9 @@ def upgrade(evidence: Evidence, name: str, why: str = "") -> Suggestion:
     return Install(summary, (f"{name}>{builds.public_version(current)}",))
 
 
-def meeting(unmet: Unmet) -> Install:
-    summary = f"Install {unmet.wanted}, as {unmet.user.name} requires"
-    return Install(summary, (unmet.wanted,))
+def meeting(need: Need) -> Install:
+    summary = f"Install {need.wanted}, as {need.user.name} requires"
+    return Install(summary, (need.wanted,), from_conda=need.user.is_conda_record)
 
 
 def reinstall(distribution: Distribution) -> Install:
@@ -132,7 +132,7 @@ def system_packages(evidence: Evidence, libraries: Sequence[str]) -> list[Sugges
             "LD_LIBRARY_PATH in your shell.nix or flake, or use nix-ld"
         )
         return [Advice(summary, is_the_cure=True)]
-    providers = [providers_of(library) for library in libraries]
+    providers = [providers_of(library, this_release() if is_here else "") for library in libraries]
     apt = list(dict.fromkeys(each.apt for each in providers))
     with_apt = f"Install {listed(apt)}, which has {names} on Debian and Ubuntu"
     # dnf, zypper and apk find a package by the library that it provides.
@@ -152,6 +152,10 @@ def system_packages(evidence: Evidence, libraries: Sequence[str]) -> list[Sugges
         if manager == "apt" and any(provider.is_guess for provider in providers):
             summary = f"Look for a system package with {names}; {listed(apt)} is only a guess"
             command = shlex.join(["apt-file", "search", libraries[0]])
+        elif manager == "apt" and (old := next((one for one in providers if one.only_on), None)):
+            summary = f"Only {listed(old.only_on)} has a package with {names}, called {old.apt}"
+            advice.append(Advice(f"{summary}; use a build of your package for this system"))
+            continue
         advice.append(Advice(summary, (command,), is_the_cure=True))
     packages = tuple(dict.fromkeys(provider.conda for provider in providers))
     if is_in_conda(evidence) and all(packages):

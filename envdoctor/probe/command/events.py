@@ -15,11 +15,13 @@ from envdoctor.model.program import (
     PythonProcess,
     SeenAction,
 )
+from envdoctor.model.stack import Frame, Raised
 from envdoctor.probe.script.events import take_events
 
 MOST_PROCESSES = 128
 MOST_ACTIONS = 5000
-MOST_ASSIGNMENTS = 4  # to one variable; pytest sets one anew for every test
+MOST_ASSIGNMENTS = 4  # to one variable
+MOST_FAILED_TESTS = 200  # with different errors
 MOST_TEXT = 128 * 1024
 
 
@@ -35,6 +37,9 @@ class _Process:
     assignments: Counter[str] = field(default_factory=Counter)
     unfinished_imports: list[str] = field(default_factory=list)
     failed_imports: set[str] = field(default_factory=set)
+    broken_imports: set[str] = field(default_factory=set)
+    test: str = ""
+    failed_tests: dict[Raised, str] = field(default_factory=dict)
     printed: Printed = field(default_factory=Printed)
 
     @property
@@ -62,8 +67,19 @@ class _Process:
                 self._add_import(Imported(name, tuple(inside), stack, flags, folder, paths))
             case ["imported", name, has_worked] if name in self.unfinished_imports:
                 self.unfinished_imports.remove(name)
-                if not has_worked:
+                if has_worked:
+                    self.broken_imports.discard(name)
+                else:
                     self.failed_imports.add(name)
+            case ["broken", name] if len(self.broken_imports) < MOST_ACTIONS:
+                self.broken_imports.add(name)
+            case ["test", name]:
+                self.test = name
+            case ["test failed", kind, message, frames] if (
+                len(self.failed_tests) < MOST_FAILED_TESTS
+            ):
+                raised = Raised(kind, message, tuple(Frame(*frame) for frame in frames))
+                self.failed_tests.setdefault(raised, self.test)
             case ["variable", name, value, inside, places] if len(self.actions) < MOST_ACTIONS:
                 self.assignments[name] += 1
                 if self.assignments[name] <= MOST_ASSIGNMENTS:
@@ -91,6 +107,10 @@ class _Process:
             tuple(self.unfinished_imports),
             frozenset(self.failed_imports),
             self.is_exiting,
+            frozenset(self.broken_imports),
+            "" if self.is_exiting else self.test,
+            dict(self.failed_tests),
+            is_a_test_run=bool(self.test) or any(map(_imports_pytest, self.actions)),
         )
 
     def _add_import(self, imported: Imported) -> None:
@@ -109,6 +129,10 @@ class _Process:
         return os.path.normpath(os.path.join(self.folder, path))
 
 
+def _imports_pytest(action: SeenAction) -> bool:
+    return isinstance(action, Imported) and action.package == "_pytest"
+
+
 class Journal:
     def __init__(self) -> None:
         self._processes: dict[int, _Process] = {}
@@ -117,6 +141,10 @@ class Journal:
     @property
     def pythons(self) -> dict[int, PythonProcess]:
         return {pid: process.record() for pid, process in self._processes.items()}
+
+    @property
+    def exiting(self) -> list[int]:
+        return [pid for pid, process in self._processes.items() if process.is_exiting]
 
     @property
     def printed(self) -> dict[int, Printed]:

@@ -66,7 +66,7 @@ class CommandSupervisor:
     def _follow(
         self, watch: Watch, tracer: Tracer, output: int, seconds: float, is_ending: bool = False
     ) -> None:
-        """Return when the command has ended, or has run for this long."""
+        """Return when the command has ended, is stuck, or has run for this long."""
         descriptors = [*watch.channels, output, self._wakeup]
         if not is_ending:
             descriptors.append(self._lifeline)
@@ -82,9 +82,13 @@ class CommandSupervisor:
             if select.select([output], [], [], 0)[0]:
                 self._output = (self._output + os.read(output, 1 << 20))[-OUTPUT_BYTES:]
             watch.read_events()
-            watch.read_maps(tracer)
+            watch.look(tracer)
+            if not is_ending and watch.stuck_seconds >= self._job.stuck_seconds:
+                watch.note_waiting(tracer)
+                return
 
     def _ask_to_end(self, watch: Watch, tracer: Tracer, output: int) -> None:
+        tracer.before_interruption = lambda: None
         if self._status is None:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(tracer.root, signal.SIGTERM)
@@ -100,6 +104,8 @@ class CommandSupervisor:
             for crash in program.crashes
             if crash.is_python and (crash.signal != "SIGKILL" or crash.out_of_memory)
         ]
+        if program.was_stuck and status != 0 and not lost_workers:
+            return replace(run, outcome="hang", status=status)
         if status and status < 0:
             return replace(run, outcome="signal", signal=signal_name(-status))
         if lost_workers:

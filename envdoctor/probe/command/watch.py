@@ -5,6 +5,7 @@ It is never given LD_DEBUG: after it closes its descriptors, the trace would lan
 
 import contextlib
 import errno
+import functools
 import marshal
 import os
 import select
@@ -18,7 +19,9 @@ from typing import NoReturn
 
 from envdoctor.errors import UsageError
 from envdoctor.model.program import Program, PythonProcess
+from envdoctor.model.stack import Crash
 from envdoctor.probe import limits
+from envdoctor.probe.command.activity import Activity
 from envdoctor.probe.command.events import Journal
 from envdoctor.probe.ptrace.after_exec import CAN_ADD_TO_PYTHON_PATH
 from envdoctor.probe.ptrace.syscalls import die_with_parent, read_proc
@@ -30,6 +33,8 @@ CANNOT_EXECUTE = 126  # the status that a shell gives for it
 # How often the memory map is read. With ptrace it is read again at a crash.
 MAP_SECONDS_TRACED = 2
 MAP_SECONDS_UNTRACED = 0.25
+IDLE_SECONDS = 1  # after which it is worth a look at where the program waits
+MOST_WAITING = 4  # processes, whose stacks are read
 
 _HOOK = Path(__file__).parents[1] / "in_target/sitecustomize.py"
 _TRACED, _UNTRACED = b"t", b"u"
@@ -54,6 +59,8 @@ class Watch:
         self._began, self._kills = time.time(), limits.memory_kills()
         self._libraries: tuple[str, ...] = ()
         self._mapped_at = 0.0
+        self._waiting: tuple[Crash, ...] = ()
+        self._was_stuck = False
         self._cleanup = contextlib.ExitStack()
         self._gate = os.pipe()
         for descriptor in self._gate:
@@ -88,6 +95,8 @@ class Watch:
     def attach(self, pid: int) -> Tracer:
         """Let the child start. This thread must then wait for it, and feed the tracer."""
         tracer = Tracer(pid, self._folder if CAN_ADD_TO_PYTHON_PATH else None)
+        self._activity = Activity(pid)
+        tracer.before_interruption = functools.partial(self.note_waiting, tracer)
         os.write(
             self._gate[1], _TRACED if tracer.attached and CAN_ADD_TO_PYTHON_PATH else _UNTRACED
         )
@@ -97,7 +106,21 @@ class Watch:
         for channel in select.select(self.channels, [], [], seconds)[0]:
             self._journal.feed(os.read(channel, 1 << 20))
 
-    def read_maps(self, tracer: Tracer) -> None:
+    @property
+    def stuck_seconds(self) -> float:
+        return self._activity.stuck_seconds
+
+    def note_waiting(self, tracer: Tracer) -> None:
+        """Take each Python's stacks, once. A busy program is left alone, as that takes time."""
+        if self._waiting or self._activity.idle_seconds < IDLE_SECONDS:
+            return
+        self._was_stuck = self.stuck_seconds >= IDLE_SECONDS
+        if tracer.attached:
+            self._waiting = tuple(map(tracer.where_it_waits, self._activity.pythons[:MOST_WAITING]))
+
+    def look(self, tracer: Tracer) -> None:
+        """Call it often, to keep up with the program's activity and its libraries."""
+        self._activity.look(self._journal.exiting)
         interval = MAP_SECONDS_TRACED if tracer.attached else MAP_SECONDS_UNTRACED
         if time.monotonic() - self._mapped_at > interval:
             self._mapped_at = time.monotonic()
@@ -119,6 +142,8 @@ class Watch:
             self._libraries,
             was_ptraced=tracer.attached,
             out_of_memory=status == -signal.SIGKILL and limits.memory_kills() > self._kills,
+            waiting=self._waiting,
+            was_stuck=self._was_stuck,
         )
 
     def _make_hook_folder(self, startup: Sequence[str]) -> None:

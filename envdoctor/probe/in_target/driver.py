@@ -129,13 +129,13 @@ def pause_for_threads(channel: str) -> None:
     """
     import time  # built in
 
-    send(channel, "pause", True)
     deadline = time.monotonic() + THREAD_SECONDS
     while time.monotonic() < deadline:
         threads = set(posix.listdir("/proc/self/task")) - {str(posix.getpid())}
         now = time.clock_gettime(CLOCK_BOOTTIME)
         if not any(is_new_and_busy(thread, now) for thread in threads):
             break
+        send(channel, "pause", True)
         time.sleep(0.01)
     send(channel, "pause", False)
 
@@ -243,7 +243,8 @@ def main(job: "dict[str, Any]") -> None:
                 raise
             send(channel, "caught", describe(error))
         report("line")
-    pause_for_threads(channel)
+    if job["pauses"]:
+        pause_for_threads(channel)
 
 
 if __name__ == "envdoctor_driver":

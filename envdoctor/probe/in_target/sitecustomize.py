@@ -27,6 +27,8 @@ MOST_PLACES = 6  # of one stack
 LONGEST_CELL_LINE = 200
 TRACEBACK_WRITES = 2000  # after its header, how many writes to stderr may belong to a traceback
 LONGEST_WRITE = 20000
+LONGEST_MESSAGE = 1000
+MOST_TEST_FRAMES = 10
 
 
 def make_sender(channel: str) -> "Any":
@@ -107,21 +109,35 @@ def watch_imports(send: "Any", locate: "Any") -> None:
 
     def report(name: str, path: "Any", frame: "Any") -> None:
         importing, places = locate(frame)
-        if name.partition(".")[0] in importing and not is_own_extension(name, path):
-            return
-        for entry in system.path:
-            if type(entry) is str and entry not in known_paths:
-                known_paths.add(entry)
-                send("path", entry)
-        send("import", name, importing, places, system.getdlopenflags(), folder())
+        is_inner = name.partition(".")[0] in importing and not is_own_extension(name, path)
+        if not is_inner:
+            for entry in system.path:
+                if type(entry) is str and entry not in known_paths:
+                    known_paths.add(entry)
+                    send("path", entry)
+            send("import", name, importing, places, system.getdlopenflags(), folder())
+        # Packages try their own optional parts all the time, and do without them.
+        matters = "." not in name or (places and importing[-1:] in ([], [places[0][2]]))
+        endings = (*suffixes, "/__init__.py", ".py") if matters else suffixes
         # A module's lock lives just as long as its import (Lib/importlib/_bootstrap.py).
-        watched[name] = ref(locks[name](), lambda _: report_end(name))
+        watched[name] = ref(locks[name](), lambda _: report_end(name, is_inner, path, endings))
 
-    def report_end(name: str) -> None:
+    def report_end(name: str, is_inner: bool, path: "Any", endings: "Any") -> None:
         module = (system.modules or {}).get(name)
-        send("imported", name, module is not None)
+        if not is_inner:
+            send("imported", name, module is not None)
         if name == "ctypes" and hasattr(module, "_dlopen"):
             watch_libraries(send, locate, module)
+        try:
+            if module is None and is_installed(name, path, endings):
+                send("broken", name)
+        except failure:
+            pass
+
+    def is_installed(name: str, path: "Any", endings: "Any") -> bool:
+        folders = [folder for folder in path or system.path if "-packages" in folder]
+        files = ["%s/%s" % (folder, name.rpartition(".")[2]) for folder in folders]
+        return any(exists(file + ending) for file in files for ending in endings)
 
     class ImportWatcher:
         @staticmethod
@@ -153,18 +169,50 @@ def watch_libraries(send: "Any", locate: "Any", ctypes: "Any") -> None:
     ctypes._dlopen = watch_dlopen
 
 
+def make_test_watcher(send: "Any") -> "Any":
+    """Return what to call as pytest notes a stage of a test in its variable.
+
+    pytest leaves the exception of a test that failed in `sys`, for a debugger.
+    """
+    system, failure, longest, most_frames = sys, Exception, LONGEST_MESSAGE, MOST_TEST_FRAMES
+
+    def describe(error: "Any") -> "tuple[str, str, list[Any]]":
+        frames, traceback = [], error.__traceback__
+        while traceback:
+            code = traceback.tb_frame.f_code
+            if not code.co_filename.startswith("<frozen"):
+                frames.append((code.co_name, code.co_filename, traceback.tb_lineno or 0))
+            traceback = traceback.tb_next
+        return type(error).__name__, ("%s" % error)[:longest], frames[::-1][:most_frames]
+
+    def note_stage(value: str) -> None:
+        test, _, stage = value.rpartition(" ")
+        if stage == "(setup)":
+            send("test", test[:longest])
+        error = getattr(system, "last_value", None)
+        if stage == "(teardown)" and error and not isinstance(error, AssertionError):
+            try:
+                send("test failed", *describe(error))
+            except failure:
+                pass
+
+    return note_stage
+
+
 def watch_variables(send: "Any", locate: "Any") -> None:
-    frame_at, kind = sys._getframe, type(os.environ)
+    frame_at, kind, note_stage = sys._getframe, type(os.environ), make_test_watcher(send)
     assign, remove = kind.__setitem__, kind.__delitem__
 
     def watch_assignment(environ: "Any", name: "Any", value: "Any") -> None:
         assign(environ, name, value)
-        if type(name) is str and type(value) is str:
+        if name == "PYTEST_CURRENT_TEST" and type(value) is str:
+            note_stage(value)
+        elif type(name) is str and type(value) is str:
             send("variable", name, value, *locate(frame_at(1)))
 
     def watch_removal(environ: "Any", name: "Any") -> None:
         remove(environ, name)
-        if type(name) is str:
+        if type(name) is str and name != "PYTEST_CURRENT_TEST":
             send("variable", name, None, *locate(frame_at(1)))
 
     kind.__setitem__, kind.__delitem__ = watch_assignment, watch_removal

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, BinaryIO
 from envdoctor.model.stack import Frame
 
 if TYPE_CHECKING:
-    from pystack.types import PyThread
+    from pystack.types import NativeFrame, PyThread
 
 MOST_FRAMES = 80
 MOST_READINGS = 2 * MOST_FRAMES  # any frame's file or function may stop pystack from reading on
@@ -44,7 +44,7 @@ def python_stacks(pid: int, thread: int) -> tuple[tuple[Frame, ...], tuple[Frame
     if not found:
         return None
     native = [
-        Frame(frame.symbol.removesuffix(" (inlined)"), _real(frame.library))
+        Frame(frame.symbol.removesuffix(" (inlined)"), _real(frame.library), 0, _source(frame))
         for frame in reversed(found.native_frames)
     ]
     python = [
@@ -137,3 +137,7 @@ class _Aliases:
 
 def _real(library: str) -> str:
     return os.path.realpath(library) if library.startswith("/") else library
+
+
+def _source(frame: "NativeFrame") -> str:
+    return f"{os.path.basename(frame.path)} line {frame.linenumber}" if frame.linenumber else ""

@@ -41,12 +41,21 @@ def event_message(thread: int) -> int:
     return status.value
 
 
-def signal_sender(thread: int) -> int | None:
-    """Return who sent the signal at which a traced thread has stopped, or None for the kernel."""
+def signal_info(thread: int) -> tuple[int, int]:
+    """Return the code of the signal at which a traced thread has stopped, and its first field.
+
+    That is the address of a fault, or else holds the sender.
+    """
     info = ctypes.create_string_buffer(128)
     ptrace(_PTRACE_GETSIGINFO, thread, ctypes.addressof(info))
-    _number, _errno, code, sender = struct.unpack_from("3i4xi", info)
-    return int(sender) if code <= 0 else None
+    _number, _errno, code, field = struct.unpack_from("3i4xQ", info)
+    return code, field
+
+
+def signal_sender(thread: int) -> int | None:
+    """Return who sent the signal at which a traced thread has stopped, or None for the kernel."""
+    code, field = signal_info(thread)
+    return field & 0xFFFFFFFF if code <= 0 else None
 
 
 def read_registers(thread: int) -> list[int]:

@@ -9,6 +9,7 @@ import os
 import signal
 import time
 from collections import deque
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from envdoctor.model.trial import signal_name
 from envdoctor.probe import limits
 from envdoctor.probe.ptrace import stacks
 from envdoctor.probe.ptrace.after_exec import add_to_python_path, is_python, is_sanitized
+from envdoctor.probe.ptrace.faults import describe_fault, innermost_frames
 from envdoctor.probe.ptrace.python_stack import python_stacks
 from envdoctor.probe.ptrace.syscalls import (
     Position,
@@ -62,6 +64,7 @@ class _Handled(NamedTuple):
     position: Position
     when: float
     was_sent: bool
+    fault: str
 
 
 class Tracer:
@@ -77,6 +80,9 @@ class Tracer:
         self.crashes: list[Crash] = []
         self.failed_children: dict[int, str] = {}  # as in `Program`
         self.signals_received: dict[int, int] = {}  # by the root: each one's last sender
+        # It is called in the last moment before a process gets a SIGINT or a SIGTERM.
+        self.before_interruption: Callable[[], None] = lambda: None
+        self._delivering = 0  # the thread that has stopped for that signal
         self._handled: dict[int, _Handled] = {}  # by thread
         self._traced: set[int] = set()
         self._programs = {root}  # the processes that are no mere copies of their parents
@@ -111,9 +117,10 @@ class Tracer:
                 else:
                     time.sleep(0.002)
 
-    def record_hang(self, pid: int) -> None:
-        self._freeze(pid)
-        self.crashes.append(self._with_stacks(self._describe(pid, None, 0), pid))
+    def where_it_waits(self, pid: int) -> Crash:
+        """Return the stacks of a process that is alive. It runs on once `handle` is next called."""
+        self._freeze(pid, self._delivering)
+        return self._with_stacks(self._describe(pid, None), pid)
 
     def _step(self, thread: int, status: int) -> None:
         if not os.WIFSTOPPED(status):
@@ -128,13 +135,13 @@ class Tracer:
             self.signals_received[number] = sender
         if not event and number in FAULTS:
             self._fault(thread, number)
-        elif not event and number == signal.SIGTERM:
-            self._note_if_from_a_library(thread)
+        elif not event and number in (signal.SIGINT, signal.SIGTERM):
+            self._note_request_to_end(thread, number)
         elif event == _EXEC:
             self._prepare(thread)
         elif event in (_FORK, _VFORK, _EXIT) and self._gives_up_in_handler(thread, event):
             handled = self._handled.pop(thread)
-            if crash := self._first_crash(thread, handled.number, handled.position.program_counter):
+            if crash := self._first_crash(thread, handled.number, handled.position):
                 self.crashes.append(crash)
                 if event != _EXIT:  # out of the way of the debugger, which uses ptrace itself
                     self._leave(event_message(thread))
@@ -166,28 +173,33 @@ class Tracer:
 
     def _fault(self, thread: int, number: int) -> None:
         position = read_position(thread)
-        status = proc_status(thread)
-        if has_signal(status, number, "SigCgt", "SigIgn"):
-            self._handled[thread] = _Handled(
-                number, position, time.monotonic(), signal_sender(thread) is not None
-            )
+        fault = describe_fault(thread, number, position)
+        if has_signal(proc_status(thread), number, "SigCgt", "SigIgn"):
+            was_sent = signal_sender(thread) is not None
+            self._handled[thread] = _Handled(number, position, time.monotonic(), was_sent, fault)
             return
-        self._handled.pop(thread, None)
-        if not (crash := self._first_crash(thread, number, position.program_counter)):
+        handled = self._handled.pop(thread, None)
+        if not (crash := self._first_crash(thread, number, position)):
             return
+        # A handler such as faulthandler raises the signal again, which hides the address.
+        crash = replace(crash, fault=fault or (handled.fault if handled else ""))
         self._freeze(crash.pid, thread)
         detailed = self._with_stacks(crash, thread)
         if detailed is crash and stacks.has_gdb():
             detailed = replace(crash, log=stacks.gdb_backtrace(thread))
         self.crashes.append(detailed)
 
-    def _note_if_from_a_library(self, thread: int) -> None:
+    def _note_request_to_end(self, thread: int, number: int) -> None:
         """Take a SIGTERM for a crash if a package's native code has sent it to its own process."""
         status = proc_status(thread)
-        is_from_itself = signal_sender(thread) == int(status.get("Tgid", 0))
-        if not is_from_itself or has_signal(status, signal.SIGTERM, "SigCgt", "SigIgn"):
+        if signal_sender(thread) != int(status.get("Tgid", 0)):
+            self._delivering = thread
+            self.before_interruption()
+            self._delivering = 0
             return
-        if crash := self._first_crash(thread, signal.SIGTERM, 0):
+        if number != signal.SIGTERM or has_signal(status, number, "SigCgt", "SigIgn"):
+            return
+        if crash := self._first_crash(thread, signal.SIGTERM):
             self._freeze(crash.pid, thread)
             crash = self._with_stacks(crash, thread)
             senders = (frame.file for frame in crash.native if "/libc." not in frame.file)
@@ -203,7 +215,7 @@ class Tracer:
             kills, self._kills = self._kills, limits.memory_kills()
             is_oom = self._kills > kills
             killed = sum(crash.signal == "SIGKILL" for crash in self.crashes)
-            crash = self._first_crash(thread, signal.SIGKILL, 0)
+            crash = self._first_crash(thread, signal.SIGKILL)
             if crash and crash.child and (is_oom or killed < MOST_CRASHES // 2):
                 self.crashes.append(replace(crash, thread="", out_of_memory=is_oom))
 
@@ -223,14 +235,14 @@ class Tracer:
         is_reset = not has_signal(status, handled.number, "SigCgt", "SigIgn")
         return blocked == [handled.number] or (is_reset and not handled.was_sent)
 
-    def _first_crash(self, thread: int, number: int, address: int) -> Crash | None:
-        crash = self._describe(thread, number, address)
+    def _first_crash(self, thread: int, number: int, at: Position | None = None) -> Crash | None:
+        crash = self._describe(thread, number, at)
         is_full = len(self.crashes) >= MOST_CRASHES and crash.child
         if is_full or any(old.pid == crash.pid for old in self.crashes):
             return None
         return crash
 
-    def _describe(self, thread: int, number: int | None, address: int) -> Crash:
+    def _describe(self, thread: int, number: int | None, at: Position | None = None) -> Crash:
         status, maps = proc_status(thread), read_proc(thread, "maps")
         pid = int(status.get("Tgid", thread))
         return Crash(
@@ -241,7 +253,7 @@ class Tracer:
             thread="main thread" if pid == thread else f"thread {thread} ({status.get('Name')})",
             child=pid != self.root,
             is_fork=pid not in self._programs,
-            native=(stacks.frame_at(address, maps),) if address else (),
+            native=innermost_frames(thread, at, maps) if at else (),
             libraries=tuple(mapped_libraries(maps)),
             folder=proc_link(thread, "cwd"),
         )
@@ -253,11 +265,14 @@ class Tracer:
         if not (found := python_stacks(crash.pid, thread)):
             return crash
         native, python = found
-        return replace(crash, native=native or crash.native, python=python)
+        if not any(frame.file.startswith("/") for frame in native):  # it could not be unwound
+            native = crash.native
+        return replace(crash, native=native, python=python)
 
     def _freeze(self, pid: int, stopped: int = 0) -> None:
         """Stop the other threads too. Their statuses wait their turn in `_stopped`."""
-        running = {t for t in threads(pid) if t != stopped and ptrace(_INTERRUPT, t)}
+        still = {stopped, *(thread for thread, _ in self._stopped)}
+        running = {t for t in threads(pid) if t not in still and ptrace(_INTERRUPT, t)}
         deadline = time.monotonic() + 1
         while running and time.monotonic() < deadline:
             for thread in list(running):

@@ -43,7 +43,7 @@ class Events:
         self.raised_at = 0
         self.was_restarted = False  # a package started Python again, from the first line
         self.finished_in_child = False
-        self.is_pausing = False
+        self.is_pausing = self.has_paused = False
         self._caught: Raised | None = None  # in the line that is running
         self._buffer = bytearray()
         self._libraries: set[str] = set()
@@ -61,6 +61,7 @@ class Events:
                 self._state = (fields[0], *self._state[1:])
             elif kind == "pause":
                 self.is_pausing = fields[0]
+                self.has_paused |= self.is_pausing
             elif kind == "finished in a child":
                 self.finished_in_child = True
             else:

@@ -68,6 +68,7 @@ def _arguments(job: Job, scratch: Path, padding: int) -> tuple[str, ...]:
         "trace": job.is_traced and f"{folder}/{TRACE}",
         "accesses": job.logs_accesses and f"{folder}/{ACCESSES}",
         "padding": padding,
+        "pauses": job.pauses,
         "lazy": Observe.CALLS in job.observe,
         "past exceptions": Observe.PAST_EXCEPTIONS in job.observe,
         "lines": [(line, line in job.in_scratch) for line in job.lines],
@@ -100,7 +101,7 @@ def _become(
         for descriptor in reversed(range(3, padding)):  # so that the kernel's table grows only once
             os.dup2(0, descriptor)
         os.execve(argv[0], argv, variables)
-    except (OSError, ValueError) as error:
+    except Exception as error:  # this is a fork, which must not return
         os.write(2, f"cannot start {argv[0]}: {error}".encode(errors="replace"))
     finally:
         os._exit(127)

@@ -90,9 +90,8 @@ class Supervisor:
         masks = ("SigCgt", "SigIgn", "SigBlk")
         self._survives_sigterm = has_signal(proc_status(pid), signal.SIGTERM, *masks)
         if self._tracer and self._tracer.attached:
-            self._tracer.record_hang(pid)
-            for fork in _forks_of(pid)[:MOST_FORKS]:
-                self._tracer.record_hang(fork)
+            waiting = (pid, *_forks_of(pid)[:MOST_FORKS])
+            self._tracer.crashes += map(self._tracer.where_it_waits, waiting)
 
     def _watch(self, channel: int, output: int) -> None:
         """Return when the process has ended, or has spent too long in one line."""
@@ -166,6 +165,7 @@ class Supervisor:
             out_of_memory=self._out_of_memory,
             survives_sigterm=self._survives_sigterm,
             died_in_pause=events.is_pausing,
+            has_paused=events.has_paused,
             output=self._output.decode(errors="replace"),
             seconds=seconds,
             cpu_seconds=self._cpu_seconds,

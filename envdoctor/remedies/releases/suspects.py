@@ -62,7 +62,8 @@ class Suspects:
     def unmet(self) -> list[Install]:
         """Return what the blamed packages and their dependencies require, and lack."""
         users = [*self.blamed, *(d for one in self.blamed for d in self.packages.dependencies(one))]
-        needs = (need for user in dict.fromkeys(users) for need in self.packages.needs(user))
+        needs = [need for user in dict.fromkeys(users) for need in self.packages.needs(user)]
+        needs += [need for host in self.blamed for need in self.packages.plugins(host)]
         wanted: dict[tuple[str, bool], list[str]] = {}
         for need in (need for need in needs if not need.is_met):
             key = need.requirement.name, need.user.is_conda_record
