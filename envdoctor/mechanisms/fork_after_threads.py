@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from envdoctor.elf.names import brief
+from envdoctor.elf.names import brief, stem
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.observation import has_symbol_name
 from envdoctor.knowledge.packages import settings_for_fork
@@ -52,8 +52,8 @@ def _ended_by_a_library(evidence: Evidence) -> Iterator[Hypothesis]:
     crash, frame = evidence.crash, evidence.telling_frame
     if not crash or not frame or not crash.is_fork or crash.signal != "SIGTERM":
         return
-    own = evidence.dependencies(frame.file)
-    if runtimes := [runtime for runtime in _runtimes(evidence) if runtime.file in own]:
+    needed = set(map(stem, evidence.files.needed(frame.file)))
+    if runtimes := [runtime for runtime in _runtimes(evidence) if stem(runtime.file) in needed]:
         yield _hypothesis(evidence, [frame, *runtimes], STOPPED_ITSELF)
 
 

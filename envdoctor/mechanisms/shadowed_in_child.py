@@ -16,7 +16,6 @@ from envdoctor.model.hypothesis import (
     NEARLY_CERTAIN,
     Description,
     Hypothesis,
-    Inherited,
     Proof,
     Sign,
 )
@@ -44,7 +43,6 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
         (changes.without_folders(evidence, "LD_LIBRARY_PATH", {swap.folder for swap in swaps}),),
         parties=(os.path.basename(program), "LD_LIBRARY_PATH"),
         libraries=tuple(path for swap in swaps for path in (swap.winner, swap.displaced)),
-        difference=Inherited("LD_LIBRARY_PATH"),
         needs_proof=not any(files.name(swap.winner) in evidence.said for swap in swaps),
     )
 

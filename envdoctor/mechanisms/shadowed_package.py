@@ -18,7 +18,6 @@ from envdoctor.model.hypothesis import (
     CERTAIN,
     Description,
     Hypothesis,
-    Inherited,
     Mechanism,
     Proof,
     Sign,
@@ -54,7 +53,6 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
             (HIDES_A_PACKAGE,),
             (change,),
             parties=(names[0],),
-            difference=Inherited("PYTHONPATH") if facts.is_on_pythonpath else None,
             needs_proof=not facts.other_python,
         )
 

@@ -113,9 +113,9 @@ class CommandCase(Case):
         return bool(self._aimed(change))
 
     def changes_to_test(self, hypothesis: Hypothesis, why: str) -> Iterator[Change]:
-        for change in filter(is_specific, hypothesis.changes):
-            evidence = self.evidence_with([change]) if self.can_take(change) else None
-            if evidence and hypothesis.difference not in evidence.differences:
+        for change in filter(self.can_take, filter(is_specific, hypothesis.changes)):
+            evidence = self.evidence_with([change])
+            if not self.search or (evidence and hypothesis.difference not in evidence.differences):
                 yield change
 
     def evidence_with(self, changes: Sequence[Change]) -> Evidence | None:

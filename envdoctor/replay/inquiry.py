@@ -11,7 +11,7 @@ from envdoctor.evidence.evidence import Evidence
 from envdoctor.examine import Examination
 from envdoctor.mechanisms import native_bug, python_error, unknown
 from envdoctor.model import effort
-from envdoctor.model.candidate import Candidate
+from envdoctor.model.candidate import Candidate, Status
 from envdoctor.model.experiment import TRACED
 from envdoctor.model.trial import Trial
 from envdoctor.orders.search import Search
@@ -82,19 +82,21 @@ def inquire_on_command(
     case = CommandCase(failed, diagnosis.evidence, runner, python, search, replayed=diagnosis.case)
     if diagnosis.case:
         return inquiry, case
-    if examination and search:
-        with contextlib.suppress(Stopped):
+    with contextlib.suppress(Stopped):
+        if search:
             evidence = _with_traced_imports(diagnosis.evidence, search, runner)
             case = CommandCase(failed, evidence, runner, python, search)
-            runner.progress.stage("Testing on the command")
-            if guilty := _guilty_diagnosis(examination, case):
-                return Inquiry(incident, examination, guilty, examination.candidates[guilty]), case
-            tested = diagnose(case)
-            is_a_crash = diagnosis.evidence.run.outcome != "exit"
-            is_unexplained = diagnosis.hypothesis.mechanism is unknown.MECHANISM and is_a_crash
-            if tested.hypothesis.mechanism.is_native or tested.proof or is_unexplained:
-                inquiry = Inquiry(incident, examination, tested, suggestions(tested))
-                return _or_swallowed(inquiry), case
+        runner.progress.stage("Testing on the command")
+        if examination and search and (guilty := _guilty_diagnosis(examination, case)):
+            return Inquiry(incident, examination, guilty, examination.candidates[guilty]), case
+        tested = diagnose(case)
+        is_a_crash = diagnosis.evidence.run.outcome != "exit"
+        is_unexplained = diagnosis.hypothesis.mechanism is unknown.MECHANISM and is_a_crash
+        if tested.hypothesis.mechanism.is_native or tested.proof or is_unexplained:
+            candidates = suggestions(tested)
+            if tested.proof and not search:  # with no imports to sift them on
+                candidates.insert(0, Candidate(tested.proof.changes, Status.PROMISING))
+            return _or_swallowed(Inquiry(incident, examination, tested, candidates)), case
     return _or_swallowed(replace(inquiry, diagnosis=replace(diagnosis, case=case))), case
 
 
