@@ -1,6 +1,7 @@
 """A Python name that one installed package uses, and that another one does not have."""
 
 import re
+import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -44,6 +45,14 @@ def dropped_name(evidence: Evidence) -> DroppedName | None:
     for name, provider in _candidates(str(evidence.run.exception), frame, installed):
         return DroppedName(name, frame, user, provider) if provider is not user else None
     return None
+
+
+def module_that_lacks_it(evidence: Evidence) -> str | None:
+    """Return the package whose module lacks the name, going by the message alone."""
+    matches = (re.match(pattern, str(evidence.run.exception)) for pattern in _IN_A_MODULE)
+    found = next(filter(None, matches), None)
+    package = found["owner"].partition(".")[0] if found else None
+    return None if package in sys.stdlib_module_names else package
 
 
 def imported_in(file: str) -> list[str]:

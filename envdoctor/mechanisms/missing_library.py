@@ -14,7 +14,7 @@ from envdoctor.environment.machine import system_libraries
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.known_messages import Match
 from envdoctor.knowledge.packages import is_known_distribution
-from envdoctor.knowledge.system_libraries import providers_of
+from envdoctor.knowledge.system_libraries import library_called, providers_of
 from envdoctor.mechanisms.known_failure import matches_of
 from envdoctor.mechanisms.shared import advice, changes
 from envdoctor.mechanisms.shared.phrases import loader_sign, one_branch, quote, swallowed_note
@@ -194,10 +194,14 @@ class _NotFound:
         others = []
         if evidence.files.installed and ".so." in name:
             others = system_libraries(f"{glob.escape(name.partition('.so.')[0])}.so.*")
+        holder = "This system has"
+        if not evidence.files.installed and providers_of(name).is_guess:
+            current = library_called(name.partition(".so.")[0].removeprefix("lib"))
+            holder, others = "Current systems have", [current] if current else []
         if others and self.package and not any(os.path.basename(each) == name for each in others):
             why = (
-                f"This system has {os.path.basename(others[0])} instead, so {self.package} was "
-                "built for another system."
+                f"{holder} {os.path.basename(others[0])} instead, so {self.package} was built for "
+                "another release of that library."
             )
             rebuild = advice.rebuild(evidence, self.package, "against this system's library")
             return why, [advice.upgrade(evidence, self.package), rebuild, *packages]

@@ -3,8 +3,9 @@
 import os
 from dataclasses import dataclass
 
+from envdoctor.evidence.dropped_name import module_that_lacks_it
 from envdoctor.evidence.evidence import Evidence
-from envdoctor.model.hypothesis import Description, Hypothesis, Mechanism, Proof
+from envdoctor.model.hypothesis import Advice, Description, Hypothesis, Mechanism, Proof
 from envdoctor.model.stack import Raised
 
 MECHANISM = Mechanism("python-error", is_native=False)
@@ -39,7 +40,12 @@ class _Ordinary:
         if self.evidence.is_a_combination:
             sentences.append("It comes only when these lines run together.")
         sentences.append("Nothing points to a conflict between native libraries.")
-        return Description(" ".join(sentences))
+        lacking = module_that_lacks_it(self.evidence)
+        if self.evidence.files.installed or not self.party or lacking in (None, self.party):
+            return Description(" ".join(sentences))
+        sentences.insert(1, f"{self.party} may have been written for another release of {lacking}.")
+        upgrade = Advice(f"Upgrade {self.party}, or go back to an older {lacking}")
+        return Description(" ".join(sentences), advice=(upgrade,))
 
     def _where(self) -> str:
         frames = self.exception.root.frames

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from envdoctor.mechanisms.shadowed_library import MECHANISM
 from envdoctor.mechanisms.shared import changes
 from envdoctor.model.hypothesis import (
     NEARLY_CERTAIN,
+    Advice,
     Description,
     Hypothesis,
     Proof,
@@ -23,6 +25,12 @@ from envdoctor.model.hypothesis import (
 CHILD_GETS_OTHERS = Sign("a child that failed gets libraries from LD_LIBRARY_PATH", NEARLY_CERTAIN)
 MOST_LIBRARIES = 500  # of one program
 
+_OF_A_PROGRAM = re.compile(
+    r"(?m)^(?P<program>(?:/usr)?(?:/s?bin/)?[a-z][\w+-]{0,40}): (?:symbol lookup error: )?"
+    r"(?P<library>/[^\s:]{1,500}\.so[\d.]*): (?:undefined symbol|version )"
+)
+_OF_THE_SYSTEM = re.compile(r"(/usr)?/lib(64)?(/\w+-linux-\w+)?")
+
 
 class _Swap(NamedTuple):
     folder: str  # as LD_LIBRARY_PATH spells it
@@ -31,6 +39,8 @@ class _Swap(NamedTuple):
 
 
 def detect(evidence: Evidence) -> Iterator[Hypothesis]:
+    if not evidence.files.installed:
+        yield from _in_a_log(evidence)
     program, files = evidence.failed_program, evidence.files
     folders = list(filter(None, evidence.variables.get("LD_LIBRARY_PATH", "").split(":")))
     if not program or not folders or not (swaps := list(_swaps(program, folders, files))):
@@ -45,6 +55,25 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
         libraries=tuple(path for swap in swaps for path in (swap.winner, swap.displaced)),
         needs_proof=not any(files.name(swap.winner) in evidence.said for swap in swaps),
     )
+
+
+def _in_a_log(evidence: Evidence) -> Iterator[Hypothesis]:
+    """The loader starts its error with the program's name, which shows a tool of the system."""
+    found = _OF_A_PROGRAM.search(evidence.said)
+    if not found or not evidence.unresolved or "python" in found["program"]:
+        return
+    program, library = os.path.basename(found["program"]), found["library"]
+    if not _OF_THE_SYSTEM.fullmatch(os.path.dirname(library)):
+        unset = Advice(f"Start `{program}` without LD_LIBRARY_PATH", ("unset LD_LIBRARY_PATH",))
+        description = Description(
+            f"`{program}` is a program of the system, and was given {library}, which does not fit "
+            "it. Most often LD_LIBRARY_PATH leads there: a PyInstaller bundle sets that for all "
+            "that it starts, and so do many setup scripts.",
+            advice=(unset,),
+            headline=f"{program} gets the wrong {os.path.basename(library)}",
+        )
+        parties = (program, "LD_LIBRARY_PATH")
+        yield Hypothesis(MECHANISM, description, (CHILD_GETS_OTHERS,), (), parties, (library,))
 
 
 def _swaps(program: str, folders: list[str], files: Files) -> Iterator[_Swap]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from envdoctor.elf.names import brief, demangle
 from envdoctor.evidence.evidence import Evidence
+from envdoctor.evidence.loader_errors import first_match
 from envdoctor.evidence.observation import has_symbol_name
 from envdoctor.evidence.suspects import Suspect
 from envdoctor.model.hypothesis import (
@@ -21,6 +22,8 @@ from envdoctor.model.hypothesis import (
 MECHANISM = Mechanism("unknown", is_native=False)
 MOST_OF_A_KIND = 2
 MOST_VARIABLES = 4
+
+_ASSERTION = r"(\S+:\d+): (.{1,500}): Assertion [`']"  # as glibc words it
 
 
 def hypothesis(evidence: Evidence, refuted: Collection[Difference] = ()) -> Hypothesis:
@@ -75,6 +78,8 @@ class _Seen:
         evidence, files = self.evidence, self.evidence.files
         if evidence.has_damaged_heap:
             yield "the C library found its heap damaged, which native code did some time before"
+        if check := first_match(evidence.text, "Assertion", _ASSERTION):
+            yield f"an assertion failed in `{brief(check[2])}`, at {os.path.basename(check[1])}"
         if frame := evidence.telling_frame:
             place = f"it stopped in {files.describe(frame.file)}"
             if has_symbol_name(frame):
