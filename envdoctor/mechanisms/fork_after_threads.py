@@ -49,12 +49,16 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
 
 def _ended_by_a_library(evidence: Evidence) -> Iterator[Hypothesis]:
     """A library may notice the fork, and end the child before it can hang."""
-    crash, frame = evidence.crash, evidence.telling_frame
-    if not crash or not frame or not crash.is_fork or crash.signal != "SIGTERM":
+    crash = evidence.crash
+    if not crash or not crash.is_fork or crash.signal != "SIGTERM":
         return
-    needed = set(map(stem, evidence.files.needed(frame.file)))
-    if runtimes := [runtime for runtime in _runtimes(evidence) if stem(runtime.file) in needed]:
-        yield _hypothesis(evidence, [frame, *runtimes], STOPPED_ITSELF)
+    runtimes = _runtimes(evidence)
+    stems = {stem(runtime.file) for runtime in runtimes}
+    # The latest to be loaded is the likeliest to be in use, and the map lists that first.
+    paths = dict.fromkeys((*(frame.file for frame in evidence.frames), *crash.libraries))
+    users = [path for path in paths if stems.intersection(map(stem, evidence.files.needed(path)))]
+    if users:
+        yield _hypothesis(evidence, [Frame("?", users[0]), *runtimes], STOPPED_ITSELF)
 
 
 def _runtimes(evidence: Evidence) -> list[Frame]:

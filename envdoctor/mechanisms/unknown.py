@@ -15,6 +15,7 @@ from envdoctor.model.hypothesis import (
     Description,
     Difference,
     Hypothesis,
+    Inherited,
     Mechanism,
     Proof,
 )
@@ -60,8 +61,8 @@ class _Seen:
             )
         if seen := [*self._where_it_stopped(), *self._differences()]:
             sentences.append(f"What was seen, any of which may be innocent: {'; '.join(seen)}.")
-        if self.refuted:
-            sentences.append("Each other difference was put right, and it still failed.")
+        if any(not isinstance(difference, Inherited) for difference in self.refuted):
+            sentences.append("What the other imports change was put right, and it still failed.")
         elif not seen and not raised:
             sentences.append(self._why_nothing_was_seen())
         return Description(" ".join(sentences), advice=tuple(self._advice()))

@@ -47,7 +47,7 @@ class TargetOrderRunner:
         self._failed: dict[Order, Trial] = {}
         self._dismissed: list[Dismissed] = []
         self._ran_in_parallel: set[Order] = set()
-        self._seen_to_exit: set[str] = set()
+        self._seen_to_exit: set[str] | None = set()  # None once a pause has hidden a failure
         steps = target.script.lines_with(Role.STEP)
         self._step_importing = {module: s for s in steps if (module := names_in(s).module)}
 
@@ -143,15 +143,18 @@ class TargetOrderRunner:
         last = trial.lines[-1]
         is_own = self._target.script.step(last).role is not Role.EXERCISE
         kind = last if is_own and not names_in(last).only_imports else ""
-        if not trial.passed or not trial.has_paused or kind in self._seen_to_exit:
+        is_known = self._seen_to_exit is not None and kind in self._seen_to_exit
+        if not trial.passed or not trial.has_paused or is_known:
             return trial
-        self._seen_to_exit.add(kind)
         quick = self._target.experiment(trial.lines, observe=Observe.LINES | Observe.QUICK_EXIT)
         again = self._runner.run(quick, "see that it also passes with no pause before its exit")
-        if again.passed:
-            return trial
-        self._runner.never_pause()
-        return again
+        if not again.passed:
+            self._seen_to_exit = None
+            self._runner.never_pause()
+            return again
+        if self._seen_to_exit is not None:
+            self._seen_to_exit.add(kind)
+        return trial
 
     def _experiment(self, order: Order, is_traced: bool) -> Experiment:
         """An order that has been run is not run again just to watch it differently."""

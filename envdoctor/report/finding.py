@@ -206,8 +206,7 @@ def _describe_process(ending: Ending) -> str | None:
         return in_test
     if not crash.signal:
         waiting = (
-            f"{'Child process' if one.child else 'Process'} {one.pid} waits"
-            f"{place_of(one, evidence.files)}."
+            f"Process {one.pid} waits{place_of(one, evidence.files)}."
             for one in evidence.run.crashes
         )
         return " ".join(filter(None, (*waiting, in_test)))

@@ -39,9 +39,11 @@ def own_line(evidence: Evidence) -> str | None:
 def place_of(crash: Crash, files: Files | None = None) -> str:
     """Return where a process is, as in " in libgomp.so.1, at train.py line 3", or else ""."""
     evidence = Evidence(Run((), "hang"), files or Files(), crash=crash)
-    frame, line = evidence.telling_frame, own_line(evidence)
-    native = f" in {_native_row(frame, evidence.files)}" if frame else ""
-    return ",".join(filter(None, (native, line and f" at {line}")))
+    in_libraries = [frame for frame in evidence.frames if ".so" in frame.file]
+    frames = dict.fromkeys(filter(None, (*in_libraries[:1], evidence.telling_frame)))
+    native = ", under ".join(_native_row(frame, evidence.files) for frame in frames)
+    line = own_line(evidence)
+    return ",".join(filter(None, (native and f" in {native}", line and f" at {line}")))
 
 
 def with_library(function: str, frame: Frame, files: Files) -> str:

@@ -185,7 +185,6 @@ def test_the_journal_of_a_long_run_stays_bounded():
 
 
 def test_an_unrelated_conflict_does_not_replace_the_program_s_own_error(site):
-    site.native("optional", "raise ImportError('libx.so: cannot open shared object file')")
     site.native("a")
     site.native("b", "import sys\nif 'a' in sys.modules and 'json' not in sys.modules: 1 / 0")
 
@@ -407,9 +406,8 @@ def test_an_import_that_the_program_caught_before_it_exited_is_explained(site):
 
     _, report = site.run(f"try:\n    import {settings['steps'][0]}\nexcept Exception:\n    exit(2)")
 
-    caught, own = findings(report)
-    assert (caught["mechanism"], own["mechanism"]) == ("missing-library", "unknown")
-    assert "failed in the program too" in caught["remarks"][0]
+    (caught,) = findings(report)
+    assert caught["mechanism"] == "missing-library" and "caught this error" in caught["remarks"][0]
 
 
 def test_an_extension_that_cannot_load_is_replayed_where_it_ended_the_program(site):

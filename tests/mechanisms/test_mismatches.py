@@ -251,7 +251,10 @@ def test_two_pybind11_registries_are_told_apart_by_their_keys(site):
 
 @pytest.mark.parametrize(
     ("library", "command", "is_guess"),
-    [("libzbar.so.0", "libzbar0", False), ("libmade_up2.so.7", "libmade-up2-7", True)],
+    [
+        ("libzbar.so.0", "apt-get install libzbar0", False),
+        ("libmade_up2.so.7", "apt-file search libmade_up2.so.7", True),
+    ],
 )
 def test_a_missing_system_library_comes_with_its_package(site, library, command, is_guess):
     if not shutil.which("apt-get"):
@@ -260,7 +263,7 @@ def test_a_missing_system_library_comes_with_its_package(site, library, command,
 
     remedy = only_error(site.scan())["remedies"][0]
 
-    assert remedy["shell"][0].endswith(f"apt-get install {command}")
+    assert remedy["shell"][0].endswith(command)
     assert ("guess" in remedy["summary"]) == is_guess
 
 
@@ -350,13 +353,13 @@ def test_a_package_named_for_another_cuda_is_swapped_for_its_twin(site):
     missing = "raise OSError('libnvrtc.so.11.2: cannot open shared object file: No such file')"
     site.library("arrays/_native.so", "ON_IMPORT()")
     (site.packages / "arrays/__init__.py").write_text(missing)
-    build.add_distribution(site.packages, "arrays-cuda11x", "arrays")
+    build.add_distribution(site.packages, "cupy-cuda11x", "arrays")
     build.add_distribution(site.packages, "nvidia-cuda-runtime-cu12", "nowhere")
 
-    finding = only_error(site.scan("arrays"))
+    finding = only_error(site.scan("import arrays", "--no-exercise"))
 
     assert "This machine has CUDA 12" in finding["cause"]
-    assert first_commands(finding)[1].endswith("install arrays-cuda12x")
+    assert first_commands(finding)[1].endswith("install cupy-cuda12x")
 
 
 @pytest.mark.parametrize(

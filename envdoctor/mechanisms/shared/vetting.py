@@ -60,14 +60,16 @@ def _is_required(name: str, installed: Installed) -> bool:
 
 def _with_shared_files(install: Install, installed: Installed) -> Install:
     """An uninstall takes along the files that another package has too, so that must follow."""
-    leaving = list(filter(None, map(installed.named, install.remove)))
+    found = (installed.named(name) or installed.conda_package(name) for name in install.remove)
+    leaving = list(filter(None, found))
+    added = {canonicalize_name(name_in(line)) for line in install.add}
     files = {file for package in leaving for file in package.native_files}
     sharing = [
         package
         for package in installed.distributions.values()
         if package not in leaving and not files.isdisjoint(package.native_files)
+        if not (install.way is Way.REINSTALL and package.key in added)
     ]
-    added = {canonicalize_name(name_in(line)) for line in install.add}
     again = [package.requirement for package in sharing if package.key not in added]
     removed = tuple(package.name for package in (*leaving, *sharing))
     return replace(install, add=(*install.add, *again), remove=removed)

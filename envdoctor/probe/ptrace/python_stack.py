@@ -10,6 +10,7 @@ import subprocess
 from typing import TYPE_CHECKING, BinaryIO
 
 from envdoctor.model.stack import Frame
+from envdoctor.probe.ptrace.syscalls import read_proc
 
 if TYPE_CHECKING:
     from pystack.types import NativeFrame, PyThread
@@ -43,8 +44,12 @@ def python_stacks(pid: int, thread: int) -> tuple[tuple[Frame, ...], tuple[Frame
         return None
     if not found:
         return None
+    code = _code_in_files(pid)
+    # pystack gives code that was compiled as the program ran to the library that lies nearest.
     native = [
         Frame(frame.symbol.removesuffix(" (inlined)"), _real(frame.library), 0, _source(frame))
+        if any(frame.address in region for region in code)
+        else Frame("??")
         for frame in reversed(found.native_frames)
     ]
     python = [
@@ -133,6 +138,11 @@ class _Aliases:
 
     def _memory(self) -> BinaryIO:
         return open(f"/proc/{self._pid}/mem", "r+b", buffering=0)
+
+
+def _code_in_files(pid: int) -> list[range]:
+    regions = re.findall(rb"(?m)^(\w+)-(\w+) ..x. \S+ \S+ \d+ +/", read_proc(pid, "maps"))
+    return [range(int(start, 16), int(end, 16)) for start, end in regions]
 
 
 def _real(library: str) -> str:

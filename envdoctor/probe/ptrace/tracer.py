@@ -203,7 +203,8 @@ class Tracer:
             self._freeze(crash.pid, thread)
             crash = self._with_stacks(crash, thread)
             senders = (frame.file for frame in crash.native if "/libc." not in frame.file)
-            if is_in_site_packages(next(senders, "")):
+            sender = next(senders, "/")
+            if is_in_site_packages(sender) or not sender:  # or code that was compiled as it ran
                 self.crashes.append(crash)
 
     def _note_exit(self, thread: int, status: int) -> None:
@@ -265,8 +266,8 @@ class Tracer:
         if not (found := python_stacks(crash.pid, thread)):
             return crash
         native, python = found
-        if not any(frame.file.startswith("/") for frame in native):  # it could not be unwound
-            native = crash.native
+        if crash.native and not (native and native[0].file.startswith("/")):
+            native = crash.native  # no unwinder gets anywhere from an address with no code
         return replace(crash, native=native, python=python)
 
     def _freeze(self, pid: int, stopped: int = 0) -> None:
