@@ -15,6 +15,7 @@ from envdoctor.model.experiment import TRACED, Experiment, Observe
 from envdoctor.model.hypothesis import Hypothesis
 from envdoctor.model.trial import Trial
 from envdoctor.orders.search import Search
+from envdoctor.orders.trials import reproducer
 from envdoctor.probe.runner import Runner
 from envdoctor.search.records import Failure, Tally
 from envdoctor.search.shrink import shrink
@@ -24,6 +25,7 @@ from envdoctor.search.shrink import shrink
 NARROWING_SECONDS = 20
 FEWEST_NARROWING_TRIALS = 12
 MOST_NARROWING_TRIALS = 200
+TRIES_AT_EXIT = 3
 
 
 class ScriptCase(Case):
@@ -34,7 +36,7 @@ class ScriptCase(Case):
         self.failure, self.search, self._runner = failure, search, runner
         self.lines, self.effort = failure.lines, search.target.effort
         self.failed = search.failed[failure.lines]
-        self._watched, lazy = self.failed, None
+        self._tally, self._watched, lazy = failure.tally, self.failed, None
         with contextlib.suppress(Stopped):
             self._watched, lazy = self._watch_closely()
         helpers = tuple(search.solos[step] for step in failure.helpers if step in search.solos)
@@ -50,7 +52,7 @@ class ScriptCase(Case):
         return self.search.target.experiment(self.lines, changes, observe)
 
     def tally(self) -> Tally:
-        return self.failure.tally
+        return self._tally
 
     def trials(
         self, changes: Sequence[Change], times: int, why: str, observe: Observe = Observe.LINES
@@ -116,6 +118,17 @@ class ScriptCase(Case):
             if is_same_damage(trial, self.failed):
                 break
             trial = self._runner.rerun(retry, why)
-        if not is_same_damage(trial, self.failed):
-            return self.failed, None
-        return trial, next((other for other in lazy if other.signature == trial.signature), None)
+        if is_same_damage(trial, self.failed):
+            return trial, next((one for one in lazy if one.signature == trial.signature), None)
+        if trial.passed:  # so a trial that passes with some change shows less than it seemed to
+            self._tally = Tally(self._tally.failed, self._tally.runs + 1)
+        return self._stack_at_exit(why) or self.failed, None
+
+    def _stack_at_exit(self, why: str) -> Trial | None:
+        """A race with the exit may need a plain script, which does nothing after its last line."""
+        if not self.failure.at_exit:
+            return None
+        plain = reproducer(self.lines, self.failed, self.search.target)
+        with_stacks = replace(plain, observe=Observe.STACKS)
+        tries = (self._runner.rerun(with_stacks, why) for _ in range(TRIES_AT_EXIT))
+        return next((trial for trial in tries if not trial.passed), None)

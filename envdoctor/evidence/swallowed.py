@@ -58,7 +58,9 @@ def _never_found(observation: Observation) -> FailedLoad | None:
             continue
         message = f"{name}: cannot open shared object file: No such file or directory"
         load = FailedLoad(name, message, run.at, exists=False)
-        if _is_named(load, observation.exception_text):
+        error = loader_errors.unresolved(observation.exception_text)
+        has_searched_python = error and observation.files.is_python(os.path.realpath(error.user))
+        if has_searched_python or _is_named(load, observation.exception_text):
             return load
     return None
 

@@ -18,6 +18,7 @@ from envdoctor.model.hypothesis import (
     Proof,
     Sign,
 )
+from envdoctor.model.trial import EXIT
 
 MECHANISM = Mechanism("foreign-data-files")
 READ_BY_A_LIBRARY = Sign("a library of the failing package holds the variable's name", SLIGHT)
@@ -33,7 +34,10 @@ _NOT_FOR_DATA = re.compile(
 
 
 def detect(evidence: Evidence) -> Iterator[Hypothesis]:
-    if evidence.run.passed or not evidence.alone or not evidence.files.installed:
+    run = evidence.run
+    has_complained = run.outcome in ("exception", "exit") or run.signal == "SIGABRT"
+    is_at_exit = bool(run.lines) and run.failing_line == EXIT and not run.exception
+    if not has_complained or is_at_exit or not evidence.alone or not evidence.files.installed:
         return
     candidates = (_candidate(evidence, name, value) for name, value in _folders(evidence))
     ranked = sorted(filter(None, candidates), key=lambda hypothesis: -hypothesis.score)

@@ -5,7 +5,7 @@ import glob
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from envdoctor.elf.names import has_hash, stem
 from envdoctor.english import listed
@@ -205,6 +205,9 @@ class _NotFound:
             )
             rebuild = advice.rebuild(evidence, self.package, "against this system's library")
             return why, [advice.upgrade(evidence, self.package), rebuild, *packages]
+        if evidence.swallowed and self.package:  # later wheels often bring what earlier ones sought
+            why = ", in case a later wheel brings the library"
+            packages.append(replace(advice.upgrade(evidence, self.package, why), is_the_cure=False))
         why = "It is a library of the system, and comes with no wheel."
         if providers_of(name).is_guess:
             why = "No installed package has it." if evidence.files.installed else ""

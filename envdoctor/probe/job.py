@@ -31,7 +31,7 @@ class Job:
 
     @property
     def is_plain(self) -> bool:
-        return self.observe == Observe.NOTHING
+        return self.observe in (Observe.NOTHING, Observe.STACKS)
 
     @property
     def is_traced(self) -> bool:

@@ -88,7 +88,7 @@ def test_a_child_is_blamed_on_ld_library_path_only_if_it_passes_without(site, ch
     "source",
     [
         "try: lib = ctypes.CDLL('libnowhere.so.0')\nexcept OSError: lib = None\nlib.scan_image",
-        "lib = ctypes.CDLL(ctypes.util.find_library('nowhere'))\nlib.nowhere_version",
+        "lib = ctypes.CDLL(ctypes.util.find_library('nowhere'))\nlib.last_error",
         "if not ctypes.util.find_library('nowhere'): raise RuntimeError('please install nowhere')",
     ],
 )
@@ -163,7 +163,8 @@ def test_a_missing_version_is_blamed_on_the_name_though_both_files_are_loaded(si
 
 
 def test_memory_that_one_allocator_gives_and_another_frees(site):
-    site.library("tasks/_native.so", "void *keep = operator new(1); ON_IMPORT()", suffix=".cc")
+    usual = "void *keep = operator new(1); ON_IMPORT()"
+    site.library("tasks/_native.so", usual, "-Wl,--no-as-needed,-lstdc++", suffix=".cc")
     (site.packages / "tasks/__init__.py").write_text(GLOBALLY)
     own = """
         #include <stdlib.h>
@@ -175,7 +176,7 @@ def test_memory_that_one_allocator_gives_and_another_frees(site):
         }
         ON_IMPORT(operator delete(take(8)))
     """
-    site.library("engine/_native.so", own, suffix=".cc")
+    site.library("engine/_native.so", own, "-Wl,--no-as-needed,-lstdc++", suffix=".cc")
     (site.packages / "engine/__init__.py").write_text(LOCALLY)
     for name in ("tasks", "engine"):
         build.add_distribution(site.packages, name)
@@ -232,7 +233,7 @@ def test_overwritten_files_are_proven_by_a_reinstall_that_keeps_both_packages(si
 def test_envdoctor_keeps_its_own_libpython_whatever_ld_library_path_holds(site):
     name = Path(site.packages).parent.name.replace("python", "libpython") + ".so.1.0"
     (site.root / "conda").mkdir()
-    (site.root / "conda" / name).symlink_to("/dev/null")  # the loader passes over it
+    (site.root / "conda" / name).write_bytes(b"\x7fELF\1\1\1".ljust(99, b"\0"))  # passed over
     given = str(site.root / "conda")
     check = f"import os; assert os.environ['LD_LIBRARY_PATH'] == {given!r}"
     parent = "assert b'ENVDOCTOR_GIVEN' in open(f'/proc/{os.getppid()}/environ', 'rb').read()"
