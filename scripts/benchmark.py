@@ -236,6 +236,18 @@ def memory():
         print(f"memory: {peak:.0f} MB on a trace of {size / 1e6:.0f} MB", flush=True)
 
 
+def core(rounds):
+    """gdb writes the core, since the kernel may be set to send its own elsewhere."""
+    with tempfile.TemporaryDirectory() as folder:
+        crash = "import ctypes; data = b'x' * 2 * 10**9; ctypes.string_at(0)"
+        gdb = ["gdb", "-nx", "-batch", "-ex", "run", "-ex", f"generate-core-file {folder}/core"]
+        subprocess.run([*gdb, "--args", sys.executable, "-c", crash], capture_output=True)
+        command = [sys.executable, "-m", "envdoctor", "explain", f"{folder}/core"]
+        assert b"string_at" in subprocess.run(command, capture_output=True).stdout
+        (seconds,) = medians(rounds, lambda: subprocess.run(command, capture_output=True))
+        print(f"core: 2 GB take {seconds:.1f} s and {peak_megabytes(command):.0f} MB", flush=True)
+
+
 def measure(options):
     """Whether every ratio is within its target."""
     is_reached = True
@@ -253,11 +265,13 @@ def measure(options):
         growth(options.rounds)
     if "memory" in options.rows:
         memory()
+    if "core" in options.rows:
+        core(options.rounds)
     return is_reached
 
 
 def main():
-    rows = [row.__name__ for row in (*RATIOS, symbols, audit, growth, memory)]
+    rows = [row.__name__ for row in (*RATIOS, symbols, audit, growth, memory, core)]
     parser = argparse.ArgumentParser(usage=__doc__)
     for interpreter in ("--service", "--healthy", "--conflict"):
         parser.add_argument(interpreter)

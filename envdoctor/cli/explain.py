@@ -1,4 +1,4 @@
-from typing import Any, BinaryIO
+from typing import Any
 
 import click
 
@@ -6,25 +6,34 @@ from envdoctor.cli import options as shared
 from envdoctor.cli.output import Destination
 
 
-@click.command("explain", short_help="Read a pasted crash log, or a report.")
-@click.argument("file", type=click.File("rb"), metavar="FILE|-")
+@click.command("explain", short_help="Read crash logs, core files or a report.")
+@click.argument(
+    "files",
+    type=click.Path(exists=True, dir_okay=False, allow_dash=True),
+    nargs=-1,
+    required=True,
+    metavar="FILE...",
+)
 @shared.report_options
-def command(file: BinaryIO, **options: Any) -> int:
-    """Say what a crash log or traceback of up to 10 MB supports, or read a report back.
+def command(files: tuple[str, ...], **options: Any) -> int:
+    """Say what logs, tracebacks and core files support, or read a report back.
 
-    A report may be saved JSON, or pasted Markdown or text. It needs none of the reporter's files,
-    and runs nothing from the text.
+    Give all that one job left, and get one report. Of a large log it reads the end, and - is the
+    standard input. A report may be saved JSON, or pasted Markdown or text. It runs none of the
+    program's code.
 
     Exit status: 1 if it recognises a failure, 0 for a mere warning, 3 if it recognises nothing.
 
     \b
     Examples:
       envdoctor explain vizdoom-crash.log
+      envdoctor explain slurm-81.out slurm-81.err core.4242
       xclip -o | envdoctor explain -
       envdoctor explain report.json --format markdown
     """
     from envdoctor.commands.explain.command import explain
+    from envdoctor.commands.explain.inputs import read_files
 
     config = shared.configured(options)
     destination = Destination(options, config.fail_on)
-    return destination.deliver(explain(file, config))
+    return destination.deliver(explain(read_files(files), config))

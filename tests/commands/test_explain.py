@@ -6,9 +6,10 @@ import subprocess
 
 import pytest
 
-from envdoctor.commands.explain import command
+from envdoctor.commands.explain import command, inputs
 from envdoctor.config import Config
 from envdoctor.errors import UsageError
+from envdoctor.report.record import to_json
 from envdoctor.report.render import markdown, text
 from tests.commands.logs import SAMPLES
 from tests.support import checked, require
@@ -34,7 +35,7 @@ FORMS = {
 
 def read(log):
     data = log if isinstance(log, bytes) else log.encode()
-    return command.explain(io.BytesIO(data), Config())
+    return command.explain([inputs.read_file(io.BytesIO(data))], Config())
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -96,13 +97,12 @@ def test_the_exit_status(site, log, status, verdict):
 @pytest.mark.parametrize(
     ("data", "words"),
     [
-        (b"x" * (command.MOST_BYTES + 1), "over the limit"),
         (b'{"schema": 1, "verdict": "cle', "not a whole"),
         (b'{"schema": 2, "verdict": "clean"}', "upgrade"),
         (b" \r\n", "empty"),
         (random.Random(0).randbytes(5000), "binary"),
     ],
-    ids=["large", "cut", "newer", "empty", "binary"],
+    ids=["cut", "newer", "empty", "binary"],
 )
 def test_what_cannot_be_read_is_refused_with_the_cause(data, words):
     with pytest.raises(UsageError, match=words):
@@ -216,7 +216,8 @@ def test_a_death_that_a_launcher_reports(log, signal, words):
 
     assert (finding.mechanism, finding.signal) == ("child-crash", signal)
     assert words in finding.cause and finding.remedies
-    assert finding.next_command == "envdoctor run -- python fit.py"
+    was_killed = signal == "SIGKILL"
+    assert finding.next_command == f"envdoctor {'run -- python' if was_killed else 'fix'} fit.py"
 
 
 @pytest.mark.parametrize("words", ["Floating point exception", "Floating-point exception"])
@@ -242,7 +243,7 @@ def test_sigfpe_as_each_python_words_it(words):
         (
             '"fit.py", line 2, in <module>',
             "ModuleNotFoundError: No module named 'net._C'",
-            "unknown",
+            "abi-mismatch",
         ),
     ],
 )
@@ -269,8 +270,8 @@ def test_a_log_from_another_system_is_said_to_be_so(log, system):
 def test_a_name_in_a_log_stays_one_word_in_a_command():
     (finding,) = read("OSError: libx;$y.so.1: cannot open shared object file").findings
 
-    assert shlex.split(finding.remedies[0].shell[0]) == ["sudo", "apt-get", "install", "libx;$y1"]
-    assert finding.remedies[0].shell[0].endswith("'libx;$y1'")
+    assert shlex.split(finding.remedies[0].shell[0]) == ["apt-file", "search", "libx;$y.so.1"]
+    assert finding.remedies[0].shell[0].endswith("'libx;$y.so.1'")
 
 
 @pytest.mark.parametrize("row", ["Trace/breakpoint trap (core dumped)", "exit code 133"])
@@ -278,3 +279,96 @@ def test_a_trap_in_a_log_is_a_crash(site, row):
     done = site.envdoctor("explain", "--format=json", site.write("log", row))
 
     assert (done.returncode, json.loads(done.stdout)["findings"][0]["signal"]) == (1, "SIGTRAP")
+
+
+def read_together(folder, **logs):
+    for name, log in logs.items():
+        (folder / name).write_text(log)
+    return command.explain(inputs.read_files([str(folder / name) for name in logs]), Config())
+
+
+def stack(line):
+    return (
+        "Fatal Python error: Segmentation fault\n\nCurrent thread 0x1 (most recent call first):\n"
+        f'  File "/job/fit.py", line {line} in <module>\n'
+    )
+
+
+def traceback(error):
+    return f'Traceback (most recent call last):\n  File "fit.py", line 3, in <module>\n{error}\n'
+
+
+def test_the_logs_of_one_crash_give_one_finding(tmp_path):
+    report = read_together(
+        tmp_path,
+        out="$ python jobs/fit.py\nepoch 1\n",
+        launcher="failed (exitcode: -11) local_rank: 1 (pid: 8) of binary: python",
+        rank0=stack(7),
+        rank1=stack(7),
+        empty="",
+    )
+
+    (finding,) = report.findings
+    assert finding.python_stack == ("<module> at /job/fit.py:7",)
+    assert all(name in finding.remarks[0] for name in ("launcher", "rank0", "rank1"))
+    assert finding.next_command == "envdoctor fix jobs/fit.py"
+    assert "empty" in report.notices[0]
+
+
+def test_the_rank_that_fails_unlike_the_others_comes_first(tmp_path):
+    lost = traceback("ConnectionError: closed by peer")
+
+    report = read_together(tmp_path, rank0=lost, rank1=traceback("KeyError: 'label'"), rank2=lost)
+
+    first, second = report.findings
+    assert "KeyError" in first.cause and "rank0 and" in second.remarks[0]
+
+
+def test_crashes_at_two_places_are_both_told(tmp_path):
+    (finding,) = read_together(tmp_path, rank0=stack(7), rank1=stack(9)).findings
+
+    assert finding.python_stack[0].endswith(":7") and "fit.py:9" in finding.remarks[1]
+
+
+def test_a_report_and_a_log_give_the_findings_of_both(tmp_path):
+    saved = to_json(read(traceback("KeyError: 1")))
+
+    report = read_together(tmp_path, saved=saved, again=saved, log=f"ImportError: {UNDEFINED}")
+
+    assert [finding.id for finding in report.findings] == [
+        "python-error:keyerror",
+        "abi-mismatch:fast+torch",
+    ]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize("is_a_pipe", [False, True])
+def test_only_the_end_of_a_large_log_is_read(tmp_path, encoding, is_a_pipe):
+    rows = traceback("KeyError: 1") + "step 1 loss 0.25\n" * 9000 + f"ImportError: {UNDEFINED}"
+    (tmp_path / "log").write_text(rows, encoding)
+
+    with (
+        open(tmp_path / "log", "rb") as file,
+        subprocess.Popen(["cat", file.name], stdout=subprocess.PIPE) as cat,
+    ):
+        log = inputs.read_file(cat.stdout if is_a_pipe else file, most_bytes=20_000)
+    report = command.explain([log], Config())
+
+    assert len(log.text) <= 20_000 and log.text.startswith("step 1 loss")
+    assert report.findings[0].id == "abi-mismatch:fast+torch"
+    assert report.notices == ("Only the end of the input was read.",)
+
+
+@pytest.mark.parametrize(
+    ("log", "words"),
+    [
+        ("Segmentation fault", ["PYTHONFAULTHANDLER=1"]),
+        ("Segmentation fault (core dumped)", ["ulimit -c", "coredumpctl"]),
+        (stack(7), []),
+        ("Killed", []),
+    ],
+)
+def test_a_crash_with_no_stack_is_told_how_to_get_one(log, words):
+    remarks = read(log).findings[0].remarks
+
+    assert all(word in remark for word, remark in zip(words, remarks, strict=True))

@@ -4,7 +4,8 @@ import shlex
 
 import pytest
 
-from envdoctor.commands.explain.report import log_report, settle_outcome
+from envdoctor.commands.explain.accounts import Account, settle_outcome
+from envdoctor.commands.explain.report import report_on
 from envdoctor.config import Config
 from envdoctor.evidence.log.clean import clean
 from envdoctor.evidence.log.reading import read_log
@@ -31,7 +32,7 @@ def test_the_sample_matches_and_the_near_miss_does_not(row):
 def test_the_sample_is_explained_with_a_fix_and_a_way_to_confirm_it(row):
     evidence = read(row.sample)
 
-    finding = log_report(evidence, Config()).findings[0]
+    finding = report_on([Account(evidence, ["log"])], Config()).findings[0]
 
     assert finding.mechanism == row.mechanism and finding.remedies
     (match,) = (each for each in evidence.known if each.row is row)

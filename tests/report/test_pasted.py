@@ -1,6 +1,5 @@
 """A report comes back from a bug tracker as it went in."""
 
-import io
 import json
 import random
 import textwrap
@@ -10,6 +9,7 @@ import pytest
 from msgspec.structs import replace
 
 from envdoctor.commands.explain.command import explain
+from envdoctor.commands.explain.inputs import Log
 from envdoctor.config import Config
 from envdoctor.errors import UsageError
 from envdoctor.report.record import from_json
@@ -36,7 +36,7 @@ PASTINGS = {
 
 
 def read(page):
-    return explain(io.BytesIO(page.encode()), Config())
+    return explain([Log("-", page)], Config())
 
 
 def essence(report):

@@ -7,6 +7,7 @@ import os
 import re
 import struct
 import subprocess
+from collections.abc import Callable
 from typing import TYPE_CHECKING, BinaryIO
 
 from envdoctor.model.stack import Frame
@@ -47,17 +48,23 @@ def python_stacks(pid: int, thread: int) -> tuple[tuple[Frame, ...], tuple[Frame
     code = _code_in_files(pid)
     # pystack gives code that was compiled as the program ran to the library that lies nearest.
     native = [
-        Frame(frame.symbol.removesuffix(" (inlined)"), _real(frame.library), 0, _source(frame))
-        if any(frame.address in region for region in code)
-        else Frame("??")
+        native_frame(frame) if any(frame.address in region for region in code) else Frame("??")
         for frame in reversed(found.native_frames)
     ]
-    python = [
-        Frame(aliases.text(code.scope), aliases.text(code.filename), code.location.lineno)
-        for code in reversed([frame.code for frame in found.frames])
-    ]
-    python = [frame for frame in python if not is_hidden_frame(frame.file)]
-    return tuple(native[:MOST_FRAMES]), tuple(python[:MOST_FRAMES])
+    return tuple(native[:MOST_FRAMES]), python_frames(found, aliases.text)[:MOST_FRAMES]
+
+
+def native_frame(frame: "NativeFrame") -> Frame:
+    return Frame(frame.symbol.removesuffix(" (inlined)"), _real(frame.library), 0, _source(frame))
+
+
+def python_frames(thread: "PyThread", text: Callable[[str], str]) -> tuple[Frame, ...]:
+    """Return them innermost first. `text` puts right a name that pystack has misread."""
+    frames = (
+        Frame(text(code.scope), text(code.filename), code.location.lineno)
+        for code in reversed([frame.code for frame in thread.frames])
+    )
+    return tuple(frame for frame in frames if not is_hidden_frame(frame.file))
 
 
 def is_hidden_frame(file: str) -> bool:

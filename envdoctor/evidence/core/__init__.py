@@ -1,0 +1,1 @@
+"""Read what a core file shows, and run none of its program."""
