@@ -105,10 +105,10 @@ def trial_options(function: F) -> F:
 def python_option(function: F) -> F:
     return click.option(
         "--python",
-        metavar="PATH",
+        metavar="PATH|NAME",
         type=click.Path(readable=False),
-        help="An interpreter, or an environment's folder. [default: the active environment, else "
-        "./.venv, else python3]",
+        help="An interpreter, an environment's folder, or a conda environment's name. [default: "
+        "the project's environment or the active one, else python3]",
     )(function)
 
 

@@ -16,7 +16,9 @@ from envdoctor.report.render.labels import verdict_line
     short_help="Run a program once, and explain how it died.",
     context_settings={"allow_interspersed_args": False},
 )
-@click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
+@click.argument(
+    "command", nargs=-1, required=True, metavar="(SCRIPT.py | -- COMMAND) [ARGUMENTS]..."
+)
 @shared.then_option
 @shared.trial_options
 @shared.report_options
@@ -30,23 +32,26 @@ def command(**options: Any) -> int:
 
     \b
     Examples:
-      envdoctor run -- python train.py --epochs 3
+      envdoctor run train.py --epochs 3
       envdoctor run --output crash.md -- python -m pytest
     """
     shared.require_linux()
     from envdoctor.commands.run import News, diagnose_run
     from envdoctor.probe.command.foreground import watch_program
+    from envdoctor.replay.command_runs import with_interpreter
     from envdoctor.steps.arguments import tidy
 
     config = shared.configured(options)
     destination = Destination(options, config.fail_on)
     request = shared.request_from(options, config)
     tidy(request.then)  # a bad line is refused before the program runs
-    program = watch_program(options["command"], config.timeout, News(say, config.timeout))
+    is_filed = bool(destination.files)
+    is_stderr_parsed = destination.format != "text" and not is_filed  # it holds the report
+    argv = with_interpreter(options["command"], (lambda _: None) if is_stderr_parsed else say)
+    program = watch_program(argv, config.timeout, News(say, config.timeout))
     with showing_progress() as progress:
         report = diagnose_run(program, request, progress)
     is_brief = destination.format == "text" and not report.findings
-    is_filed = bool(destination.files)
     destination.deliver(report, None if is_brief or is_filed else STDERR)
     if is_brief or is_filed:
         where = f" See {next(iter(destination.files))}." if report.findings and is_filed else ""

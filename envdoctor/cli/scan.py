@@ -1,3 +1,5 @@
+import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +9,7 @@ from envdoctor.cli import options as shared
 from envdoctor.cli.output import Destination
 from envdoctor.cli.progress import final_status, showing_progress
 from envdoctor.commands.scan.cache.store import Cache
+from envdoctor.environment.choice import choose_python
 from envdoctor.environment.interpreter import find_interpreter
 from envdoctor.probe.progress import Progress
 from envdoctor.report.record import Report
@@ -21,9 +24,10 @@ from envdoctor.request import Request
     "--from",
     "sources",
     multiple=True,
-    metavar="FILE",
+    metavar="PATH",
     type=click.Path(path_type=Path),
-    help="Take the steps from a script, a notebook, or a file that lists packages. Repeatable.",
+    help="Take the steps from a script, a notebook, a folder of those, or a file that lists "
+    "packages. Repeatable.",
 )
 @click.option(
     "--with",
@@ -78,9 +82,10 @@ def command(**options: Any) -> int:
 
 
 def _scan(request: Request, progress: Progress) -> Report:
-    python = find_interpreter(request.python)
+    python = find_interpreter(choose_python(request.python, progress.announce))
     # What an install would give depends on the package index.
-    cache = Cache(request, python) if request.cache and not request.additions else None
+    is_cached = request.cache and not request.additions
+    cache = Cache(_with_listed_files(request), python) if is_cached else None
     if cache and (report := cache.report()):
         return report
     from envdoctor.commands.scan import command as scan  # slow to import, and a hit must be quick
@@ -88,3 +93,14 @@ def _scan(request: Request, progress: Progress) -> Report:
     if cache:
         return scan.scan_after_miss(python, request, progress, cache)
     return scan.scan(python, request, progress)
+
+
+def _with_listed_files(request: Request) -> Request:
+    """Add the files in each folder of `--from`, so that a new script is a miss for the cache."""
+    folders = list(filter(os.path.isdir, request.sources))
+    if not folders:
+        return request
+    from envdoctor.steps.from_folder import files_in  # slow to import
+
+    files = (file for folder in folders for file in files_in(folder))
+    return replace(request, sources=(*request.sources, *files))

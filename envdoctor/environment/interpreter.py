@@ -1,4 +1,4 @@
-"""Choose the interpreter to test, and ask it about itself."""
+"""Find an interpreter, and ask it about itself."""
 
 import contextlib
 import marshal
@@ -6,12 +6,13 @@ import os
 import re
 import shutil
 import subprocess
-import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from envdoctor.english import listed
 from envdoctor.environment.c_locale import unmarshal
+from envdoctor.environment.conda_names import prefixes_named
 from envdoctor.environment.variables import probe_environment
 from envdoctor.environment.venvs import zones_around
 from envdoctor.errors import UsageError
@@ -34,15 +35,13 @@ getattr(site, "main", int)()
 
 
 def find_interpreter(
-    given: str | None, variables: Mapping[str, str] | None = None, is_inert: bool = False
+    given: str, variables: Mapping[str, str] | None = None, is_inert: bool = False
 ) -> Interpreter:
     """`variables` are those that it runs with, where they are not envdoctor's own.
 
     An inert one runs no line of a .pth file, and no sitecustomize.
     """
-    path = _resolve(given) if given is not None else next(_defaults(), None)
-    if not path:
-        raise UsageError("found no environment to examine; name one with --python")
+    path = _resolve(given)
     answer = _ask(path, variables=variables, is_inert=is_inert)
     if answer["implementation"] != "cpython":
         raise UsageError(f"{path} is {answer['implementation']}; only CPython can be examined")
@@ -71,44 +70,42 @@ def check_syntax(python: Interpreter, lines: Sequence[str]) -> None:
             raise UsageError(f"{line[:200]!r} is not valid Python {python.version}: {error}")
 
 
-def _resolve(given: str) -> str:
-    path = os.path.expanduser(given)
-    if os.path.isdir(path):
-        if found := _inside(path):
-            return found
-        raise UsageError(f"{given} is not a Python environment: it has no bin/python")
-    if found := shutil.which(path) or shutil.which(os.path.abspath(path)):
-        return os.path.abspath(found)
-    problem = "is not executable" if os.path.exists(path) else "was not found"
-    raise UsageError(f"the interpreter {given or repr(given)} {problem}")
-
-
-def _inside(folder: str) -> str | None:
+def python_in(folder: Path | str) -> str | None:
     names = ("bin/python", "bin/python3", "python", "python3")
-    return next(
-        filter(None, (shutil.which(Path(folder, n).absolute().as_posix()) for n in names)), None
-    )
+    paths = (str(Path(folder, name).absolute()) for name in names)
+    return next(filter(None, map(shutil.which, paths)), None)
 
 
-def _defaults() -> Iterator[str]:
-    for folder in (os.environ.get("VIRTUAL_ENV"), os.environ.get("CONDA_PREFIX"), ".venv"):
-        if folder and not _is_private(Path(folder)) and (found := _inside(folder)):
-            yield os.path.normpath(found)
-    for folder in os.get_exec_path():
-        found = shutil.which("python3", path=folder or ".")
-        if found and not _is_private(Path(folder).parent):
-            yield os.path.abspath(found)
+def _resolve(given: str) -> str:
+    """Return the path of an interpreter, given that, its environment's folder, or a conda name."""
+    path = os.path.expanduser(given)
+    if os.path.isdir(path) and (python := python_in(path)):
+        return python
+    program = shutil.which(path) or shutil.which(os.path.abspath(path))
+    is_a_name = bool(given) and "/" not in path and given not in (os.curdir, os.pardir)
+    # An environment is often named after a program or a folder, such as the project's package.
+    is_python = program and re.fullmatch(r"python[\d.]*t?", given)
+    if is_a_name and not is_python and (python := _of_conda_name(given)):
+        return python
+    if os.path.isdir(path):
+        raise UsageError(f"{given} is not a Python environment: it has no bin/python")
+    if program:
+        return os.path.abspath(program)
+    if os.path.exists(path):
+        raise UsageError(f"the interpreter {given} is not executable")
+    nor = ", nor a conda environment of that name" if is_a_name else ""
+    raise UsageError(f"the interpreter {given or repr(given)} was not found{nor}")
 
 
-def _is_private(environment: Path) -> bool:
-    """Whether this is the environment that pipx or uv made to hold envdoctor."""
-    root = environment.resolve()
-    if root != Path(sys.prefix).resolve():
-        return False
-    installed = (root / "pipx_metadata.json").exists() or (root / "uv-receipt.toml").exists()
-    return installed or any(
-        re.fullmatch(r"pipx|(archive|environments)-v\d+", p) for p in root.parts
-    )
+def _of_conda_name(name: str) -> str | None:
+    prefixes = list(map(str, prefixes_named(name)))
+    if not prefixes:
+        return None
+    if len(prefixes) > 1:
+        raise UsageError(f"{listed(prefixes)} are all named {name}; give the folder of one")
+    if python := python_in(prefixes[0]):
+        return python
+    raise UsageError(f"the conda environment {name}, at {prefixes[0]}, has no Python")
 
 
 def _ask(

@@ -4,13 +4,13 @@ import configparser
 import contextlib
 import os
 import re
-import tomllib
 import urllib.parse
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from envdoctor.environment.projects.files import project_folders, read_toml, strings, table
 from envdoctor.model.index import PYPI, Index, Indexes
 
 _NONE = " "  # pip takes an empty variable for one that is not set
@@ -100,9 +100,9 @@ def uv_indexes() -> Indexes:
         for entry, index in named_indexes(settings, folder):
             if not entry.get("explicit"):
                 (main if entry.get("default") else extra).append(index)
-        main += [index_at(url, folder) for url in _strings(settings.get("index-url"))]
-        extra += [index_at(url, folder) for url in _strings(settings.get("extra-index-url"))]
-        flat += [index_at(link, folder, True) for link in _strings(settings.get("find-links"))]
+        main += [index_at(url, folder) for url in strings(settings.get("index-url"))]
+        extra += [index_at(url, folder) for url in strings(settings.get("extra-index-url"))]
+        flat += [index_at(link, folder, True) for link in strings(settings.get("find-links"))]
     if not has_index:
         return tuple(dict.fromkeys(flat))
     return tuple(dict.fromkeys((next(iter(main), PYPI), *extra, *flat)))
@@ -118,7 +118,7 @@ def uv_choosing(indexes: Indexes) -> Choice:
         variables["UV_NO_CONFIG"] = "1"
         for key, name in _UV_NETWORK_SETTINGS.items():
             if settings.get(key) and name not in os.environ:
-                variables[name] = " ".join(_strings(settings[key])) or "1"
+                variables[name] = " ".join(strings(settings[key])) or "1"
     urls = [f"{each.name}={each.url}".lstrip("=") for each in indexes if not each.is_flat]
     hosts = [host_of(index) for index in indexes if index.is_trusted]
     chosen = {
@@ -166,37 +166,10 @@ def trusting(indexes: Indexes, hosts: tuple[str, ...]) -> Indexes:
     )
 
 
-def project_folders(start: Path) -> Iterator[Path]:
-    """Yield the folder and those above it, as far as the root of its repository."""
-    for folder in (start, *start.parents):
-        yield folder
-        if os.path.exists(folder / ".git"):
-            return
-
-
-def read_toml(file: Path) -> dict[str, Any]:
-    """Return nothing for a file that is missing or damaged. Its own tool will say what is wrong."""
-    try:
-        return tomllib.loads(file.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError, RecursionError):
-        return {}
-
-
-def table(document: Any, *keys: str) -> dict[str, Any]:
-    for key in keys:
-        document = document.get(key) if isinstance(document, dict) else None
-    return document if isinstance(document, dict) else {}
-
-
 def tables(value: Any) -> list[dict[str, Any]]:
     """Return a list of tables, where a file may also give just one."""
     items = value if isinstance(value, list) else [value]
     return [item for item in items if isinstance(item, dict)]
-
-
-def _strings(value: Any) -> list[str]:
-    items = value if isinstance(value, list) else [value]
-    return [item for item in items if isinstance(item, str)]
 
 
 def _pip_settings(prefix: str) -> dict[str, str]:

@@ -17,15 +17,9 @@ from packaging.utils import canonicalize_name
 
 from envdoctor.environment.installed import Installed
 from envdoctor.environment.metadata import Distribution, is_code
+from envdoctor.environment.projects.files import project_folders, read_toml, table
 from envdoctor.errors import UsageError
-from envdoctor.install.indexes import (
-    index_at,
-    named_indexes,
-    project_folders,
-    read_toml,
-    table,
-    tables,
-)
+from envdoctor.install.indexes import index_at, named_indexes, tables
 from envdoctor.install.lists.model import PackageList
 from envdoctor.install.lists.reader import read_package_list
 from envdoctor.install.lists.requirements import read_decoded

@@ -1,12 +1,14 @@
 """The user's command as an experiment, and what counts as its failure."""
 
+import contextlib
 import os
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from envdoctor.environment.choice import choose_python, default_choice
 from envdoctor.environment.interpreter import find_interpreter
 from envdoctor.environment.variables import given_environment
 from envdoctor.errors import UsageError
@@ -30,14 +32,15 @@ _RUN_NOTEBOOK = (
 )
 
 
-def with_interpreter(argv: Sequence[str]) -> Sequence[str]:
-    """Put the environment's Python before a script, unless a shell would run that by itself."""
-    if not argv[0].lower().endswith((".py", ".ipynb")) or shutil.which(argv[0]):
+def with_interpreter(argv: Sequence[str], announce: Callable[[str], None]) -> Sequence[str]:
+    """Put the environment's Python before a script, and activate that environment."""
+    if not _needs_interpreter(argv[0]):
         return argv
     if not os.path.isfile(argv[0]):
         raise UsageError(f"cannot run {argv[0]}: there is no such file")
-    python = find_interpreter(None).path
-    if shutil.which("python") == python:
+    of_the_shell = shutil.which("python")
+    python = find_interpreter(choose_python(None, announce)).path
+    if python == of_the_shell == shutil.which("python"):
         python = "python"
     if not is_notebook(Path(argv[0])):
         return python, *argv
@@ -47,7 +50,18 @@ def with_interpreter(argv: Sequence[str]) -> Sequence[str]:
 
 def as_typed(command: Sequence[str]) -> Sequence[str]:
     """Return the arguments that give `fix` this command."""
-    return command[3:] if _RUN_NOTEBOOK in command else ("--", *command)
+    if _RUN_NOTEBOOK in command:
+        return command[3:]
+    with contextlib.suppress(UsageError, IndexError):
+        # Given with its Python, the script would run without that environment's activation.
+        if _needs_interpreter(command[1]) and command[0] == default_choice().python:
+            return command[1:]
+    return "--", *command
+
+
+def _needs_interpreter(program: str) -> bool:
+    """Return whether it is a script or notebook that a shell would not run by itself."""
+    return program.lower().endswith((".py", ".ipynb")) and not shutil.which(program)
 
 
 def command_experiment(argv: Sequence[str], request: Request, runner: Runner) -> Experiment:

@@ -34,13 +34,17 @@ def ignored_by_git(files: Sequence[Path], root: Path) -> set[Path]:
 
 def not_to_be_edited(files: Sequence[Path], root: Path) -> set[Path]:
     """Return those that are vendored, archived, generated, read-only or somebody else's."""
+    return set_aside(files, root) | set(filter(why_unwritable, files))
+
+
+def set_aside(files: Sequence[Path], root: Path) -> set[Path]:
+    """Return those that are vendored, archived or generated."""
     rows = _ask_git(["check-attr", "linguist-vendored", "linguist-generated"], files, root)
     answers = zip(rows[::3], rows[2::3], strict=False)
     marked = {root / name for name, value in answers if value in ("set", "true")}
     for file in files:
         folders = file.relative_to(root).parent.parts
-        is_set_aside = any(map(_VENDORED_OR_ARCHIVED.fullmatch, folders))
-        if is_set_aside or why_unwritable(file) or _is_generated(file):
+        if any(map(_VENDORED_OR_ARCHIVED.fullmatch, folders)) or _is_generated(file):
             marked.add(file)
     return marked
 

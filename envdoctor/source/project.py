@@ -5,14 +5,14 @@ import functools
 import os
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from envdoctor.errors import UsageError
 from envdoctor.model.environment import Interpreter
 from envdoctor.protection.working_folder import is_environment
 from envdoctor.source.actions import Action, AddPath, Import, Outline
-from envdoctor.source.left_alone import ignored_by_git, not_to_be_edited
+from envdoctor.source.left_alone import ignored_by_git, not_to_be_edited, set_aside
 from envdoctor.source.own_modules import (
     PROJECT_MARKERS,
     OwnModules,
@@ -90,11 +90,26 @@ def read_project(seen: Collection[Path], packages: Collection[str], python: Inte
     left_alone += [file for file in others if not file.resolve().is_relative_to(Path.cwd())]
     if len(files) > MOST_FILES:
         files = [file for file in files if file in own or _names_any(file, packages)]
+    project = read_files(files, python)
+    rest = (file for file in (*files, *left_alone) if file not in project.outlines)
+    return replace(project, unread=tuple(file for file in rest if _names_any(file, packages)))
+
+
+def read_files(files: list[Path], python: Interpreter) -> Project:
     outlines: dict[Path, Outline] = {}
     for start in range(0, min(len(files), MOST_FILES), BATCH):
         outlines |= _readable_outlines(files[start : start + BATCH], python)
-    unread = [f for f in (*files, *left_alone) if f not in outlines and _names_any(f, packages)]
-    return Project(outlines, _own_imports(outlines, python), tuple(unread))
+    return Project(outlines, _own_imports(outlines, python), unread=())
+
+
+def own_source_files(root: Path) -> list[Path]:
+    """Return the source files in a folder, apart from those that are ignored or set aside."""
+    found = list(_source_files(root))
+    ignored = ignored_by_git(found, root)
+    if len(ignored) == len(found):  # the folder itself is, and yet it was asked for
+        ignored = set()
+    left_out = ignored | set_aside(found, root)
+    return [file for file in found if file not in left_out]
 
 
 def _is_in_the_project(file: Path) -> bool:
@@ -142,7 +157,7 @@ def _is_source_folder(folder: Path) -> bool:
 
 
 def _is_source_file(file: Path) -> bool:
-    if file.suffix not in (".py", ".ipynb", "") or not file.is_file():
+    if file.suffix.lower() not in (".py", ".ipynb", "") or not file.is_file():
         return False
     if file.suffix:
         return True

@@ -1,5 +1,6 @@
-"""`--from FILE`: the steps in a script, a notebook, a pyproject.toml or a list of packages."""
+"""`--from`: the steps in a script, a notebook, a folder, a pyproject.toml or a list of packages."""
 
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,6 +16,7 @@ from envdoctor.install.lists.model import Listed, PackageList, Source
 from envdoctor.install.lists.reader import read_package_list
 from envdoctor.install.lists.requirements import RequirementsReader, read_decoded
 from envdoctor.steps.arguments import not_installed, resolve_steps
+from envdoctor.steps.from_folder import read_folder
 from envdoctor.steps.from_script import ScriptSteps, read_script
 
 _LISTS = (".txt", ".in", ".pip", ".lock", ".yml", ".yaml")
@@ -35,7 +37,9 @@ class Sources:
 
     def read(self, file: Path) -> None:
         suffix = file.suffix.lower()
-        if _is_package_list(file):
+        if os.path.isdir(file):
+            self._folder(file)
+        elif _is_package_list(file):
             python = self.installed.python
             self._require(
                 read_package_list(file, read_decoded(file), python.version, python.prefix)
@@ -43,19 +47,25 @@ class Sources:
         elif suffix == ".toml":
             self._project(file)
         elif suffix in (".py", ".pyw", ".ipynb", ""):
-            self._script(file)
+            self._script(read_script(file, self.installed, self.skip))
         else:
             raise UsageError(
                 f"cannot take steps from {file}: it must be a script, a notebook, a pyproject.toml "
                 "or a list of packages"
             )
 
-    def _script(self, file: Path) -> None:
-        script = read_script(file, self.installed, self.skip)
+    def _folder(self, folder: Path) -> None:
+        found = read_folder(folder, self.installed, self.skip)
+        self.files += found.files
+        self.notices += found.notices
+        for script in found.scripts:
+            self._script(script)
+
+    def _script(self, script: ScriptSteps) -> None:
         self.scripts.append(script)
         self.steps += script.order.lines
         self.files += script.files
-        self.notices += script.notices
+        self.notices += [notice for notice in script.notices if notice not in self.notices]
 
     def _project(self, file: Path) -> None:
         document = read_toml(file)

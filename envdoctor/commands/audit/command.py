@@ -11,6 +11,7 @@ from envdoctor.commands.audit.package import Package
 from envdoctor.commands.audit.report import audit_report
 from envdoctor.commands.audit.wheels import unpack_wheel
 from envdoctor.config import Config
+from envdoctor.environment.choice import choose_python
 from envdoctor.environment.installed import Installed
 from envdoctor.environment.interpreter import find_interpreter
 from envdoctor.environment.metadata import Distribution, listing
@@ -29,6 +30,7 @@ def audit(given: Sequence[str], python: str | None, config: Config, progress: Pr
     wheels = list(dict.fromkeys(wheel for path in paths for wheel in _wheels_at(Path(path))))
     packages, neighbours = [], []
     if names or python is not None:
+        python = choose_python(python, progress.announce, is_inert=True)
         installed = Installed(find_interpreter(python, is_inert=True))
         named = dict.fromkeys(each for name in names for each in _named(name, installed))
         packages = [Package(each) for each in named]

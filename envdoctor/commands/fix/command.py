@@ -24,7 +24,7 @@ MOST_FAILURES = 4  # of one command, each hidden behind the one before
 
 def fix(command: Sequence[str], request: Request, progress: Progress) -> tuple[Report, str | None]:
     """Return the report, and the reason if a fix could not be applied."""
-    command = with_interpreter(command)
+    command = with_interpreter(command, progress.announce)
     require_program(command)
     first: Trial | None = None
     inquiries: list[Inquiry] = []

@@ -7,6 +7,7 @@ from envdoctor.commands.gym import factories
 from envdoctor.commands.gym.checks import run_checks
 from envdoctor.commands.gym.plugins import with_plugin
 from envdoctor.commands.gym.report import gym_report
+from envdoctor.environment.choice import choose_python
 from envdoctor.environment.installed import Installed
 from envdoctor.environment.interpreter import find_interpreter, locate
 from envdoctor.environment.variables import probe_environment
@@ -21,7 +22,7 @@ from envdoctor.steps.target import make_target, with_display_for
 
 
 def check_environment(spec: str, request: Request, progress: Progress) -> Report:
-    python = find_interpreter(request.python)
+    python = find_interpreter(choose_python(request.python, progress.announce))
     factory = factories.find_factory(spec, python)
     frameworks = [name for name, place in locate(python, factories.FRAMEWORKS).items() if place]
     imports = tuple(f"import {name}" for name in frameworks)

@@ -9,7 +9,8 @@ from packaging.version import Version
 
 from envdoctor.environment.builds import as_version
 from envdoctor.environment.installed import Installed
-from envdoctor.install.indexes import pip_indexes, project_folders, uv_indexes
+from envdoctor.environment.projects.files import project_folders
+from envdoctor.install.indexes import pip_indexes, uv_indexes
 from envdoctor.model.index import PYPI
 
 FIRST_RECENT_PIP = Version("20.3")  # older ones know neither today's wheel tags nor its resolver

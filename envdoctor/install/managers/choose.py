@@ -1,13 +1,13 @@
 """Tell which tool manages an environment, from the files in it and in the project around it."""
 
 import functools
-import os
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from envdoctor.environment.installed import Installed
-from envdoctor.install.indexes import project_folders
+from envdoctor.environment.projects import uv
+from envdoctor.environment.projects.files import project_folders
 from envdoctor.install.managers.conda import Conda
 from envdoctor.install.managers.manager import Manager, name_in
 from envdoctor.install.managers.pip import Pip
@@ -59,12 +59,11 @@ def _projects(installed: Installed) -> Iterator[Manager]:
     prefix = Path(installed.python.prefix).resolve()
     installers = {found.installer.split()[0].lower() for found in installed.distributions.values()}
     for folder in (*project_folders(Path.cwd()), prefix.parent):
-        of_uv = folder / (os.environ.get("UV_PROJECT_ENVIRONMENT") or ".venv")
         if (folder / "poetry.lock").exists() and "poetry" in installers:
             yield Poetry(installed, folder)
         if (folder / "pdm.lock").exists() and "pdm" in installers:
             yield OtherLock("pdm", add="add", upgrade="update", remove="remove")
-        if (folder / "uv.lock").exists() and of_uv.resolve() == prefix:
+        if (folder / "uv.lock").exists() and uv.prefix_of(folder).resolve() == prefix:
             yield UvProject(installed, folder)
         is_of_pipenv = (prefix / ".project").exists() or prefix.parent == folder
         if (folder / "Pipfile.lock").exists() and is_of_pipenv:

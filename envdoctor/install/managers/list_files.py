@@ -17,8 +17,9 @@ from packaging.utils import canonicalize_name
 from envdoctor.english import listed
 from envdoctor.environment.installed import Installed
 from envdoctor.environment.packages import Packages
+from envdoctor.environment.projects import conda
+from envdoctor.environment.projects.files import project_folders
 from envdoctor.errors import UsageError
-from envdoctor.install.indexes import project_folders
 from envdoctor.install.lists.model import Listed, PackageList, Source
 from envdoctor.install.lists.reader import read_package_list
 from envdoctor.install.lists.requirements import read_decoded
@@ -26,7 +27,6 @@ from envdoctor.install.managers.manager import name_in, release_in
 from envdoctor.model.change import Edit, Install
 
 _OF_PIP = ("requirements.txt", "requirements.in")
-_OF_CONDA = ("environment.yml", "environment.yaml")
 _CONSTRAINTS = "constraints.txt"
 _ENTRY = re.compile(
     r"""(?P<start> \s* (?:-\s+)? ) (?P<quote>["']?)
@@ -90,7 +90,7 @@ class ListFiles:
                 texts.set_release(entry, release_in(requirement), comment)
             if own or requirement not in install.asked or file.name == _CONSTRAINTS:
                 continue
-            if file.name not in _OF_CONDA:
+            if file.name not in conda.FILE_NAMES:
                 texts.append(file, [comment, requirement])
             elif entries:
                 texts.put_before(entries[0], comment, requirement)
@@ -110,7 +110,7 @@ class ListFiles:
         if not installed:
             return {}
         names = [] if self._is_conda else [*_OF_PIP, _CONSTRAINTS]
-        names += _OF_CONDA if installed.is_conda else ()
+        names += conda.FILE_NAMES if installed.is_conda else ()
         for folder in project_folders(Path.cwd()):
             if folder == Path.home() != Path.cwd():
                 break

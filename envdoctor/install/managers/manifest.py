@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from envdoctor.install.indexes import table
+from envdoctor.environment.projects.files import table
 from envdoctor.install.managers.manager import name_in, release_in
 from envdoctor.model.change import Edit, Install
 

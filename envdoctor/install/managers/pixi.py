@@ -10,8 +10,8 @@ from typing import Any
 from packaging.requirements import InvalidRequirement, Requirement
 
 from envdoctor.environment.installed import Installed
+from envdoctor.environment.projects.files import read_toml, table
 from envdoctor.environment.venvs import stand_for
-from envdoctor.install.indexes import read_toml, table
 from envdoctor.install.managers import manifest
 from envdoctor.install.managers.conda import conda_spec
 from envdoctor.install.managers.manager import Call, Manager, name_in, release_in

@@ -11,7 +11,8 @@ from packaging.utils import canonicalize_name
 
 from envdoctor.environment.builds import as_version
 from envdoctor.environment.installed import Installed
-from envdoctor.install.indexes import index_at, read_toml, table, tables
+from envdoctor.environment.projects.files import read_toml, table
+from envdoctor.install.indexes import index_at, tables
 from envdoctor.install.managers import manifest
 from envdoctor.install.managers.manager import Call, Manager, name_in
 from envdoctor.install.managers.manifest import Declared

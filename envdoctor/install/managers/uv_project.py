@@ -7,7 +7,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from envdoctor.environment.installed import Installed
-from envdoctor.install.indexes import project_folders, read_toml, table
+from envdoctor.environment.projects.files import project_folders, read_toml, table
 from envdoctor.install.managers import manifest
 from envdoctor.install.managers.manager import Call, Manager, name_in, release_in
 from envdoctor.install.provenance import provenance
