@@ -18,6 +18,7 @@ _VOLATILE = re.compile(
     r"_|PWD|OLDPWD|SHLVL|TERM\w*|COLUMNS|LINES|(NO|FORCE)_COLOR|HOSTNAME|XAUTHORITY|WINDOWID|TMPDIR"
     r"|INVOCATION_ID|JOURNAL_STREAM|SYSTEMD_EXEC_PID|PYTEST_CURRENT_TEST|STY|TMUX\w*|DISPLAY"
     r"|(GITHUB|RUNNER|ACTIONS|CI|GITLAB|CIRCLE|BUILD|BUILDKITE|JENKINS|SSH|DBUS|XDG_SESSION)_\w+"
+    r"|GIT_(AUTHOR_DATE|INDEX_FILE|PREFIX|EDITOR|REFLOG_ACTION)"  # as git sets them for a hook
 )
 # A hint is the start of a value's digest. It is long enough to tell which variable has changed,
 # and too short to test a guess at a password.
