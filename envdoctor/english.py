@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 _IMPORT = re.compile(r"(?:from ([\w.]+) )?import ([\w.]+)")
+_ARTICLES = "a|an|another|the|this|there|your|no|two|several|parts|shared|importing"  # and the like
 
 
 def plural(count: int, noun: str) -> str:
@@ -37,6 +38,15 @@ def upper_first(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
+def lower_first(text: str) -> str:
+    return text[:1].lower() + text[1:]
+
+
 def as_sentences(text: str) -> str:
-    """Capitalise "the" and "your" at the start of a sentence. A package keeps its own case."""
-    return re.sub(r"(^|\. )(the|your) ", lambda match: f"{match[1]}{match[2].capitalize()} ", text)
+    """Capitalise an article at the start of a sentence. A package keeps its own case."""
+    return re.sub(rf"(^|\. )({_ARTICLES}) ", lambda word: f"{word[1]}{word[2].capitalize()} ", text)
+
+
+def as_clause(sentence: str) -> str:
+    """Return it as it reads in the middle of another."""
+    return re.sub(rf"(?i)^({_ARTICLES}) ", lambda word: word[0].lower(), sentence)

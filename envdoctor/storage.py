@@ -1,6 +1,7 @@
 """Reading and writing files. Of one that is written, a reader never sees a part."""
 
 import contextlib
+import hashlib
 import os
 import secrets
 import shutil
@@ -12,6 +13,7 @@ import platformdirs
 from envdoctor.errors import UsageError
 
 MOST_BYTES = 64 * 1024**2  # of a file of the user's; a notebook with its pictures can be large
+DIGEST_DIGITS = 32
 _WRITABLE = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
 
 
@@ -97,6 +99,10 @@ def identity(path: str) -> str | None:
             (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns),
         )
     )
+
+
+def short_digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:DIGEST_DIGITS]
 
 
 def read_bytes(file: Path) -> bytes:

@@ -8,7 +8,7 @@ import click
 
 from envdoctor import __version__
 from envdoctor.cli import audit, compare, explain, fix, gym, run, scan
-from envdoctor.cli.output import say
+from envdoctor.cli.output import tell
 from envdoctor.errors import UsageError
 from envdoctor.scratch import remove_leftovers
 
@@ -16,14 +16,14 @@ from envdoctor.scratch import remove_leftovers
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(__version__, prog_name="envdoctor")
 def cli() -> None:
-    """Find native library conflicts between Python packages, their cause, and a fix.
+    """Find why a Python program fails inside its packages, and mend that.
 
     \b
     Examples:
+      envdoctor fix train.py               a program that fails, made to work
+      envdoctor run train.py               a job that must run only once
       envdoctor scan                       every native package installed
       envdoctor scan torch mujoco          these two, in both orders
-      envdoctor run -- python train.py     the program that crashes
-      envdoctor fix -- python train.py     a patch with which it works
       envdoctor compare old.txt .venv      what has changed since it worked
       envdoctor audit dist/*.whl           a wheel, before its release
       envdoctor explain crash.log          a log that somebody pasted
@@ -51,13 +51,13 @@ def main() -> NoReturn:
         status = 2
     except (click.ClickException, UsageError) as error:
         message = error.format_message() if isinstance(error, click.ClickException) else str(error)
-        say(f"envdoctor: {' '.join(message.splitlines())}")
+        tell(f"envdoctor: {' '.join(message.splitlines())}")
         status = 2
     except (click.Abort, KeyboardInterrupt):
         status = 130
     except Exception as error:
         if os.environ.get("ENVDOCTOR_TRACEBACK"):
             raise
-        say(f"envdoctor: failed: {error!r}; set ENVDOCTOR_TRACEBACK=1 to see where")
+        tell(f"envdoctor: failed: {error!r}; set ENVDOCTOR_TRACEBACK=1 to see where")
         status = 3
     sys.exit(status)

@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 from envdoctor.cli import options as shared
-from envdoctor.cli.output import STDOUT, Destination, say
+from envdoctor.cli.output import STDOUT, Destination, tell
 from envdoctor.cli.progress import final_status, showing_progress
 from envdoctor.english import upper_first
 from envdoctor.errors import CannotWrite, UsageError
@@ -79,7 +79,7 @@ def command(**options: Any) -> int:
         report, problem = fix(options["command"], shared.request_from(options, config), progress)
     status = destination.deliver(report, status=_status(report, config.fail_on))
     if problem:
-        say(f"envdoctor: {problem}")
+        tell(f"envdoctor: {problem}")
     return final_status(progress, status)
 
 
@@ -97,9 +97,9 @@ def _undo(destination: Destination) -> int:
     try:
         report = undo_fix()
     except CannotWrite as error:
-        say(f"envdoctor: {error}; nothing was changed")
+        tell(f"envdoctor: {error}; nothing was changed")
         return 1
     if destination.format != "text":
         return destination.deliver(report, STDOUT, status=0)
-    say(upper_first(report.summary))
+    tell(upper_first(report.summary))
     return destination.deliver(report, None, status=0)

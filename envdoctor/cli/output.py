@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import os
-import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -15,6 +14,7 @@ from envdoctor.printable import printable
 from envdoctor.report.record import FailOn, Report, exit_status, to_json
 from envdoctor.report.redact import without_secrets
 from envdoctor.report.render import github, junit, labels, markdown, text
+from envdoctor.report.render.page import fill
 from envdoctor.storage import write_atomically
 
 _EXTENSIONS = {
@@ -26,6 +26,7 @@ _EXTENSIONS = {
     ".xml": "junit",
 }
 STDOUT, STDERR = 1, 2
+USUAL_WIDTH = 80
 
 
 class Destination:
@@ -74,7 +75,7 @@ class Destination:
         except OSError as error:
             problems.append(f"cannot write the report: {error.strerror}")
         for problem in problems:
-            say(f"envdoctor: {problem}")
+            tell(f"envdoctor: {problem}")
         if problems and not status:
             return 3
         return status
@@ -89,8 +90,7 @@ class Destination:
         is_terminal = bool(stream and os.isatty(stream))
         wanted = os.environ.get("FORCE_COLOR") or (is_terminal and os.environ.get("TERM") != "dumb")
         colour = bool(stream and wanted and not os.environ.get("NO_COLOR"))
-        width = shutil.get_terminal_size().columns if is_terminal else 80
-        return text.render(report, self._verbose, width, colour)
+        return text.render(report, self._verbose, _width_of(stream), colour)
 
     def _tell_github(self, report: Report) -> None:
         with contextlib.suppress(OSError):
@@ -107,6 +107,22 @@ class Destination:
 def say(message: str, end: str = "\n") -> None:
     with contextlib.suppress(OSError):
         _write(STDERR, labels.inert(printable(scrub(message, secrets_in_command(sys.argv)))) + end)
+
+
+def tell(prose: str, end: str = "\n") -> None:
+    """Say it, wrapped if stderr is a terminal. In a log it stays one line, for grep."""
+    if os.isatty(STDERR):
+        prose = "\n".join(fill(line, _width_of(STDERR)) for line in prose.split("\n"))
+    say(prose, end)
+
+
+def _width_of(stream: int | None) -> int:
+    """Return COLUMNS, or else the width of the terminal that the stream is."""
+    if not stream:
+        return USUAL_WIDTH
+    if (columns := os.environ.get("COLUMNS", "")).isdecimal():
+        return int(columns) or USUAL_WIDTH
+    return (os.isatty(stream) and os.get_terminal_size(stream).columns) or USUAL_WIDTH
 
 
 def log_to_stderr() -> None:

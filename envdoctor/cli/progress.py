@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from envdoctor.cli.output import STDERR, say
+from envdoctor.cli.output import STDERR, say, tell
 from envdoctor.english import plural
 from envdoctor.probe.progress import Progress
 
@@ -22,17 +22,63 @@ LONGEST_ANSWER = 4096
 LINE_SECONDS = 30  # CI systems end a job that stays silent for a few minutes
 
 
-class _Asking(Progress):
-    def ask(self, question: str, details: str) -> bool:
+class _Shown(Progress):
+    """It counts the trials of each stage. The total is a guess, as the plan follows the results."""
+
+    def __init__(self, is_quiet: bool) -> None:
+        self._is_quiet = is_quiet
+        self._stage, self._done, self._planned = "", 0, 0
+        self._told: set[str] = set()
+
+    def stage(self, name: str, trials: int = 0) -> None:
+        if name != self._stage:
+            self._stage, self._done, self._planned = name, 0, 0
+        self.planned(trials)
+
+    def planned(self, trials: int) -> None:
+        self._planned = max(self._planned, self._done + trials)
+        self._show()
+
+    def finished_trial(self) -> None:
+        self._done += 1
+        self._show()
+
+    def announce(self, message: str, command: str = "") -> None:
+        if self._is_quiet:
+            return
+        with self._paused():
+            if command:
+                say(f"{message} {command}")
+            else:
+                tell(message)
+
+    def tell_once(self, message: str) -> None:
+        if message not in self._told:
+            self._told.add(message)
+            self.announce(message)
+
+    def ask(self, question: str, details: str = "", change: str = "") -> bool:
         if not os.isatty(STDIN) or not os.isatty(STDERR):
             return False
         with self._paused():
-            say(f"\n{details}\n")
+            tell(f"\n{details}\n")
+            if change:
+                say(f"{change}\n")
             while True:
-                say(f"{question} [y/N]", end=" ")
+                tell(f"{question} [y/N]", end=" ")
                 answer = self._next_line().strip().lower()
                 if answer in ("y", "yes", "n", "no", ""):
                     return answer.startswith("y")
+
+    @property
+    def _total(self) -> int:
+        return max(self._planned, self._done + 1)
+
+    @property
+    def _count(self) -> str:
+        return f"{self._done} of about {plural(self._total, 'run')}"
+
+    def _show(self) -> None: ...
 
     def _next_line(self) -> str:
         """Return "" at the end of the input, or once a signal has come."""
@@ -46,24 +92,18 @@ class _Asking(Progress):
         yield
 
 
-class ProgressLines(_Asking):
-    """For a log: a line now and then. It gives no estimate, as the plan follows the results."""
+class ProgressLines(_Shown):
+    """For a log: a line now and then."""
 
-    def __init__(self, interval: float = LINE_SECONDS) -> None:
+    def __init__(self, is_quiet: bool = False, interval: float = LINE_SECONDS) -> None:
+        super().__init__(is_quiet)
         self._interval, self._began = interval, time.monotonic()
-        self._stage, self._done = "", 0
         self._closed = threading.Event()
 
-    def stage(self, name: str) -> None:
-        is_first, self._stage = not self._stage, name
-        if is_first:  # and no earlier, since the runner forks as it starts
+    def stage(self, name: str, trials: int = 0) -> None:
+        if not self._stage:  # and no earlier, since the runner forks as it starts
             threading.Thread(target=self._print_lines, daemon=True).start()
-
-    def finished_trial(self) -> None:
-        self._done += 1
-
-    def announce(self, message: str) -> None:
-        say(message)
+        super().stage(name, trials)
 
     def close(self) -> None:
         self._closed.set()
@@ -71,32 +111,15 @@ class ProgressLines(_Asking):
     def _print_lines(self) -> None:
         while not self._closed.wait(self._interval):
             seconds = time.monotonic() - self._began
-            say(f"{self._stage}: {plural(self._done, 'trial')} done after {seconds:.0f} s.")
+            self.announce(f"{self._stage}: {self._count} done, {seconds:.0f} s so far.")
 
 
-class ProgressBar(_Asking):
-    def __init__(self) -> None:
-        self._bar: Bar | None = None
-        self._done = self._total = 0
+class ProgressBar(_Shown):
+    _bar: "Bar | None" = None
 
-    def stage(self, name: str) -> None:
+    def stage(self, name: str, trials: int = 0) -> None:
         self._bar = self._bar or _start_bar()
-        self._total = self._done
-        self._update(name)
-
-    def planned(self, trials: int) -> None:
-        self._total += trials
-        self._update()
-
-    def finished_trial(self) -> None:
-        self._done += 1
-        self._update()
-
-    def announce(self, message: str) -> None:
-        if self._bar:
-            self._bar.console.print(message, markup=False, highlight=False)
-        else:
-            say(message)
+        super().stage(name, trials)
 
     def close(self) -> None:
         if self._bar:
@@ -105,15 +128,16 @@ class ProgressBar(_Asking):
     @contextlib.contextmanager
     def _paused(self) -> Iterator[None]:
         self.close()
-        self._bar = None  # the next stage starts a new one
         yield
-        self.stage("Trying fixes")
-
-    def _update(self, description: str | None = None) -> None:
-        self._total = max(self._total, self._done + 1)
         if self._bar:
-            task = self._bar.task_ids[0]
-            self._bar.update(task, description=description, completed=self._done, total=self._total)
+            self._bar.start()
+
+    def _show(self) -> None:
+        if self._bar:
+            (task,), stage, count = self._bar.task_ids, self._stage, self._count
+            self._bar.update(
+                task, description=stage, completed=self._done, total=self._total, count=count
+            )
 
 
 def _start_bar() -> "Bar":
@@ -123,8 +147,8 @@ def _start_bar() -> "Bar":
 
     bar = columns.Progress(
         columns.TextColumn("{task.description:22}"),
-        columns.BarColumn(30),
-        columns.TextColumn("{task.completed} trials"),
+        columns.BarColumn(20),
+        columns.TextColumn("{task.fields[count]}"),
         columns.TimeElapsedColumn(),
         console=Console(stderr=True),
         transient=True,
@@ -132,20 +156,20 @@ def _start_bar() -> "Bar":
         redirect_stdout=False,
         redirect_stderr=False,
     )
-    bar.add_task("")
+    bar.add_task("", count="")
     bar.start()
     return bar
 
 
 @contextlib.contextmanager
-def showing_progress() -> Iterator[Progress]:
+def showing_progress(is_quiet: bool = False) -> Iterator[Progress]:
     """Show progress, and handle the signals that stop the work.
 
     The first Ctrl-C or SIGTERM asks for a partial report. A second one just ends it.
     """
-    progress: Progress = ProgressLines()
+    progress: Progress = ProgressLines(is_quiet)
     if os.isatty(STDERR) and os.environ.get("TERM") != "dumb":
-        progress = ProgressBar()
+        progress = ProgressBar(is_quiet)
 
     def stop(number: int, _: object) -> None:
         if progress.signal:

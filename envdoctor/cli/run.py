@@ -1,12 +1,13 @@
 import os
 import resource
 import signal
+import time
 from typing import Any
 
 import click
 
 from envdoctor.cli import options as shared
-from envdoctor.cli.output import STDERR, Destination, say
+from envdoctor.cli.output import STDERR, Destination, tell
 from envdoctor.cli.progress import showing_progress
 from envdoctor.report.render.labels import verdict_line
 
@@ -38,6 +39,7 @@ def command(**options: Any) -> int:
     shared.require_linux()
     from envdoctor.commands.run import News, diagnose_run
     from envdoctor.probe.command.foreground import watch_program
+    from envdoctor.replay import last_run
     from envdoctor.replay.command_runs import with_interpreter
     from envdoctor.steps.arguments import tidy
 
@@ -47,15 +49,19 @@ def command(**options: Any) -> int:
     tidy(request.then)  # a bad line is refused before the program runs
     is_filed = bool(destination.files)
     is_stderr_parsed = destination.format != "text" and not is_filed  # it holds the report
-    argv = with_interpreter(options["command"], (lambda _: None) if is_stderr_parsed else say)
-    program = watch_program(argv, config.timeout, News(say, config.timeout))
-    with showing_progress() as progress:
-        report = diagnose_run(program, request, progress)
+    argv = with_interpreter(options["command"], (lambda _: None) if is_stderr_parsed else tell)
+    began = time.monotonic()
+    program = watch_program(argv, config.timeout, News(tell, config.timeout))
+    seconds = time.monotonic() - began
+    with showing_progress(is_quiet=is_stderr_parsed) as progress:
+        report, python = diagnose_run(program, request, progress)
     is_brief = destination.format == "text" and not report.findings
     destination.deliver(report, None if is_brief or is_filed else STDERR)
     if is_brief or is_filed:
         where = f" See {next(iter(destination.files))}." if report.findings and is_filed else ""
-        say(f"envdoctor: {verdict_line(report)}{where}")
+        tell(f"envdoctor: {verdict_line(report)}{where}")
+    if python and not progress.signal:  # last, since the report may be a file of the project
+        last_run.keep(program, seconds, python)
     if program.status < 0:  # end as it did, so that the caller sees the same signal
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         if -program.status != signal.SIGKILL:

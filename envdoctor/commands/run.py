@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from envdoctor.changes.prepare import start_runner
 from envdoctor.evidence.endings import Part, endings_of
 from envdoctor.mechanisms import python_error
+from envdoctor.model.environment import Interpreter
 from envdoctor.model.program import Program
 from envdoctor.model.stack import Crash
 from envdoctor.printable import printable
@@ -14,8 +15,8 @@ from envdoctor.probe.progress import Progress
 from envdoctor.replay.command_runs import as_typed
 from envdoctor.replay.incident import incident_of
 from envdoctor.replay.inquiry import Inquiry, guess_about, inquire
-from envdoctor.report.common import new_report
-from envdoctor.report.of_program import NOTHING_CRASHED, command_line, program_report
+from envdoctor.report.common import command_line, new_report
+from envdoctor.report.of_program import NOTHING_CRASHED, program_report
 from envdoctor.report.record import Report
 from envdoctor.report.stack import place_of
 from envdoctor.request import Request
@@ -40,17 +41,28 @@ class News:
         )
 
 
-def diagnose_run(program: Program, request: Request, progress: Progress) -> Report:
+def diagnose_run(
+    program: Program, request: Request, progress: Progress
+) -> tuple[Report, Interpreter | None]:
+    """Return the report, and the program's Python if `fix` could go on from this run."""
     if _has_only_failed_tests(program):
-        return new_report("run", "inconclusive", "tests failed, and no error was a native one.")
+        return new_report(
+            "run", "inconclusive", "tests failed, and no error was a native one."
+        ), None
     if not (incident := incident_of(program)):
-        return _uneventful_report(program)
+        return _uneventful_report(program), None
     if incident.environment:
         with start_runner(request, progress) as runner:
             inquiry = inquire(incident, request, runner)
     else:
         inquiry = guess_about(incident)
-    return program_report([inquiry], request.config, _fix_command(inquiry))
+    command = _fix_command(inquiry)
+    report = program_report([inquiry], request.config, command)
+    # The output of this run has not been seen, so the evidence must be whole without it.
+    is_whole = inquiry.diagnosis.script_cases or incident.ending.evidence.run.exception
+    if command and is_whole and incident.environment and not program.waiting:
+        return report, incident.environment.interpreter
+    return report, None
 
 
 def _has_only_failed_tests(program: Program) -> bool:

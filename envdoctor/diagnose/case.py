@@ -6,6 +6,7 @@ question, "does it still fail?", and runs as often as its measured rate needs fo
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.files import Files
@@ -70,10 +71,25 @@ class Case(ABC):
         self, changes: Sequence[Change], why: str, observe: Observe = Observe.LINES
     ) -> Proof | None:
         """Return a proof if the changes remove the failure, and their side effects do not."""
-        if not self.run(changes, why, observe, self.least_passes).passed:
+        if not self.run(changes, why, observe).passed:
             return None
         control = [Control(change) for change in changes]
-        why = "see that the failure stays under a control"
-        if any(map(self.is_same_failure, self.trials(control, self.tally().repeats, why))):
+        why_control = "see that the failure stays under a control"
+        with self.soon(control, why_control):
+            if not self.holds_again(changes, why, observe):
+                return None
+        if any(map(self.is_same_failure, self.trials(control, self.tally().repeats, why_control))):
             return Proof(tuple(changes))
         return None
+
+    def holds_again(self, changes: Sequence[Change], why: str, observe: Observe) -> bool:
+        """Return whether changes that have passed once pass as often as a proof needs."""
+        return self.run(changes, why, observe, self.least_passes).passed
+
+    def fixes_to_test(self, hypothesis: Hypothesis) -> list[Change]:
+        """Return changes that alter several things, and would be tried as fixes in any case."""
+        return []
+
+    def soon(self, changes: Sequence[Change], why: str) -> AbstractContextManager[None]:
+        """Start a trial with the changes, if one can run beside those of the block."""
+        return nullcontext()

@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from envdoctor.diagnose.case import Case
@@ -27,9 +27,15 @@ log = logging.getLogger(__name__)
 _Proven = tuple[Hypothesis, Proof]
 
 
-def diagnose(case: Case, earlier: Sequence[Diagnosis] = ()) -> Diagnosis:
+def diagnose(
+    case: Case,
+    earlier: Sequence[Diagnosis] = (),
+    on_guess: Callable[[Diagnosis], object] = lambda guess: None,
+) -> Diagnosis:
     """Return the proven cause, or else the likeliest one that no experiment has refuted."""
-    return Tester(case, rank(case.evidence), earlier).diagnose()
+    ranked = rank(case.evidence)
+    on_guess(Diagnosis(case.evidence, likeliest(case.evidence, ranked), case=case))
+    return Tester(case, ranked, earlier).diagnose()
 
 
 def confirmed_by(diagnosis: Diagnosis, candidates: Sequence[Candidate], case: Case) -> Diagnosis:
@@ -122,6 +128,11 @@ class Tester:
     def _test(self, hypothesis: Hypothesis) -> Proof | None:
         """One change that removes the failure proves it, whatever the others do."""
         why, useless = f"test {_name(hypothesis)}", None
+        for fix in self._case.fixes_to_test(hypothesis) if hypothesis.score >= LIKELY else ():
+            if self._removes_just(fix, hypothesis) and (
+                proof := self._case.prove([fix], why, TRACED)
+            ):
+                return proof
         for change in self._case.changes_to_test(hypothesis, why):
             if proof := self._case.prove([change], why, TRACED):
                 return proof
@@ -132,6 +143,17 @@ class Tester:
         if useless:
             self._refute(hypothesis, useless)
         return None
+
+    def _removes_just(self, fix: Change, hypothesis: Hypothesis) -> bool:
+        """Return whether a fix passes, and its trace shows no other likely cause to be gone."""
+        if not self._case.run([fix], "see whether a change cures the failure", TRACED).passed:
+            return False
+        if not (treated := self._case.evidence_with([fix])):
+            return False
+        likely = (other for other in self._standing if other.difference and other.score >= LIKELY)
+        removed = [other for other in likely if other.difference not in treated.differences]
+        are_its_own = all(set(other.parties) <= set(hypothesis.parties) for other in removed)
+        return hypothesis in removed and are_its_own
 
     def _refutes(self, change: Change, hypothesis: Hypothesis) -> bool:
         """Return whether it fails as before, though what the hypothesis rests on is gone."""

@@ -8,8 +8,9 @@ from envdoctor.diagnose.script_case import ScriptCase
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.mechanisms.ranking import best_guess
 from envdoctor.mechanisms.shared.ids import finding_id
-from envdoctor.model.hypothesis import Description, Hypothesis, Proof
+from envdoctor.model.hypothesis import CERTAIN, Altered, Description, Hypothesis, Proof
 from envdoctor.model.workload import Order
+from envdoctor.orders.search import Search
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +33,11 @@ class Diagnosis:
         return self.hypothesis.facts.describe(self.proof)
 
     @property
+    def is_evident(self) -> bool:
+        """Return whether the error and the installed files leave no doubt, with no experiment."""
+        return self.hypothesis.score >= CERTAIN and bool(self.evidence.files.installed)
+
+    @property
     def lines(self) -> Order:
         return self.case.lines if isinstance(self.case, ScriptCase) else self.evidence.run.lines
 
@@ -44,6 +50,13 @@ class Diagnosis:
         """Its own case and those of the others, where they are failures of the steps."""
         cases = (diagnosis.case for diagnosis in (self, *self.others))
         return [case for case in cases if isinstance(case, ScriptCase)]
+
+    def holds_in(self, search: Search) -> bool:
+        """Return whether no line that has since been run alone could bear on it."""
+        new = [solo for line, solo in search.solos.items() if line not in self.evidence.solos]
+        if isinstance(self.hypothesis.difference, Altered) or not self.proof:
+            return not new
+        return all(solo.libraries.keys().isdisjoint(self.hypothesis.libraries) for solo in new)
 
     @property
     def lines_involved(self) -> set[str]:

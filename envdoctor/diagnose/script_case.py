@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 
 from envdoctor.diagnose.case import Case
@@ -10,12 +11,13 @@ from envdoctor.errors import Stopped
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.files import Files
 from envdoctor.evidence.same_failure import is_same_damage
+from envdoctor.mechanisms.shared.changes import import_first
 from envdoctor.model.change import Change, is_specific
 from envdoctor.model.experiment import TRACED, Experiment, Observe
-from envdoctor.model.hypothesis import Hypothesis
+from envdoctor.model.hypothesis import CLASHING_LIBRARIES, Hypothesis
 from envdoctor.model.trial import Trial
+from envdoctor.orders.reproduce import as_plain_script, for_evidence, in_a_fresh_shell
 from envdoctor.orders.search import Search
-from envdoctor.orders.trials import reproducer
 from envdoctor.probe.runner import Runner
 from envdoctor.search.records import Failure, Tally
 from envdoctor.search.shrink import shrink
@@ -68,6 +70,27 @@ class ScriptCase(Case):
     def changes_to_test(self, hypothesis: Hypothesis, why: str) -> Iterator[Change]:
         return self.start_each(filter(is_specific, hypothesis.changes), why)
 
+    def fixes_to_test(self, hypothesis: Hypothesis) -> list[Change]:
+        if self.evidence.alone:
+            return []
+        return import_first(self.evidence, hypothesis.libraries[:CLASHING_LIBRARIES])[:1]
+
+    def soon(self, changes: Sequence[Change], why: str) -> AbstractContextManager[None]:
+        return self._runner.meanwhile([self.experiment(changes)], why)
+
+    def holds_again(self, changes: Sequence[Change], why: str, observe: Observe) -> bool:
+        """A fix is repeated on all the lines, if they fail too, which helps to verify it."""
+        known, is_a_fix = self.search.known, not all(map(is_specific, changes))
+        whole = known.with_exercises(known.steps)
+        if is_a_fix and known.blamed_on.get(whole) == self.lines and self.tally().repeats == 1:
+            experiment = self.search.target.experiment(whole, changes)
+            if self._runner.run(experiment, "verify a fix").passed:
+                return True
+        return super().holds_again(changes, why, observe)
+
+    def has_tried(self, change: Change) -> bool:
+        return bool(self._runner.trials_of(self.experiment([change], TRACED)))
+
     def start_each(self, changes: Iterable[Change], why: str) -> Iterator[Change]:
         """Run a traced trial of each change, side by side, and yield it once that has ended."""
         experiments = (self.experiment([change], TRACED) for change in changes)
@@ -84,14 +107,11 @@ class ScriptCase(Case):
 
     def secret_variables(self) -> tuple[str, ...]:
         """Return the variables without which it passes, of those that no report may show."""
-        experiment = self.experiment()
-        variables = experiment.environment.variables
-        secret = tuple(unshown(variables))
+        plain = as_plain_script(self.lines, self.failed, self.search.target)
+        secret = tuple(unshown(plain.environment.variables))
 
         def fails_with(names: tuple[str, ...]) -> bool:
-            dropped = set(secret) - set(names)
-            kept = {name: value for name, value in variables.items() if name not in dropped}
-            fresh = replace(experiment, environment=replace(experiment.environment, variables=kept))
+            fresh = in_a_fresh_shell(plain, keeping=names)
             return not self._runner.run(fresh, "see that it fails in a fresh shell").passed
 
         def first_failing(candidates: Iterable[tuple[str, ...]]) -> tuple[str, ...] | None:
@@ -107,14 +127,11 @@ class ScriptCase(Case):
         if self.failed.out_of_memory:
             return self.failed, None
         why = "gather the evidence of a failure"
-        watched = self.experiment((), TRACED | Observe.STACKS)
-        experiments = [watched]
-        if not self.failure.alone and self.effort.traces_calls:
-            experiments.append(self.experiment((), TRACED | Observe.CALLS))
+        experiments = for_evidence(self.lines, self.search.target, self.failure.alone)
         trial, *lazy = self._runner.run_all(experiments, why)
         # ptrace shifts timing and addresses, and so can keep a failure away. The last try is
         # therefore made without a stack.
-        for retry in [watched] * (self.tally().repeats - 1) + [self.experiment((), TRACED)]:
+        for retry in experiments[:1] * (self.tally().repeats - 1) + [self.experiment((), TRACED)]:
             if is_same_damage(trial, self.failed):
                 break
             trial = self._runner.rerun(retry, why)
@@ -128,7 +145,7 @@ class ScriptCase(Case):
         """A race with the exit may need a plain script, which does nothing after its last line."""
         if not self.failure.at_exit:
             return None
-        plain = reproducer(self.lines, self.failed, self.search.target)
+        plain = as_plain_script(self.lines, self.failed, self.search.target)
         with_stacks = replace(plain, observe=Observe.STACKS)
         tries = (self._runner.rerun(with_stacks, why) for _ in range(TRIES_AT_EXIT))
         return next((trial for trial in tries if not trial.passed), None)

@@ -1,9 +1,10 @@
 """The environment variables that trials get, and those that may be shown."""
 
+import fnmatch
 import os
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from envdoctor.environment.secrets import is_secret
 
@@ -22,6 +23,13 @@ _SHOWN = re.compile(
 )
 # What any new shell has, and so a reproducer need not carry.
 _OF_ANY_SHELL = re.compile(r"PATH|HOME|USER|LOGNAME|LANG|LC_\w+|TMPDIR|DISPLAY|XAUTHORITY|XDG_\w+")
+# Any package may read any variable, so all count but those that differ between like runs.
+_VOLATILE = re.compile(
+    r"_|PWD|OLDPWD|SHLVL|TERM\w*|COLUMNS|LINES|(NO|FORCE)_COLOR|HOSTNAME|XAUTHORITY|WINDOWID|TMPDIR"
+    r"|INVOCATION_ID|JOURNAL_STREAM|SYSTEMD_EXEC_PID|PYTEST_CURRENT_TEST|STY|TMUX\w*|DISPLAY"
+    r"|(GITHUB|RUNNER|ACTIONS|CI|GITLAB|CIRCLE|BUILD|BUILDKITE|JENKINS|SSH|DBUS|XDG_SESSION)_\w+"
+    r"|GIT_(AUTHOR_DATE|INDEX_FILE|PREFIX|EDITOR|REFLOG_ACTION)"  # as git sets them for a hook
+)
 
 
 def given_environment() -> dict[str, str]:
@@ -70,3 +78,15 @@ def with_variables(variables: Mapping[str, str | None], command: str) -> str:
     words = [f"{name}={shlex.quote(value)}" for name, value in settings if value is not None]
     words += [f"env -u {name}" for name, value in settings if value is None]
     return " ".join([*words, command])
+
+
+def lasting_variables(variables: Mapping[str, str], ignores: Sequence[str]) -> dict[str, str]:
+    """Drop the variables that are volatile, or match a pattern in `ignores` such as IMAGE_*."""
+    return {
+        name: value
+        for name, value in sorted(variables.items())
+        if not _VOLATILE.fullmatch(name)
+        and not any(
+            fnmatch.fnmatchcase(name.upper(), pattern.strip().upper()) for pattern in ignores
+        )
+    }

@@ -30,6 +30,7 @@ RUNS_ELSEWHERE = Sign("libstdc++'s internals crashed inside another library", VE
 TOP_FRAMES = 4
 
 _INTERNALS = re.compile(r"std::(locale::(_Impl|_S_)|ios_base::Init)|__once_proxy")
+_HEADLINE = "{} brings a second C++ runtime"
 _FIX = "Link {} to the shared libstdc++, or hide its private copy (-Wl,--exclude-libs,ALL)."
 _HIDE = "Hide the C++ runtime inside {} (-Wl,--exclude-libs,ALL)."
 
@@ -78,7 +79,7 @@ class _PrivateRuntime(MovedSymbols):
             cause,
             self.chain,
             lasting_fix=(_HIDE if is_llvms else _FIX).format(files.short(private)),
-            headline=f"{self.parties}: a second C++ runtime shares state with the first",
+            headline=_HEADLINE.format(files.who(private)),
         )
 
     def _effect(self) -> str:
@@ -139,6 +140,7 @@ class _OnTheStack:
             "disagree about it.",
             advice=tuple(advice),
             lasting_fix=_FIX.format(files.short(library)),
+            headline=_HEADLINE.format(files.who(library)),
         )
 
     def _reached_from(self) -> str:

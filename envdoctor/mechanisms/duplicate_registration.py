@@ -102,7 +102,7 @@ class _Registered:
                 headline=f"Two packages both register {self.name}",
                 lasting_fix=facts["lasting_fix"],
             )
-        first, second = self.pair
+        (first, second), who = self.pair, evidence.files.who
         return Description(
             f"{loader_of(evidence, first)} loads {describe(first)}, which registers {what}. Then "
             f"{describe(second)} registers the same name. The registry is shared by the whole "
@@ -112,4 +112,5 @@ class _Registered:
                 branch(evidence, second, f"registers {self.name} again"),
             ),
             lasting_fix=facts["lasting_fix"],
+            headline=f"{who(first)} and {who(second)} both register {self.name}",
         )

@@ -288,4 +288,5 @@ class _Undeclared:
             "has loaded that library for all to see.",
             one_branch(self.evidence, user, f"needs {self.symbol}, from no library that it names"),
             lasting_fix=f"Link {files.name(user)} to {files.name(provider)}.",
+            headline=f"{files.who(user)} needs {files.name(provider)}, and does not load it",
         )

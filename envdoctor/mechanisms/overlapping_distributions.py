@@ -77,8 +77,9 @@ class _Overwritten:
         else:
             lack = f"That copy lacks `{symbol}`, which Python code looks up in it."
         change = f"{files.short(path)} is no longer the file that {_release(loser)} installed."
-        remedy = advice.reinstall(loser)
+        remedy, headline = advice.reinstall(loser), f"A file of {loser.name} has been replaced"
         if writer:
+            headline = f"{writer.name} has overwritten a file of {loser.name}"
             change = (
                 f"{_release(writer)} has overwritten the {files.short(path)} of {_release(loser)}."
             )
@@ -87,6 +88,7 @@ class _Overwritten:
             f"{change} {lack}{swallowed_note(evidence)}",
             one_branch(evidence, self.user or path, f"{symbol} is missing"),
             (remedy,),
+            headline=headline,
         )
 
 

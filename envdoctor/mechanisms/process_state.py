@@ -142,6 +142,10 @@ def _party_of_line(evidence: Evidence, index: int) -> str:
     return imports[0].partition(".")[0]
 
 
+def _who(evidence: Evidence, index: int) -> str:
+    return _party_of_line(evidence, index) or "an earlier line"
+
+
 @dataclass(frozen=True)
 class _FloatMode:
     evidence: Evidence
@@ -166,7 +170,7 @@ class _FloatMode:
             ((evidence.run.lines[index], f"turns on {mode}"),),
             lasting_fix="Build without -ffast-math and -Ofast, and leave the floating-point mode "
             "alone.",
-            headline=f"{_party_of_line(evidence, index)}: an import changes the whole process",
+            headline=f"{_who(evidence, index)} changes how the CPU calculates",
         )
 
 
@@ -184,6 +188,7 @@ class _DlopenFlags:
             f"{quote(evidence, evidence.run.at)} works only with the usual flags.",
             ((evidence.run.lines[self.index], "changes the dlopen flags"),),
             lasting_fix="Leave the dlopen flags as found on import.",
+            headline=f"{_who(evidence, self.index)} changes how later packages are loaded",
         )
 
 
@@ -205,6 +210,7 @@ class _Variable:
             f"{quote(evidence, self.index)} {change}, for the whole process. {self._effect(proof)}",
             ((evidence.run.lines[self.index], f"{verb} {name}"),),
             lasting_fix=f"Leave {name} as found on import.",
+            headline=f"{_who(evidence, self.index)} changes {name}",
         )
 
     def _effect(self, proof: Proof | None) -> str:

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from envdoctor.elf.names import brief, has_hash, stem
-from envdoctor.english import listed
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.files import is_glibc
 from envdoctor.evidence.loader_errors import Unresolved
@@ -178,7 +177,8 @@ class _ShadowedName:
             arrival += f" (found by {self.load.rule})"
         leaves = [f"gets that file, not {describe(shadow.displaced)}"]
         leaves += [f"{brief(symbol)} is missing" for _, symbol in self.missing[:1]]
-        parties = listed(list(dict.fromkeys(self.parties)))
+        who, owner = evidence.files.who, evidence.files.party(shadow.winner)
+        whose = f"{owner}'s" if owner else "another"
         return Description(
             f"{arrival}. The loader keeps one library for each name, so {describe(self.user)} gets "
             f"that file in place of {describe(shadow.displaced)}. {self._why_it_breaks()}"
@@ -189,7 +189,7 @@ class _ShadowedName:
             ),
             tuple(self._advice()),
             self._lasting_fix(),
-            headline=f"{parties} have different libraries under one name",
+            headline=f"{who(self.user)} gets {whose} {stem(shadow.winner)} in place of its own",
         )
 
     @property

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from envdoctor.elf import mangling
+from envdoctor.elf.names import stem
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.suspects import SIZE_SIGNS, VARIABLE_SIGNS
 from envdoctor.mechanisms.shared import changes
@@ -41,8 +42,19 @@ class _Interposed(MovedSymbols):
             f"in place of {self.in_place_of}. {self.why_it_breaks}",
             self.chain,
             lasting_fix=self._lasting_fix(),
-            headline=f"{self.parties} define the same symbols",
+            headline=self._headline(),
         )
+
+    def _headline(self) -> str:
+        files, group = self.evidence.files, self.suspect.group
+        victim, owner = files.who(group.referrer), files.party(group.new)
+        if not owner:
+            return f"{victim} uses the wrong copy of {stem(group.new).removeprefix('lib')}"
+        namespace = self.symbol.rpartition(" ")[2].partition("::")[0]
+        what = f"`{self.symbol}`" if namespace in (self.symbol, "std") else namespace
+        if owner == victim:
+            return f"{victim} mixes two of its own copies of {what}"
+        return f"{victim} uses {owner}'s copy of {what}"
 
     def _arrival(self) -> str:
         evidence, provider = self.evidence, self.suspect.group.new

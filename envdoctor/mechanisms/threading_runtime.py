@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from envdoctor.elf.names import stem
+from envdoctor.english import listed
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.known_messages import Match
 from envdoctor.knowledge.packages import runtime_settings
@@ -27,6 +28,7 @@ INSIDE_ONE_OF_TWO = Sign("two runtimes are loaded, and the failure is inside one
 TOP_FRAMES = 4
 
 _ENTRY_POINTS = ("GOMP_parallel", "GOMP_parallel_start", "__kmpc_fork_call")
+_HEADLINE = "Two OpenMP runtimes have met"
 
 
 def detect(evidence: Evidence) -> Iterator[Hypothesis]:
@@ -77,9 +79,10 @@ class _Runtimes:
         if not evidence.run.lines:
             return Description(
                 f"Two runtimes for threads (OpenMP) have met. {self._why_it_breaks()}",
-                headline="Two OpenMP runtimes have met",
+                headline=_HEADLINE,
             )
         cause = self._why_it_breaks()
+        owners = listed(list(dict.fromkeys(map(evidence.files.who, runtimes[:2]))))
         if runtimes:
             arrival = " and ".join(
                 f"{loader_of(evidence, path)} loads {evidence.files.describe(path)}"
@@ -90,6 +93,7 @@ class _Runtimes:
             cause,
             tuple(branch(evidence, path, "is an OpenMP runtime") for path in runtimes[:3]),
             lasting_fix="Use the OpenMP runtime that the process already has, in place of another.",
+            headline=f"{owners} bring two OpenMP runtimes" if " and " in owners else _HEADLINE,
         )
 
     def _why_it_breaks(self) -> str:

@@ -10,8 +10,8 @@ class Effort:
     traces_calls: bool  # one more run of a failure shows which functions it really called
     hypotheses: int  # tested for one failure, apart from those that one rebinding settles
     tests_long_shots: bool  # every change of a hypothesis, and routine overlaps too
-    tries_every_change: bool  # or else it stops at the first that ends the clash
-    verified_fixes: int
+    alternatives: int  # fixes that are listed after the first
+    verifies_alternatives: bool
 
 
 SCAN = Effort(
@@ -20,12 +20,13 @@ SCAN = Effort(
     traces_calls=True,
     hypotheses=8,
     tests_long_shots=True,
-    tries_every_change=True,
-    verified_fixes=2,
+    alternatives=2,
+    verifies_alternatives=False,
 )
+THOROUGH = replace(SCAN, verifies_alternatives=True)
 # For all the imports of a program that has failed.
-REPLAY = replace(SCAN, seeks_every_failure=False, verified_fixes=1)
+REPLAY = replace(SCAN, seeks_every_failure=False, alternatives=0)
 # For a few of those imports, which have been seen to fail by themselves.
-KNOWN_FAILURE = replace(REPLAY, slow_confirmations=1, traces_calls=False, tries_every_change=False)
+KNOWN_FAILURE = replace(REPLAY, slow_confirmations=1, traces_calls=False)
 # Where each trial runs the user's whole command.
 COMMAND = replace(KNOWN_FAILURE, hypotheses=4, tests_long_shots=False)

@@ -18,6 +18,8 @@ VERY_STRONG = 15.0
 NEARLY_CERTAIN = 25.0
 CERTAIN = 30.0  # no experiment can refute it
 
+CLASHING_LIBRARIES = 3  # of a hypothesis's libraries, the first few hold the culprit and the victim
+
 
 @dataclass(frozen=True)
 class Mechanism:

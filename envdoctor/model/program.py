@@ -4,6 +4,8 @@ import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
+import msgspec
+
 from envdoctor.model.stack import Crash, Raised
 
 
@@ -17,8 +19,7 @@ class Place:
     text: str = ""  # the line itself, for a notebook's cell, which is in no file
 
 
-@dataclass(frozen=True)
-class Imported:
+class Imported(msgspec.Struct, frozen=True, tag=True):
     """The first import of a module, by code outside its own package."""
 
     module: str
@@ -33,8 +34,7 @@ class Imported:
         return self.module.partition(".")[0]
 
 
-@dataclass(frozen=True)
-class Assigned:
+class Assigned(msgspec.Struct, frozen=True, tag=True):
     """A change to os.environ."""
 
     name: str
@@ -43,8 +43,7 @@ class Assigned:
     stack: tuple[Place, ...] = ()
 
 
-@dataclass(frozen=True)
-class Opened:
+class Opened(msgspec.Struct, frozen=True, tag=True):
     """A library that ctypes was asked to load."""
 
     library: str

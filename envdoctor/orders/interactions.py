@@ -5,6 +5,7 @@ unique symbol, a library that they share, or the state of the process.
 """
 
 import functools
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -46,11 +47,30 @@ def find_contacts(runs: Sequence[Run], files: LocalFiles) -> list[Contact]:
                 loaders.setdefault(path, run.lines[at])
     by_library = [*_ambiguous_names(runs, files), *_first_loaders(runs, files)]
     for run in runs:
-        by_library += _foreign_bindings(run, files)
+        for bindings in _foreign_bindings(run, files):
+            by_library += [(bindings.referrer, Way.SYMBOL), (bindings.provider, Way.PROVIDER)]
         by_library += [(path, Way.GLOBAL_SCOPE) for path in run.global_scope]
     contacts = [Contact(loaders[path], way, path) for path, way in by_library if path in loaders]
     contacts += [contact for run in runs for contact in _changes_of_state(run)]
     return list(dict.fromkeys(contacts))
+
+
+def likely_culprits(failed: Run, files: LocalFiles) -> list[str]:
+    """Return the earlier lines that the trace of a failure points to, likeliest first."""
+    loaded = failed.libraries
+    served_to_it: Counter[int] = Counter()  # by each line, to the one that failed
+    served_to_any: Counter[int] = Counter()
+    for bindings in _foreign_bindings(failed, files):
+        counter = served_to_it if bindings.line == failed.at else served_to_any
+        counter[loaded[bindings.provider]] += bindings.rows.count(b"\n") + 1
+    took_a_name = {loaded.get(path) for path, _ in _ambiguous_names([failed], files)}
+    added_to_scope = set(failed.global_scope.values())
+
+    def signs(line: int) -> tuple[int, ...]:
+        return served_to_it[line], line in took_a_name, served_to_any[line], line in added_to_scope
+
+    nearest_first = [line for line in reversed(range(failed.at)) if any(signs(line))]
+    return [failed.lines[line] for line in sorted(nearest_first, key=signs, reverse=True)]
 
 
 def _ambiguous_names(runs: Sequence[Run], files: LocalFiles) -> Iterator[tuple[str, Way]]:
@@ -120,7 +140,8 @@ def _copies_part_of(shared: str, table: Symbols, files: LocalFiles) -> bool:
     )
 
 
-def _foreign_bindings(run: Run, files: LocalFiles) -> Iterator[tuple[str, Way]]:
+def _foreign_bindings(run: Run, files: LocalFiles) -> Iterator[Bindings]:
+    """Yield those by which one line's library serves another's that is not linked to it."""
     loaded = run.libraries
     linked_to = functools.cache(Observation(run, files).dependencies)
     for bindings in run.bindings:
@@ -128,11 +149,9 @@ def _foreign_bindings(run: Run, files: LocalFiles) -> Iterator[tuple[str, Way]]:
         is_between_lines = len(lines) == 2 and STARTUP not in lines
         if not is_between_lines or files.party(bindings.referrer) == files.party(bindings.provider):
             continue
-        if bindings.provider not in linked_to(bindings.referrer) and _has_distinctive_symbol(
-            bindings
-        ):
-            yield bindings.referrer, Way.SYMBOL
-            yield bindings.provider, Way.PROVIDER
+        is_linked = bindings.provider in linked_to(bindings.referrer)
+        if not is_linked and _has_distinctive_symbol(bindings):
+            yield bindings
 
 
 def _has_distinctive_symbol(bindings: Bindings) -> bool:

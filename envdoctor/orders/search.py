@@ -1,7 +1,8 @@
 """Search the orders of a target's steps."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any
@@ -10,7 +11,7 @@ from envdoctor.errors import Stopped, UsageError
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.model.experiment import TRACED
 from envdoctor.model.trial import Run, Trial
-from envdoctor.model.workload import Order, Role
+from envdoctor.model.workload import Order
 from envdoctor.orders.likely_pairs import likely_pairs, reverse_may_differ
 from envdoctor.orders.quick_plan import QuickPlan
 from envdoctor.orders.risks import Risk, RiskFinder, orders_to_repeat
@@ -18,15 +19,15 @@ from envdoctor.orders.skipped import LeftOut, excuse_alone, rival_part
 from envdoctor.orders.trials import Dismissed, TargetOrderRunner
 from envdoctor.probe.runner import Runner
 from envdoctor.search.explorer import Explorer
-from envdoctor.search.records import RAREST_RATE, Problem, repeats_to_see
+from envdoctor.search.records import RAREST_RATE, Failure, Problem, repeats_to_see
 from envdoctor.search.state import Knowledge
-from envdoctor.source.names import names_in
 from envdoctor.steps.arguments import not_installed
 from envdoctor.steps.families import likely_imports
 from envdoctor.steps.target import Target
 
 EVERY_ORDER_UP_TO = 4  # steps, which have 24 orders
 EXHAUSTIVE_UP_TO = 7  # steps, which have 5,040
+ORDERS = "Trying import orders"
 
 
 class Plan(Enum):
@@ -58,33 +59,32 @@ class Search:
     def evidence(self, run: Run, **more: Any) -> Evidence:
         return self.target.evidence(run, self.solos, **more)
 
-
-def search_orders(target: Target, runner: Runner) -> Search:
-    """With no time left, it returns what it has."""
-    steps = target.selection.steps
-    if target.request.exhaustive and len(steps) > EXHAUSTIVE_UP_TO:
-        raise UsageError(
-            f"--exhaustive takes at most {EXHAUSTIVE_UP_TO} steps, and there are {len(steps)}"
-        )
-    searcher = _Searcher(target, runner)
-    with contextlib.suppress(Stopped):
-        searcher.try_orders()
-        if target.effort.seeks_every_failure or not searcher.has_found_a_failure:
-            searcher.repeat_doubtful_orders()
-    runner.reserve(0)
-    # The user's own lines may write a file, and a fix must not fail for a collision over it.
-    own_lines = target.script.lines_with(Role.STEP, Role.CHECK)
-    if not all(names_in(line).only_imports for line in own_lines):
-        runner.run_one_at_a_time()
-    return searcher.result()
+    def has_seen(self, trial: Trial) -> bool:
+        """Return whether an order has failed with the very same error."""
+        endings = {(failed.status, str(failed.exception)) for failed in self.failed.values()}
+        return (trial.status, str(trial.exception)) in endings
 
 
-class _Searcher:
-    def __init__(self, target: Target, runner: Runner) -> None:
+class Searcher:
+    """It works in stages, so that a failure can be explained before the other orders are run."""
+
+    def __init__(
+        self, target: Target, runner: Runner, on_failure: Callable[[Failure, Trial], object]
+    ) -> None:
+        steps = target.selection.steps
+        if target.request.exhaustive and len(steps) > EXHAUSTIVE_UP_TO:
+            raise UsageError(
+                f"--exhaustive takes at most {EXHAUSTIVE_UP_TO} imports, and there are {len(steps)}"
+            )
         self._target, self._runner = target, runner
         self._problem = _problem_of(target)
         self._orders = TargetOrderRunner(target, runner, while_idle=self._inspect_when_idle)
-        self._explorer = Explorer(self._problem, self._orders, self._excuse)
+
+        def tell(failure: Failure) -> None:
+            if not self._missing_module(failure):
+                on_failure(failure, self._orders.failed[failure.lines])
+
+        self._explorer = Explorer(self._problem, self._orders, self._excuse, tell)
         self._risks = RiskFinder(target)
         self._left_out: dict[str, LeftOut] = {}
         self._quick: QuickPlan | None = None
@@ -92,27 +92,31 @@ class _Searcher:
         self._has_solos = False
 
     @property
-    def has_found_a_failure(self) -> bool:
-        return any(not failure.alone for failure in self._explorer.known.failures)
+    def failures(self) -> tuple[Failure, ...]:
+        return self._explorer.known.failures
 
-    def try_orders(self) -> None:
-        explorer, selection = self._explorer, self._target.selection
-        if _is_thorough(self._target):
-            self._try_thoroughly()
-        else:
-            self._try_quickly()
-        explorer.try_orders([script.order.lines for script in selection.scripts])
-        safe_order = explorer.find_safe_order()
-        if safe_order and explorer.known.failures:  # it may have only moved the damage
-            self._trace(explorer.known.with_exercises(safe_order))
+    def stages(self) -> Iterator[None]:
+        """Search, and pause after each stage. With no time left, it ends early."""
+        explorer, target = self._explorer, self._target
+        with contextlib.suppress(Stopped):
+            yield from self._try_thoroughly() if _is_thorough(target) else self._try_quickly()
+            yield
+            self._runner.progress.stage(ORDERS, trials=2)
+            explorer.try_orders([script.order.lines for script in target.selection.scripts])
+            safe_order = explorer.find_safe_order()
+            if safe_order and self.failures:  # it may have only moved the damage
+                self._trace(explorer.known.with_exercises(safe_order))
+            has_found_a_clash = any(not failure.alone for failure in self.failures)
+            if target.effort.seeks_every_failure or not has_found_a_clash:
+                self._repeat_doubtful_orders()
 
-    def repeat_doubtful_orders(self) -> None:
-        """Where a binding moved or a name was shadowed, a crash often comes one run in three."""
-        self._inspect_all()
-        for order in orders_to_repeat(self._risks.found, self._explorer.known):
-            if not self._quick or self._quick.allowance.has_time_for(repeats_to_see(RAREST_RATE)):
-                self._explorer.repeat(order)
-        self._explorer.find_safe_order()
+    def going_on(self) -> AbstractContextManager[None]:
+        """Give idle CPUs the orders that a later stage is sure to need."""
+        known = self._explorer.known
+        orders: Iterable[Order] = ()
+        if _plan(known, self._target) is Plan.EVERY_ORDER:
+            orders = map(known.with_exercises, self._explorer.undecided_orders(known.usable_steps))
+        return self._orders.meanwhile(orders)
 
     def result(self) -> Search:
         orders, quick = self._orders, self._quick
@@ -130,13 +134,22 @@ class _Searcher:
             was_short_of_time=bool(quick and quick.allowance.was_short_of_time),
         )
 
-    def _try_thoroughly(self) -> None:
+    def _repeat_doubtful_orders(self) -> None:
+        """Where a binding moved or a name was shadowed, a crash often comes one run in three."""
+        self._inspect_all()
+        for order in orders_to_repeat(self._risks.found, self._explorer.known):
+            if not self._quick or self._quick.allowance.has_time_for(repeats_to_see(RAREST_RATE)):
+                self._explorer.repeat(order)
+        self._explorer.find_safe_order()
+
+    def _try_thoroughly(self) -> Iterator[None]:
         explorer, target = self._explorer, self._target
-        self._runner.progress.stage("Each step alone")
+        self._runner.progress.stage("Importing each package")
         explorer.try_alone(self._problem.lines)
         self._refuse_missing_modules()
         self._has_solos = True
-        self._runner.progress.stage("Import orders")
+        yield
+        self._runner.progress.stage(ORDERS, trials=2)
         plan, solos = _plan(explorer.known, target), self._orders.solos
         usable = {step: solos[step] for step in explorer.known.usable_steps if step in solos}
         if plan is Plan.CHOSEN:
@@ -150,18 +163,25 @@ class _Searcher:
             explorer.try_both_ways()
             explorer.cover(explorer.known.usable_steps)
 
-    def _try_quickly(self) -> None:
+    def _try_quickly(self) -> Iterator[None]:
         explorer = self._explorer
-        self._runner.progress.stage("Import orders")
+        self._runner.progress.stage(ORDERS, trials=2)
         explorer.try_alone(self._target.selection.doubtful)
         explorer.try_both_ways()
         self._refuse_missing_modules()
-        wants_every_order = _plan(explorer.known, self._target) is Plan.EVERY_ORDER
-        if not wants_every_order:
+        yield
+        self._runner.progress.stage(ORDERS, trials=2)
+        if _plan(explorer.known, self._target) is not Plan.EVERY_ORDER:
             # If both have failed, the contacts still need one trace that reaches the last step.
             explorer.find_safe_order()
+        elif self.failures:
+            explorer.try_every_order()
+            if not explorer.known.passing_order(explorer.known.usable_steps):
+                self._refuse_missing_modules()
+                return  # no run has passed, so there is none to compare with the lines alone
         self._quick = QuickPlan(self._target, explorer, self._orders, self._runner)
-        self._quick.try_suspects_alone()
+        with self.going_on():
+            self._quick.try_suspects_alone()
         self._has_solos = True
         if _plan(explorer.known, self._target) is Plan.QUICK:
             self._quick.try_further_orders()
@@ -171,13 +191,17 @@ class _Searcher:
         self._refuse_missing_modules()
 
     def _refuse_missing_modules(self) -> None:
-        for failure in self._explorer.known.failures:
-            raised = self._orders.failed[failure.lines].exception
-            if not raised or raised.type != "ModuleNotFoundError":
-                continue
-            is_direct_import = len(raised.frames) == 1
-            if is_direct_import and failure.alone and not failure.helpers:
-                raise not_installed(raised.module or raised.message, self._target.files.installed)
+        for failure in self.failures:
+            if (module := self._missing_module(failure)) and not failure.helpers:
+                raise not_installed(module, self._target.files.installed)
+
+    def _missing_module(self, failure: Failure) -> str | None:
+        """Return the module that a line imports by name, if it fails only for the lack of that."""
+        raised = self._orders.failed[failure.lines].exception
+        if not raised or raised.type != "ModuleNotFoundError" or not failure.alone:
+            return None
+        is_direct_import = len(raised.frames) == 1
+        return (raised.module or raised.message) if is_direct_import else None
 
     def _trace(self, order: Order) -> None:
         experiment = self._target.experiment(order, observe=TRACED)

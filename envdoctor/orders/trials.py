@@ -1,6 +1,7 @@
 """Run the orders that the search asks for, and keep their trials for the diagnosis."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
@@ -8,9 +9,10 @@ from envdoctor.model.effort import SCAN, Effort
 from envdoctor.model.experiment import TRACED, Experiment, Observe
 from envdoctor.model.trial import Run, Trial
 from envdoctor.model.workload import Order, Role
+from envdoctor.orders.interactions import likely_culprits
+from envdoctor.orders.reproduce import WITH_A_STACK, as_plain_script, for_evidence, in_a_fresh_shell
 from envdoctor.probe.runner import Runner
-from envdoctor.probe.script.plain import hang_seconds, reproducing_lines
-from envdoctor.search.records import Result, Tally
+from envdoctor.search.records import Problem, Result, Tally, contains
 from envdoctor.source.names import names_in
 from envdoctor.steps.target import Target
 
@@ -22,6 +24,7 @@ RUNS_TO_FIND_A_CRASH = 20  # a crash is not explained away as readily as an exce
 COPIES = 10
 COPIES_THAT_COLLIDE = 4
 RESERVE = 0.25  # of the budget, kept back from the search once there is a failure to explain
+MOST_LEADS = 2
 
 
 class Reason(Enum):
@@ -46,6 +49,9 @@ class TargetOrderRunner:
         self._trials: dict[Order, Trial] = {}
         self._failed: dict[Order, Trial] = {}
         self._dismissed: list[Dismissed] = []
+        self._problem = Problem.of(target.script)
+        self._leads: dict[Order, list[Order]] = {}
+        self._followed: set[Order] = set()  # leads whose trial also gathers the evidence
         self._ran_in_parallel: set[Order] = set()
         self._seen_to_exit: set[str] | None = set()  # None once a pause has hidden a failure
         steps = target.script.lines_with(Role.STEP)
@@ -79,9 +85,28 @@ class TargetOrderRunner:
         )
         for trial in self._runner.stream(experiments, "try an order", self._while_idle):
             order = trial.lines
+            if order in self._followed and trial.passed:  # ptrace can keep a failure away
+                self._followed.remove(order)
+                trial = self._runner.run(self._experiment(order), "try an order")
             if order not in self._trials:
                 self._trials[order] = self._keep(self._as_without_pause(trial))
             yield order, self._result(self._trials[order])
+
+    def meanwhile(self, orders: Iterable[Order]) -> AbstractContextManager[None]:
+        return self._runner.meanwhile(map(self._experiment, orders), "try an order")
+
+    def leads(self, order: Order) -> list[Order]:
+        if order not in self._leads:
+            self._leads[order] = self._find_leads(self._trials[order])
+        return self._leads[order]
+
+    def following(self, leads: Sequence[Order]) -> AbstractContextManager[None]:
+        self._followed.update(lead for lead in leads[:1] if lead not in self._trials)
+        return self.meanwhile(leads[:1])
+
+    def has_got_past(self, lines: Order) -> bool:
+        unchanged = (trial for trial in self._runner.trials if not trial.experiment.changes)
+        return any(contains(trial.lines[: trial.at], lines) for trial in unchanged)
 
     def first_failure(self, order: Order, tries: int) -> Result | None:
         experiment = self._target.experiment(order)
@@ -103,9 +128,15 @@ class TargetOrderRunner:
 
     def confirm(self, order: Order) -> Tally:
         seen, why = self._failed[order], "confirm a failure as a plain script"
-        experiment = reproducer(order, seen, self._target)
-        first = self._runner.rerun(experiment, why)
+        experiment = as_plain_script(order, seen, self._target)
+        first = self._runner.rerun(experiment, why, self._reader_of_symbols(seen))
         tally = Tally(int(not first.passed), 1)
+        if tally.failed and _runs_to_confirm(tally, first, seen, self._target.effort) == 2:
+            # The second run may as well show that the report's own reproducer fails.
+            evidence = for_evidence(order, self._target, is_alone=self._is_solo(order))
+            with self._runner.meanwhile(evidence, "gather the evidence of a failure"):
+                if not self._runner.run(in_a_fresh_shell(experiment), why).passed:
+                    tally = Tally(2, 2)
         while tally.runs < _runs_to_confirm(tally, first, seen, self._target.effort):
             has_failed = not self._runner.rerun(experiment, why).passed
             tally = Tally(tally.failed + has_failed, tally.runs + 1)
@@ -156,10 +187,26 @@ class TargetOrderRunner:
             self._seen_to_exit.add(kind)
         return trial
 
-    def _experiment(self, order: Order, is_traced: bool) -> Experiment:
+    def _find_leads(self, failed: Trial) -> list[Order]:
+        if not failed.trace or not failed.failing_line or failed.is_costly:
+            return []
+        victim = self._problem.alone(failed.failing_line)
+        own = self._problem.depends_on(failed.failing_line)
+        culprits = [line for line in likely_culprits(failed, self._target.files) if line not in own]
+        pairs = ({*self._problem.alone(culprit), *victim} for culprit in culprits[:MOST_LEADS])
+        return [tuple(line for line in failed.lines if line in pair) for pair in pairs]
+
+    def _reader_of_symbols(self, failed: Trial) -> Callable[[], bool]:
+        """Return work for an idle CPU: each call reads one library that the diagnosis will need."""
+        paths = iter(failed.libraries)
+        return lambda: any(self._target.files.symbols(path) for path in paths)
+
+    def _experiment(self, order: Order, is_traced: bool = False) -> Experiment:
         """An order that has been run is not run again just to watch it differently."""
         if order in self._trials:
             return self._trials[order].experiment
+        if order in self._followed:
+            return self._new_experiment(order, WITH_A_STACK)
         if is_traced or self._is_solo(order):
             return self._new_experiment(order, TRACED)
         return self._new_experiment(order, Observe.LINES)
@@ -210,13 +257,6 @@ class TargetOrderRunner:
             steps = filter(None, map(self._step_importing.get, effects.modules))
             brought[index] = tuple(step for step in steps if step != trial.lines[index])
         return Result(trial.passed, trial.at, tuple(brought), trial.is_costly)
-
-
-def reproducer(lines: Order, failed: Trial, target: Target) -> Experiment:
-    """The plain script that should fail as this trial did."""
-    timeout = target.request.config.timeout
-    plain = target.experiment(reproducing_lines(lines, failed, timeout), observe=Observe.NOTHING)
-    return replace(plain, timeout=hang_seconds(failed, timeout))
 
 
 def _runs_to_confirm(tally: Tally, first: Trial, seen: Trial, effort: Effort) -> int:

@@ -39,8 +39,8 @@ class _Warden:
         if isinstance(answer, Run):
             return answer
         if answer is None:
-            raise Stopped("the process that watches the trials was lost")
-        raise Stopped(f"a trial could not be started: {answer}")
+            raise Stopped("the process that watches the experiments was lost")
+        raise Stopped(f"an experiment could not be started: {answer}")
 
     def hang_up(self) -> None:
         with contextlib.suppress(OSError):

@@ -17,6 +17,7 @@ from envdoctor.model.experiment import Experiment, Observe
 from envdoctor.model.trial import Run, Trial
 from envdoctor.model.workload import Order, Script
 from envdoctor.probe.job import Job
+from envdoctor.probe.patience import Patience
 from envdoctor.probe.pool import Pool
 from envdoctor.probe.progress import Progress
 
@@ -24,10 +25,6 @@ T = TypeVar("T")
 Recall = Callable[[Experiment], Run | None]  # a run of an earlier scan that still holds
 
 POLL_SECONDS = 0.1
-# Once a line has hung, later trials give it this many seconds, plus a multiple of its time alone.
-LEAST_PATIENCE = 4
-PATIENCE_FACTOR = 5
-STUCK_AGAIN_SECONDS = 2  # once a command has been seen to stay stuck for the whole timeout
 
 log = logging.getLogger(__name__)
 
@@ -67,10 +64,10 @@ class Runner:
         self._running: dict[Future[Run], _Started] = {}
         self._ended: dict[Future[Run], Trial] = {}
         self._runs: dict[Experiment, list[Future[Run]]] = defaultdict(list)
-        self._seconds_alone: dict[str, float] = {}
-        self._hung: dict[str, str] = {}  # a line or EXIT: the line whose time alone it is judged by
-        self._patience: dict[str, float] = {}
-        self._was_stuck = False  # a run of the user's command
+        self._patience = Patience()
+        self._for_idle_cpus: list[Iterator[Future[Run]]] = []  # the last has the first claim
+        self._overlapped: set[Future[Run]] = set()
+        self._is_expected: Callable[[Trial], bool] = lambda trial: True
         self._pauses = True
 
     def __enter__(self) -> "Runner":
@@ -107,19 +104,47 @@ class Runner:
     ) -> Iterator[Trial]:
         """Yield trials in the order asked.
 
-        An experiment is drawn only once there is room to run it.
-
-        `while_idle` gets any CPU that has no trial, and returns whether it found work.
+        An experiment is drawn only once there is room to run it. `while_idle` gets any CPU that
+        has no trial, and returns whether it found work.
         """
-        return self._in_order(
-            (self._nth(0, experiment, why) for experiment in experiments), while_idle
-        )
+        runs = (self._nth(0, experiment, why) for experiment in experiments)
+        return self._in_order(runs, while_idle)
 
-    def rerun(self, experiment: Experiment, why: str) -> Trial:
+    def rerun(
+        self, experiment: Experiment, why: str, while_idle: Callable[[], bool] | None = None
+    ) -> Trial:
         """Run it afresh, with no other trial that might hold a file, a port or the GPU."""
         while self._running:
             self._wait()
-        return next(self._in_order(iter([self._start(experiment, why)])))
+        run = self._start(experiment, why)
+        while not run.done():
+            if not (while_idle and while_idle()):
+                self._wait()
+        return self._trial(run)
+
+    @contextlib.contextmanager
+    def meanwhile(self, experiments: Iterable[Experiment], why: str) -> Iterator[None]:
+        """Start these on any CPU that the block leaves idle, as they are likely to be asked for."""
+        new = (experiment for experiment in experiments if not self._runs[experiment])
+        self._for_idle_cpus.append(self._nth(0, experiment, why) for experiment in new)
+        try:
+            while self._has_room(spare=1) and self._start_early():
+                pass
+            yield
+        finally:
+            self._for_idle_cpus.pop()
+
+    @contextlib.contextmanager
+    def expecting(self, is_expected: Callable[[Trial], bool]) -> Iterator[None]:
+        """Doubt any other error that a trial raises beside another, and run that trial again alone.
+
+        The two may have fought over a file or a port.
+        """
+        earlier, self._is_expected = self._is_expected, is_expected
+        try:
+            yield
+        finally:
+            self._is_expected = earlier
 
     def repeat(self, experiment: Experiment, times: int, why: str) -> Iterator[Trial]:
         """Yield this many trials of it, counting earlier ones. The caller may stop early."""
@@ -137,18 +162,17 @@ class Runner:
         log.debug("ran %s: %s in %.2f s", _workload_of(experiment), seen.outcome, seen.seconds)
         return seen
 
-    def ask(self, question: str, details: str = "") -> bool:
+    def ask(self, question: str, details: str = "", change: str = "") -> bool:
         """Return the user's answer. The time that they take does not count towards the budget."""
         asked = time.monotonic()
-        answer = self.progress.ask(question, details)
+        answer = self.progress.ask(question, details, change)
         self._began += time.monotonic() - asked
         self._check()
         return answer
 
-    def has_passed(self, experiment: Experiment) -> bool:
-        """Return whether it has been run, and every trial of it has passed."""
-        trials = [self._ended.get(run) for run in self._runs.get(experiment, ())]
-        return bool(trials) and all(trial and trial.passed for trial in trials)
+    def trials_of(self, experiment: Experiment) -> list[Trial]:
+        """Return those that have ended, and start none."""
+        return [self._ended[run] for run in self._runs[experiment] if run in self._ended]
 
     def never_pause(self) -> None:
         """Have every later script exit right after its last line, as a plain one does."""
@@ -157,19 +181,10 @@ class Runner:
     def run_one_at_a_time(self) -> None:
         self._jobs = 1
 
-    @contextlib.contextmanager
-    def one_at_a_time(self) -> Iterator[None]:
-        jobs, self._jobs = self._jobs, 1
-        try:
-            yield
-        finally:
-            self._jobs = jobs
-
     def disregard(self, experiment: Experiment) -> None:
         """Forget its trials so far, and every timeout that a hang has shortened."""
         self._runs.pop(experiment, None)
-        self._hung.clear()
-        self._patience.clear()
+        self._patience.forget_hangs()
 
     def reserve(self, share: float) -> None:
         """Stop when this share of the budget is left, until another share is set."""
@@ -214,22 +229,39 @@ class Runner:
         has_more = True
         while has_more or queue:
             if queue and queue[0].done():
-                yield self._trial(queue.popleft())
+                yield self._undisturbed(queue.popleft())
                 continue
             try:
-                if has_more and self._has_room():
+                if not self._has_room():
+                    self._wait()
+                elif has_more:
                     run = next(runs, None)
                     has_more = run is not None
                     queue.extend(filter(None, [run]))
-                elif not (self._has_room() and while_idle and while_idle()):
+                elif not self._start_early() and not (while_idle and while_idle()):
                     self._wait()
             except Stopped:  # a trial that is stuck must not cost us those that have ended
                 yield from (self._trial(run) for run in queue if run.done())
                 raise
 
-    def _has_room(self) -> bool:
+    def _has_room(self, spare: int = 0) -> bool:
         is_exclusive = any(started.job.exclusive for started in self._running.values())
-        return len(self._running) < self._jobs and not is_exclusive
+        return len(self._running) + spare < self._jobs and not is_exclusive
+
+    def _start_early(self) -> bool:
+        return any(next(runs, None) for runs in reversed(self._for_idle_cpus))
+
+    def _undisturbed(self, run: Future[Run]) -> Trial:
+        trial = self._trial(run)
+        has_raised = trial.outcome in ("exception", "exit")
+        if not has_raised or run not in self._overlapped or self._is_expected(trial):
+            return trial
+        runs = self._runs[trial.experiment]
+        if run in runs:
+            runs.remove(run)
+            if self.rerun(trial.experiment, "see whether it fails with nothing beside it").passed:
+                self.run_one_at_a_time()
+        return self._trial(runs[-1])
 
     def _nth(self, number: int, experiment: Experiment, why: str) -> Future[Run]:
         if number < len(self._runs[experiment]):
@@ -251,14 +283,14 @@ class Runner:
         if Observe.PROGRAM in job.observe:
             self._command_runs += 1
             self.progress.announce(f"Run {self._command_runs} of your command, to {why}.")
-            if self._was_stuck:
-                job = replace(job, stuck_seconds=min(job.stuck_seconds, STUCK_AGAIN_SECONDS))
         elif not job.is_plain:
-            pauses = self._pauses and Observe.QUICK_EXIT not in job.observe
-            job = replace(job, patience=dict(self._patience), pauses=pauses)
+            job = replace(job, pauses=self._pauses and Observe.QUICK_EXIT not in job.observe)
+        job = self._patience.shorten(job)
         return self._enter(self._pool.submit(job), _Started(experiment, why, job))
 
     def _enter(self, run: Future[Run], started: _Started) -> Future[Run]:
+        if self._running and not started.job.exclusive:
+            self._overlapped.update((run, *self._running))
         self._running[run] = started
         self._runs[started.experiment].append(run)
         return run
@@ -293,27 +325,10 @@ class Runner:
         fields = {field.name: getattr(seen, field.name) for field in dataclasses.fields(seen)}
         trial = Trial(**fields, experiment=started.experiment, prefix=started.job.prefix)
         self._ended[run] = trial
-        self._learn_patience(trial, started.job)
+        self._patience.learn(trial, started.job)
         self.progress.finished_trial()
         _log_trial(len(self._ended), trial, started)
         return trial
-
-    def _learn_patience(self, trial: Trial, job: Job) -> None:
-        """Note what a trial shows about how long to wait for its lines.
-
-        A hang is waited out in full once, and again when it is confirmed, but not every time.
-        """
-        self._was_stuck |= bool(trial.program and trial.program.was_stuck)
-        if job.is_plain or not trial.lines:
-            return
-        if trial.passed and len(trial.lines) == 1:
-            self._seconds_alone[trial.lines[0]] = trial.seconds
-        if trial.outcome == "hang":
-            self._hung[trial.failing_line] = trial.failing_line or trial.lines[-1]
-        for place, line in self._hung.items():
-            if line in self._seconds_alone:
-                patience = LEAST_PATIENCE + PATIENCE_FACTOR * self._seconds_alone[line]
-                self._patience[place] = min(patience, job.timeout)
 
 
 def _workload_of(experiment: Experiment) -> str:

@@ -15,25 +15,45 @@ from envdoctor.remedies.propose import propose_changes, propose_orders
 from envdoctor.remedies.rank import is_final
 
 
-def sift(diagnosis: Diagnosis, search: Search, runner: Runner, wants_all: bool) -> list[Candidate]:
-    """Return a candidate for each proposal that was tried: promising, or failed.
+def sift(
+    diagnosis: Diagnosis,
+    search: Search,
+    runner: Runner,
+    wants_all: bool,
+    known: Sequence[Candidate],
+) -> list[Candidate]:
+    """Return a candidate for each proposal that was tried and is not `known`: promising, or failed.
 
     The least invasive come first, so unless it `wants_all`, it stops at one that ends the clash.
     """
+    essences = set(map(_essence, known))
+    found = _sift(diagnosis, search, runner, wants_all)
+    return [candidate for candidate in found if _essence(candidate) not in essences]
+
+
+def _essence(candidate: Candidate) -> frozenset[object]:
+    """A verified order holds every step, where a proposed one holds only a few."""
+    return frozenset(one.rule if isinstance(one, Reorder) else one for one in candidate.changes)
+
+
+def _sift(diagnosis: Diagnosis, search: Search, runner: Runner, wants_all: bool) -> list[Candidate]:
     if not diagnosis.script_cases:
         return list(_sift_for_a_command(diagnosis, search, runner))
     found = list(_sift_orders(diagnosis, search, runner))
     tried: dict[Change, Candidate] = {}
     why = "see whether a change cures the failure"
+
+    def is_enough() -> bool:
+        return not wants_all and any(map(is_final, (*found, *tried.values())))
+
     for part, case in zip((diagnosis, *diagnosis.others), diagnosis.script_cases, strict=True):
-        if any(map(is_final, tried.values())) or (not wants_all and any(map(is_final, found))):
+        if any(map(is_final, tried.values())):
             break
         changes = [change for change in propose_changes(part) if change not in tried]
-        for change in case.start_each(changes, why):
+        wanted = (change for change in changes if case.has_tried(change) or not is_enough())
+        for change in case.start_each(wanted, why):
             trial = case.run([change], why, TRACED)
             tried[change] = _judged(change, case.lines, trial, part, search)
-            if not wants_all and is_final(tried[change]):
-                break
     return [*tried.values(), *found]
 
 

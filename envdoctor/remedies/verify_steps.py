@@ -1,7 +1,7 @@
 """Verify candidates on all the steps, in the very form in which they will be printed."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from envdoctor.changes.code import wrapped_step
@@ -10,10 +10,12 @@ from envdoctor.model.candidate import Candidate, Status
 from envdoctor.model.change import Change, Isolate, Pin, Reorder, Rule
 from envdoctor.model.experiment import TRACED, Experiment, Observe
 from envdoctor.model.hypothesis import Concern
-from envdoctor.model.workload import Order
+from envdoctor.model.workload import Order, Role
 from envdoctor.orders.search import Search
 from envdoctor.probe.runner import Runner
-from envdoctor.remedies.rank import drawbacks, ranked
+from envdoctor.remedies.propose import propose_changes
+from envdoctor.remedies.rank import drawbacks, is_final, ranked
+from envdoctor.remedies.sift import sift
 from envdoctor.search.partition import partition
 from envdoctor.search.records import RAREST_RATE, Failure, repeats_to_see
 from envdoctor.search.rules import obeying
@@ -30,18 +32,29 @@ class StepVerifier:
     """It updates the lists that it is given, so they are valid even if the runner stops it."""
 
     def __init__(
-        self, candidates: Mapping[Diagnosis, list[Candidate]], search: Search, runner: Runner
+        self,
+        candidates: Mapping[Diagnosis, list[Candidate]],
+        search: Search,
+        runner: Runner,
+        on_fix: Callable[[Candidate, Diagnosis], object],
     ) -> None:
-        self._candidates, self._runner = candidates, runner
-        self._known, self._target = search.known, search.target
+        self._candidates, self._runner, self._on_fix = candidates, runner, on_fix
+        self._search, self._known, self._target = search, search.known, search.target
         self._failures = [failure for diagnosis in candidates for failure in _failures(diagnosis)]
         self._repeats = max(failure.tally.repeats for failure in self._failures)
+
+    def sift(self, wants_all: bool = False) -> None:
+        """Add the proposals that are worth trying. A joint fix needs a choice for each failure."""
+        wants_all |= self._target.effort.verifies_alternatives or len(self._candidates) > 1
+        for diagnosis, own in self._candidates.items():
+            own += sift(diagnosis, self._search, self._runner, wants_all, known=own)
 
     def verify(self) -> None:
         """One diagnosis may get several fixes. Several diagnoses get one fix between them."""
         if len(self._candidates) > 1:
             is_fixed = self._add_joint(next(filter(None, map(self._verify, self._choices())), None))
-        else:
+        elif not (is_fixed := self._verify_each(*self._candidates)):
+            self.sift(wants_all=True)
             is_fixed = self._verify_each(*self._candidates)
         if is_fixed:
             return
@@ -61,18 +74,47 @@ class StepVerifier:
 
     def _best(self, diagnosis: Diagnosis) -> list[Candidate]:
         promising = (
-            each for each in self._candidates[diagnosis] if each.status is Status.PROMISING
+            candidate
+            for candidate in self._candidates[diagnosis]
+            if candidate.status is Status.PROMISING and self._can_be_pasted(candidate.changes)
         )
         return ranked(promising, is_mismatch=diagnosis.evidence.alone)
 
+    def _can_be_pasted(self, changes: Sequence[Change]) -> bool:
+        """Lines that go around one of our own exercises have no place in the user's program."""
+        steps = self._target.script.steps
+        wrapped = filter(None, (wrapped_step(change, steps) for change in changes))
+        return all(step.role is not Role.EXERCISE for step in wrapped)
+
     def _verify_each(self, diagnosis: Diagnosis) -> bool:
-        own, verified = self._candidates[diagnosis], 0
+        own, effort, verified = self._candidates[diagnosis], self._target.effort, 0
+        wanted = 1 + effort.alternatives if effort.verifies_alternatives else 1
         for candidate in self._best(diagnosis):
-            if verified < self._target.effort.verified_fixes or candidate.includes(Pin):
-                fix = self._verify({diagnosis: candidate})
-                own[own.index(candidate)] = fix or replace(candidate, breaks_another_line=True)
-                verified += bool(fix)
+            if candidate.breaks_another_line or (
+                verified >= wanted and not candidate.includes(Pin)
+            ):
+                continue
+            fix = self._verify({diagnosis: candidate})
+            own[own.index(candidate)] = fix or replace(candidate, breaks_another_line=True)
+            if fix and not verified:
+                self._on_fix(fix, diagnosis)
+            verified += bool(fix)
+        if verified and not effort.verifies_alternatives:
+            own += self._alternatives(diagnosis)[: effort.alternatives]
         return bool(verified)
+
+    def _alternatives(self, diagnosis: Diagnosis) -> list[Candidate]:
+        """Return the other proposals as untried, apart from those that are known to be poor."""
+        own = self._candidates[diagnosis]
+        good = [
+            one for one in self._best(diagnosis) if is_final(one) and not one.breaks_another_line
+        ]
+        poor = {change for one in own if one not in good for change in one.changes}
+        return [
+            Candidate((change,), printed=self._printed(self._known.steps, [change], [diagnosis]))
+            for change in propose_changes(diagnosis)
+            if change not in poor and self._can_be_pasted([change])
+        ]
 
     def _offer_by_itself(self, diagnosis: Diagnosis, candidate: Candidate) -> None:
         """Give it lines to print, since nothing makes all the steps pass."""
@@ -85,6 +127,7 @@ class StepVerifier:
         if fix:
             for own in self._candidates.values():
                 own.append(replace(fix, is_joint=True))
+            self._on_fix(fix, next(iter(self._candidates)))
         return bool(fix)
 
     def _choices(self) -> Iterator[_Choice]:
@@ -139,7 +182,8 @@ class StepVerifier:
 
     def _is_cured(self, failure: Failure, changes: Sequence[Change]) -> bool:
         experiment = self._target.experiment(failure.lines, changes)
-        if self._repeats == 1 and self._runner.has_passed(replace(experiment, observe=TRACED)):
+        traced = self._runner.trials_of(replace(experiment, observe=TRACED))
+        if self._repeats == 1 and traced and all(trial.passed for trial in traced):
             return True
         return self._all_pass([experiment], "see that a fix cures each failure")
 
@@ -214,7 +258,7 @@ class StepVerifier:
     def _printed(
         self, steps: Order, changes: Sequence[Change], diagnoses: Sequence[Diagnosis]
     ) -> Order:
-        """Return the steps that a fix is about, any exercise that it wraps, and what those need."""
+        """Return the steps that a fix is about, any check that it wraps, and what those need."""
         problem = self._known.problem
         whole = self._target.script.arranged((*steps, *problem.exercises_after(steps)))
         wanted = set(steps)

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import msgspec
 
+from envdoctor.bulletins import Bulletins, ReplayBulletins
 from envdoctor.diagnose.diagnosis import Diagnosis
 from envdoctor.environment.installed import Installed
 from envdoctor.environment.interpreter import locate
@@ -62,11 +63,14 @@ def examine_imports(incident: Incident, request: Request, runner: Runner) -> Exa
     if failed.run.passed:
         request = _without_exercises(request)
     whole = make_target(selection, environment, files, request, effort.REPLAY)
+    bulletins = ReplayBulletins(
+        runner.progress, lambda found: is_replayed_by(failed, incident.process, found.evidence)
+    )
     if chosen.failing:
-        brief = _examine_just(chosen.failing, whole, runner)
+        brief = _examine_just(chosen.failing, whole, runner, bulletins)
         if diagnosis_behind(incident.ending, incident.process, brief):
             return brief
-    return examine(whole, runner)
+    return examine(whole, runner, bulletins)
 
 
 def diagnosis_behind(
@@ -113,7 +117,7 @@ def _without_exercises(request: Request) -> Request:
 
 
 def _examine_just(
-    failing: Sequence[Load | Variable], whole: Target, runner: Runner
+    failing: Sequence[Load | Variable], whole: Target, runner: Runner, bulletins: Bulletins
 ) -> Examination | None:
     """Examine just the lines that fail, which is far quicker than examining them all.
 
@@ -122,8 +126,7 @@ def _examine_just(
     request = _without_exercises(whole.request)
     environment = whole.environment.with_variables(own_order(failing).variables)
     few = make_target(_selection(failing), environment, whole.files, request, effort.KNOWN_FAILURE)
-    with runner.one_at_a_time():  # a trial that is started in case it is needed is mostly wasted
-        examination = examine(few, runner)
+    examination = examine(few, runner, bulletins)
     if runner.stopped or any(diagnosis.evidence.alone for diagnosis in examination.diagnoses):
         return examination
     candidates = (candidate for own in examination.candidates.values() for candidate in own)

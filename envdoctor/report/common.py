@@ -11,8 +11,8 @@ from envdoctor.environment import cuda
 from envdoctor.environment.installed import Installed
 from envdoctor.environment.machine import system_name
 from envdoctor.environment.metadata import Distribution
-from envdoctor.environment.secrets import scrub
-from envdoctor.environment.variables import shown
+from envdoctor.environment.secrets import scrub, shown_command
+from envdoctor.environment.variables import probe_environment, shown
 from envdoctor.evidence.files import LocalFiles
 from envdoctor.mechanisms.ranking import CLASHES
 from envdoctor.model.environment import Environment, Interpreter
@@ -62,6 +62,10 @@ def with_command_runs(report: Report, runner: Runner) -> Report:
     return replace(report, summary=summary, stopped=str(runner.stopped))
 
 
+def command_line(command: Sequence[str]) -> str:
+    return shown_command(command, probe_environment())
+
+
 def trial_row(trial: Trial) -> TrialRow:
     row = TrialRow(steps=trial.lines, outcome=trial.outcome, seconds=round(trial.seconds, 3))
     return row if trial.passed else replace(row, failed_at=trial.at)
@@ -98,7 +102,7 @@ def distributions_used(
 def hook_notices(python: Interpreter) -> Iterator[str]:
     for hook in installed_hooks(python):
         yield (
-            "A start-up hook from `envdoctor fix` is installed, and was active in every trial: "
+            "A start-up hook from `envdoctor fix` is installed, and was active in every run: "
             f"{hook.summary} ({hook.file}). To remove it, run `envdoctor fix --undo` in "
             f"{hook.folder}."
         )

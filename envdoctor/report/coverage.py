@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from envdoctor.diagnose.symptoms import name_of, symptom
 from envdoctor.english import listed, plural
 from envdoctor.model.workload import Order
 from envdoctor.orders.search import EVERY_ORDER_UP_TO, Plan, Search
 from envdoctor.report.record import Coverage, OrderRow
-from envdoctor.report.titles import name_of, symptom
 from envdoctor.search.covering import Reach
 from envdoctor.search.records import is_runnable
 from envdoctor.search.state import Knowledge

@@ -19,7 +19,7 @@ from envdoctor.mechanisms.shared.ids import finding_id
 from envdoctor.mechanisms.shared.phrases import loader_of
 from envdoctor.model.candidate import Candidate
 from envdoctor.model.change import Rebind
-from envdoctor.model.hypothesis import Proof
+from envdoctor.model.hypothesis import CLASHING_LIBRARIES, Proof
 from envdoctor.model.stack import Frame
 from envdoctor.orders.search import Search
 from envdoctor.replay.incident import Incident
@@ -40,7 +40,6 @@ LONGEST_ROW = 600
 LONGEST_FUNCTION = 300
 MOST_PARTIES = 8  # named in the description of a process
 MOST_SENTENCES = 4  # in a cause
-LEADING_LIBRARIES = 3  # the most involved, among which a hidden package is worth a mention
 
 _SEVERITIES = ("error", "warning", "note")
 _DRIVER_FRAMES = re.compile(
@@ -100,7 +99,8 @@ class FindingBuilder:
             severity=severity,
             mechanism=hypothesis.mechanism.name,
             confidence="confirmed" if proof else "suspected",
-            title=safe(title or title_of(diagnosis, description, reproduction, seen)),
+            evident=diagnosis.is_evident,
+            title=safe(title or title_of(diagnosis, reproduction, seen)),
             cause=safe(_with_hidden_package(as_sentences(description.cause), diagnosis)),
             chain=tuple(tuple(map(safe, branch)) for branch in description.chain),
             libraries=libraries,
@@ -183,7 +183,7 @@ def _with_hidden_package(cause: str, diagnosis: Diagnosis) -> str:
     is_a_clash = diagnosis.script_cases and not evidence.alone and hypothesis.mechanism.is_native
     if not is_a_clash or len(cause.split(". ")) >= MOST_SENTENCES:
         return cause
-    path = next(filter(evidence.is_hidden, hypothesis.libraries[:LEADING_LIBRARIES]), None)
+    path = next(filter(evidence.is_hidden, hypothesis.libraries[:CLASHING_LIBRARIES]), None)
     if not path or path not in evidence.libraries:
         return cause
     package, loader = evidence.files.who(path), loader_of(evidence, path)

@@ -7,8 +7,6 @@ from msgspec.structs import replace
 from envdoctor.config import Config
 from envdoctor.diagnose.diagnosis import Diagnosis
 from envdoctor.english import plural
-from envdoctor.environment.secrets import shown_command
-from envdoctor.environment.variables import probe_environment
 from envdoctor.evidence.endings import Ending
 from envdoctor.mechanisms.shared.ids import parties_id
 from envdoctor.model.candidate import Candidate
@@ -23,11 +21,12 @@ from envdoctor.report.observed import warning_findings
 from envdoctor.report.of_scan import examination_notices, search_report
 from envdoctor.report.record import Finding, Library, Report, Severity
 from envdoctor.report.reproduction import NO_PTRACE
+from envdoctor.report.titles import as_one_clause
 from envdoctor.report.warnings import lesser_findings
 
 NOTHING_CRASHED = "the program finished, and nothing crashed"
 _ONLY_IN_THE_REPLAY = (
-    "This showed up when the imports were replayed. It is not how the program itself failed."
+    "This showed up when its imports were run by themselves. The program failed in another way."
 )
 _SWALLOWED = "The program caught this error and went on, without what that package does."
 _SWALLOWED_FIRST = (
@@ -89,10 +88,6 @@ def program_report(
         notices=tuple(_notices(first)),
         libraries=_libraries(incident.ending, report),
     )
-
-
-def command_line(command: Sequence[str]) -> str:
-    return shown_command(command, probe_environment())
 
 
 def _builder(inquiry: Inquiry, config: Config) -> FindingBuilder:
@@ -182,7 +177,7 @@ def _notices(inquiry: Inquiry) -> Iterator[str]:
         and not examination.diagnoses
         and not incident.ending.evidence.run.passed
     ):
-        yield "Its imports, replayed in the same order, all pass."
+        yield "Its imports all pass when they are run by themselves, in the same order."
 
 
 def _summary(findings: Sequence[Finding]) -> Iterator[str]:
@@ -190,7 +185,7 @@ def _summary(findings: Sequence[Finding]) -> Iterator[str]:
         yield NOTHING_CRASHED
         return
     first, *others = findings
-    yield first.title
+    yield as_one_clause(first.title)
     if fix := next((remedy for remedy in first.remedies if remedy.verified), None):
         yield f"verified fix: {fix.summary}"
     if count := sum(finding.severity != "note" for finding in others):

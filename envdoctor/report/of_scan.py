@@ -6,15 +6,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from msgspec.structs import replace
 
 from envdoctor.diagnose.diagnosis import Diagnosis
+from envdoctor.diagnose.symptoms import name_of
 from envdoctor.english import listed, plural, short
 from envdoctor.examine import Examination
-from envdoctor.model.change import Reorder
+from envdoctor.model.candidate import Candidate
+from envdoctor.model.change import Install
 from envdoctor.model.trial import STARTUP, Trial
 from envdoctor.model.workload import Order
 from envdoctor.orders.search import Search
 from envdoctor.orders.trials import Reason
-from envdoctor.remedies.rank import ranked
+from envdoctor.probe.script.plain import source
 from envdoctor.report.common import (
+    command_line,
     describe_environment,
     hook_notices,
     new_report,
@@ -26,8 +29,10 @@ from envdoctor.report.finding import FindingBuilder, in_report_order
 from envdoctor.report.libraries import describe_library
 from envdoctor.report.own_order import judged, own_order_claims, own_order_summary
 from envdoctor.report.record import Finding, Report, Verdict
-from envdoctor.report.titles import name_of
+from envdoctor.report.remedy import is_fixed
+from envdoctor.report.titles import as_one_clause
 from envdoctor.report.warnings import lesser_findings
+from envdoctor.source.names import names_in
 
 MOST_UNFINISHED = 4
 
@@ -39,7 +44,12 @@ def scan_report(examination: Examination, remarks: Mapping[Diagnosis, str] | Non
     for diagnosis, candidates in examination.candidates.items():
         severity, judgement = judged(diagnosis, search)
         own = list(filter(None, ((remarks or {}).get(diagnosis), judgement)))
-        found.append(builder.build(diagnosis, candidates, severity=severity, remarks=own))
+        command = _fix_command(diagnosis, candidates, search)
+        found.append(
+            builder.build(
+                diagnosis, candidates, severity=severity, remarks=own, next_command=command
+            )
+        )
     findings = in_report_order([*found, *lesser_findings(examination, builder)])
     report = search_report(examination, findings)
     notices = (*examination_notices(examination), *_scan_notices(examination, findings))
@@ -74,6 +84,22 @@ def search_report(examination: Examination, findings: tuple[Finding, ...]) -> Re
         loaded=loaded,
         libraries=libraries,
     )
+
+
+def _fix_command(
+    diagnosis: Diagnosis, candidates: Sequence[Candidate], search: Search
+) -> str | None:
+    """Return the command that finds and installs another release, where one may be the cure."""
+    target, hypothesis = search.target, diagnosis.hypothesis
+    names_a_release = any(candidate.includes(Install) for candidate in candidates)
+    may_help = names_a_release or (hypothesis.mechanism.is_native and hypothesis.blame)
+    if not may_help or is_fixed(candidates) or target.request.try_versions:
+        return None
+    has_an_exercise = any(line in target.entries for line in diagnosis.lines)
+    if has_an_exercise or target.request.additions:
+        return None
+    python = target.environment.interpreter.path
+    return command_line(["envdoctor", "fix", "--", python, "-c", source(diagnosis.lines)])
 
 
 def _stopped(examination: Examination) -> str | None:
@@ -154,7 +180,7 @@ def _how_it_fails(trial: Trial) -> str:
 def _summary(report: Report, examination: Examination) -> Iterator[str]:
     errors = [finding for finding in report.findings if finding.severity == "error"]
     if errors:
-        yield from _summary_of_errors(errors, report, examination)
+        yield from _summary_of_errors(errors, examination)
     elif report.verdict == "clean" and examination.search.target.selection.judged:
         yield own_order_summary(examination.search)
     else:
@@ -164,47 +190,46 @@ def _summary(report: Report, examination: Examination) -> Iterator[str]:
         yield f"some lines of {listed(unread)} could not be worked out"
     if report.stopped:
         yield f"the scan is incomplete, as {report.stopped}"
-    if warnings := sum(f.severity == "warning" and not f.ignored for f in report.findings):
+    warnings = sum(one.severity == "warning" and not one.ignored for one in report.findings)
+    if warnings and report.verdict != "clean":  # or else the headline counts them
         yield plural(warnings, "warning")
     if ignored := sum(bool(finding.ignored) for finding in report.findings):
         yield f"{ignored} ignored"
-    if report.not_exercised:
-        yield f"not exercised: {listed(list(report.not_exercised))}"
 
 
-def _summary_of_errors(
-    errors: Sequence[Finding], report: Report, examination: Examination
-) -> Iterator[str]:
+def _summary_of_errors(errors: Sequence[Finding], examination: Examination) -> Iterator[str]:
     only = errors[0] if len(errors) == 1 else None
-    yield only.title if only else plural(len(errors), "problem")
-    candidates = [candidate for own in examination.candidates.values() for candidate in own]
-    verified = ranked((one for one in candidates if one.is_verified), is_mismatch=False)
-    best_is_an_order = verified and all(isinstance(one, Reorder) for one in verified[0].changes)
-    if only and only.rule and best_is_an_order:
-        yield only.rule
-        return
-    title_says_so = only and only.kind == "every-order"
-    if report.verdict == "conflict" and not report.safe_order and not title_says_so:
-        yield "no order is safe" if report.coverage.exhaustive else "no safe order was found"
-    if verified:
+    yield as_one_clause(only.title) if only else plural(len(errors), "problem")
+    candidates = (candidate for own in examination.candidates.values() for candidate in own)
+    if any(candidate.is_verified for candidate in candidates):
         yield "a fix was verified"
 
 
 def _summary_without_errors(report: Report, search: Search) -> str:
     known = search.known
-    if report.verdict == "clean" and len(known.usable_steps) == 1:
-        return f"{name_of(known.usable_steps[0], search.target.script)} passes by itself"
-    if report.verdict == "clean" and report.coverage.exhaustive:
-        return f"{len(known.usable_steps)} steps pass in every order"
     if report.verdict == "clean":
-        return f"{len(known.usable_steps)} steps pass in every order tried"
+        return _what_works(report, search)
     if report.stopped:
         return "no failure was confirmed"
     if known.steps:
-        return "a trial failed once, and never again"
+        return "one run failed, and never again"
     if known.problem.steps:
-        return "nothing was tested: no step could be imported"
+        return "nothing was tested: no package could be imported"
     return "nothing was tested: no package with native code was found, or all were skipped"
+
+
+def _what_works(report: Report, search: Search) -> str:
+    steps, script = search.known.usable_steps, search.target.script
+    lines = [line for line in steps if not script.step(line).is_setting]
+    modules = [names_in(line).module for line in lines]
+    orders = "every order" if report.coverage.exhaustive else "each order tried"
+    if not all(modules):
+        return f"{len(lines)} lines pass in {orders}" if len(lines) > 1 else "the line passes"
+    packages = list(dict.fromkeys(module.partition(".")[0] for module in modules if module))
+    if len(packages) == 1:
+        return f"{packages[0]} imports and works" if report.exercises else f"{packages[0]} imports"
+    verbs = "import and work" if report.exercises else "import"
+    return f"{len(packages)} packages {verbs} together, in {orders}"
 
 
 def examination_notices(examination: Examination) -> Iterator[str]:
@@ -214,6 +239,8 @@ def examination_notices(examination: Examination) -> Iterator[str]:
     for lines in examination.unfinished[:MOST_UNFINISHED] if examination.stopped else ():
         names = " → ".join(name_of(line, target.script) for line in lines)
         yield f"Still running when the scan ended: {names}."
+    for line in (line for line in examination.search.left_out if line in target.entries):
+        yield f"Left out, as it fails by itself here: {name_of(line, target.script)}."
     yield from own_order_claims(examination.search)
     yield from hook_notices(target.environment.interpreter)
 

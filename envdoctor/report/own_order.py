@@ -58,7 +58,7 @@ def own_order_claims(search: Search) -> Iterator[str]:
 def own_order_summary(search: Search) -> str:
     if scripts := [script.name for script in search.target.selection.scripts]:
         return f"no failure was found in the order inferred from the source of {listed(scripts)}"
-    return "the steps pass in the order given"
+    return "they all pass in the order given"
 
 
 def _sites_of(diagnosis: Diagnosis, script: ScriptSteps) -> list[ImportSite]:

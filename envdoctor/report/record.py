@@ -92,6 +92,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     brief_stack: tuple[str, ...] = ()
     script: str | None = None
     victims: tuple[str, ...] = ()
+    evident: bool = False
 
 
 class Coverage(msgspec.Struct, frozen=True, kw_only=True):

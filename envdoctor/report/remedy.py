@@ -41,10 +41,10 @@ def remedies_of(
     for candidate in ranked(candidates, is_mismatch=evidence.alone):
         if candidate.status is Status.UNTRIED:
             # Beside a verified release it could only be a guess. Beside another fix, it must mend
-            # the cause.
-            is_worth_it = _is_the_cure(candidate) or not is_fixed(candidates)
+            # the cause, or be another way around it.
+            is_worth_it = _is_the_cure(candidate) or candidate.printed or not is_fixed(candidates)
             lines = _shell(candidate, evidence)
-            is_shown = is_worth_it and not has_release and not (lines and lines in tried)
+            is_shown = bool(is_worth_it) and not has_release and not (lines and lines in tried)
             tried.add(lines)
         else:
             is_shown = candidate.status < Status.PROMISING or (
@@ -102,6 +102,7 @@ def _remedy(candidate: Candidate, evidence: Evidence, search: Search | None) -> 
         return as_remedy(candidate.advice)
     changes, files = candidate.aimed or candidate.changes, evidence.files
     costs = dict.fromkeys(word(change, files).cost for change in changes)
+    has_a_cost = candidate.status < Status.UNTRIED or candidate.printed
     verified_on: Literal["steps", "command"] | None = None
     if candidate.is_verified:
         verified_on = "command" if candidate.passes_on_command else "steps"
@@ -110,7 +111,7 @@ def _remedy(candidate: Candidate, evidence: Evidence, search: Search | None) -> 
         verified=candidate.is_verified,
         verified_on=verified_on,
         command=_check(candidate, search) if search and candidate.is_verified else None,
-        cost=" ".join(filter(None, costs)) if candidate.status < Status.UNTRIED else None,
+        cost=" ".join(filter(None, costs)) if has_a_cost else None,
         shell=_shell(candidate, evidence),
         python=tuple(_python(candidate, search)) if search else (),
         patch=unified_diff(candidate.patch.edits) if candidate.patch else None,

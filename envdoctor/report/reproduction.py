@@ -86,11 +86,9 @@ def remarks_on(diagnosis: Diagnosis, candidates: Sequence[Candidate]) -> Iterato
         yield "The reproducer opens a window, so it needs a display, or xvfb-run."
     hypothesis = diagnosis.hypothesis
     is_worth_a_release = hypothesis.mechanism.is_native and hypothesis.blame
-    if is_worth_a_release and not is_fixed(candidates) and not target.request.try_versions:
-        yield (
-            "Another release may cure it: `envdoctor scan --try-versions` downloads some and "
-            "tries them."
-        )
+    has_an_exercise = any(line in target.entries for line in diagnosis.lines)
+    if has_an_exercise and is_worth_a_release and not is_fixed(candidates):
+        yield "Another release may cure it. `envdoctor fix` on your own program tries some."
 
 
 def _variables(target: Target, guilty: Sequence[str]) -> dict[str, str]:

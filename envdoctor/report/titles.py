@@ -1,97 +1,45 @@
-"""What failed and how, in one line."""
-
-from typing import NamedTuple
+"""What failed and who is to blame, in one line."""
 
 from envdoctor.diagnose.diagnosis import Diagnosis
 from envdoctor.diagnose.script_case import ScriptCase
-from envdoctor.english import as_sentences, listed, short
+from envdoctor.diagnose.symptoms import symptom, what_fails
+from envdoctor.english import as_clause, as_sentences
 from envdoctor.evidence.endings import Ending, Part
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.mechanisms import python_error
-from envdoctor.model.hypothesis import Description, Hypothesis
-from envdoctor.model.trial import Run
-from envdoctor.model.workload import Script
-from envdoctor.report.record import Kind
+from envdoctor.model.hypothesis import Hypothesis
 from envdoctor.report.reproduction import Reproduction
-from envdoctor.search.records import Failure
-from envdoctor.source.names import names_in
 
 
-class Symptom(NamedTuple):
-    verb: str
-    detail: str = ""
-
-    @property
-    def brief(self) -> str:
-        return self.detail or self.verb
-
-    def after(self, text: str) -> str:
-        """The text, and then any detail in brackets."""
-        if not self.detail:
-            return text
-        return f"{text} ({self.detail})"
-
-
-def symptom(run: Run) -> Symptom:
-    if run.out_of_memory:
-        return Symptom("is killed", "out of memory")
-    if run.exception and run.signal:
-        return Symptom("fails", f"{run.exception.type}, then {run.signal}")
-    if run.exception:
-        return Symptom("fails", run.exception.type)
-    if run.signal in ("SIGKILL", "SIGTERM"):
-        return Symptom("is killed", run.signal)
-    if run.signal:
-        return Symptom("crashes", run.signal)
-    if run.outcome == "hang":
-        return Symptom("hangs")
-    if run.at == len(run.lines):
-        return Symptom("fails", f"status {run.status}")
-    return Symptom("ends the process", f"status {run.status}")
-
-
-def name_of(line: str, script: Script) -> str:
-    if name := script.step(line).name:
-        return name
-    if names_in(line).module:
-        return short(line)
-    return f"`{short(line)}`"
-
-
-def title_of(
-    diagnosis: Diagnosis, description: Description, reproduction: Reproduction, seen: Ending | None
-) -> str:
-    case, evidence = diagnosis.case, diagnosis.evidence
+def title_of(diagnosis: Diagnosis, reproduction: Reproduction, seen: Ending | None) -> str:
+    case, evidence, headline = diagnosis.case, diagnosis.evidence, diagnosis.description.headline
     # Where an exercise has explained a program's failure, the program made a call of its own.
     if isinstance(case, ScriptCase) and not (seen and reproduction.stage == "exercise"):
-        return _failure_title(case.failure, evidence.run, reproduction.kind, evidence.script)
-    if description.headline and not diagnosis.script_cases:
-        return description.headline
+        return with_cause(what_fails(case.failure, evidence.run, evidence.script), diagnosis)
+    if headline and not diagnosis.script_cases:
+        return as_sentences(headline)
     if evidence.run.passed:
         return diagnosis.hypothesis.mechanism.name
     ending = seen or Ending(Part.PROGRAM, evidence)
+    if headline:
+        return with_cause(f"{ending.part.value} {symptom(ending.evidence.run).verb}", diagnosis)
     return _program_title(diagnosis.hypothesis, ending.evidence, ending.part.value)
 
 
-def _failure_title(failure: Failure, run: Run, kind: Kind | None, script: Script) -> str:
-    lines = [line for line in failure.lines if not script.step(line).is_setting]
-    *before, last = (name_of(line, script) for line in lines or failure.lines)
-    seen = symptom(run)
-    verb = f"sometimes {seen.verb}" if failure.tally.is_intermittent else seen.verb
-    if run.died_in_pause:
-        title = f"A background thread {verb} just after {listed([*before, last])}"
-    elif failure.at_exit:
-        title = f"Python {verb} at exit after {listed([*before, last])}"
-    elif kind == "alone":
-        title = f"{last} {verb} by itself"
-    elif kind == "only-after-another":
-        helpers = [name_of(step, script) for step in failure.helpers]
-        title = f"{last} works only after {listed(helpers)}"
-    else:
-        title = f"{last} {verb} after {listed(before)}"
-    if kind == "every-order":
-        title += ", and no other order works"
-    return as_sentences(seen.after(title))
+def with_cause(what: str, diagnosis: Diagnosis) -> str:
+    """Return "torch crashes after mujoco: triton uses the wrong copy of LLVM", or the like."""
+    if not (headline := diagnosis.description.headline):
+        return as_sentences(symptom(diagnosis.evidence.run).after(what))
+    cause, subject = as_clause(headline), what.partition(" ")[0]
+    if cause.startswith(f"{subject} ") and subject not in ("a", "the", "your"):
+        cause = f"it{cause.removeprefix(subject)}"
+    is_sure = diagnosis.proof or diagnosis.is_evident
+    return as_sentences(f"{what}: {cause}" if is_sure else f"{what}, probably as {cause}")
+
+
+def as_one_clause(title: str) -> str:
+    """Return a title as it reads after the verdict, which has a colon of its own."""
+    return as_clause(title).replace(": ", ", as ", 1)
 
 
 def _program_title(hypothesis: Hypothesis, evidence: Evidence, subject: str) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from envdoctor.diagnose.diagnosis import Diagnosis
+from envdoctor.diagnose.symptoms import name_of, symptom
 from envdoctor.english import listed
 from envdoctor.examine import Examination
 from envdoctor.mechanisms import unknown
@@ -17,18 +18,18 @@ from envdoctor.remedies.propose import suggestions
 from envdoctor.report.finding import FindingBuilder
 from envdoctor.report.record import Finding, Severity
 from envdoctor.report.reproduction import Reproduction, reproducer
-from envdoctor.report.titles import name_of, symptom
+from envdoctor.report.titles import with_cause
 
 MOST_NOTES = 20
 
 _DISMISSALS: dict[Reason, tuple[Severity, str]] = {
     Reason.COLLISION: (
         "note",
-        "It passes with nothing beside it, so two trials wanted one file, port or device.",
+        "It passes with nothing beside it, so two runs wanted one file, port or device.",
     ),
     Reason.PROBE: (
         "warning",
-        "It fails under envdoctor's probe, and passed every time as a plain script.",
+        "It fails while envdoctor watches it, and passed every time as a plain script.",
     ),
     Reason.RARE: (
         "warning",
@@ -73,9 +74,9 @@ def _risks(
         )
 
     for risk in warnings.values():
-        yield finding(risk, "warning", "No trial failed because of this, but a real program may.")
+        yield finding(risk, "warning", "Nothing failed because of this, but a real program may.")
     for risk in list(notes.values())[:MOST_NOTES]:
-        yield finding(_as_harmless(risk), "note", "No trial failed because of this.")
+        yield finding(_as_harmless(risk), "note", "Nothing failed because of this.")
 
 
 def _steps_behind(risk: Diagnosis, search: Search) -> Order:
@@ -101,13 +102,14 @@ def _as_harmless(risk: Diagnosis) -> Diagnosis:
 def _left_out(trial: Trial, search: Search, builder: FindingBuilder) -> Finding:
     guess, seen = Diagnosis.guessed(search.evidence(trial, alone=True)), symptom(trial)
     command = reproducer(trial.lines, trial, search.target)
+    name = name_of(trial.lines[-1], search.target.script)
     return builder.build(
         guess,
         suggestions(guess),
         severity="warning",
-        title=seen.after(f"{name_of(trial.lines[-1], search.target.script)} {seen.verb} by itself"),
+        title=with_cause(f"{name} {seen.verb} on import", guess),
         reproduction=Reproduction(trial.lines, command, kind="alone"),
-        remarks=["It was left out of the orders."],
+        remarks=["The other packages were checked without it."],
     )
 
 
@@ -116,7 +118,7 @@ def _failed_once(
 ) -> Finding:
     evidence = search.evidence(trial)
     names = listed([name_of(line, search.target.script) for line in trial.lines[: trial.at + 1]])
-    title = f"A trial of {names} failed once ({symptom(trial).brief})"
+    title = f"A run of {names} failed once ({symptom(trial).brief})"
     facts = Description(f"{title}. {explanation}", headline=title)
     hypothesis = replace(unknown.hypothesis(evidence), facts=facts)
     return builder.build(Diagnosis(evidence, hypothesis), severity=severity)

@@ -1,7 +1,7 @@
 """The search itself: lines alone and in orders, planning again around each failure."""
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -24,7 +24,7 @@ MOST_REPLANS = 100
 MOST_DISMISSALS = 4  # of one order; a collision in an early line can hide a real failure after it
 SAFE_ORDERS_TRIED = 4
 HELPERS_TRIED = 8
-ALL_SUSPECT_UP_TO = 4  # with so few steps, the first failure has every line run alone, side by side
+ALL_SUSPECT_UP_TO = 4  # with so few steps and no lead, a failure has every line run alone
 CLEAN_ROUNDS = 2  # the second plan retries what a step's own imports kept from happening
 
 Excuse = Callable[[Order], str | None]  # of lines that fail: the one to do without, if any will do
@@ -41,8 +41,15 @@ class Explorer:
     A line is run alone when `try_alone` asks for it, or else once it is part of a failure.
     """
 
-    def __init__(self, problem: Problem, runner: OrderRunner, excuse: Excuse) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        runner: OrderRunner,
+        excuse: Excuse,
+        on_failure: Callable[[Failure], object] = _always,
+    ) -> None:
         self._problem, self._runner, self._excuse = problem, runner, excuse
+        self._on_failure = on_failure
         self._known = Knowledge(problem, problem.needs)
         self._costly: set[str] = set()  # lines that hang, or take all the memory, by themselves
 
@@ -55,6 +62,7 @@ class Explorer:
         problem, old_failures = self._problem, self._known.failures
         wanted = {dependency for line in lines for dependency in problem.depends_on(line)}
         new = [line for line in problem.lines if line in wanted - self._known.tried_alone]
+        new.sort(key=lambda line: line in problem.steps)  # a call takes longer than an import
         self._runner.expect(len(new))
         orders = itertools.takewhile(lambda _: has_time(), map(problem.alone, new))
         solos = list(self._runner.run(orders))
@@ -94,6 +102,13 @@ class Explorer:
                 self._try_permutations(steps, traced)
         if self._known.failures:  # one failure may stand in front of another in every order
             self._cover(self._known.usable_steps, _always, pairs_only=True)
+
+    def undecided_orders(self, steps: Order) -> Iterator[Order]:
+        """Yield each order of the steps that still needs a trial when its turn comes."""
+        # Sorted from the end, so that orders that run side by side seldom share a prefix.
+        rest = sorted(itertools.permutations(steps), key=lambda order: order[::-1])
+        orders = dict.fromkeys((steps, steps[::-1], *rest))
+        return (order for order in orders if not self._known.is_decided(order))
 
     def try_orders(self, orders: Sequence[Order], grants: Grant = _always) -> None:
         def usable(order: Order) -> Order:
@@ -161,11 +176,8 @@ class Explorer:
                 self._do_without(line)
 
     def _try_permutations(self, steps: Order, traced: int) -> None:
-        # Sorted from the end, so that orders that run side by side seldom share a prefix.
-        rest = sorted(itertools.permutations(steps), key=lambda order: order[::-1])
-        orders = list(dict.fromkeys((steps, steps[::-1], *rest)))
-        self._runner.expect(len(orders))
-        self._run((order for order in orders if not self._known.is_decided(order)), traced)
+        self._runner.expect(sum(1 for _ in self.undecided_orders(steps)))
+        self._run(self.undecided_orders(steps), traced)
 
     def _run(self, arrangements: Iterable[Order], traced: int = 0, grants: Grant = _always) -> None:
         orders = (self._known.with_exercises(steps) for steps in arrangements)
@@ -201,13 +213,18 @@ class Explorer:
 
     def _is_excused(self, order: Order, result: Result) -> bool:
         """Run the lines behind a failed order alone, and say whether it holds an excused one."""
-        ran, unsettled = order[: result.at + 1], self._known.unsettled
+        ran, known = order[: result.at + 1], self._known
         self._learn(unsettled=order)
         suspects = order[result.at : result.at + 1]
-        if len(self._problem.steps) <= ALL_SUSPECT_UP_TO:
+        self._learn(rerun_alone=known.rerun_alone | (set(suspects) - known.tried_alone))
+        leads = [] if known.failure_behind(order, result) else self._runner.leads(order)
+        if leads:
+            suspects = leads[0]
+        elif len(self._problem.steps) <= ALL_SUSPECT_UP_TO and not known.failures:
             suspects = self._problem.lines
         while not self._known.excused.intersection(ran):
-            self.try_alone(suspects)
+            with self._runner.following(leads):
+                self.try_alone(suspects)
             if self._known.excused.intersection(ran) or self._known.failure_behind(order, result):
                 break
             suspects = shortest_failing(order, result, self._known, self._runner)
@@ -216,7 +233,7 @@ class Explorer:
                 if not is_solo and (line := self._excuse(suspects)):
                     self._do_without(line)
                 break
-        self._learn(unsettled=unsettled)
+        self._learn(unsettled=known.unsettled)
         return bool(self._known.excused.intersection(ran))
 
     def _settle(self, order: Order, result: Result) -> tuple[Result, Failure | None]:
@@ -242,8 +259,10 @@ class Explorer:
 
     def _add(self, failure: Failure) -> None:
         """Record a failure, in place of any older record of the same lines."""
-        by_lines = {record.lines: record for record in (*self._known.failures, failure)}
-        self._learn(failures=tuple(by_lines.values()))
+        by_lines = {record.lines: record for record in self._known.failures}
+        if failure.lines not in by_lines:
+            self._on_failure(failure)
+        self._learn(failures=tuple({**by_lines, failure.lines: failure}.values()))
 
     def _cover(
         self, steps: Order, grants: Grant, pairs_only: bool = False, trimmed: bool = False

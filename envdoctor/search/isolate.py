@@ -18,7 +18,7 @@ class _Sequence(NamedTuple):
 def isolate(order: Order, result: Result, known: Knowledge, runner: OrderRunner) -> Failure | None:
     """Shrink and confirm the failure. Return None if no part of it fails as a plain script."""
     seen = _up_to_the_failure(order, result)
-    found = _shrink(seen, known, runner, tries=0)
+    found = _shortest(order, result, known, runner)
     for old in known.failures:
         if _is_same(old, found):
             # Its pattern did not account for this order, so it asked for more than is needed.
@@ -39,7 +39,19 @@ def isolate(order: Order, result: Result, known: Knowledge, runner: OrderRunner)
 
 def shortest_failing(order: Order, result: Result, known: Knowledge, runner: OrderRunner) -> Order:
     """Return the shrunk order, without confirming it as `isolate` does."""
-    return _shrink(_up_to_the_failure(order, result), known, runner, tries=0).lines
+    return _shortest(order, result, known, runner).lines
+
+
+def _shortest(order: Order, result: Result, known: Knowledge, runner: OrderRunner) -> _Sequence:
+    """Go straight to where the trace points, and shrink blindly only if that passes."""
+    for lead in filter(known.is_runnable, runner.leads(order)):
+        if any(failure.lines == lead and not failure.at_exit for failure in known.failures):
+            return _Sequence(lead, at_exit=False)
+        ((_, outcome),) = runner.run([lead])
+        if not outcome.passed and not known.failure_behind(lead, outcome):
+            found = _up_to_the_failure(lead, outcome)
+            return _shrink(found, known, runner, tries=0, is_led=not found.at_exit)
+    return _shrink(_up_to_the_failure(order, result), known, runner, tries=0)
 
 
 def _up_to_the_failure(order: Order, result: Result) -> _Sequence:
@@ -56,18 +68,24 @@ def _is_same(old: Failure, found: _Sequence) -> bool:
     return is_alike and len(imported) == 1 and not old.tally.is_intermittent
 
 
-def _shrink(start: _Sequence, known: Knowledge, runner: OrderRunner, tries: int) -> _Sequence:
+def _shrink(
+    start: _Sequence, known: Knowledge, runner: OrderRunner, tries: int, is_led: bool = False
+) -> _Sequence:
     """Return a shortest sequence that still fails.
 
-    Any failure that is not already known counts, since one fault can show in several ways.
-
-    With `tries`, each candidate is run afresh up to that often.
+    Any failure that is not already known counts, since one fault can show in several ways. With
+    `tries`, each candidate is run afresh up to that often. A start to which the trace has led is
+    given up only for lines that no trial has got past.
     """
     at_exit = start.at_exit
 
+    def is_open(candidate: Order) -> bool:
+        is_settled = is_led and len(candidate) > 1 and runner.has_got_past(candidate)
+        return known.is_runnable(candidate) and not is_settled
+
     def first_failing(candidates: Iterable[Order]) -> Order | None:
         nonlocal at_exit
-        for candidate, first in runner.run(filter(known.is_runnable, candidates)):
+        for candidate, first in runner.run(filter(is_open, candidates)):
             result = runner.first_failure(candidate, tries) if tries else first
             if result and not result.passed and not known.failure_behind(candidate, result):
                 at_exit = result.at == len(candidate)
@@ -87,7 +105,8 @@ def _without_bystanders(
     an earlier run, and so passes alone only the first time.
     """
     last = known.problem.alone(found.lines[-1])
-    may_pass_only_once = last != found.lines and not known.problem.has_run_before
+    has_run_before = known.problem.has_run_before or last[-1] in known.rerun_alone
+    may_pass_only_once = last != found.lines and not has_run_before
     is_doubtful = tally.is_intermittent or (may_pass_only_once and runner.first_failure(last, 1))
     if not is_doubtful:
         return found, tally

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -104,6 +105,15 @@ class OrderRunner(Protocol):
 
         The first `traced` also gather evidence, as does any line that runs alone.
         """
+
+    def leads(self, order: Order) -> list[Order]:
+        """Return the shorter orders that the trace of this failed one points to, best first."""
+
+    def following(self, leads: Sequence[Order]) -> AbstractContextManager[None]:
+        """Run the best of these beside the trials of the block."""
+
+    def has_got_past(self, lines: Order) -> bool:
+        """Return whether these lines have passed in this order, among others, in any trial."""
 
     def first_failure(self, order: Order, tries: int) -> Result | None:
         """Run it afresh until it fails, at most this often, with nothing else running."""

@@ -22,6 +22,8 @@ class Knowledge:
     # Steps that fail whatever follows them, and the order in which that was seen.
     dead: Mapping[Order, Order] = field(default_factory=dict)
     tried_alone: frozenset[str] = frozenset()
+    # Lines that had run before they were tried alone, and so cannot pass only the first time.
+    rerun_alone: frozenset[str] = frozenset()
     unusable: frozenset[str] = frozenset()  # lines that cannot pass in any order
     excused: frozenset[str] = frozenset()  # those of them that do not count as failures
     unsettled: Order | None = None  # seen to fail, and not yet confirmed

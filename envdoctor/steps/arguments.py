@@ -53,9 +53,9 @@ def resolve_steps(words: Sequence[str], installed: Installed) -> list[str | Dist
 def tidy(lines: Sequence[str]) -> list[str]:
     stripped = list(dict.fromkeys(line.replace("\r\n", "\n").strip() for line in lines))
     if not all(map(_has_code, stripped)):
-        raise UsageError("a step or exercise is empty")
+        raise UsageError("a line to run is empty")
     if len(stripped) > MOST_STEPS:
-        raise UsageError(f"{len(stripped)} steps are over the limit of {MOST_STEPS}")
+        raise UsageError(f"{len(stripped)} packages or lines are over the limit of {MOST_STEPS}")
     if sum(map(len, stripped)) > MOST_CHARACTERS:
         raise UsageError(f"the lines are over the limit of {MOST_CHARACTERS:,} characters in all")
     return stripped

@@ -50,7 +50,7 @@ class Sources:
             self._script(read_script(file, self.installed, self.skip))
         else:
             raise UsageError(
-                f"cannot take steps from {file}: it must be a script, a notebook, a pyproject.toml "
+                f"cannot scan from {file}: it must be a script, a notebook, a pyproject.toml "
                 "or a list of packages"
             )
 

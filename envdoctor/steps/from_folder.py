@@ -46,7 +46,7 @@ def read_folder(folder: Path, installed: Installed, skip: Sequence[str]) -> Fold
         raise problems[0]
     if not useful:
         raise UsageError(f"no script or notebook in {folder} imports an installed package")
-    notices = [f"The steps are from {listed([script.name for script in useful])}."]
+    notices = [f"The imports are from {listed([script.name for script in useful])}."]
     notices += [f"Left out: {str(problem).rstrip('.?')}." for problem in problems]
     if deeper := entries[MOST_SCRIPTS:]:
         notices.append(

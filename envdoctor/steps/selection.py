@@ -79,7 +79,7 @@ def read_request(request: Request, installed: Installed) -> Wanted:
     check_syntax(installed.python, code)
     is_bare = not is_given and not named
     if request.own_order and not named and not sources.scripts:
-        raise UsageError("--own-order needs an order: name the steps, or give --from SCRIPT")
+        raise UsageError("--own-order needs an order: name the packages, or give --from SCRIPT")
     if is_bare:
         offered, skipped = native_modules.native_distributions(installed)
     else:
@@ -93,7 +93,7 @@ def read_request(request: Request, installed: Installed) -> Wanted:
     count = sum(bool(distribution.native_files) for distribution in offered)
     if count > MOST_STEPS:
         raise UsageError(
-            f"{count} native packages are over the limit of {MOST_STEPS}; name the steps, or "
+            f"{count} native packages are over the limit of {MOST_STEPS}; name the packages, or "
             "give --from SCRIPT"
         )
     scripts = tuple(sources.scripts)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from envdoctor.changes.variables import variables_with
+from envdoctor.english import short
 from envdoctor.environment.installed import Installed
 from envdoctor.environment.machine import has_gpu
 from envdoctor.environment.metadata import Distribution
@@ -13,7 +14,7 @@ from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.files import LocalFiles
 from envdoctor.knowledge.catalogue import Entry, entries_for
 from envdoctor.model.change import Change
-from envdoctor.model.effort import SCAN, Effort
+from envdoctor.model.effort import SCAN, THOROUGH, Effort
 from envdoctor.model.environment import Environment
 from envdoctor.model.experiment import Experiment, Observe
 from envdoctor.model.trial import Run, Trial
@@ -56,7 +57,7 @@ def make_target(
     environment: Environment,
     files: LocalFiles,
     request: Request,
-    effort: Effort = SCAN,
+    effort: Effort | None = None,
 ) -> Target:
     """Give the chosen steps their exercises, as far as this machine can run them."""
     steps = _own_steps(selection)
@@ -71,10 +72,11 @@ def make_target(
                 not_exercised[entry.name] = lack
             elif code not in (*selection.steps, *selection.then, *entries):
                 entries[code] = entry
-                name = f"the {entry.name} exercise"
+                name = f"a call to {short(owner).partition('.')[0]}"
                 needs = tuple(each.line for each in settings)
                 steps.append(Step(code, Role.EXERCISE, owner, needs, entry.needs, name=name))
     script = Script(tuple(steps))
+    effort = effort or (THOROUGH if request.thorough else SCAN)
     return Target(request, selection, environment, files, script, effort, entries, not_exercised)
 
 
@@ -112,7 +114,7 @@ def _own_steps(selection: Selection) -> list[Step]:
         steps.append(placed.get(code, step))
     settings = {step.code: step.needs for step in steps if step.code in placed}
     for number, code in enumerate(selection.then, 1):
-        name = "your exercise" if len(selection.then) == 1 else f"your exercise {number}"
+        name = "your --then line" if len(selection.then) == 1 else f"your --then line {number}"
         before = (line for needed in needs[code] for line in (*settings.get(needed, ()), needed))
         steps.append(Step(code, Role.CHECK, needs=tuple(dict.fromkeys(before)), name=name))
     return steps

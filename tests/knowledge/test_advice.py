@@ -6,7 +6,8 @@ import sys
 
 import pytest
 
-from envdoctor.commands.explain.report import log_report
+from envdoctor.commands.explain.accounts import Account
+from envdoctor.commands.explain.report import report_on
 from envdoctor.config import Config
 from envdoctor.evidence.log.clean import clean
 from envdoctor.evidence.log.reading import read_log
@@ -23,7 +24,7 @@ REMOVING = [row for row in known_failures() if any(fix.uninstall for fix in row.
 
 
 def remedies(log):
-    return log_report(read_log(clean(log)), Config()).findings[0].remedies
+    return report_on([Account(read_log(clean(log)), ["log"])], Config()).findings[0].remedies
 
 
 def publish(site, name):

@@ -1,5 +1,6 @@
 """The search against a simulated world, checked by brute force."""
 
+import contextlib
 import itertools
 
 from hypothesis import given, settings
@@ -13,7 +14,8 @@ from envdoctor.search.shrink import narrow, shrink, sufficient_prefix
 class World:
     """An order dies at the line that completes one of `faults`."""
 
-    def __init__(self, faults=(), brings=None):
+    def __init__(self, faults=(), brings=None, has_leads=False):
+        self.has_leads = has_leads
         self.faults, self.brings, self.ran = faults, brings or {}, {}
 
     def result(self, order):
@@ -27,6 +29,18 @@ class World:
 
     def run(self, orders, traced=0):
         return ((order, self.ran.setdefault(order, self.result(order))) for order in orders)
+
+    def leads(self, order):
+        """A trace may point anywhere, so each earlier line gets a turn as the suspect."""
+        at = self.result(order).at
+        culprits = order[:at][len(self.ran) % 3 :][:2] if self.has_leads else ()
+        return [(culprit, order[at]) for culprit in culprits]
+
+    def following(self, leads):
+        return contextlib.nullcontext()
+
+    def has_got_past(self, lines):
+        return any(contains(order[: result.at], lines) for order, result in self.ran.items())
 
     def first_failure(self, order, tries):
         return None if self.result(order).passed else self.result(order)
@@ -61,11 +75,11 @@ def worlds(draw, fewest, most):
     ]
 
 
-@given(worlds(2, 5), st.booleans())
-def test_every_order_is_decided_as_brute_force_would(world, alone_first):
+@given(worlds(2, 5), st.booleans(), st.booleans())
+def test_every_order_is_decided_as_brute_force_would(world, alone_first, has_leads):
     steps, faults = world
 
-    known = explore(steps, World(faults), True, alone_first)
+    known = explore(steps, World(faults, has_leads=has_leads), True, alone_first)
 
     truth = {order: World(faults).result(order).passed for order in itertools.permutations(steps)}
     assert {order: known.result_of(order)[1].passed for order in truth} == truth

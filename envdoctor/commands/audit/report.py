@@ -87,5 +87,9 @@ def _summary(findings: Sequence[Finding], audits: Sequence[Audit]) -> str:
     subject = listed(list(dict.fromkeys(f"{each.name} {each.version}" for each in owners)))
     read = plural(sum(len(each.package.libraries) for each in audits), "shared object")
     severities = [each.severity for each in findings]
-    counts = [plural(severities.count(each), each) for each in dict.fromkeys(severities)]
+    counts = [
+        plural(severities.count(severity), severity) for severity in dict.fromkeys(severities)
+    ]
+    if severities and "error" not in severities:  # the headline counts the warnings
+        counts = ["no error"]
     return f"{listed(counts) or 'no fault'} in {subject}, judging by {read}; nothing was run."

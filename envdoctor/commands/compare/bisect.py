@@ -8,7 +8,7 @@ from collections.abc import Sequence, Set
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
-from envdoctor.commands.compare.differences import Delta
+from envdoctor.commands.compare.differences import Delta, blame
 from envdoctor.commands.compare.inventory import Inventory
 from envdoctor.commands.compare.mixtures import Mixtures
 from envdoctor.environment.installed import Installed
@@ -27,6 +27,8 @@ from envdoctor.replay.incident import incident_of
 from envdoctor.replay.inquiry import Inquiry, inquire_on_command
 from envdoctor.request import Request
 from envdoctor.search.bisection import Bisection, Culprits, Outcome
+
+FIXED_RUNS = 8  # of the command in a bisection, beside one for each halving
 
 
 class Result(Enum):
@@ -84,12 +86,16 @@ class _Comparer:
         self.found = Comparison(mixtures)
 
     def bisect(self, good: Inventory) -> None:
-        self._runner.progress.stage("Bisecting")
+        self._runner.progress.stage(
+            "Trying the differences", len(self._all).bit_length() + FIXED_RUNS
+        )
         try:
             result, culprits = self._find_culprits(good)
         except Unrepeatable:
             result, culprits = Result.UNSTEADY, Culprits()
         self.found = Comparison(self._mixtures, result, culprits, unclear=len(self._unclear))
+        if culprits.guilty:
+            self._runner.progress.announce(f"Found: {blame(culprits.guilty)}.")
 
     def diagnose(self, request: Request) -> None:
         trial = self._failure

@@ -4,7 +4,7 @@ import filecmp
 import fnmatch
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -12,6 +12,7 @@ from packaging.utils import canonicalize_name
 
 from envdoctor.commands.compare.inventory import Build, CondaRelease, Inventory, Release
 from envdoctor.elf.store import ElfStore
+from envdoctor.english import listed
 from envdoctor.environment.builds import as_version
 from envdoctor.environment.installed import is_allowed
 from envdoctor.environment.metadata import Distribution
@@ -222,3 +223,14 @@ def _platform(good: Inventory, bad: Inventory) -> Iterator[Delta]:
             yield Delta("python", "Python", good.python, bad.python, weight)
     if good.system and bad.system and good.system != bad.system:
         yield Delta("system", "the system", good.system, bad.system, NEW_SYSTEM)
+
+
+def blame(guilty: Sequence[Delta]) -> str:
+    def described(delta: Delta) -> str:
+        if delta.good is None:
+            return f"the new {delta.name} ({delta.bad})"
+        if delta.bad is None:
+            return f"the missing {delta.name}"
+        return f"{delta.name} {delta.good} → {delta.bad}"
+
+    return f"the command fails because of {listed([described(delta) for delta in guilty])}"

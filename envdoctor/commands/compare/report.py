@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from msgspec.structs import replace
 
 from envdoctor.commands.compare.bisect import Comparison, Result
-from envdoctor.commands.compare.differences import Delta
+from envdoctor.commands.compare.differences import Delta, blame
 from envdoctor.commands.compare.inventory import Inventory
 from envdoctor.english import listed, plural
 from envdoctor.environment.installed import Installed
@@ -24,14 +24,14 @@ MOST_UNTESTED = 8
 
 _BUILD_MAY_BE_GONE = "The index may not have the very build that worked."
 _WITHOUT_BLAME = {
-    Result.UNFINISHED: "the bisection did not end, so nothing is blamed",
+    Result.UNFINISHED: "the search did not end, so nothing is blamed",
     Result.BAD_PASSES: "the command passes in {bad} too, so nothing is blamed",
     Result.GOOD_FAILS: "the command fails in {good} too, so nothing is blamed",
     Result.BEYOND_THE_PACKAGES: (
         "the command still fails with all that could be taken from {good}, so nothing is blamed"
     ),
     Result.UNSTEADY: "the failure comes and goes, so nothing is blamed",
-    Result.BISECTED: "the mixtures fail in other ways, so nothing is blamed",
+    Result.BISECTED: "it then fails in other ways, so nothing is blamed",
 }
 
 
@@ -41,7 +41,6 @@ def listing_report(good: Inventory, bad: Inventory, deltas: Sequence[Delta]) -> 
     notices = list(_partial_list_notices(good, bad))
     if deltas:
         summary = f"{plural(len(deltas), 'difference')}, of which none was tested."
-        notices.append("To find the one that matters, run this again with `-- COMMAND` at its end.")
     report = new_report("compare", "inconclusive", summary)
     return replace(report, differences=_rows(deltas, ()), notices=tuple(notices))
 
@@ -70,7 +69,7 @@ def comparison_report(
     else:
         report = new_report("compare", "inconclusive")
     if guilty:
-        summary = f"the command fails because of {listed([_described(each) for each in guilty])}"
+        summary = blame(guilty)
     else:
         summary = _WITHOUT_BLAME[comparison.result].format(good=good.name, bad=bad.name)
     report = replace(
@@ -104,14 +103,6 @@ def _rows(deltas: Sequence[Delta], guilty: Collection[Delta]) -> tuple[Differenc
         )
         for each in sorted(deltas, key=lambda each: each not in guilty)
     )
-
-
-def _described(delta: Delta) -> str:
-    if delta.good is None:
-        return f"the new {delta.name} ({delta.bad})"
-    if delta.bad is None:
-        return f"the missing {delta.name}"
-    return f"{delta.name} {delta.good} → {delta.bad}"
 
 
 def _rollback(comparison: Comparison) -> Candidate | None:
@@ -151,4 +142,5 @@ def _notices(comparison: Comparison) -> Iterator[str]:
     for reason, names in by_reason.items():
         yield f"Not tested, as {reason}: {listed(names, MOST_UNTESTED)}."
     if comparison.unclear:
-        yield f"Skipped, for failing in another way: {plural(comparison.unclear, 'mixture')}."
+        combinations = plural(comparison.unclear, "combination")
+        yield f"Skipped, for failing in another way: {combinations} of the differences."

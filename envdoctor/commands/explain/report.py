@@ -16,6 +16,7 @@ from envdoctor.mechanisms import python_error, unknown
 from envdoctor.report.common import new_report, verdict_of
 from envdoctor.report.finding import FindingBuilder, in_report_order
 from envdoctor.report.record import Finding, Report
+from envdoctor.report.titles import as_one_clause
 
 MOST_VARIANTS = 3  # that are named, of the failures that share an id
 _NOT_RECOGNISED = "the cause is unknown: this text holds no traceback, crash or loader error."
@@ -44,9 +45,7 @@ def report_on(accounts: Sequence[Account], config: Config) -> Report:
     merged = [_merged(alike) if has_several else alike[0].finding for alike in groups]
     first, *_ = findings = in_report_order(merged)
     source = "these files" if has_several else "the core" if has_core else "the log"
-    summary = f"{first.title}; suspected from {source} alone."
-    if has_core and first.next_command:
-        summary += f" To check it, run: {first.next_command}"
+    summary = f"{as_one_clause(first.title)}; suspected from {source} alone."
     report = new_report("explain", verdict_of(findings), summary)
     return replace(report, findings=findings, notices=notices)
 

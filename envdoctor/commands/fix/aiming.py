@@ -8,11 +8,10 @@ from envdoctor.diagnose.diagnosis import Diagnosis
 from envdoctor.environment.variables import is_set_in_time
 from envdoctor.model.candidate import Candidate
 from envdoctor.model.change import Change, ImportFirst, OnImport, SetVariable
+from envdoctor.model.hypothesis import CLASHING_LIBRARIES
 from envdoctor.model.program import PythonProcess
 from envdoctor.model.workload import Order, Script
 from envdoctor.remedies.propose import lines_behind
-
-CLASHING_LIBRARIES = 3  # of a hypothesis's libraries, these hold the culprit and the victim
 
 
 def aimed_at_command(

@@ -71,19 +71,19 @@ class Applier:
         installation: Installation | None,
         inquiries: Sequence[Inquiry],
         files: LocalFiles,
-    ) -> str:
+    ) -> tuple[str, str]:
         """Building the report here also reads the libraries that an install will replace."""
         finding = program_report(inquiries, self._request.config).findings[0]
         summary = upper_first(summary_of(fix.aimed, files))
         costs = (word(pin, files).cost for pin in fix.pins)
         sentences = filter(None, (f"{summary}, and your command passes.", *costs, fix.reason))
-        rows = [f"{finding.title}.", " ".join(sentences), ""]
-        rows += installation.preview() if installation else ()
+        prose = [f"{finding.title}.", " ".join(sentences)]
+        rows = list(installation.preview()) if installation else []
         if fix.patch:
             rows.append(unified_diff(fix.patch.edits).rstrip())
         elif fix.guards:
-            rows.append(f"A start-up hook in {files.installed.python.prefix} will do that.")
-        return "\n".join(rows)
+            prose.append(f"A start-up hook in {files.installed.python.prefix} will do that.")
+        return "\n".join(prose), "\n".join(rows)
 
     def _make(
         self, fix: Candidate, installation: Installation | None, files: LocalFiles

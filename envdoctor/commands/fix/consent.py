@@ -22,9 +22,10 @@ class Consent:
             self._may_download = is_given or (self._may_ask and self._runner.ask(question, reason))
         return self._may_download
 
-    def to_change(self, preview: str, installs: bool, needs_hook: bool) -> bool:
+    def to_change(self, preview: tuple[str, str], installs: bool, needs_hook: bool) -> bool:
+        """`preview` is what the change does, and then its commands and patch."""
         request = self._request
         if request.apply and not installs and (request.into == "environment" or not needs_hook):
             return True
         question = "Make this change? `envdoctor fix --undo` can take it back."
-        return request.yes or (self._may_ask and self._runner.ask(question, preview))
+        return request.yes or (self._may_ask and self._runner.ask(question, *preview))

@@ -70,7 +70,7 @@ class Installation:
             snapshot.take(self._overwritten())
             for tool, install in self._steps:
                 for call in tool.calls(install):
-                    runner.progress.announce(f"Running: {call.as_shell}")
+                    runner.progress.announce("Running:", call.as_shell)
                     has_passed, output = execute(call.runnable, call.variables)
                     if not has_passed:
                         raise CannotWrite(f"the install failed: {error_in(output)}")

@@ -18,10 +18,11 @@ from envdoctor.remedies.rank import best_on_command
 from envdoctor.replay.command_runs import as_typed
 from envdoctor.replay.incident import incident_of
 from envdoctor.replay.inquiry import Inquiry, inquire
-from envdoctor.report.common import new_report, with_command_runs
+from envdoctor.report.common import command_line, new_report, with_command_runs
 from envdoctor.report.lasting_paths import as_if_installed
-from envdoctor.report.of_program import command_line, program_report
+from envdoctor.report.of_program import program_report
 from envdoctor.report.record import Report
+from envdoctor.report.titles import as_one_clause
 from envdoctor.report.user_lines import shown_path
 from envdoctor.request import Request
 
@@ -105,7 +106,7 @@ def _of_failures(
     shown = fix
     if fix and fix.status is Status.UNFINISHED:
         hint = "" if isinstance(stopped, Unrepeatable | WriteRefused) else f" {_LONG_JOB_HINT}"
-        shown = dataclasses.replace(fix, reason=f"Its trial ended early, as {stopped}.{hint}")
+        shown = dataclasses.replace(fix, reason=f"The run with it ended early, as {stopped}.{hint}")
     # The last fix holds all those before it, and so takes their places.
     inquiries = [_with_fix(inquiry, shown) for inquiry in inquiries]
     next_command = _to_apply(fix, inquiries[0].incident.command, applier, request)
@@ -124,7 +125,7 @@ def _of_failures(
     notices = _notices(fix, inquiries[-1], applier, request) if fix else ()
     return replace(
         report,
-        summary=f"{report.findings[0].title}; {outcome}.",
+        summary=f"{as_one_clause(report.findings[0].title)}; {outcome}.",
         notices=(*report.notices, *notices),
     )
 

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from envdoctor.bulletins import Bulletins
 from envdoctor.changes.guard import guards_of
 from envdoctor.commands.fix.aiming import aimed_at_command, packages_involved
 from envdoctor.commands.fix.apply import Applier
@@ -12,7 +13,7 @@ from envdoctor.english import listed
 from envdoctor.errors import Stopped
 from envdoctor.evidence.own_error import is_own_error
 from envdoctor.model.candidate import Candidate, Patch, Status
-from envdoctor.model.change import OnImport, Reorder, Substitute
+from envdoctor.model.change import OnImport, Substitute
 from envdoctor.model.program import PythonProcess
 from envdoctor.model.trial import Trial
 from envdoctor.patch.import_trials import ImportTrials
@@ -104,9 +105,8 @@ class CommandVerifier:
 
         yield from (first := left()[:1])
         if self._case.search:
-            known = set(map(_essence, self._candidates))
-            sifted = sift(self._diagnosis, self._case.search, self._runner, wants_all=True)
-            self._candidates += [one for one in sifted if _essence(one) not in known]
+            search, known = self._case.search, self._candidates
+            known += sift(self._diagnosis, search, self._runner, wants_all=True, known=known)
         yield from (candidate for candidate in left() if candidate not in first)
 
     def _try_other_diagnoses(self) -> None:
@@ -209,6 +209,7 @@ class CommandVerifier:
         passes = max(least, self._case.tally().repeats)
         if failure := first_failure(passes - 1):
             return failure
+        Bulletins(self._runner.progress).fix(fix, self._diagnosis)
         if applied := self._applier.apply(fix, self._case, self._inquiries):
             return applied
         return first_failure(passes) or replace(fix, status=Status.VERIFIED_ON_COMMAND)
@@ -252,8 +253,3 @@ class CommandVerifier:
 
 def _failed(candidate: Candidate, reason: str) -> Candidate:
     return replace(candidate, status=Status.FAILED, reason=reason)
-
-
-def _essence(candidate: Candidate) -> frozenset[object]:
-    """A verified order holds every step, where a proposed one holds only a few."""
-    return frozenset(one.rule if isinstance(one, Reorder) else one for one in candidate.changes)

@@ -14,7 +14,7 @@ from envdoctor.mechanisms import teardown
 from envdoctor.model.experiment import TRACED, Observe
 from envdoctor.model.hypothesis import Hypothesis
 from envdoctor.model.trial import Trial
-from envdoctor.orders.trials import reproducer
+from envdoctor.orders.reproduce import as_plain_script
 from envdoctor.probe.runner import Runner
 from envdoctor.steps.target import Target
 
@@ -74,7 +74,9 @@ def _run_check(name: str, factory: factories.Factory, target: Target, runner: Ru
         evidence = replace(evidence, crash=with_logged_stack(crash, began))
         if trial.passed:  # an engine died, and the environment did not notice
             evidence = replace(evidence, run=replace(trial, outcome="signal", signal=crash.signal))
-    reproduces = not trial.passed and not runner.rerun(reproducer(lines, trial, target), why).passed
+    reproduces = (
+        not trial.passed and not runner.rerun(as_plain_script(lines, trial, target), why).passed
+    )
     return Check(name, trial, evidence, _breach(name, evidence), reproduces)
 
 

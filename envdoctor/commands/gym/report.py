@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from envdoctor.commands.gym import env_contract
 from envdoctor.commands.gym.checks import Check
 from envdoctor.diagnose.diagnosis import Diagnosis
-from envdoctor.english import listed, plural
+from envdoctor.english import listed
 from envdoctor.evidence.endings import Ending, Part
 from envdoctor.examine import Examination
 from envdoctor.mechanisms import python_error, unknown
@@ -21,6 +21,7 @@ from envdoctor.report.observed import warning_findings
 from envdoctor.report.of_scan import scan_report
 from envdoctor.report.record import Finding, Report
 from envdoctor.report.reproduction import Reproduction, reproducer
+from envdoctor.report.titles import as_one_clause
 from envdoctor.steps.target import Target
 
 
@@ -69,12 +70,8 @@ def _findings_of(check: Check, target: Target) -> Iterator[Finding]:
 def _summary(spec: str, frameworks: Sequence[str], report: Report) -> Iterator[str]:
     passes = f"{spec} can be made, stepped in threads and observed as declared"
     if errors := [finding.title for finding in report.findings if finding.severity == "error"]:
-        yield from errors[:2]
+        yield from map(as_one_clause, errors[:2])
     elif frameworks:
         yield f"{passes}, before and after {listed(frameworks)}"
     else:
         yield f"{passes}; no ML framework is installed"
-    if warnings := sum(finding.severity == "warning" for finding in report.findings):
-        yield plural(warnings, "warning")
-    if report.not_exercised:
-        yield f"not exercised: {listed(list(report.not_exercised))}"

@@ -44,7 +44,7 @@ def scan_after_miss(
         examination = _examine(python, request, runner)
         report = scan_report(examination)
     if earlier.reused:
-        notice += f" {plural(earlier.reused, 'earlier trial')} still held."
+        notice += f" {plural(earlier.reused, 'earlier run')} still held."
     if reason := keep_scan(report, examination.search.target, runner.trials, began, cache, earlier):
         notice += f" This result was not kept, as {reason}."
     return replace(report, notices=(*report.notices, notice))

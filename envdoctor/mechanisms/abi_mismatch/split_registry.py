@@ -100,6 +100,7 @@ class _SplitRegistry:
                     f"Uninstall {other}, if you do not use it", remove=(other,), is_the_cure=False
                 ),
             ),
+            headline=f"{user} and {other} were built with different tools",
         )
 
 

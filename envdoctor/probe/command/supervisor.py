@@ -95,23 +95,25 @@ class CommandSupervisor:
             self._follow(watch, tracer, output, GRACE_SECONDS, is_ending=True)
 
     def _record(self, program: Program) -> Run:
-        status = self._status
-        output = self._output.decode(errors="replace")
-        run = Run((), "ok", output=output, program=replace(program, output=output))
-        # A parent may well exit with 0, or wait for ever, after it has lost a worker.
-        lost_workers = [
-            crash
-            for crash in program.crashes
-            if crash.is_python and (crash.signal != "SIGKILL" or crash.out_of_memory)
-        ]
-        if program.was_stuck and status != 0 and not lost_workers:
-            return replace(run, outcome="hang", status=status)
-        if status and status < 0:
-            return replace(run, outcome="signal", signal=signal_name(-status))
-        if lost_workers:
-            return replace(run, outcome="signal", signal=lost_workers[0].signal, status=status)
-        if status:
-            return replace(run, outcome="exit", status=status)
-        if status is None and not self._job.passes_after:
+        run = run_of(replace(program, output=self._output.decode(errors="replace")), self._status)
+        if run.passed and run.status is None and not self._job.passes_after:
             return replace(run, outcome="hang")
-        return replace(run, status=status)
+        return run
+
+
+def run_of(program: Program, status: int | None) -> Run:
+    """`status` is None if the command had not ended."""
+    run = Run((), "ok", output=program.output, program=program)
+    # A parent may well exit with 0, or wait for ever, after it has lost a worker.
+    lost_workers = [
+        crash
+        for crash in program.crashes
+        if crash.is_python and (crash.signal != "SIGKILL" or crash.out_of_memory)
+    ]
+    if program.was_stuck and status != 0 and not lost_workers:
+        return replace(run, outcome="hang", status=status)
+    if status and status < 0:
+        return replace(run, outcome="signal", signal=signal_name(-status))
+    if lost_workers:
+        return replace(run, outcome="signal", signal=lost_workers[0].signal, status=status)
+    return replace(run, outcome="exit" if status else "ok", status=status)

@@ -49,13 +49,16 @@ def verdict_line(report: Report) -> str:
 
 
 def headline(report: Report) -> str:
-    """The verdict, which is never just "clean" where a package could not be imported."""
+    """Return the verdict, which is never just "clean" above a warning."""
     if report.command_passes and report.changed_files:
         return "fixed"
     if is_only_a_listing(report):
         return "compared"
     if report.verdict == "clean" and report.not_imported:
         return f"clean, but {listed(report.not_imported)} could not be imported"
+    warnings = sum(one.severity == "warning" and not one.ignored for one in report.findings)
+    if report.verdict == "clean" and warnings:
+        return f"passed, with {plural(warnings, 'warning')}"
     return report.verdict
 
 
@@ -93,10 +96,14 @@ def standing(finding: Finding) -> str:
     text = finding.mechanism
     if finding.confidence == "confirmed":
         text += ", confirmed by experiment"
+    elif finding.evident:
+        text += ", proven by the files"
     elif finding.mechanism != "unknown":
         text += ", suspected"
     if finding.runs:
         text += f" · failed {finding.failed_runs} of {plural(finding.runs, 'run')}"
+    if finding.runs and finding.signal and finding.signal not in finding.title:
+        text += f" ({finding.signal})"
     return text
 
 
@@ -125,17 +132,6 @@ def sites_line(finding: Finding) -> str | None:
         place = f"{site.file} cell {site.cell}" if site.cell else f"{site.file}:{site.line}"
         places.append(f"{site.module} at {place}")
     return "; ".join(places) or None
-
-
-def next_command_heading(report: Report) -> str:
-    if report.command == "fix":
-        remedies = (remedy for finding in report.findings for remedy in finding.remedies)
-        if any(remedy.verified_on == "command" and not remedy.shell for remedy in remedies):
-            return "To apply it:"
-        return "To have the right releases found and installed:"
-    if report.command == "run":
-        return "To have fixes tried on the program itself, which runs it several times:"
-    return "To check it, in the environment where it happened:"
 
 
 def maintainer_line(finding: Finding) -> str | None:

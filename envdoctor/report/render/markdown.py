@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from envdoctor.english import arrows, listed
+from envdoctor.english import arrows, listed, upper_first
 from envdoctor.report.record import Environment, Finding, Library, Remedy, Report
 from envdoctor.report.redact import Identity, redact
 from envdoctor.report.render import labels
+from envdoctor.report.render.next_step import command_heading
 
 DIFFERENCES_SHOWN = 15
 DIFFERENCES_FOLDED = 200
@@ -113,7 +114,7 @@ def _orders(report: Report) -> Iterator[str]:
     if report.safe_order:
         yield f"Safe order: {_code(arrows(report.safe_order))}"
     for name, why in report.not_exercised.items():
-        yield f"Not exercised: {_plain(name)} ({_prose(why)})"
+        yield f"Call left out: {_plain(name)} ({_prose(why)})"
     if report.skipped:
         reasons = [(_code(name), _prose(why)) for name, why in report.skipped.items()]
         yield _table(("Not scanned", "Reason"), reasons)
@@ -167,7 +168,7 @@ def _finding(finding: Finding, report: Report) -> Iterator[str]:
     rest += [f"- {_prose(remark)}" for remark in finding.remarks]
     yield "\n".join([*rest, f"- Finding id: {_code(finding.id)}"])
     if finding.next_command:
-        yield f"{labels.next_command_heading(report)}\n\n{_fence(finding.next_command, 'sh')}"
+        yield f"{upper_first(command_heading(report))}\n\n{_fence(finding.next_command, 'sh')}"
     if line := labels.maintainer_line(finding):
         yield f"**For maintainers.** {_prose(line)}"
 

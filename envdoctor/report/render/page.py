@@ -1,11 +1,13 @@
 """The layout of text for a terminal: wrapping, indentation and colour."""
 
 import io
+import re
 import textwrap
 from collections.abc import Sequence
 
 INDENT = "  "
 LINES_PER_ROW = 3  # of a block that is cut short
+_GLUE = "\0"  # stands for a space at which no line may end
 _TREE_PREFIX = " └─"  # the characters before the text, in a row of a tree
 
 
@@ -40,8 +42,7 @@ class Page:
         indent = margin
         if hang:
             indent += " " * len(label)
-        wrapped = self._wrap(text, margin + label, indent)
-        body = "\n".join(wrapped)[len(margin + label) :]
+        body = fill(text, self.width, margin + label, indent)[len(margin + label) :]
         self.line(margin + self.paint(label, label_style) + self.paint(body, style))
 
     def paragraph(
@@ -64,7 +65,9 @@ class Page:
         """Wrap each row by itself, so that its later lines start under its own text."""
         for row in rows:
             depth = len(row) - len(row.lstrip(_TREE_PREFIX))
-            lines = self._wrap(row, margin, margin + " " * depth) or [margin.rstrip()]
+            lines = (fill(row, self.width, margin, margin + " " * depth) or margin.rstrip()).split(
+                "\n"
+            )
             if self._cuts_long_rows:
                 lines = [self._cut(line) for line in lines[:LINES_PER_ROW]]
             self.line("\n".join(lines))
@@ -84,13 +87,20 @@ class Page:
             return line
         return line[: self.width - 1] + "…"
 
-    def _wrap(self, text: str, first: str, rest: str) -> list[str]:
-        """Paths and symbols stay whole, so that they can be copied and searched for."""
-        return textwrap.wrap(
-            text,
-            self.width,
-            initial_indent=first,
-            subsequent_indent=rest,
-            break_long_words=False,
-            break_on_hyphens=False,
-        )
+
+def fill(text: str, width: int, first: str = "", rest: str = "") -> str:
+    """Wrap the text. Paths, symbols and `commands` stay whole, so that they can be copied."""
+
+    def glued(match: re.Match[str]) -> str:
+        fits = len(rest + match[0]) < width
+        return match[0].replace(" ", _GLUE) if fits else match[0]
+
+    lines = textwrap.wrap(
+        re.sub(r"`[^`]+`", glued, text),
+        width,
+        initial_indent=first,
+        subsequent_indent=rest,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    return "\n".join(lines).replace(_GLUE, " ")

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
-from envdoctor.english import arrows, listed, plural, short
+from envdoctor.english import arrows, listed, lower_first, short, upper_first
 from envdoctor.report.last_words import last_words
 from envdoctor.report.record import Environment, Finding, OrderRow, Remedy, Report
 from envdoctor.report.render import labels
+from envdoctor.report.render.next_step import command_heading, next_step
 from envdoctor.report.render.page import INDENT, Page
 
 NARROWEST = 40
@@ -41,25 +42,26 @@ class _Writer:
         self._remedies_shown: list[Remedy] = []
 
     def report(self, report: Report) -> None:
-        for finding in report.findings:
-            if finding.severity != "note" or self._verbose:
-                self._finding(finding, report)
+        shown = [one for one in report.findings if one.severity != "note" or self._verbose]
+        for finding in shown:
+            self._finding(finding, report)
+        is_brief = not shown and not self._verbose and report.verdict == "clean"
         if report.environment:
-            self._environment(report.environment)
+            self._environment(report.environment, is_brief)
         if report.differences:
             self._differences(report)
-        lists_orders = self._verbose or report.command not in _COMMANDS_THAT_REPLAY
-        if report.coverage.summary and lists_orders:
-            self._orders(report)
         if self._verbose:
+            self._coverage(report)
             self._details(report)
-        self._notices(report)
-        self._verdict(report)
-        commands = (finding.next_command for finding in report.findings)
-        if report.command == "fix" and (command := next(filter(None, commands), None)):
+        elif report.verdict == "conflict" and report.command not in _COMMANDS_THAT_REPLAY:
+            self._orders_that_matter(report)
+        self._notices(report, is_brief)
+        self._verdict(report, is_brief)
+        if step := next_step(report):
             self._page.line()
-            self._page.prose(labels.next_command_heading(report))
-            self._page.line(command)
+            self._page.prose(step.sentence, label="Next: ")
+            if step.command:
+                self._page.line(step.command, "cyan")
 
     def _finding(self, finding: Finding, report: Report) -> None:
         """The cause and the best fix come first, so that they are on the first screen."""
@@ -77,8 +79,9 @@ class _Writer:
             page.line()
         page.paragraph(finding.cause)
         self._fixes(finding)
-        if report.command != "fix":  # its command ends the report
-            page.command(finding.next_command, heading=labels.next_command_heading(report))
+        last = next_step(report)
+        if not last or last.command != finding.next_command:
+            page.command(finding.next_command, heading=upper_first(command_heading(report)))
         page.paragraph(labels.sites_line(finding), label="Your lines: ")
         page.paragraph(finding.process)
         is_detailed = finding.severity == "error" or self._verbose
@@ -97,7 +100,8 @@ class _Writer:
     def _fixes(self, finding: Finding) -> None:
         if not finding.remedies and finding.severity == "error" and finding.tried:
             self._page.paragraph("No fix was found.", style="bold")
-        for remedy in finding.remedies:
+        other_ways = [] if self._verbose else _other_ways(finding)
+        for remedy in (remedy for remedy in finding.remedies if remedy not in other_ways):
             label = "Fix" if remedy is finding.remedies[0] else "Or"
             label += f" ({labels.remedy_label(remedy)}): "
             if remedy in self._remedies_shown:
@@ -105,6 +109,9 @@ class _Writer:
             else:
                 self._remedies_shown.append(remedy)
                 self._remedy(remedy, label)
+        if other_ways:
+            ways = "; ".join(lower_first(remedy.summary) for remedy in other_ways)
+            self._page.paragraph(f"{ways}. `--thorough` tries each.", label="Untried other ways: ")
 
     def _remedy(self, remedy: Remedy, label: str) -> None:
         page = self._page
@@ -137,9 +144,11 @@ class _Writer:
         if tried:
             self._page.paragraph("; ".join(tried) + ".", label="Tried, and failed: ")
 
-    def _environment(self, environment: Environment) -> None:
+    def _environment(self, environment: Environment, is_brief: bool) -> None:
         page = self._page
         page.line(f"Python {environment.python_version} at {environment.python}", "dim")
+        if is_brief:
+            return
         if environment.variables:
             settings = " ".join(f"{name}={value}" for name, value in environment.variables.items())
             page.prose(f"with {settings}", style="dim")
@@ -164,27 +173,33 @@ class _Writer:
             page.prose(f"and {rest} more; -v lists all.", margin=INDENT, style="dim")
         page.line()
 
-    def _orders(self, report: Report) -> None:
+    def _coverage(self, report: Report) -> None:
         page = self._page
-        rows = report.orders if self._verbose else _sample_of(report.orders)
-        if rows:
-            self._order_table(rows)
+        if not report.coverage.summary:
+            return
+        if report.orders:
+            self._order_table(report.orders)
         else:
-            most = len(report.steps) if self._verbose else NAMES_LISTED
-            page.prose(listed([short(step) for step in report.steps], most), label="Steps: ")
+            names = [short(step) for step in report.steps]
+            page.prose(listed(names, len(names)), label="Steps: ")
         page.prose(report.coverage.summary)
         if report.safe_order and report.verdict != "clean":
-            page.prose(self._safe_order(report.safe_order, report.findings), label="Safe order: ")
+            page.prose(arrows(report.safe_order), label="Safe order: ")
         page.line()
 
-    def _safe_order(self, order: Sequence[str], findings: Sequence[Finding]) -> str:
-        """Of a long order, give the steps that an error names, since they are what to act on."""
-        named = {step for each in findings if each.severity == "error" for step in each.steps}
-        shown = [step for step in order if step in named]
-        if self._verbose or len(order) <= NAMES_LISTED or len(shown) in (0, len(order)):
-            return arrows(order)
-        others = plural(len(order) - len(shown), "other step")
-        return f"{arrows(shown)}, among {others}; -v lists all."
+    def _orders_that_matter(self, report: Report) -> None:
+        """Show the table only where it tells one order from another."""
+        failed = [row for row in report.orders if row.passed is False]
+        passed = [row for row in report.orders if row.passed]
+        if not failed or not passed:
+            return
+        rows = report.orders
+        if len(rows) > ORDERS_LISTED:
+            rows = (*failed[: ORDERS_LISTED - 1], passed[0])
+        self._order_table(rows)
+        if len(rows) < len(report.orders):
+            self._page.prose(f"and {len(report.orders) - len(rows)} more; -v lists all.")
+        self._page.line()
 
     def _order_table(self, rows: Sequence[OrderRow]) -> None:
         """A detail goes in a column of its own where it fits, and otherwise in brackets."""
@@ -218,44 +233,28 @@ class _Writer:
                 page.prose(heading, style="bold")
                 page.block(rows)
 
-    def _notices(self, report: Report) -> None:
+    def _notices(self, report: Report, is_brief: bool) -> None:
         notices = list(report.notices)
-        if report.skipped and not self._verbose:
-            notices.append(f"Not scanned: {_skipped(report)}. -v says why.")
-        notes = sum(finding.severity == "note" for finding in report.findings)
-        if notes and not self._verbose:
-            notices.append(f"{plural(notes, 'note')} not shown; -v shows all.")
+        packages = [name for name in report.skipped if "." not in name]
+        if packages and not self._verbose:
+            notices.append(f"Not scanned: {listed(packages, NAMES_LISTED)}. -v says why.")
         for notice in notices:
             self._page.prose(notice, style="dim")
-        if notices:
+        if notices and not is_brief:
             self._page.line()
 
-    def _verdict(self, report: Report) -> None:
-        head, colon, rest = labels.verdict_line(report).partition(":")
+    def _verdict(self, report: Report, is_brief: bool) -> None:
+        head, colon, rest = labels.verdict_line(report).partition(": ")
+        if is_brief and report.coverage.summary:
+            rest += " `-v` says what was covered."
         colour = _COLOURS["clean" if report.command_passes else report.verdict]
-        self._page.line(self._page.paint(head + colon, colour) + rest)
+        self._page.prose(rest, label=head + colon, label_style=colour)
 
 
-def _sample_of(orders: Sequence[OrderRow]) -> Sequence[OrderRow]:
-    """Shorten a long table to its first failures and one pass. With no failure, it is dropped."""
-    if len(orders) <= ORDERS_LISTED:
-        return orders
-    failed = [row for row in orders if row.passed is False]
-    passed = [row for row in orders if row.passed]
-    if not failed:
-        return []
-    return failed[: ORDERS_LISTED - 1] + passed[:1]
-
-
-def _skipped(report: Report) -> str:
-    """Name the skipped packages. Skipped submodules are only counted, as there can be dozens."""
-    packages = [name for name in report.skipped if "." not in name]
-    submodules = [name for name in report.skipped if "." in name]
-    parts = [listed(packages, NAMES_LISTED)]
-    if submodules:
-        parents = list(dict.fromkeys(name.partition(".")[0] for name in submodules))
-        parts.append(f"{plural(len(submodules), 'module')} of {listed(parents)}")
-    return "; ".join(filter(None, parts))
+def _other_ways(finding: Finding) -> list[Remedy]:
+    """Return the untried ways around a failure that has a verified fix. Only those have a cost."""
+    untried = (remedy for remedy in finding.remedies if labels.remedy_label(remedy) == "untried")
+    return [remedy for remedy in untried if remedy.cost]
 
 
 def _brief_evidence(finding: Finding) -> dict[str, Sequence[str]]:

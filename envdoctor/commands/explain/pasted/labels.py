@@ -14,7 +14,8 @@ from envdoctor.report.record import Finding, Remedy, Report, Severity, Verdict
 from envdoctor.source.parse import parse_here
 
 STANDING = (
-    r"([a-z-]{1,40})(, confirmed by experiment|, suspected)?(?: · failed (\d+) of (\d+) runs?)?"
+    r"([a-z-]{1,40})(, confirmed by experiment|, proven by the files|, suspected)?"
+    r"(?: · failed (\d+) of (\d+) runs?(?: \((SIG\w{1,10})\))?)?"
 )
 REMEDY = r"\((verified on your command|verified|not verified|untried)\)"
 _SEVERITIES: dict[str, Severity] = {"error": "error", "warning": "warning", "note": "note"}
@@ -40,8 +41,9 @@ def new_finding(label: str, title: str) -> Finding:
 def with_standing(finding: Finding, standing: str) -> Finding:
     if not (found := re.fullmatch(STANDING, standing)):
         return finding
-    mechanism, trust, failed, runs = found.groups()
-    finding = replace(finding, mechanism=mechanism)
+    mechanism, trust, failed, runs, signal = found.groups()
+    is_evident = trust == ", proven by the files"
+    finding = replace(finding, mechanism=mechanism, evident=is_evident, signal=signal)
     if trust == ", confirmed by experiment":
         finding = replace(finding, confidence="confirmed")
     if runs:

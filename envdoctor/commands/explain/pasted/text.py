@@ -11,15 +11,24 @@ from envdoctor.report.record import Environment, Finding, Report
 from envdoctor.source.parse import parse_here
 
 _MARGIN = r"[> ]{0,12}(?:[\d:.TZ-]{20,30} )?"
-_MECHANISM = r"[a-z-]{1,40}(?:, confirmed|, suspected| ·| *\n)"  # the rest of its row may wrap
+_MECHANISM = (
+    r"[a-z-]{1,40}(?:, confirmed|, proven|, suspected| ·| *\n)"  # the rest of its row may wrap
+)
 # A finding's title and standing or, where there is no finding, the line that names the Python.
 START = re.compile(
     rf"(?:ERROR|WARNING|NOTE|IGNORED)  (?=(?:.{{1,300}}\n){{1,6}}{_MARGIN}  {_MECHANISM})"
     r"|Python \d\.\d[\w.+]{0,12} at [/~]"
 )
 _TITLE = re.compile(r"(ERROR|WARNING|NOTE|IGNORED)  \S")
-_VERDICT = re.compile(r"(Clean|Conflict|Broken|Inconclusive|Fixed|Compared)(?:, but [^:]*)?: (.*)")
-END = re.compile(rf"(?m)^{_MARGIN}{_VERDICT.pattern}")
+_VERDICT = re.compile(
+    r"(Clean|Passed|Conflict|Broken|Inconclusive|Fixed|Compared)(?:, (?:but|with) [^:]*)?: (.*)"
+)
+# The verdict may wrap, and so may the advice that follows it.
+_REST_OF_A_SENTENCE = r"(?:(?<![.:])\n.*){0,6}"
+END = re.compile(
+    rf"(?m)^{_MARGIN}{_VERDICT.pattern}{_REST_OF_A_SENTENCE}"
+    rf"(?:\n{_MARGIN}\n{_MARGIN}Next: .*{_REST_OF_A_SENTENCE})?"
+)
 _PYTHON = re.compile(r"Python (\d\S*) at (.+)")
 
 
@@ -28,7 +37,7 @@ def read(source: str) -> Report | None:
     end = next((at for at, row in enumerate(rows) if _VERDICT.match(row)), len(rows))
     starts = [at for at, row in enumerate(rows[:end]) if _TITLE.match(row)]
     findings = [_finding(rows[at:stop]) for at, stop in itertools.pairwise([*starts, end])]
-    verdict = _VERDICT.match("".join(rows[end : end + 1]))
+    verdict = _VERDICT.match(_sentence(rows[end:]))
     if not verdict and not findings:
         return None
     headline, summary = verdict.groups() if verdict else ("", findings[0].title)
@@ -37,6 +46,12 @@ def read(source: str) -> Report | None:
         where = Environment(python=found[2], python_version=found[1], system="", libc="")
         return replace(report, environment=where)
     return report
+
+
+def _sentence(rows: Sequence[str]) -> str:
+    """Return the rows up to the first that ends in a full stop, as one."""
+    last = next((at for at, row in enumerate(rows) if not row or row.endswith(".")), 0)
+    return _unwrap(rows[: last + 1]).strip()
 
 
 def _finding(rows: Sequence[str]) -> Finding:

@@ -1,25 +1,17 @@
 """What a scan runs under, apart from files: the variables, the interpreter and the machine."""
 
-import fnmatch
 import os
-import re
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from envdoctor.commands.scan.cache.snapshot import short_digest
 from envdoctor.english import listed
 from envdoctor.environment.machine import cpu_features, gpu_driver, has_gpu
+from envdoctor.environment.variables import lasting_variables
 from envdoctor.model.environment import Interpreter
+from envdoctor.storage import short_digest
 
-# Any package may read any variable, so all count but those that differ between like runs.
-_VOLATILE = re.compile(
-    r"_|PWD|OLDPWD|SHLVL|TERM\w*|COLUMNS|LINES|(NO|FORCE)_COLOR|HOSTNAME|XAUTHORITY|WINDOWID|TMPDIR"
-    r"|INVOCATION_ID|JOURNAL_STREAM|SYSTEMD_EXEC_PID|PYTEST_CURRENT_TEST|STY|TMUX\w*|DISPLAY"
-    r"|(GITHUB|RUNNER|ACTIONS|CI|GITLAB|CIRCLE|BUILD|BUILDKITE|JENKINS|SSH|DBUS|XDG_SESSION)_\w+"
-    r"|GIT_(AUTHOR_DATE|INDEX_FILE|PREFIX|EDITOR|REFLOG_ACTION)"  # as git sets them for a hook
-)
 # A hint is the start of a value's digest. It is long enough to tell which variable has changed,
 # and too short to test a guess at a password.
 HINT_DIGITS = 3
@@ -54,15 +46,3 @@ def current_setting(python: Interpreter, ignores: Sequence[str]) -> Setting:
         {name: short_digest(value)[:HINT_DIGITS] for name, value in variables.items()},
         {name: short_digest(value) for name, value in facts.items()},
     )
-
-
-def lasting_variables(variables: Mapping[str, str], ignores: Sequence[str]) -> dict[str, str]:
-    """Drop the variables that are volatile, or match a pattern in `ignores` such as IMAGE_*."""
-    return {
-        name: value
-        for name, value in sorted(variables.items())
-        if not _VOLATILE.fullmatch(name)
-        and not any(
-            fnmatch.fnmatchcase(name.upper(), pattern.strip().upper()) for pattern in ignores
-        )
-    }

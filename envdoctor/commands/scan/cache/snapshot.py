@@ -12,9 +12,9 @@ import msgspec
 
 from envdoctor import storage
 from envdoctor.model.environment import is_in_site_packages
+from envdoctor.storage import DIGEST_DIGITS, short_digest
 
 LARGEST_DIGESTED = 4 * 1024**3  # bytes; a larger file counts as changed whenever it is touched
-DIGEST_DIGITS = 32
 _LOADABLE = re.compile(r".*\.(py|pyc|so|pth|zip|so\.[\w.]+)$")
 _IN_METADATA = re.compile(r"(?P<name>.*/[^/-]+)-(?P<version>[^/]+)\.dist-info/(?P<file>.*)")
 
@@ -43,10 +43,6 @@ def take_snapshot(files: Iterable[str], folders: Iterable[str], earlier: Snapsho
         else:
             states[path] = (identity, _digest(current))
     return Snapshot(states, {folder: _listing(folder) for folder in sorted(folders)})
-
-
-def short_digest(value: object) -> str:
-    return hashlib.sha256(ascii(value).encode()).hexdigest()[:DIGEST_DIGITS]
 
 
 def _has_changed(path: str, identity: str | None, digest: str | None) -> bool:

@@ -11,12 +11,13 @@ import msgspec
 
 from envdoctor import __version__, storage
 from envdoctor.commands.scan.cache.fingerprint import Setting, current_setting
-from envdoctor.commands.scan.cache.snapshot import Snapshot, short_digest, take_snapshot
+from envdoctor.commands.scan.cache.snapshot import Snapshot, take_snapshot
 from envdoctor.english import listed
 from envdoctor.errors import UsageError
 from envdoctor.model.environment import Interpreter
 from envdoctor.report.record import Report, from_json, to_json
 from envdoctor.request import Request
+from envdoctor.storage import short_digest
 
 FORMAT = 2
 MOST_SETTINGS = 4  # kept for one request, as for the jobs of a matrix that share a folder
@@ -61,7 +62,7 @@ class Cache:
     def reason_for_miss(self) -> str:
         earlier = self._entry or self._newest_entry()
         if not earlier:
-            return "The cache has no result for these steps and options."
+            return "The cache has no result for these packages and options."
         changes = list(self._setting.differences(earlier.setting))
         added_or_removed = set(self._installed) ^ set(earlier.installed)
         packages = sorted({name.partition("-")[0] for name in added_or_removed})

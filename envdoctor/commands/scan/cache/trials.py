@@ -7,12 +7,12 @@ from typing import TypeVar
 
 import msgspec
 
-from envdoctor.commands.scan.cache.fingerprint import lasting_variables
 from envdoctor.commands.scan.cache.inputs import Inputs
-from envdoctor.commands.scan.cache.snapshot import short_digest
 from envdoctor.environment.secrets import is_secret, scrub
+from envdoctor.environment.variables import lasting_variables
 from envdoctor.model.experiment import Experiment
 from envdoctor.model.trial import Effects, Run, Trace, Trial
+from envdoctor.storage import short_digest
 
 T = TypeVar("T")
 
