@@ -63,7 +63,7 @@ class _Examiner:
         runner, searcher = self._runner, self._searcher
         for _ in searcher.stages():
             if set(searcher.failures) - set(self._diagnoses):
-                with contextlib.suppress(Stopped), searcher.going_on():
+                with searcher.going_on():
                     self._explain(searcher.result())
                 runner.reserve(RESERVE)
         search = searcher.result()
@@ -99,7 +99,8 @@ class _Examiner:
     def _diagnose(self, case: ScriptCase) -> Diagnosis:
         self._runner.progress.stage("Looking for the cause", TRIALS_TO_PROVE)
         earlier = list(self._diagnoses.values())
-        diagnosis = diagnose(case, earlier, self._bulletins.cause)
+        with case.checking_the_reproducer():
+            diagnosis = diagnose(case, earlier, self._bulletins.cause)
         self._bulletins.cause(diagnosis)
         with contextlib.suppress(Stopped):
             return replace(diagnosis, secret_variables=case.secret_variables())

@@ -6,8 +6,9 @@
 `--service` is an interpreter with the 83 distributions of an ordinary web and data service, among
 them pandas, scikit-learn, lightgbm, matplotlib, polars, pyarrow and orjson. `--healthy` has torch,
 mujoco, vizdoom, opencv-python-headless, pyarrow, scipy, numpy and pygame-ce. `--conflict` has
-mujoco, vizdoom, and torch with triton, on a machine with OSMesa. A row is left out if its
-interpreter is not given.
+mujoco, vizdoom, and torch with triton, on a machine with OSMesa. Each `--broken FOLDER` has
+a `main.py` that fails in its `.venv` until some package is replaced. A row is left out if what it
+needs is not given.
 
 The two sides of each comparison take turns, after one run to warm every cache, and the medians are
 compared. The status is 1 if a ratio is over its target.
@@ -18,6 +19,7 @@ import functools
 import itertools
 import json
 import os
+import re
 import resource
 import shutil
 import statistics
@@ -38,6 +40,10 @@ TRIO = ("torch", "mujoco", "vizdoom")
 EIGHT = (*TRIO, "cv2", "pyarrow", "scipy.linalg", "numpy", "pygame")
 CLASH = ("mujoco", "torch", "vizdoom")
 OPTIMIZER = "import torch; torch.optim.Adam([torch.zeros(1, requires_grad=True)])"
+PROJECT = "".join(f"import {name}\n" for name in CLASH) + OPTIMIZER.partition("; ")[2] + "\n"
+OSMESA = {"MUJOCO_GL": "osmesa"}
+ENVDOCTOR = (sys.executable, "-m", "envdoctor")
+MOST_TRIALS_TO_INSTALL = 10
 LEAF = "orjson"  # nothing else in the service requires it
 PACKAGE_COUNTS = (30, 100, 300)
 LARGE_FOLDER_FILES, LARGE_FOLDER_BYTES = 10_000, 2 * 1024**3
@@ -49,7 +55,7 @@ PEAK = (
 
 
 def scan_command(python, *arguments):
-    return [sys.executable, "-m", "envdoctor", "scan", "--python", python, *arguments]
+    return [*ENVDOCTOR, "scan", "--python", python, *arguments]
 
 
 def scan(python, *arguments, verdict="clean", prefix=(), folder=None, **variables):
@@ -85,6 +91,10 @@ def site_packages(python):
 def bare(python, rounds):
     modules = [step.removeprefix("import ") for step in scan(python)["steps"]]
     return medians(rounds, lambda: scan(python), lambda: imports(python, modules))
+
+
+def bare_eight(python, rounds):
+    return bare(python, rounds)
 
 
 def eight(python, rounds):
@@ -130,18 +140,54 @@ def upgraded(python, rounds):
         return medians(rounds, cold, after_upgrade)[::-1]
 
 
-def fixed(python, rounds):
-    findings = []
+@functools.cache
+def clash(python, rounds):
+    """Return the seconds of a scan until it tells the cause, to its end, and of its reproducer."""
+    command = scan_command(python, "--format=json", "--no-exercise", *CLASH, "--then", OPTIMIZER)
+    told, findings = [], []
 
     def diagnose():
-        arguments = ("--no-exercise", *CLASH, "--then", OPTIMIZER)
-        findings[:] = scan(python, *arguments, verdict="conflict", MUJOCO_GL="osmesa")["findings"]
-        assert findings[0]["remedies"][0]["verified"]
+        began = time.perf_counter()
+        with tempfile.TemporaryFile() as report:
+            with subprocess.Popen(
+                command, stdout=report, stderr=subprocess.PIPE, env=os.environ | OSMESA
+            ) as process:
+                times = [time.perf_counter() for line in process.stderr if b"triton" in line]
+            report.seek(0)
+            findings[:] = json.load(report)["findings"]
+        told.append(times[0] - began)
+        assert findings[0]["confidence"] == "confirmed" and findings[0]["remedies"][0]["verified"]
 
     def reproduce():
         assert subprocess.run(findings[0]["reproducer"], shell=True, capture_output=True).returncode
 
-    return medians(rounds, diagnose, reproduce)
+    whole, once = medians(rounds, diagnose, reproduce)
+    return statistics.median(told[1:]), whole, once
+
+
+def cause(python, rounds):
+    until_told, _, once = clash(python, rounds)
+    return until_told, once
+
+
+def fixed(python, rounds):
+    return clash(python, rounds)[1:]
+
+
+def applied(python, rounds):
+    with tempfile.TemporaryDirectory() as folder:
+        run = functools.partial(
+            subprocess.run, capture_output=True, cwd=folder, env=os.environ | OSMESA
+        )
+
+        def crash():
+            Path(folder, "train.py").write_text(PROJECT)
+            assert run([python, "train.py"]).returncode
+
+        def mend():
+            run([*ENVDOCTOR, "fix", "--apply", "--", python, "train.py"], check=True)
+
+        return medians(rounds, crash, mend)[::-1]
 
 
 def in_a_large_folder(python, rounds, has_namespaces):
@@ -169,15 +215,36 @@ def barrier(python, rounds):
 
 # Each with the interpreter that it needs, what it is compared with, and the ratio to reach.
 RATIOS = {
-    bare: ("service", "a bare scan, against one import of its steps", 10),
-    eight: ("healthy", "eight steps, against one import of them", 6),
-    trio: ("healthy", "three steps, against a serial loop over their orders", 0.65),
-    cached: ("healthy", "the same from the cache, against importing torch", 0.12),
+    cause: ("conflict", "a conflict until its cause is told, against its reproducer", 8),
+    fixed: ("conflict", "the same to its verified fix", 18),
+    applied: ("conflict", "fix --apply, against one run of the program", 15),
+    trio: ("healthy", "three steps, against a serial loop over their orders", 0.62),
+    eight: ("healthy", "eight steps, against one import of them", 5),
+    bare: ("service", "a bare scan of the service, against one import of its steps", 6),
+    bare_eight: ("healthy", "a bare scan of the eight, against one import of its steps", 7),
+    cached: ("healthy", "three steps from the cache, against importing torch", 0.12),
     upgraded: ("service", "a cached scan after one upgrade, against the cold scan", 0.4),
-    fixed: ("conflict", "a conflict to its verified fix, against its reproducer", 20),
     overlay: ("healthy", "three steps in a large folder, against an empty one", 1.1),
     barrier: ("healthy", "the same where namespaces are refused", 1.1),
 }
+
+
+def installs(projects):
+    """Mend each project, count the trials, and take the fix back. Return whether they were few."""
+    counts, seconds = [], []
+    for folder in projects:
+        command = [*ENVDOCTOR, "fix", "--yes", "--debug", "--", ".venv/bin/python", "main.py"]
+        began = time.perf_counter()
+        done = subprocess.run(command, capture_output=True, cwd=folder, check=True)
+        seconds.append(time.perf_counter() - began)
+        counts.append(len(re.findall(rb"(?m)^\[[ \d.]+\] trial \d", done.stderr)))
+        subprocess.run([*ENVDOCTOR, "fix", "--undo"], capture_output=True, cwd=folder, check=True)
+    median = statistics.median(counts)
+    print(
+        f"installs: fix --yes on {len(counts)} broken projects, median: {median:g} trials in "
+        f"{statistics.median(seconds):.0f} s (target {MOST_TRIALS_TO_INSTALL} trials)"
+    )
+    return median <= MOST_TRIALS_TO_INSTALL
 
 
 def symbols(python, rounds):
@@ -194,7 +261,7 @@ def symbols(python, rounds):
 
 
 def audit(python, rounds):
-    command = [sys.executable, "-m", "envdoctor", "audit", "--python", python, "torch"]
+    command = [*ENVDOCTOR, "audit", "--python", python, "torch"]
     (seconds,) = medians(rounds, lambda: subprocess.run(command, capture_output=True, check=True))
     print(f"audit: torch takes {seconds:.1f} s and {peak_megabytes(command):.0f} MB", flush=True)
 
@@ -242,7 +309,7 @@ def core(rounds):
         crash = "import ctypes; data = b'x' * 2 * 10**9; ctypes.string_at(0)"
         gdb = ["gdb", "-nx", "-batch", "-ex", "run", "-ex", f"generate-core-file {folder}/core"]
         subprocess.run([*gdb, "--args", sys.executable, "-c", crash], capture_output=True)
-        command = [sys.executable, "-m", "envdoctor", "explain", f"{folder}/core"]
+        command = [*ENVDOCTOR, "explain", f"{folder}/core"]
         assert b"string_at" in subprocess.run(command, capture_output=True).stdout
         (seconds,) = medians(rounds, lambda: subprocess.run(command, capture_output=True))
         print(f"core: 2 GB take {seconds:.1f} s and {peak_megabytes(command):.0f} MB", flush=True)
@@ -257,6 +324,8 @@ def measure(options):
             is_reached &= ours / theirs <= target
             figures = f"{ours:.2f} s / {theirs:.2f} s = {ours / theirs:.3g} (target {target})"
             print(f"{row.__name__}: {title}: {figures}", flush=True)
+    if "installs" in options.rows and options.broken:
+        is_reached &= installs(options.broken)
     if "symbols" in options.rows and options.healthy:
         symbols(options.healthy, options.rounds)
     if "audit" in options.rows and options.healthy:
@@ -271,10 +340,11 @@ def measure(options):
 
 
 def main():
-    rows = [row.__name__ for row in (*RATIOS, symbols, audit, growth, memory, core)]
+    rows = [row.__name__ for row in (*RATIOS, installs, symbols, audit, growth, memory, core)]
     parser = argparse.ArgumentParser(usage=__doc__)
     for interpreter in ("--service", "--healthy", "--conflict"):
         parser.add_argument(interpreter)
+    parser.add_argument("--broken", action="append", metavar="FOLDER")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("rows", nargs="*", default=rows, help=", ".join(rows))
     options = parser.parse_args()

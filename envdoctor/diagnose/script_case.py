@@ -28,6 +28,7 @@ NARROWING_SECONDS = 20
 FEWEST_NARROWING_TRIALS = 12
 MOST_NARROWING_TRIALS = 200
 TRIES_AT_EXIT = 3
+IN_A_FRESH_SHELL = "see that it fails in a fresh shell"
 
 
 class ScriptCase(Case):
@@ -79,11 +80,12 @@ class ScriptCase(Case):
         return self._runner.meanwhile([self.experiment(changes)], why)
 
     def holds_again(self, changes: Sequence[Change], why: str, observe: Observe) -> bool:
-        """A fix is repeated on all the lines, if they fail too, which helps to verify it."""
+        """The repeat of a fix is a trial that its verification needs, if that fails without it."""
         known, is_a_fix = self.search.known, not all(map(is_specific, changes))
         whole = known.with_exercises(known.steps)
         if is_a_fix and known.blamed_on.get(whole) == self.lines and self.tally().repeats == 1:
-            experiment = self.search.target.experiment(whole, changes)
+            watched = Observe.NOTHING if whole == self.lines else Observe.LINES
+            experiment = self.search.target.experiment(whole, changes, watched)
             if self._runner.run(experiment, "verify a fix").passed:
                 return True
         return super().holds_again(changes, why, observe)
@@ -105,6 +107,16 @@ class ScriptCase(Case):
         experiment = self.search.target.experiment(last, [change])
         return self._runner.run(experiment, "see that the change alone does no harm").passed
 
+    def checking_the_reproducer(self) -> AbstractContextManager[None]:
+        """Give an idle CPU the first trial of `secret_variables`."""
+        plain = as_plain_script(self.lines, self.failed, self.search.target)
+        fresh = [in_a_fresh_shell(plain)] if self._is_cheap_to_rerun else []
+        return self._runner.meanwhile(fresh, IN_A_FRESH_SHELL)
+
+    @property
+    def _is_cheap_to_rerun(self) -> bool:
+        return not self.tally().is_intermittent and not self._watched.is_costly
+
     def secret_variables(self) -> tuple[str, ...]:
         """Return the variables without which it passes, of those that no report may show."""
         plain = as_plain_script(self.lines, self.failed, self.search.target)
@@ -112,13 +124,12 @@ class ScriptCase(Case):
 
         def fails_with(names: tuple[str, ...]) -> bool:
             fresh = in_a_fresh_shell(plain, keeping=names)
-            return not self._runner.run(fresh, "see that it fails in a fresh shell").passed
+            return not self._runner.run(fresh, IN_A_FRESH_SHELL).passed
 
         def first_failing(candidates: Iterable[tuple[str, ...]]) -> tuple[str, ...] | None:
             return next(filter(fails_with, candidates), None)
 
-        is_affordable = not self.tally().is_intermittent and not self._watched.is_costly
-        if not secret or not is_affordable or fails_with(()):
+        if not secret or not self._is_cheap_to_rerun or fails_with(()):
             return ()
         return shrink(secret, first_failing, keep_last=False)
 

@@ -53,7 +53,7 @@ def name_of(line: str, script: Script) -> str:
 def what_fails(failure: Failure, run: Run, script: Script) -> str:
     """Return a clause such as "torch crashes after mujoco". An exercise goes by its package."""
     lines = [line for line in failure.lines if not script.step(line).is_setting] or failure.lines
-    *names, last = (name_of(script.step(line).owner or line, script) for line in lines)
+    *names, last = (_public_name(script.step(line).owner or line, script) for line in lines)
     before = [name for name in dict.fromkeys(names) if name != last]
     verb = symptom(run).verb
     if failure.tally.is_intermittent:
@@ -65,8 +65,14 @@ def what_fails(failure: Failure, run: Run, script: Script) -> str:
     if failure.helpers:
         helpers = [name_of(step, script) for step in failure.helpers]
         return f"{last} works only after {listed(helpers)}"
-    if before and not failure.alone:
-        return f"{last} {verb} after {listed(before)}"
+    if not failure.alone:
+        return f"{last} {verb} after {listed(before) or 'another part of it'}"
     if names_in(lines[-1]).module:
         return f"{last} {verb} on import"
     return f"{last} {verb} when it is used" if script.step(lines[-1]).owner else f"{last} {verb}"
+
+
+def _public_name(line: str, script: Script) -> str:
+    """Return `torch` for `import torch._dynamo`, which no user has written."""
+    name = name_of(line, script)
+    return name.partition("._")[0] if names_in(line).module else name

@@ -14,6 +14,7 @@ class Observe(Flag):
     NOTHING = 0  # a plain `python -c`, as a user would run it
     LINES = auto()  # which line failed, and what each did to the process
     TRACE = auto()  # the loader's log of files and symbol bindings
+    NO_BINDINGS = auto()  # leave those out of the log, as they are most of its cost
     CALLS = auto()  # bind functions at their first call, so that the trace shows the calls
     STACKS = auto()  # where it crashed or hung
     PAST_EXCEPTIONS = auto()  # go on to the next line after one that raises

@@ -57,8 +57,7 @@ class QuickPlan:
         explorer, allowance, solos = self._explorer, self.allowance, self._orders.solos
         explorer.try_orders(self._orders_led_by_first_loaders(), lambda _: allowance.has_time_for())
         usable = {step: solos[step] for step in explorer.known.usable_steps if step in solos}
-        explorer.try_orders(likely_pairs(usable, self._target.files), allowance.grants)
-        explorer.cover_pairs(allowance.grants)
+        explorer.cover_pairs(likely_pairs(usable, self._target.files), allowance.grants)
         explorer.cover(self._steps_of(self._native_contacts), allowance.grants)
         explorer.cover(self.touching_steps, allowance.grants)
         if allowance.is_cheap:

@@ -1,7 +1,7 @@
 """Search the orders of a target's steps."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from enum import Enum, auto
@@ -112,11 +112,12 @@ class Searcher:
 
     def going_on(self) -> AbstractContextManager[None]:
         """Give idle CPUs the orders that a later stage is sure to need."""
-        known = self._explorer.known
-        orders: Iterable[Order] = ()
+        explorer, known = self._explorer, self._explorer.known
         if _plan(known, self._target) is Plan.EVERY_ORDER:
-            orders = map(known.with_exercises, self._explorer.undecided_orders(known.usable_steps))
-        return self._orders.meanwhile(orders)
+            undecided = explorer.undecided_orders(known.usable_steps)
+            return self._orders.meanwhile(map(known.with_exercises, undecided))
+        safe = explorer.untried_safe_order() if self.failures else None
+        return self._orders.meanwhile([known.with_exercises(safe)] if safe else [], are_traced=True)
 
     def result(self) -> Search:
         orders, quick = self._orders, self._quick

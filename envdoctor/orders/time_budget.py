@@ -8,7 +8,7 @@ from envdoctor.probe.runner import Runner
 
 # Further orders may take as much CPU time as this many orders of all the steps. Small packages get
 # a fixed time, which is enough to put any three of them in every order.
-WHOLE_ORDERS = 3
+WHOLE_ORDERS = 2
 LEAST_SECONDS = 8
 # An order of all the steps is cheap up to this cost, at which LEAST_SECONDS buys ten of them.
 CHEAP_SECONDS = 0.8

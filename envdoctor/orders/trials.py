@@ -92,8 +92,11 @@ class TargetOrderRunner:
                 self._trials[order] = self._keep(self._as_without_pause(trial))
             yield order, self._result(self._trials[order])
 
-    def meanwhile(self, orders: Iterable[Order]) -> AbstractContextManager[None]:
-        return self._runner.meanwhile(map(self._experiment, orders), "try an order")
+    def meanwhile(
+        self, orders: Iterable[Order], are_traced: bool = False
+    ) -> AbstractContextManager[None]:
+        experiments = (self._experiment(order, are_traced) for order in orders)
+        return self._runner.meanwhile(experiments, "try an order")
 
     def leads(self, order: Order) -> list[Order]:
         if order not in self._leads:
@@ -205,7 +208,8 @@ class TargetOrderRunner:
         """An order that has been run is not run again just to watch it differently."""
         if order in self._trials:
             return self._trials[order].experiment
-        if order in self._followed:
+        watched = self._runner.trials_of(self._target.experiment(order, observe=WITH_A_STACK))
+        if order in self._followed or (watched and not watched[0].passed):
             return self._new_experiment(order, WITH_A_STACK)
         if is_traced or self._is_solo(order):
             return self._new_experiment(order, TRACED)

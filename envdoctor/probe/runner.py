@@ -128,8 +128,9 @@ class Runner:
         new = (experiment for experiment in experiments if not self._runs[experiment])
         self._for_idle_cpus.append(self._nth(0, experiment, why) for experiment in new)
         try:
-            while self._has_room(spare=1) and self._start_early():
-                pass
+            with contextlib.suppress(Stopped):  # the block is stopped at its own next trial
+                while self._has_room(spare=1) and self._start_early():
+                    pass
             yield
         finally:
             self._for_idle_cpus.pop()

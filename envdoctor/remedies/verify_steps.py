@@ -182,10 +182,13 @@ class StepVerifier:
 
     def _is_cured(self, failure: Failure, changes: Sequence[Change]) -> bool:
         experiment = self._target.experiment(failure.lines, changes)
-        traced = self._runner.trials_of(replace(experiment, observe=TRACED))
-        if self._repeats == 1 and traced and all(trial.passed for trial in traced):
-            return True
         return self._all_pass([experiment], "see that a fix cures each failure")
+
+    def _has_passed_traced(self, experiment: Experiment) -> bool:
+        """One traced pass shows all that an untraced one would, where one pass is enough."""
+        traced = self._runner.trials_of(replace(experiment, observe=TRACED))
+        is_enough = self._repeats == 1 and experiment.observe is Observe.LINES
+        return is_enough and bool(traced) and all(trial.passed for trial in traced)
 
     def _order_avoiding(
         self, failures: Sequence[Failure], rules: Sequence[Rule | None]
@@ -239,6 +242,7 @@ class StepVerifier:
         return self._target.experiment(lines, others, observe)
 
     def _all_pass(self, experiments: Sequence[Experiment], why: str) -> bool:
+        experiments = list(itertools.filterfalse(self._has_passed_traced, experiments))
         if not all(trial.passed for trial in self._runner.stream(experiments, why)):
             return False
         for experiment in experiments:

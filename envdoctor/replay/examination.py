@@ -51,7 +51,7 @@ def examine_imports(incident: Incident, request: Request, runner: Runner) -> Exa
     with contextlib.suppress(Stopped):
         runner.progress.stage("Choosing the imports")
         chosen = choose_imports(
-            chosen.mattering, replayed.failed, request.then, environment, runner
+            chosen.mattering, replayed.failed, request.then, environment, files, runner
         )
     if not any(isinstance(action, Load) for action in chosen.mattering):
         return None

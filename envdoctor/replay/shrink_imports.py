@@ -1,19 +1,24 @@
 """Of the hundreds of imports that a program makes, the few that are worth examining."""
 
+import itertools
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from envdoctor.evidence.files import LocalFiles
 from envdoctor.model.environment import Environment
-from envdoctor.model.experiment import TRACED, Experiment
-from envdoctor.model.trial import STARTUP, Effects, Trial
+from envdoctor.model.experiment import TRACED, Experiment, Observe
+from envdoctor.model.trial import Effects
 from envdoctor.model.workload import Order, Script
+from envdoctor.orders.interactions import likely_culprits
+from envdoctor.orders.reproduce import WITH_A_STACK
+from envdoctor.orders.trials import MOST_LEADS
 from envdoctor.probe.runner import Runner
 from envdoctor.search.shrink import shrink
 from envdoctor.source.names import names_in
 from envdoctor.source.program_order import Load, Variable, own_order
 
 ALWAYS_KEPT = 4  # so few imports cost less to examine than to choose among
-PAIRS_TRIED = 3  # guesses at the culprit, before the imports are shrunk by halves
+WHY = "see which imports matter"
 
 _Actions = Sequence[Load | Variable]
 
@@ -29,26 +34,31 @@ def choose_imports(
     raising: Collection[str],
     checks: Sequence[str],
     environment: Environment,
+    files: LocalFiles,
     runner: Runner,
 ) -> Choice:
     """The lines in `raising` failed in the program, and would end a run of them all too early."""
-    if sum(isinstance(each, Load) for each in actions) <= ALWAYS_KEPT:
+    loads = sum(isinstance(action, Load) for action in actions)
+    if loads < 2 or (raising and loads <= ALWAYS_KEPT):
         return Choice(actions)
-    chooser = _Chooser([each for each in actions if each.line not in raising], environment, runner)
+    passing = [action for action in actions if action.line not in raising]
+    chooser = _Chooser(passing, environment, files, runner)
     needed = chooser.needed_to_fail()
     used = {name for line in checks for name in names_in(line).uses}
     unused = {line for line in chooser.idle_lines() if used.isdisjoint(names_in(line).defines)}
-    mattering = [each for each in actions if each.line in needed or each.line not in unused]
-    if not needed:
-        return Choice(mattering)
-    return Choice(mattering, chooser.with_settings(needed))
+    if loads > ALWAYS_KEPT:
+        actions = [one for one in actions if one.line in needed or one.line not in unused]
+    return Choice(actions, chooser.with_settings(needed) if needed else ())
 
 
 class _Chooser:
-    def __init__(self, actions: _Actions, environment: Environment, runner: Runner) -> None:
-        self._actions, self._environment, self._runner = actions, environment, runner
+    def __init__(
+        self, actions: _Actions, environment: Environment, files: LocalFiles, runner: Runner
+    ) -> None:
+        self._actions, self._environment = actions, environment
+        self._files, self._runner = files, runner
         self._loads = tuple(dict.fromkeys(a.line for a in actions if isinstance(a, Load)))
-        self._whole = self._run(self._loads)
+        self._whole = runner.run(self._experiment(self._loads), WHY)
 
     def idle_lines(self) -> Iterator[str]:
         """The imports that passed without loading a library or changing the process."""
@@ -63,7 +73,7 @@ class _Chooser:
         if whole.passed or whole.is_costly:
             return ()
         reached = tuple(line for line in whole.lines[: whole.at + 1] if line in self._loads)
-        if whole.failing_line and (pair := self._first_failing(self._likely_pairs())):
+        if whole.failing_line and (pair := self._failing_pair()):
             return pair
         idle = set(self.idle_lines())
         active = self._first_failing([tuple(line for line in reached if line not in idle)])
@@ -75,23 +85,31 @@ class _Chooser:
         before = self._actions[: max(map(lines.index, loads), default=0) + 1]
         return [each for each in before if isinstance(each, Variable) or each.line in loads]
 
-    def _likely_pairs(self) -> list[Order]:
-        """The failing line after each that added to the global scope, the nearest first."""
-        whole = self._whole
-        adding = {at for at in whole.global_scope.values() if STARTUP < at < whole.at}
-        nearest = sorted(adding, reverse=True)[:PAIRS_TRIED]
-        return [(whole.lines[at], whole.failing_line) for at in nearest]
+    def _failing_pair(self) -> Order | None:
+        """Follow the trace. The examination will need the pair's stack, and each of them alone."""
+        victim = self._whole.failing_line
+        culprits = (
+            line for line in likely_culprits(self._whole, self._files) if line in self._loads
+        )
+        for culprit in itertools.islice(culprits, MOST_LEADS):
+            solos = [self._experiment((line,)) for line in (victim, culprit)]
+            with self._runner.meanwhile(solos, "try an order"):
+                trial = self._runner.run(self._experiment((culprit, victim), WITH_A_STACK), WHY)
+            if trial.signature == self._whole.signature:
+                return culprit, victim
+        return None
 
     def _first_failing(self, candidates: Iterable[Order]) -> Order | None:
-        signature = self._whole.signature
-        return next((c for c in candidates if c and self._run(c).signature == signature), None)
+        for loads in filter(None, candidates):
+            if self._runner.run(self._experiment(loads), WHY).signature == self._whole.signature:
+                return loads
+        return None
 
-    def _run(self, loads: Order) -> Trial:
-        """Traced, so that the examination can use the same trial."""
+    def _experiment(self, loads: Order, observe: Observe = TRACED) -> Experiment:
+        """It is traced, so that the examination can use the same trial."""
         order = own_order(self.with_settings(loads))
         environment = self._environment.with_variables(order.variables)
-        experiment = Experiment(environment, Script(order.steps), observe=TRACED)
-        return self._runner.run(experiment, "see which imports matter")
+        return Experiment(environment, Script(order.steps), observe=observe)
 
     def _changes_the_process(self, effects: Effects) -> bool:
         loads_a_library = not all(map(self._environment.interpreter.is_own, effects.libraries))

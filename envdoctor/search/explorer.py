@@ -111,39 +111,39 @@ class Explorer:
         return (order for order in orders if not self._known.is_decided(order))
 
     def try_orders(self, orders: Sequence[Order], grants: Grant = _always) -> None:
-        def usable(order: Order) -> Order:
-            return tuple(step for step in order if step not in self._known.unusable)
-
         self._runner.expect(len(orders))
-        runnable = (
-            order for order in map(usable, orders) if order and self._known.is_runnable(order)
-        )
-        self._run(runnable, traced=len(orders), grants=grants)
+        self._run(self._runnable_parts(orders), traced=len(orders), grants=grants)
 
     def cover(self, steps: Order, grants: Grant = _always) -> None:
         """Run orders of these steps until each has come first, and any three in every order."""
         if len(steps) > 1:
             self._cover(steps, grants)
 
-    def cover_pairs(self, grants: Grant = _always) -> None:
-        """Run the pairs that no order has had, as a third step imported one of them early."""
-        self._cover(self._known.usable_steps, grants, pairs_only=True, trimmed=True)
+    def cover_pairs(self, likely: Sequence[Order] = (), grants: Grant = _always) -> None:
+        """Run the `likely` pairs by themselves, and then those that no order has had.
+
+        An order misses a pair where a third step imports one of the two early.
+        """
+        self._runner.expect(len(likely))
+        steps = self._known.usable_steps
+        self._cover(steps, grants, pairs_only=True, trimmed=True, first=likely)
 
     def find_safe_order(self) -> Order | None:
         """Build and try an order that avoids the known failures, if not every order was run."""
-        steps = self._known.usable_steps
         for _ in range(SAFE_ORDERS_TRIED):
-            known = self._known
-            if known.passing_order(steps):
-                break
-            live = [
-                failure for failure in known.failures if not known.unusable & set(failure.pattern)
-            ]
-            order = known.order_avoiding(live, steps)
-            if not order or known.with_exercises(order) in known.results:
+            if not (order := self.untried_safe_order()):
                 break
             self._run([order], traced=1)  # to see whether it only moves the damage
-        return self._known.passing_order(steps)
+        return self._known.passing_order(self._known.usable_steps)
+
+    def untried_safe_order(self) -> Order | None:
+        """Return an order that should avoid the known failures, unless one has passed already."""
+        known = self._known
+        if known.passing_order(known.usable_steps):
+            return None
+        live = [failure for failure in known.failures if not known.unusable & set(failure.pattern)]
+        order = known.order_avoiding(live, known.usable_steps)
+        return order if order and known.with_exercises(order) not in known.results else None
 
     def repeat(self, order: Order) -> None:
         """Run it often enough to see a failure that comes only now and then."""
@@ -178,6 +178,12 @@ class Explorer:
     def _try_permutations(self, steps: Order, traced: int) -> None:
         self._runner.expect(sum(1 for _ in self.undecided_orders(steps)))
         self._run(self.undecided_orders(steps), traced)
+
+    def _runnable_parts(self, orders: Iterable[Order]) -> Iterator[Order]:
+        for order in orders:
+            usable = tuple(step for step in order if step not in self._known.unusable)
+            if usable and self._known.is_runnable(usable):
+                yield usable
 
     def _run(self, arrangements: Iterable[Order], traced: int = 0, grants: Grant = _always) -> None:
         orders = (self._known.with_exercises(steps) for steps in arrangements)
@@ -265,25 +271,33 @@ class Explorer:
         self._learn(failures=tuple({**by_lines, failure.lines: failure}.values()))
 
     def _cover(
-        self, steps: Order, grants: Grant, pairs_only: bool = False, trimmed: bool = False
+        self,
+        steps: Order,
+        grants: Grant,
+        pairs_only: bool = False,
+        trimmed: bool = False,
+        first: Sequence[Order] = (),
     ) -> None:
+        """The `first` orders are traced, and share the CPUs with the start of the plan."""
         clean_rounds = 0
         for _ in range(MOST_REPLANS):
             known = self._known
             if len(known.failures) >= MOST_FAILURES:
                 break
             plan = known.covering(steps, pairs_only).plan(known.bans, trimmed)
-            if self._run_plan(plan, grants):
+            leading = map(known.with_exercises, self._runnable_parts(first))
+            left = [order for order in leading if order not in known.results]
+            orders = itertools.chain(left, map(self._with_safe_exercises, plan))
+            if self._run_plan(itertools.takewhile(grants, orders), traced=len(left)):
                 clean_rounds += 1
             if clean_rounds == CLEAN_ROUNDS:
                 return
         self._learn(gave_up=True)
 
-    def _run_plan(self, plan: Iterable[Order], grants: Grant) -> bool:
+    def _run_plan(self, orders: Iterable[Order], traced: int) -> bool:
         """Run the planned orders. Return False if a new failure calls for a new plan."""
         bans = self._known.bans
-        orders = itertools.takewhile(grants, map(self._with_safe_exercises, plan))
-        for order, result in self._runner.run(orders):
+        for order, result in self._runner.run(orders, traced):
             self._note(order, result)
             if self._known.bans != bans:
                 return False

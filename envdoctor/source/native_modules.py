@@ -1,5 +1,6 @@
 """Which installed distributions hold or load native code, and which imports might reach it."""
 
+import functools
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -17,6 +18,7 @@ MOST_CANDIDATES = 5
 NATIVE_MODULES_TRIED = 2
 MOST_FURTHER = 40  # modules to try in one distribution; mypyc makes an extension of every file
 _LOADS_BY_HAND = re.compile(rb"(?:CDLL|LoadLibrary|\.dlopen|load_library)\((?!None)|ctypes\.cdll\b")
+_LOADER_WORDS = (b"CDLL(", b"LoadLibrary(", b".dlopen(", b"load_library(", b"ctypes.cdll")
 _NOT_SHIPPED_CODE = re.compile(r"(^|/)(tests?|testing|examples?|_vendor|vendored)/|__main__")
 _TEST_EXTENSION = re.compile(r"tests?(_|$)")
 _INSTALLERS = {"pip", "setuptools", "wheel", "uv"}
@@ -146,12 +148,18 @@ def _loaders(distribution: Distribution) -> Iterator[str]:
             yield main_package(distribution) or module
 
 
+@functools.cache
 def _opens_a_library(file: Path) -> bool:
     try:
         source = file.read_bytes()
     except OSError:
         return False
-    return (b"ctypes" in source or b"ffi" in source) and bool(_LOADS_BY_HAND.search(source))
+    may_load = any(word in source for word in _LOADER_WORDS)  # far quicker than the pattern
+    return (
+        may_load
+        and (b"ctypes" in source or b"ffi" in source)
+        and bool(_LOADS_BY_HAND.search(source))
+    )
 
 
 def _is_shipped(file: str, module: str) -> bool:

@@ -33,7 +33,7 @@ def import_jointly(
     while pending := _pending(groups, imports):
         runner.progress.planned(len(pending))
         scripts = (Script.of(f"import {module}" for module in rest) for _, rest in pending)
-        observe = TRACED | Observe.PAST_EXCEPTIONS
+        observe = TRACED | Observe.NO_BINDINGS | Observe.PAST_EXCEPTIONS
         experiments = (Experiment(environment, script, observe=observe) for script in scripts)
         ran = runner.run_all(experiments, "see which imports load native code")
         for (group, rest), trial in zip(pending, ran, strict=True):
@@ -48,6 +48,7 @@ def _pending(
 ) -> list[tuple[Sequence[str], list[str]]]:
     """Each group that has modules left to try, with those modules."""
     pairs = [(group, _untried(group, imports)) for group in groups]
+    pairs.sort(key=lambda pair: -len(pair[1]))  # so that no CPU is left waiting for the longest
     return [(group, rest) for group, rest in pairs if rest]
 
 

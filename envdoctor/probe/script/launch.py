@@ -42,7 +42,9 @@ def launch(job: Job, scratch: Path, output: int, gate: int, confine: Callable[[]
     if job.arguments is None:
         variables |= eager_imports(variables)
     if job.is_traced:
-        variables |= {"LD_DEBUG": loader_trace.CATEGORIES, "LD_DEBUG_OUTPUT": str(scratch / TRACE)}
+        is_brief = Observe.NO_BINDINGS in job.observe
+        categories = loader_trace.LOADS if is_brief else loader_trace.LOADS_AND_BINDINGS
+        variables |= {"LD_DEBUG": categories, "LD_DEBUG_OUTPUT": str(scratch / TRACE)}
         padding = min(PADDING, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2)
     if job.is_plain and job.in_scratch:
         variables["TMPDIR"] = str(scratch / FILES)

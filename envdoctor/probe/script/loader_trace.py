@@ -9,7 +9,8 @@ from dataclasses import replace
 
 from envdoctor.model.trial import STARTUP, Bindings, FailedLoad, Lookup, Trace
 
-CATEGORIES = "files,libs,scopes,bindings"
+LOADS = "files,libs,scopes"  # the values of LD_DEBUG
+LOADS_AND_BINDINGS = f"{LOADS},bindings"
 RECENT = 12
 MOST_FAILED_LOADS = 200
 
