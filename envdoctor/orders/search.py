@@ -115,7 +115,7 @@ class Searcher:
         explorer, known = self._explorer, self._explorer.known
         if _plan(known, self._target) is Plan.EVERY_ORDER:
             undecided = explorer.undecided_orders(known.usable_steps)
-            return self._orders.meanwhile(map(known.with_exercises, undecided))
+            return self._orders.meanwhile(map(known.with_exercises, filter(None, undecided)))
         safe = explorer.untried_safe_order() if self.failures else None
         return self._orders.meanwhile([known.with_exercises(safe)] if safe else [], are_traced=True)
 

@@ -7,14 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from envdoctor.model.trial import Bindings
-from envdoctor.probe.script.loader_trace import CATEGORIES, parse_trace
+from envdoctor.probe.script.loader_trace import LOADS_AND_BINDINGS, parse_trace
 
 names = st.text("abcXYZ_019", min_size=1, max_size=8)
 
 
 @pytest.fixture(scope="module")
 def real_trace():
-    variables = os.environ | {"LD_DEBUG": CATEGORIES}
+    variables = os.environ | {"LD_DEBUG": LOADS_AND_BINDINGS}
     done = subprocess.run(
         [sys.executable, "-c", "import ctypes"], env=variables, capture_output=True
     )
