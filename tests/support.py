@@ -112,6 +112,7 @@ class Site:
         index = self.root / "index"
         index.mkdir(exist_ok=True)
         self.variables.update(PIP_NO_INDEX="1", PIP_FIND_LINKS=str(index), HOME=str(self.root))
+        self.variables["PIP_CONFIG_FILE"] = os.devnull  # the machine's may hold constraints
         info = self.packages / f"{name}-{version}.dist-info"
         files = [row.partition(",")[0] for row in (info / "RECORD").read_text().splitlines()]
         with zipfile.ZipFile(index / f"{name}-{version}-py3-none-any.whl", "w") as wheel:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from envdoctor.diagnose.case import Case
 from envdoctor.diagnose.script_case import ScriptCase
 from envdoctor.evidence.evidence import Evidence
-from envdoctor.mechanisms.ranking import best_guess
+from envdoctor.mechanisms.ranking import best_guess, is_beyond_doubt
 from envdoctor.mechanisms.shared.ids import finding_id
-from envdoctor.model.hypothesis import CERTAIN, Altered, Description, Hypothesis, Proof
+from envdoctor.model.hypothesis import Altered, Description, Hypothesis, Proof
 from envdoctor.model.workload import Order
 from envdoctor.orders.search import Search
 
@@ -35,7 +35,7 @@ class Diagnosis:
     @property
     def is_evident(self) -> bool:
         """Return whether the error and the installed files leave no doubt, with no experiment."""
-        return self.hypothesis.score >= CERTAIN and bool(self.evidence.files.installed)
+        return is_beyond_doubt(self.hypothesis) and bool(self.evidence.files.installed)
 
     @property
     def lines(self) -> Order:

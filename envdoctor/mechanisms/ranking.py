@@ -30,8 +30,9 @@ from envdoctor.mechanisms import (
     unknown,
     unmet_requirement,
 )
-from envdoctor.mechanisms.abi_mismatch import foreign_build, framework
+from envdoctor.mechanisms.abi_mismatch import foreign_build, framework, missing_symbol, other_python
 from envdoctor.model.hypothesis import (
+    CERTAIN,
     FAINT,
     LIKELY,
     Concern,
@@ -103,6 +104,18 @@ PRECEDENCE = (
     shadowed_library.OTHER_BUILD,
     process_state.CHANGED_VARIABLE,
 )
+# In each of these, the error names what is wrong and the installed files bear it out. They score
+# below CERTAIN only so that a cause which goes deeper can come first.
+_SHOWN_BY_THE_FILES = (
+    api_mismatch.NAME_MISSING,
+    foreign_build.FOREIGN_NAME,
+    framework.FRAMEWORK_SYMBOL,
+    missing_symbol.OWNER_FOUND,
+    missing_symbol.SYMBOL_MISSING,
+    other_python.TWO_VERSIONS,
+    overlapping_distributions.LACKS_THE_SYMBOL,
+    shadowed_library.VERSION_NOT_FOUND,
+)
 
 
 def rank(evidence: Evidence) -> list[Hypothesis]:
@@ -131,6 +144,12 @@ def likeliest(
     if bug := native_bug.hypothesis(evidence, standing):
         return bug
     return unknown.hypothesis(evidence, [each.difference for each in refuted if each.difference])
+
+
+def is_beyond_doubt(hypothesis: Hypothesis) -> bool:
+    """Return whether it needs no experiment, where the installed files could be read."""
+    is_shown = any(sign in _SHOWN_BY_THE_FILES for sign in hypothesis.signs)
+    return is_shown or hypothesis.score >= CERTAIN
 
 
 def best_guess(evidence: Evidence) -> Hypothesis:

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from envdoctor.config import Config
 from envdoctor.diagnose.diagnosis import Diagnosis
-from envdoctor.english import plural
+from envdoctor.english import lower_first, plural
 from envdoctor.evidence.endings import Ending
 from envdoctor.mechanisms.shared.ids import parties_id
 from envdoctor.model.candidate import Candidate
@@ -187,6 +187,6 @@ def _summary(findings: Sequence[Finding]) -> Iterator[str]:
     first, *others = findings
     yield as_one_clause(first.title)
     if fix := next((remedy for remedy in first.remedies if remedy.verified), None):
-        yield f"verified fix: {fix.summary}"
+        yield f"verified fix: {lower_first(fix.summary)}"
     if count := sum(finding.severity != "note" for finding in others):
         yield plural(count, "other finding")

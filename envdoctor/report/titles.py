@@ -31,7 +31,8 @@ def with_cause(what: str, diagnosis: Diagnosis) -> str:
     if not (headline := diagnosis.description.headline):
         return as_sentences(symptom(diagnosis.evidence.run).after(what))
     cause, subject = as_clause(headline), what.partition(" ")[0]
-    if cause.startswith(f"{subject} ") and subject not in ("a", "the", "your"):
+    is_its_own = cause.startswith(f"{subject} ") and not cause.startswith(f"{subject} and ")
+    if is_its_own and diagnosis.evidence.alone and " after " not in what:
         cause = f"it{cause.removeprefix(subject)}"
     is_sure = diagnosis.proof or diagnosis.is_evident
     return as_sentences(f"{what}: {cause}" if is_sure else f"{what}, probably as {cause}")

@@ -1,3 +1,4 @@
+import contextlib
 import re
 import shlex
 import subprocess
@@ -95,20 +96,21 @@ def test_pythonpath_reaches_the_examined_python_and_not_envdoctor(site):
 
     done = site.envdoctor("scan", "--python", site.python, "mine", env={"PYTHONPATH": "theirs"})
 
-    assert done.stdout.endswith("Clean: mine passes by itself.\n"), done.stderr
+    assert done.stdout.endswith("Clean: mine imports. `-v` says what was covered.\n"), done.stderr
 
 
 def test_with_no_terminal_progress_comes_as_lines(monkeypatch):
     said = []
-    monkeypatch.setattr("envdoctor.cli.progress.say", said.append)
+    monkeypatch.setattr("envdoctor.cli.progress.tell", said.append)
     progress = ProgressLines(interval=0.01)
-    progress.finished_trial()
 
-    progress.stage("Import orders")
+    with contextlib.closing(progress):
+        progress.stage("Trying fixes", trials=4)
+        progress.finished_trial()
+        said.clear()
+        wait_until(lambda: len(said) > 1)
 
-    wait_until(lambda: len(said) > 1)
-    progress.close()
-    assert re.fullmatch(r"Import orders: 1 trial done after \d+ s\.", said[1])
+    assert re.fullmatch(r"Trying fixes: 1 of about 4 runs done, \d+ s so far\.", said[1])
 
 
 def test_only_an_ignore_that_matches_nothing_is_pointed_out(site):

@@ -184,7 +184,7 @@ def test_after_an_upgrade_only_the_trials_with_that_package_are_run(site):
         source.write("\nVERSION = 2")
     (notice,) = site.scan("a", "b", "--cache")["notices"]
 
-    assert "Changed: the installation of b. 1 earlier trial still held." in notice
+    assert "Changed: the installation of b. 1 earlier run still held." in notice
     assert (log.read_text().count("a"), log.read_text().count("b")) == (2, 3)
 
 
@@ -228,5 +228,5 @@ def test_concurrent_scans_agree(site):
 
     scans = [site.start("scan", "a", "--cache", "--python", site.python) for _ in range(3)]
 
-    assert all(scan.communicate(timeout=120)[0].endswith("by itself.\n") for scan in scans)
+    assert all("\nClean: " in scan.communicate(timeout=120)[0] for scan in scans)
     assert site.scan("a", "--cache")["cached"]

@@ -66,7 +66,7 @@ def test_an_exercise_for_another_api_is_skipped_and_the_verdict_says_so(site):
     report = site.scan("duckdb")
 
     assert report["verdict"] == "clean"
-    assert report["summary"].endswith("not exercised: duckdb.")
+    assert "Left out, as it fails by itself here: a call to duckdb." in report["notices"]
 
 
 def test_an_exercise_that_crashes_alone_is_a_finding(site):

@@ -67,7 +67,7 @@ def test_a_clash_has_both_sides_the_line_and_a_command_that_confirms_it(site, du
     )
     assert owners(finding) == {("alpha", "1.0"), ("beta", "1.0")}
     assert finding["symbols"] == ["beta_table"] and "train.py line 2" in finding["process"]
-    assert report["summary"].endswith(finding["next_command"])
+    assert report["summary"].startswith("beta uses alpha's copy of `beta_table`; suspected")
     scanned = site.envdoctor(*shlex.split(finding["next_command"])[1:], "--format=json")
     (confirmed,) = findings(checked(scanned.stdout))
     assert (confirmed["id"], confirmed["confidence"]) == (finding["id"], "confirmed")

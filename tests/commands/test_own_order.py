@@ -60,7 +60,7 @@ def test_the_script_s_dlopen_flags_hold_for_its_own_imports_only(site):
     shared = site.scan("--from", site.write("a.py", f"{start}import alpha, beta"))
     private = site.scan("--from", site.write("b.py", f"import alpha\n{start}import beta"))
 
-    assert findings(shared)[0]["title"] == "beta crashes after alpha (SIGSEGV)"
+    assert findings(shared)[0]["title"].startswith("beta crashes after alpha: ")
     assert private["verdict"] == "clean"
 
 

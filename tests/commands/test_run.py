@@ -43,7 +43,7 @@ def test_a_lazy_import_gets_the_same_finding_as_a_scan(site):
 
     (finding,), (scanned,) = findings(report), findings(site.scan("legacy", "modern"))
     assert done.returncode == -signal.SIGSEGV
-    assert report["steps"] == ["import bystander", "import legacy", "import modern"]
+    assert report["steps"] == ["import legacy", "import modern"]
     for field in ("id", "mechanism", "steps", "cause", "reproducer", "rule"):
         assert finding[field] == scanned[field]
     assert "main thread, at train.py line 3" in finding["process"]
@@ -249,7 +249,7 @@ def test_a_replay_that_crashes_elsewhere_is_not_the_program_s_crash(site, ptrace
     own, replayed = findings(report)
     assert (own["mechanism"], own["signal"], own["remedies"]) == ("unknown", "SIGABRT", [])
     assert replayed["mechanism"] == "symbol-interposition"
-    assert "not how the program itself failed" in replayed["remarks"][0]
+    assert "The program failed in another way" in replayed["remarks"][0]
     assert report["verdict"] == "broken" and "verified" not in report["summary"]
 
 

@@ -68,7 +68,7 @@ def test_both_orders_merge_into_one_finding_with_no_safe_order(site):
     (finding,) = findings(report)
     assert (finding["kind"], finding["also"]) == ("every-order", [["import b", "import a"]])
     assert report["safe_order"] is None
-    assert "no other order works" in report["summary"]
+    assert "every import order" in findings(report)[0]["tried"]
 
 
 def test_a_broken_step_does_not_hide_a_conflict(site):

@@ -135,10 +135,11 @@ def test_libshm_aborts_in_one_order_and_a_bare_scan_finds_it(site):
 def test_preloading_ends_a_lack_of_static_tls_on_any_glibc(site):
     settings = site.fixture("static-tls")
 
-    (finding,) = findings(site.scan(*settings["steps"]))
+    (finding,) = findings(site.scan("--thorough", *settings["steps"]))
 
     assert (finding["mechanism"], finding["confidence"]) == ("static-tls", "confirmed")
-    assert verified(finding)[-1]["summary"] == "Preload second's _native.so with LD_PRELOAD"
+    summaries = [remedy["summary"] for remedy in verified(finding)]
+    assert "Preload second's _native.so with LD_PRELOAD" in summaries
 
 
 def test_a_library_that_ld_library_path_shadows_fails_alone(site):

@@ -282,7 +282,7 @@ def test_a_package_that_only_lacks_a_device_is_a_warning_in_the_headline(site, e
 
     (warning,) = findings(json.loads((site.work / "report.json").read_text()), "warning")
     assert done.returncode == 0 and words in warning["cause"]
-    assert done.stdout.splitlines()[-1].startswith("Clean, but hardware could not be imported: ")
+    assert "\nClean, but hardware could not be imported: " in done.stdout
 
 
 def test_the_report_lists_a_mixed_cuda_stack(site):

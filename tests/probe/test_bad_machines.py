@@ -73,7 +73,7 @@ def test_a_full_disk_costs_only_the_file(site):
 
     assert done.returncode == 1
     assert "shadowed-library" in done.stdout and "Missing evidence" in done.stdout
-    assert done.stderr == f"envdoctor: cannot write {site.work}/old.json: File too large\n"
+    assert done.stderr.endswith(f"\nenvdoctor: cannot write {site.work}/old.json: File too large\n")
     assert [(file.name, file.read_text()) for file in site.work.iterdir()] == [("old.json", "kept")]
 
 

@@ -87,7 +87,7 @@ def test_a_path_with_spaces_quotes_and_other_letters(tmp_path):
     site = Site(root, build.make_environment(root / "env"))
     site.fixture("shadowed-version")
 
-    (finding,) = findings(site.scan())
+    (finding,) = findings(site.scan("--thorough"))
 
     assert (finding["mechanism"], finding["confidence"]) == ("shadowed-library", "confirmed")
     assert finding["symbols"][0] == "CODEC_2"

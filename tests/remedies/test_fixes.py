@@ -44,10 +44,10 @@ def test_of_many_steps_a_fix_prints_only_its_own_and_those_work(site):
     for name in "abcd":
         site.native(name)
 
-    remedies = verified(findings(site.scan())[0])
+    remedies = verified(findings(site.scan("--thorough"))[0])
 
     assert remedies[0]["python"] == ["import modern", "import legacy"]
-    assert [as_printed(site, remedy) for remedy in remedies] == [0, 0]
+    assert [as_printed(site, remedy) for remedy in remedies] == [0, 0, 0]
     assert {remedy["verified_on"] for remedy in remedies} == {"steps"}
 
 

@@ -43,7 +43,7 @@ def test_the_title_names_who_is_to_blame(site):
 
     (finding,) = findings(site.scan("alpha", "beta"))
 
-    assert finding["title"] == "beta crashes after alpha: it uses alpha's copy of `beta_table`"
+    assert finding["title"] == "beta crashes after alpha: beta uses alpha's copy of `beta_table`"
 
 
 def test_a_mismatch_that_the_files_prove_is_not_called_suspected(site):

@@ -19,7 +19,12 @@ from envdoctor.model.trial import signal_name
 from envdoctor.probe import limits
 from envdoctor.probe.ptrace import stacks
 from envdoctor.probe.ptrace.after_exec import add_to_python_path, is_python, is_sanitized
-from envdoctor.probe.ptrace.faults import describe_fault, innermost_frames
+from envdoctor.probe.ptrace.faults import (
+    OUT_OF_STACK,
+    describe_fault,
+    innermost_frames,
+    stack_cut_short,
+)
 from envdoctor.probe.ptrace.python_stack import python_stacks
 from envdoctor.probe.ptrace.syscalls import (
     Position,
@@ -263,7 +268,9 @@ class Tracer:
         # pystack 1.5 would start any other program again, with --version.
         if not crash.has_interpreter:
             return crash
-        if not (found := python_stacks(crash.pid, thread)):
+        with stack_cut_short(thread) if crash.fault == OUT_OF_STACK else contextlib.nullcontext():
+            found = python_stacks(crash.pid, thread)
+        if not found:
             return crash
         native, python = found
         if crash.native and not (native and native[0].file.startswith("/")):

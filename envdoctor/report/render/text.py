@@ -147,7 +147,7 @@ class _Writer:
     def _environment(self, environment: Environment, is_brief: bool) -> None:
         page = self._page
         page.line(f"Python {environment.python_version} at {environment.python}", "dim")
-        if is_brief:
+        if is_brief and not (environment.cuda and len(environment.cuda.majors) > 1):
             return
         if environment.variables:
             settings = " ".join(f"{name}={value}" for name, value in environment.variables.items())
