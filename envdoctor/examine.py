@@ -99,8 +99,7 @@ class _Examiner:
     def _diagnose(self, case: ScriptCase) -> Diagnosis:
         self._runner.progress.stage("Looking for the cause", TRIALS_TO_PROVE)
         earlier = list(self._diagnoses.values())
-        with case.checking_the_reproducer():
-            diagnosis = diagnose(case, earlier, self._bulletins.cause)
+        diagnosis = diagnose(case, earlier, self._bulletins.cause)
         self._bulletins.cause(diagnosis)
         with contextlib.suppress(Stopped):
             return replace(diagnosis, secret_variables=case.secret_variables())

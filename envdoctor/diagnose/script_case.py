@@ -28,7 +28,6 @@ NARROWING_SECONDS = 20
 FEWEST_NARROWING_TRIALS = 12
 MOST_NARROWING_TRIALS = 200
 TRIES_AT_EXIT = 3
-IN_A_FRESH_SHELL = "see that it fails in a fresh shell"
 
 
 class ScriptCase(Case):
@@ -107,16 +106,6 @@ class ScriptCase(Case):
         experiment = self.search.target.experiment(last, [change])
         return self._runner.run(experiment, "see that the change alone does no harm").passed
 
-    def checking_the_reproducer(self) -> AbstractContextManager[None]:
-        """Give an idle CPU the first trial of `secret_variables`."""
-        plain = as_plain_script(self.lines, self.failed, self.search.target)
-        fresh = [in_a_fresh_shell(plain)] if self._is_cheap_to_rerun else []
-        return self._runner.meanwhile(fresh, IN_A_FRESH_SHELL)
-
-    @property
-    def _is_cheap_to_rerun(self) -> bool:
-        return not self.tally().is_intermittent and not self._watched.is_costly
-
     def secret_variables(self) -> tuple[str, ...]:
         """Return the variables without which it passes, of those that no report may show."""
         plain = as_plain_script(self.lines, self.failed, self.search.target)
@@ -124,18 +113,21 @@ class ScriptCase(Case):
 
         def fails_with(names: tuple[str, ...]) -> bool:
             fresh = in_a_fresh_shell(plain, keeping=names)
-            return not self._runner.run(fresh, IN_A_FRESH_SHELL).passed
+            return not self._runner.run(fresh, "see that it fails in a fresh shell").passed
 
         def first_failing(candidates: Iterable[tuple[str, ...]]) -> tuple[str, ...] | None:
             return next(filter(fails_with, candidates), None)
 
-        if not secret or not self._is_cheap_to_rerun or fails_with(()):
+        is_affordable = not self.tally().is_intermittent and not self._watched.is_costly
+        if not secret or not is_affordable or fails_with(()):
             return ()
         return shrink(secret, first_failing, keep_last=False)
 
     def _watch_closely(self) -> tuple[Trial, Trial | None]:
         """Return a failed trial with a trace and a stack, and one that shows its calls."""
-        if self.failed.out_of_memory:
+        raised = self.failed.exception
+        says_it_all = raised and raised.type == "ImportError" and not self.failed.signal
+        if self.failed.out_of_memory or (self.failure.alone and self.failed.trace and says_it_all):
             return self.failed, None
         why = "gather the evidence of a failure"
         experiments = for_evidence(self.lines, self.search.target, self.failure.alone)

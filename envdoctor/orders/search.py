@@ -146,7 +146,10 @@ class Searcher:
     def _try_thoroughly(self) -> Iterator[None]:
         explorer, target = self._explorer, self._target
         self._runner.progress.stage("Importing each package")
-        explorer.try_alone(self._problem.lines)
+        explorer.try_alone(target.selection.doubtful)
+        explorer.try_alone(
+            line for line in self._problem.lines if line not in explorer.known.excused
+        )
         self._refuse_missing_modules()
         self._has_solos = True
         yield

@@ -132,14 +132,18 @@ class TargetOrderRunner:
     def confirm(self, order: Order) -> Tally:
         seen, why = self._failed[order], "confirm a failure as a plain script"
         experiment = as_plain_script(order, seen, self._target)
-        first = self._runner.rerun(experiment, why, self._reader_of_symbols(seen))
+        # The first run is also that of the report's reproducer, which may lack some variables.
+        fresh = in_a_fresh_shell(experiment)
+        first = self._runner.rerun(fresh, why, self._reader_of_symbols(seen))
+        if first.passed and fresh != experiment:
+            first = self._runner.rerun(experiment, why)
         tally = Tally(int(not first.passed), 1)
         if tally.failed and _runs_to_confirm(tally, first, seen, self._target.effort) == 2:
-            # The second run may as well show that the report's own reproducer fails.
             evidence = for_evidence(order, self._target, is_alone=self._is_solo(order))
             with self._runner.meanwhile(evidence, "gather the evidence of a failure"):
-                if not self._runner.run(in_a_fresh_shell(experiment), why).passed:
-                    tally = Tally(2, 2)
+                earlier = len(self._runner.trials_of(experiment))
+                *_, second = self._runner.repeat(experiment, earlier + 1, why)
+            tally = Tally(1 + (not second.passed), 2)
         while tally.runs < _runs_to_confirm(tally, first, seen, self._target.effort):
             has_failed = not self._runner.rerun(experiment, why).passed
             tally = Tally(tally.failed + has_failed, tally.runs + 1)

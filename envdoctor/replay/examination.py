@@ -59,6 +59,8 @@ def examine_imports(incident: Incident, request: Request, runner: Runner) -> Exa
     environment = environment.with_variables(order.variables)
     environment = runner.hold(with_display_for(order.lines, environment, files.installed, request))
     selection = _selection(chosen.mattering, request.then, replayed.survived)
+    raising = tuple(line for line in selection.steps if line in replayed.failed)
+    selection = replace(selection, doubtful=raising)
     request = replace(request, try_versions=False)  # releases are tried on the command itself
     if failed.run.passed:
         request = _without_exercises(request)
@@ -156,7 +158,10 @@ def _recorded(
         return broken_imports(python), environment
     packages = {each.package for each in python.imports}
     packages |= {name for action in python.actions for name in action.inside}
-    path = filter(None, (*python.added_paths, environment.variables.get("PYTHONPATH")))
+    # What a package adds as it is imported, it will add again in the replay.
+    own_imports = (imported for imported in python.imports if not imported.inside)
+    added = python.added_paths[: max((one.added_paths for one in own_imports), default=None)]
+    path = filter(None, (*added, environment.variables.get("PYTHONPATH")))
     extended = environment.with_variables({"PYTHONPATH": os.pathsep.join(path)})
     places = locate(environment.interpreter, packages, extended.variables)
     replayed = recorded_imports(python, ending.evidence, places, installed)

@@ -229,7 +229,8 @@ def _what_works(report: Report, search: Search) -> str:
     if len(packages) == 1:
         return f"{packages[0]} imports and works" if report.exercises else f"{packages[0]} imports"
     verbs = "import and work" if report.exercises else "import"
-    return f"{len(packages)} packages {verbs} together, in {orders}"
+    together = f"{len(packages)} packages {verbs} together"
+    return f"{together}, in every order" if report.coverage.exhaustive else together
 
 
 def examination_notices(examination: Examination) -> Iterator[str]:
@@ -254,7 +255,8 @@ def _scan_notices(examination: Examination, findings: Sequence[Finding]) -> Iter
         if ignore.key not in ids:
             name = ignore.id.strip()
             yield f"The ignore entry {name} in pyproject.toml matches no finding of this scan."
-    if target.selection.discovered and any(finding.severity != "note" for finding in findings):
+    shown = (finding for finding in findings if finding.severity != "note")
+    if target.selection.discovered and any(finding.kind != "alone" for finding in shown):
         yield (
             "This scan combined every native package installed, perhaps some that you never use "
             "together. Narrow it with --from SCRIPT, or leave one out with --skip NAME."

@@ -107,7 +107,12 @@ def test_what_a_package_prints_stays_text_and_keeps_no_secret(site):
     assert annotation.startswith("::error title=envdoctor%3A rude fails on import")
     ElementTree.parse(site.work / "r.xml")
     assert (site.work / "summary").read_text().startswith("earlier\n\n## envdoctor")
-    for text in (done.stdout, found, annotation[2:], *(file.read_text() for file in site.work.iterdir())):
+    for text in (
+        done.stdout,
+        found,
+        annotation[2:],
+        *(file.read_text() for file in site.work.iterdir()),
+    ):
         assert not any(part in text for part in ("hf_abcdefgh", "\x1b", "\0", "##["))
         assert not any(row.lstrip().startswith("::") for row in text.splitlines())
     assert "[bold red]x[/]" in (site.work / "r.txt").read_text()

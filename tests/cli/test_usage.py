@@ -96,7 +96,7 @@ def test_pythonpath_reaches_the_examined_python_and_not_envdoctor(site):
 
     done = site.envdoctor("scan", "--python", site.python, "mine", env={"PYTHONPATH": "theirs"})
 
-    assert done.stdout.endswith("Clean: mine imports. `-v` says what was covered.\n"), done.stderr
+    assert done.stdout.endswith("Clean: mine imports.\n"), done.stderr
 
 
 def test_with_no_terminal_progress_comes_as_lines(monkeypatch):

@@ -9,7 +9,6 @@ from envdoctor.changes.guard import guards_of
 from envdoctor.commands.fix.aiming import aimed_at_command, packages_involved
 from envdoctor.commands.fix.apply import Applier
 from envdoctor.diagnose.causes import confirmed_by
-from envdoctor.english import listed
 from envdoctor.errors import Stopped
 from envdoctor.evidence.own_error import is_own_error
 from envdoctor.model.candidate import Candidate, Patch, Status
@@ -29,6 +28,7 @@ from envdoctor.replay.inquiry import Inquiry
 from envdoctor.request import Request
 
 MOST_TRIED = 4  # candidates on the command, for one failure
+MOST_NAMED = 3  # packages, in a question
 
 
 class CommandVerifier:
@@ -137,7 +137,7 @@ class CommandVerifier:
         if not (names := search.suspects(only_named)):
             return
         if not self._applier.consent.to_download(
-            f"Another release of {listed(names)} may mend it."
+            f"Another release of {' or '.join(names[:MOST_NAMED])} may mend it."
         ):
             return
         found = search.find(only_named)

@@ -245,7 +245,7 @@ class _Writer:
 
     def _verdict(self, report: Report, is_brief: bool) -> None:
         head, colon, rest = labels.verdict_line(report).partition(": ")
-        if is_brief and report.coverage.summary:
+        if is_brief and report.coverage.summary and not report.coverage.exhaustive:
             rest += " `-v` says what was covered."
         colour = _COLOURS["clean" if report.command_passes else report.verdict]
         self._page.prose(rest, label=head + colon, label_style=colour)
