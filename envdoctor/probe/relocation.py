@@ -9,6 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from envdoctor.model.trial import Run
 from envdoctor.probe.job import Job
 from envdoctor.protection.barrier import is_within
@@ -63,6 +65,8 @@ def as_in_the_original(run: Run, root: str) -> Run:
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
             fields = dataclasses.fields(value)
             return replace(value, **{f.name: restored(getattr(value, f.name)) for f in fields})
+        if isinstance(value, msgspec.Struct):
+            return type(value)(*map(restored, msgspec.structs.astuple(value)))
         return value
 
     if run.accesses:
