@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from envdoctor.environment.installed import Installed
 from envdoctor.environment.interpreter import find_interpreter
-from envdoctor.install.managers.list_files import ListFiles
+from envdoctor.install.managers.pip import Pip
 from envdoctor.model.change import Install
 
 INSTALLED = Installed(find_interpreter(sys.executable))
@@ -23,7 +23,7 @@ def edited(files, install=NEW):
         patch.chdir(folder)
         for name, data in files.items():
             Path(name).write_bytes(data)
-        edits = ListFiles(INSTALLED, is_conda=False).edits(install, "why")
+        edits = Pip(INSTALLED).edits(install, "why")
         return files | {Path(edit.path).name: edit.after for edit in edits}
 
 

@@ -5,13 +5,11 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from packaging.requirements import Requirement
-
 from envdoctor.environment.installed import Installed
-from envdoctor.install.managers.list_files import ListFiles
-from envdoctor.install.managers.manager import Call, Manager, find_program, name_in, release_in
+from envdoctor.install.managers.list_files import ListFileManager
+from envdoctor.install.managers.manager import Call, find_program, name_in, release_in
 from envdoctor.install.temporary_env import clone_conda_prefix
-from envdoctor.model.change import Edit, Install, Way
+from envdoctor.model.change import Install, Way
 from envdoctor.storage import read_or_empty
 
 USUAL_CHANNELS = ("conda-forge", "defaults")
@@ -25,12 +23,11 @@ _WORDS = {
 }
 
 
-class Conda(Manager):
+class Conda(ListFileManager):
     def __init__(self, installed: Installed | None = None, prefix: str | None = None) -> None:
         """`prefix` is that of a copy of the environment, to install into."""
-        self._installed = installed
+        super().__init__(installed, is_conda=True)
         self.prefix = prefix or (installed.python.prefix if installed else "")
-        self._lists = ListFiles(installed, is_conda=True)
         self._program = _program_of(installed) if installed else "conda"
         # conda adds to this file, and reads from it which packages the user wants.
         self.rewrites = (Path(self.prefix, "conda-meta/history"),)
@@ -55,15 +52,6 @@ class Conda(Manager):
         """Return the call that lists a package's builds as JSON."""
         options = ("--json", "--override-channels", "-c", channel or USUAL_CHANNELS[0])
         return Call((self._program, "search", *options, name))
-
-    def own_pins(self) -> list[Requirement]:
-        return self._lists.own_pins()
-
-    def edits(self, install: Install, why: str) -> list[Edit]:
-        return self._lists.edits(install, why)
-
-    def left_to_do(self, install: Install) -> str | None:
-        return self._lists.left_to_do(install)
 
     def _channels(self) -> Sequence[str]:
         """Return those from which its packages came and no others, so that no namesake is taken."""

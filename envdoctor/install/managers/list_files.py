@@ -23,7 +23,7 @@ from envdoctor.errors import UsageError
 from envdoctor.install.lists.model import Listed, PackageList, Source
 from envdoctor.install.lists.reader import read_package_list
 from envdoctor.install.lists.requirements import read_decoded
-from envdoctor.install.managers.manager import name_in, release_in
+from envdoctor.install.managers.manager import Manager, name_in, release_in
 from envdoctor.model.change import Edit, Install
 
 _OF_PIP = ("requirements.txt", "requirements.in")
@@ -37,9 +37,10 @@ _ENTRY = re.compile(
 )
 
 
-class ListFiles:
+class ListFileManager(Manager):
+    """A tool that installs from lists which it does not edit: pip, or else conda."""
+
     def __init__(self, installed: Installed | None, is_conda: bool) -> None:
-        """It serves either conda's packages or pip's."""
         self._installed, self._is_conda = installed, is_conda
 
     def own_pins(self) -> list[Requirement]:
@@ -62,12 +63,12 @@ class ListFiles:
     def edits(self, install: Install, why: str) -> list[Edit]:
         texts = _Texts()
         for file, listing in self._lists.items():
-            if not self._is_beyond_us(listing):
+            if not self._cannot_edit(listing):
                 self._edit(file, listing, install, why, texts)
         return texts.edits()
 
     def left_to_do(self, install: Install) -> str | None:
-        files = [file.name for file, listing in self._lists.items() if self._is_beyond_us(listing)]
+        files = [file.name for file, listing in self._lists.items() if self._cannot_edit(listing)]
         if not files:
             return None
         return (
@@ -99,7 +100,7 @@ class ListFiles:
         source = Source.CONDA if self._is_conda else Source.INDEX
         return [entry for entry in listing.packages if entry.source is source]
 
-    def _is_beyond_us(self, listing: PackageList) -> bool:
+    def _cannot_edit(self, listing: PackageList) -> bool:
         entries, texts = self._entries(listing), _Texts()
         return any(entry.hashes or not texts.match(entry) for entry in entries)
 

@@ -12,13 +12,39 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from envdoctor.environment.projects.files import table
-from envdoctor.install.managers.manager import name_in, release_in
+from envdoctor.install.managers.manager import Manager, name_in, release_in
 from envdoctor.model.change import Edit, Install
 
 
 class Declared(NamedTuple):
     requirement: Requirement
     options: tuple[str, ...] = ()  # that aim the tool at the list which holds it
+
+
+class ManifestManager(Manager):
+    """A tool that keeps a project's requirements in a TOML file, and edits that itself."""
+
+    _file: Path
+    _declared: list[Declared]
+
+    def own_pins(self) -> list[Requirement]:
+        return [entry.requirement for entry in self._declared if entry.requirement.specifier]
+
+    def edits(self, install: Install, why: str) -> list[Edit]:
+        """Return the edit that puts a comment above each line that now names a new release."""
+        before = self._file.read_bytes()
+        text = before.decode()
+        end = "\r\n" if "\r\n" in text else "\n"
+        after = ""
+        for line in text.splitlines(keepends=True):
+            if any(_names_release(line, requirement) for requirement in install.asked):
+                indent = line.removesuffix(line.lstrip())
+                after += f"{indent}# {why}{end}"
+            after += line
+        with contextlib.suppress(tomllib.TOMLDecodeError):  # the line may be inside a string
+            if after != text and tomllib.loads(after) == tomllib.loads(text):
+                return [Edit(os.path.realpath(self._file), before, after.encode())]
+        return []
 
 
 def standard_entries(manifest: Mapping[str, Any]) -> Iterator[Declared]:
@@ -54,28 +80,7 @@ def grouped(
     return {options: list(dict.fromkeys(lines)) for options, lines in groups.items()}
 
 
-def pins_among(declared: Sequence[Declared]) -> list[Requirement]:
-    return [entry.requirement for entry in declared if entry.requirement.specifier]
-
-
-def with_reasons(file: Path, install: Install, why: str) -> list[Edit]:
-    """Return the edit that puts a comment above each line that now names a new release."""
-    before = file.read_bytes()
-    text = before.decode()
-    end = "\r\n" if "\r\n" in text else "\n"
-    after = "".join(
-        re.sub(r"^\s*", lambda indent: f"{indent[0]}# {why}{end}{indent[0]}", line)
-        if any(_names(line, requirement) for requirement in install.asked)
-        else line
-        for line in text.splitlines(keepends=True)
-    )
-    with contextlib.suppress(tomllib.TOMLDecodeError):  # the line may be inside a string
-        if after != text and tomllib.loads(after) == tomllib.loads(text):
-            return [Edit(os.path.realpath(file), before, after.encode())]
-    return []
-
-
-def _names(line: str, requirement: str) -> bool:
+def _names_release(line: str, requirement: str) -> bool:
     words = {canonicalize_name(word) for word in re.findall(r"[\w.+-]+", line.partition("#")[0])}
     version = release_in(requirement).lstrip("=")
     return words >= {canonicalize_name(name_in(requirement)), canonicalize_name(version)}

@@ -4,15 +4,13 @@ import itertools
 import shutil
 from collections.abc import Sequence
 
-from packaging.requirements import Requirement
-
 from envdoctor.environment.installed import Installed
 from envdoctor.install.download.choose import find_pip, uses_uv
 from envdoctor.install.indexes import pip_choosing, uv_choosing
-from envdoctor.install.managers.list_files import ListFiles
-from envdoctor.install.managers.manager import Call, Manager, name_in
+from envdoctor.install.managers.list_files import ListFileManager
+from envdoctor.install.managers.manager import Call, name_in
 from envdoctor.install.provenance import provenance
-from envdoctor.model.change import Edit, Install, Way
+from envdoctor.model.change import Install, Way
 from envdoctor.model.index import Indexes
 
 _OPTIONS = {
@@ -24,12 +22,12 @@ _OPTIONS = {
 }
 
 
-class Pip(Manager):
+class Pip(ListFileManager):
     def __init__(self, installed: Installed | None = None, python: str | None = None) -> None:
         """`python` is that of another environment, with a pip of its own, to install into."""
-        self._installed, self._other_python = installed, python
+        super().__init__(installed, is_conda=False)
+        self._other_python = python
         self._is_uv = bool(installed and not python and uses_uv(installed))
-        self._lists = ListFiles(installed, is_conda=False)
 
     def calls(self, install: Install) -> list[Call]:
         calls = []
@@ -46,15 +44,6 @@ class Pip(Manager):
             options = (*choice.options, *self._options(install.way, group))
             calls.append(Call((*self._words("install"), *options, *group), choice.variables))
         return calls
-
-    def own_pins(self) -> list[Requirement]:
-        return self._lists.own_pins()
-
-    def edits(self, install: Install, why: str) -> list[Edit]:
-        return self._lists.edits(install, why)
-
-    def left_to_do(self, install: Install) -> str | None:
-        return self._lists.left_to_do(install)
 
     def _words(self, verb: str) -> tuple[str, ...]:
         installed = self._installed

@@ -14,16 +14,16 @@ from envdoctor.environment.projects.files import read_toml, table
 from envdoctor.environment.venvs import stand_for
 from envdoctor.install.managers import manifest
 from envdoctor.install.managers.conda import conda_spec
-from envdoctor.install.managers.manager import Call, Manager, name_in, release_in
+from envdoctor.install.managers.manager import Call, name_in, release_in
 from envdoctor.install.managers.manifest import Declared
-from envdoctor.model.change import Edit, Install, Way
+from envdoctor.model.change import Install, Way
 from envdoctor.storage import read_or_empty
 
 _LOCK = "pixi.lock"
 _ITS_OWN = ".pixi"
 
 
-class Pixi(Manager):
+class Pixi(manifest.ManifestManager):
     def __init__(self, installed: Installed, file: Path, environment: str, prefix: str) -> None:
         self._installed, self._file, self._environment = installed, file, environment
         self.prefix = prefix
@@ -67,12 +67,6 @@ class Pixi(Manager):
     def search(self, name: str, channel: str) -> Call:
         """Return the call that lists a package's builds as JSON."""
         return Call(("pixi", "search", *self._place, "--json", name))
-
-    def own_pins(self) -> list[Requirement]:
-        return manifest.pins_among(self._declared)
-
-    def edits(self, install: Install, why: str) -> list[Edit]:
-        return manifest.with_reasons(self._file, install, why)
 
     def _words(self, install: Install) -> Iterator[tuple[str, ...]]:
         first = name_in((*install.add, *install.remove)[0])

@@ -14,14 +14,14 @@ from envdoctor.environment.installed import Installed
 from envdoctor.environment.projects.files import read_toml, table
 from envdoctor.install.indexes import index_at, tables
 from envdoctor.install.managers import manifest
-from envdoctor.install.managers.manager import Call, Manager, name_in
+from envdoctor.install.managers.manager import Call, name_in
 from envdoctor.install.managers.manifest import Declared
 from envdoctor.install.managers.pip import Pip
 from envdoctor.install.provenance import provenance, without_login
-from envdoctor.model.change import Edit, Install, Way
+from envdoctor.model.change import Install, Way
 
 
-class Poetry(Manager):
+class Poetry(manifest.ManifestManager):
     def __init__(self, installed: Installed, root: Path) -> None:
         self._installed, self._file = installed, root / "pyproject.toml"
         self._place = () if Path.cwd().is_relative_to(root) else ("--directory", str(root))
@@ -49,12 +49,6 @@ class Poetry(Manager):
             if source and without_login(source[0].url) not in self._sources:
                 return f"{name_in(requirement)} comes from an index that the project does not name"
         return super().obstacle(install)
-
-    def own_pins(self) -> list[Requirement]:
-        return manifest.pins_among(self._declared)
-
-    def edits(self, install: Install, why: str) -> list[Edit]:
-        return manifest.with_reasons(self._file, install, why)
 
     def _words(self, install: Install) -> Iterator[tuple[str, ...]]:
         if install.remove:

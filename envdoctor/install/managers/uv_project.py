@@ -4,17 +4,15 @@ import itertools
 from collections.abc import Iterator
 from pathlib import Path
 
-from packaging.requirements import Requirement
-
 from envdoctor.environment.installed import Installed
 from envdoctor.environment.projects.files import project_folders, read_toml, table
 from envdoctor.install.managers import manifest
-from envdoctor.install.managers.manager import Call, Manager, name_in, release_in
+from envdoctor.install.managers.manager import Call, name_in, release_in
 from envdoctor.install.provenance import provenance
-from envdoctor.model.change import Edit, Install, Way
+from envdoctor.model.change import Install, Way
 
 
-class UvProject(Manager):
+class UvProject(manifest.ManifestManager):
     def __init__(self, installed: Installed, root: Path) -> None:
         """`root` has the lock file. In a workspace, the member around the working folder counts."""
         self._installed = installed
@@ -32,12 +30,6 @@ class UvProject(Manager):
 
     def calls(self, install: Install) -> list[Call]:
         return [Call(("uv", verb, *self._place, *rest)) for verb, *rest in self._words(install)]
-
-    def own_pins(self) -> list[Requirement]:
-        return manifest.pins_among(self._declared)
-
-    def edits(self, install: Install, why: str) -> list[Edit]:
-        return manifest.with_reasons(self._file, install, why)
 
     def _words(self, install: Install) -> Iterator[tuple[str, ...]]:
         for options, names in manifest.grouped(install.remove, self._declared).items():
