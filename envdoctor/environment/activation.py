@@ -12,6 +12,7 @@ from pathlib import Path
 
 from envdoctor.environment.conda_names import is_conda_prefix
 from envdoctor.environment.projects.files import table
+from envdoctor.environment.variables import parse_environ
 from envdoctor.environment.venvs import activated
 from envdoctor.errors import UsageError
 from envdoctor.storage import read_or_empty
@@ -81,5 +82,5 @@ def _set_by_scripts(prefix: Path) -> dict[str, str]:
                 "activate the environment yourself"
             ) from None
         output.seek(0)
-        rows = (row.partition("=") for row in os.fsdecode(output.read()).split("\0"))
-    return {name: value for name, _, value in rows if name and name not in _OF_THE_SHELL}
+        variables = parse_environ(output.read())
+    return {name: value for name, value in variables.items() if name not in _OF_THE_SHELL}

@@ -9,7 +9,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion
 
-from envdoctor.environment.metadata import Distribution, read_conda, read_installed
+from envdoctor.environment.metadata import Distribution, read_conda, read_installed, top_name
 from envdoctor.graph import walk
 from envdoctor.model.environment import Interpreter
 
@@ -38,7 +38,7 @@ class Installed:
         if found := self._native.get(path):
             return found
         if relative := self._relative(path):
-            top = self._by_top_level.get(relative.partition("/")[0].partition(".")[0], [])
+            top = self._by_top_level.get(top_name(relative), [])
             return next((candidate for candidate in top if relative in candidate.files), None)
         return None
 
@@ -142,7 +142,7 @@ class Installed:
     def _by_top_level(self) -> dict[str, list[Distribution]]:
         index: dict[str, list[Distribution]] = {}
         for distribution in self.distributions.values():
-            for top in {file.partition("/")[0].partition(".")[0] for file in distribution.files}:
+            for top in set(map(top_name, distribution.files)):
                 index.setdefault(top, []).append(distribution)
         return index
 

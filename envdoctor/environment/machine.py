@@ -31,7 +31,7 @@ def has_gpu() -> bool:
 
 def system_family() -> str:
     """Which package manager the system has: apt, dnf, apk or zypper. Empty for any other."""
-    names = " ".join(_os_release().get(key, "") for key in ("ID", "ID_LIKE"))
+    names = " ".join(os_release().get(key, "") for key in ("ID", "ID_LIKE"))
     return next((tool for tool, family in _FAMILIES.items() if re.search(family, names)), "")
 
 
@@ -42,10 +42,15 @@ def system_libraries(pattern: str) -> list[str]:
 
 
 def system_name() -> str:
-    return f"{_os_release().get('PRETTY_NAME', 'Linux')}, {platform.machine()}"
+    return f"{os_release().get('PRETTY_NAME', 'Linux')}, {platform.machine()}"
 
 
-def _os_release() -> dict[str, str]:
+def conda_platform() -> str:
+    """Return conda's name for this kind of machine, such as linux-64."""
+    return f"linux-{platform.machine().removeprefix('x86_')}"
+
+
+def os_release() -> dict[str, str]:
     try:
         return platform.freedesktop_os_release()
     except (OSError, ValueError):

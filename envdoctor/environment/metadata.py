@@ -104,6 +104,16 @@ def is_code(file: str) -> bool:
     return bool(_CODE.search(file))
 
 
+def top_name(file: str) -> str:
+    """Return `a` for both `a/b.py` and `a.py`."""
+    return file.partition("/")[0].partition(".")[0]
+
+
+def record_hash(sha256: bytes) -> str:
+    """Return a digest as RECORD writes it."""
+    return "sha256=" + base64.urlsafe_b64encode(sha256).decode().rstrip("=")
+
+
 def read_installed(python: Interpreter) -> Iterator[Distribution]:
     """In the order of sys.path, so that the first of a name is the one in use."""
     places = (
@@ -180,8 +190,7 @@ def _conda_hashes(record: Mapping[str, Any]) -> dict[str, str]:
         for entry in record["paths_data"]["paths"]:
             file, digest = entry["_path"], entry.get("sha256_in_prefix")
             if digest and is_code(file):
-                encoded = base64.urlsafe_b64encode(bytes.fromhex(digest)).decode().rstrip("=")
-                hashes[file] = f"sha256={encoded}"
+                hashes[file] = record_hash(bytes.fromhex(digest))
     return hashes
 
 

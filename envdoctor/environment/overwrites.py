@@ -1,11 +1,10 @@
 """Who installed a file, by RECORD and conda-meta, and whose content it has now."""
 
-import base64
 import hashlib
 from dataclasses import dataclass
 
 from envdoctor.environment.installed import Installed
-from envdoctor.environment.metadata import Distribution
+from envdoctor.environment.metadata import Distribution, record_hash
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,6 @@ def _claims(path: str, installed: Installed) -> dict[Distribution, str]:
 def _digest(path: str) -> str | None:
     try:
         with open(path, "rb") as file:
-            digest = hashlib.file_digest(file, "sha256").digest()
+            return record_hash(hashlib.file_digest(file, "sha256").digest())
     except OSError:
         return None
-    return "sha256=" + base64.urlsafe_b64encode(digest).decode().rstrip("=")

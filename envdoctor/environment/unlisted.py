@@ -5,16 +5,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from envdoctor.environment.installed import Installed
-from envdoctor.environment.metadata import Distribution, files_under, listing
+from envdoctor.environment.metadata import Distribution, files_under, listing, top_name
 from envdoctor.model.environment import is_in_site_packages
 
 
 def unlisted_packages(installed: Installed) -> Iterator[Distribution]:
     """Each as a distribution of its own, which has the name of its folder or file."""
     python, distributions = installed.python, installed.distributions.values()
-    taken = {
-        file.partition("/")[0].partition(".")[0] for each in distributions for file in each.files
-    }
+    taken = {top_name(file) for distribution in distributions for file in distribution.files}
     for folder in dict.fromkeys(python.search_path):
         if folder == os.getcwd() or python.is_own(os.path.realpath(folder) + "/"):
             continue

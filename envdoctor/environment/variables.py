@@ -33,13 +33,21 @@ _VOLATILE = re.compile(
 
 
 def given_environment() -> dict[str, str]:
-    """Without the LC_CTYPE that our own Python sets in the C locale (PEP 538)."""
+    """Return our variables without the LC_CTYPE that Python sets in the C locale (PEP 538)."""
     variables = dict(os.environ)
     if variables.pop("LC_CTYPE", None) is None:
         return variables
     with open("/proc/self/environ", "rb") as file:
-        rows = (os.fsdecode(row).partition("=") for row in file.read().split(b"\0"))
-        return variables | {name: value for name, _, value in rows if name == "LC_CTYPE"}
+        at_start = parse_environ(file.read())
+    if "LC_CTYPE" in at_start:
+        variables["LC_CTYPE"] = at_start["LC_CTYPE"]
+    return variables
+
+
+def parse_environ(data: bytes) -> dict[str, str]:
+    """Return the variables in /proc/PID/environ, or in the output of `env -0`."""
+    rows = (os.fsdecode(row).partition("=") for row in data.split(b"\0"))
+    return {name: value for name, _, value in rows if name}
 
 
 def probe_environment() -> dict[str, str]:

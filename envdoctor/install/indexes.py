@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from envdoctor.environment.projects.files import project_folders, read_toml, strings, table
+from envdoctor.environment.projects.files import project_folders, read_toml, strings, table, tables
 from envdoctor.model.index import PYPI, Index, Indexes
 
 _NONE = " "  # pip takes an empty variable for one that is not set
@@ -164,12 +164,6 @@ def trusting(indexes: Indexes, hosts: tuple[str, ...]) -> Indexes:
         else index
         for index in indexes
     )
-
-
-def tables(value: Any) -> list[dict[str, Any]]:
-    """Return a list of tables, where a file may also give just one."""
-    items = value if isinstance(value, list) else [value]
-    return [item for item in items if isinstance(item, dict)]
 
 
 def _pip_settings(prefix: str) -> dict[str, str]:

@@ -17,13 +17,13 @@ from packaging.utils import canonicalize_name
 
 from envdoctor.environment.installed import Installed
 from envdoctor.environment.metadata import Distribution, is_code
-from envdoctor.environment.projects.files import project_folders, read_toml, table
+from envdoctor.environment.projects.files import project_folders, read_toml, table, tables
 from envdoctor.errors import UsageError
-from envdoctor.install.indexes import index_at, named_indexes, tables
+from envdoctor.install.indexes import index_at, named_indexes
 from envdoctor.install.lists.model import PackageList
 from envdoctor.install.lists.reader import read_package_list
 from envdoctor.install.lists.requirements import read_decoded
-from envdoctor.model.index import PYPI, Index
+from envdoctor.model.index import PYPI, Index, Indexes
 
 _LISTS = ("uv.lock", "poetry.lock", "pylock.toml", "requirements*.txt", "requirements/*.txt")
 
@@ -36,6 +36,11 @@ class Provenance:
     def private_index_of(self, name: str) -> Index | None:
         index = self.index_of.get(canonicalize_name(name))
         return None if index == PYPI else index
+
+    def source_of(self, name: str) -> Indexes:
+        """Return the package's private index, or nothing if the user's usual settings serve it."""
+        index = self.private_index_of(name)
+        return (index,) if index else ()
 
 
 @functools.cache

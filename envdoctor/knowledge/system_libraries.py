@@ -2,11 +2,11 @@
 
 import csv
 import functools
-import platform
 import re
 from pathlib import Path
 from typing import NamedTuple
 
+from envdoctor.environment.machine import os_release
 from envdoctor.storage import read_or_empty
 
 RELEASES = {"trixie": "Debian 13", "bookworm": "Debian 12", "bullseye": "Debian 11"}
@@ -42,10 +42,7 @@ def this_release() -> str:
 
     Ubuntu and its derivatives record the one that they branched from, as in `trixie/sid`.
     """
-    try:
-        codename = platform.freedesktop_os_release().get("VERSION_CODENAME", "")
-    except (OSError, ValueError):
-        codename = ""
+    codename = os_release().get("VERSION_CODENAME", "")
     parent = read_or_empty(DEBIAN_VERSION).partition("/")[0]
     return next((name for name in (codename, parent) if name in RELEASES), "")
 

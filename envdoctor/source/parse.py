@@ -7,7 +7,6 @@ import marshal
 import os
 import pickle
 import subprocess
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +14,7 @@ from typing import Any
 from envdoctor.environment.variables import probe_environment
 from envdoctor.errors import UsageError
 from envdoctor.model.environment import Interpreter
+from envdoctor.source.names import parse
 
 PARSE_SECONDS = 120
 _PARSER = """
@@ -132,9 +132,8 @@ class _Modernizer(ast.NodeTransformer):
 
 
 def parse_here(source: str) -> ast.Module | None:
-    """By envdoctor's own Python, for where there is no other. None if it is not valid there."""
+    """Parse with envdoctor's own Python. Return None if the source is not valid there."""
     try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(source)
+        return parse(source)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None

@@ -18,8 +18,8 @@ from envdoctor.source.actions import (
     When,
 )
 from envdoctor.source.constants import Value, evaluate, last_name
-from envdoctor.source.names import parse
 from envdoctor.source.notebook import RUN_FILE, magic_as_python
+from envdoctor.source.parse import parse_here
 
 
 class NodeReader:
@@ -122,11 +122,9 @@ class NodeReader:
         yield DlopenFlags(bits, is_temporary=bool(yield_line), **self._at)
 
     def _magic(self, python: str) -> Iterator[Action]:
-        try:
-            body = parse(python).body
-        except (SyntaxError, ValueError):
+        if not (tree := parse_here(python)):
             return
-        for node in body:
+        for node in tree.body:
             when = self._when | When.CAUGHT if isinstance(node, ast.Try) else self._when
             reader = NodeReader(self._known, self._imported, self._here, when)
             for inner in ast.walk(node):

@@ -33,3 +33,9 @@ def strings(value: Any) -> list[str]:
     """Return a list of strings, where a file may also give just one."""
     items = value if isinstance(value, list) else [value]
     return [item for item in items if isinstance(item, str)]
+
+
+def tables(value: Any) -> list[dict[str, Any]]:
+    """Return a list of tables, where a file may also give just one."""
+    items = value if isinstance(value, list) else [value]
+    return [item for item in items if isinstance(item, dict)]

@@ -1,9 +1,9 @@
 """The environment of a pixi workspace."""
 
 import os
-import platform
 from pathlib import Path
 
+from envdoctor.environment.machine import conda_platform
 from envdoctor.environment.projects.claim import Claim
 from envdoctor.environment.projects.files import read_toml, table
 
@@ -25,7 +25,7 @@ def claim(folder: Path) -> Claim | None:
         "PIXI_PROJECT_MANIFEST": str(manifest),
         "PIXI_ENVIRONMENT_NAME": name,
     }
-    targets = ("unix", "linux", f"linux-{platform.machine().removeprefix('x86_')}")
+    targets = ("unix", "linux", conda_platform())
     for part in (settings, *(table(settings, "target", target) for target in targets)):
         variables |= {key: str(value) for key, value in table(part, "activation", "env").items()}
     # With detached-environments, .pixi/envs is a link to where they are.

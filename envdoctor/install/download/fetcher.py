@@ -131,8 +131,8 @@ class Fetcher:
             return [()]
         if listed.index:
             return [self._just(listed.index)]
-        if index := self._stated.private_index_of(listed.key):
-            return [(index,)]
+        if source := self._stated.source_of(listed.key):
+            return [source]
         indexes = list(wanted.indexes)
         if not self._installed.named(listed.key):
             indexes += self._stated.indexes
@@ -144,8 +144,8 @@ class Fetcher:
             return self._usual(wanted)
         if present:
             return self.source_of(present)
-        if index := self._stated.private_index_of(listed.key):
-            return (index,)
+        if source := self._stated.source_of(listed.key):
+            return source
         if listed.is_locked:
             raise InstallerError("neither its index nor its hash is known")
         return self._usual(wanted)

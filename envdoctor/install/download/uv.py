@@ -10,10 +10,10 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from envdoctor.environment.builds import as_version, series
-from envdoctor.environment.projects.files import read_toml
+from envdoctor.environment.projects.files import read_toml, tables
 from envdoctor.environment.venvs import python_of
 from envdoctor.install.download.installer import Installer
-from envdoctor.install.indexes import Choice, tables, uv_choosing, uv_indexes
+from envdoctor.install.indexes import Choice, uv_choosing, uv_indexes
 from envdoctor.model.change import NEW_PYTHON
 from envdoctor.model.index import Indexes
 

@@ -100,6 +100,5 @@ class WheelReleases:
         return replace(listed, requirement=Requirement(f"{listed.key}=={version}"))
 
     def _stated_source(self, package: Distribution) -> Indexes:
-        """Dates need no proof of where it came from, since nothing is run on their word."""
-        index = provenance(self._installed).private_index_of(package.name)
-        return (index,) if index else ()
+        """Return the index that the project names. That needs no proof, as only dates are read."""
+        return provenance(self._installed).source_of(package.name)

@@ -12,8 +12,9 @@ from packaging import pylock, tags
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
+from envdoctor.environment.projects.files import tables
 from envdoctor.errors import UsageError
-from envdoctor.install.indexes import folder_of, index_at, tables
+from envdoctor.install.indexes import folder_of, index_at
 from envdoctor.install.lists.documents import parse_toml
 from envdoctor.install.lists.markers import is_needed, is_possible
 from envdoctor.install.lists.model import Listed, PackageList, Source

@@ -1,6 +1,5 @@
 """pixi.lock, which holds conda's packages and pip's for several environments and platforms."""
 
-import platform
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 import msgspec
 
 from envdoctor.english import listed
+from envdoctor.environment.machine import conda_platform
 from envdoctor.errors import UsageError
 from envdoctor.install.lists.conda import conda_package, is_archive, of_archive
 from envdoctor.install.lists.documents import parse_yaml
@@ -66,7 +66,7 @@ def read_pixi_lock(file: Path, text: str, environment_name: str) -> PackageList:
 
 def _read_packages(lock: _Lock, name: str, file: Path) -> Iterator[PackageList]:
     environment = lock.environments.get(name, _Environment())
-    here = f"linux-{platform.machine().removeprefix('x86_')}"
+    here = conda_platform()
     names = [here, *(entry.name for entry in lock.platforms if entry.subdir == here)]
     chosen = next((name for name in names if name in environment.packages), None)
     if not chosen:

@@ -69,8 +69,7 @@ class Pip(ListFileManager):
     def _own_index(self, requirement: str) -> Indexes:
         if not self._installed:
             return ()
-        index = provenance(self._installed).private_index_of(name_in(requirement))
-        return (index,) if index else ()
+        return provenance(self._installed).source_of(name_in(requirement))
 
     def _from_its_origin(self, requirement: str) -> str:
         """The index's package of that name may be a stranger's."""

@@ -11,14 +11,15 @@ from packaging.utils import canonicalize_name
 
 from envdoctor.environment.builds import as_version
 from envdoctor.environment.installed import Installed
-from envdoctor.environment.projects.files import read_toml, table
-from envdoctor.install.indexes import index_at, tables
+from envdoctor.environment.projects.files import read_toml, table, tables
+from envdoctor.install.indexes import index_at
 from envdoctor.install.managers import manifest
 from envdoctor.install.managers.manager import Call, name_in
 from envdoctor.install.managers.manifest import Declared
 from envdoctor.install.managers.pip import Pip
 from envdoctor.install.provenance import provenance, without_login
 from envdoctor.model.change import Install, Way
+from envdoctor.model.index import Index
 
 
 class Poetry(manifest.ManifestManager):
@@ -68,11 +69,14 @@ class Poetry(manifest.ManifestManager):
     def _source_of(self, line: str, install: Install) -> tuple[str, ...]:
         """`poetry add` writes the whole entry anew, and would forget its source."""
         key = canonicalize_name(name_in(line))
-        given = zip(install.add, install.sources, strict=False)
-        indexes = [i for one, some in given if canonicalize_name(name_in(one)) == key for i in some]
-        indexes += filter(None, [provenance(self._installed).private_index_of(key)])
-        names = (self._sources.get(without_login(index.url)) for index in indexes)
-        return next((("--source", name) for name in names if name), ())
+        indexes: list[Index] = []
+        for requirement, source in zip(install.add, install.sources, strict=False):
+            if canonicalize_name(name_in(requirement)) == key:
+                indexes += source
+        for index in (*indexes, *provenance(self._installed).source_of(key)):
+            if name := self._sources.get(without_login(index.url)):
+                return ("--source", name)
+        return ()
 
 
 def _own_entries(settings: Mapping[str, Any]) -> Iterator[Declared]:

@@ -6,6 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from envdoctor.environment.variables import parse_environ
 from envdoctor.model.program import (
     Assigned,
     Imported,
@@ -97,11 +98,10 @@ class _Process:
                 self.is_exiting = True
 
     def record(self) -> PythonProcess:
-        rows = (os.fsdecode(row).partition("=") for row in self.variables.split(b"\0"))
         return PythonProcess(
             self.executable,
             self.folder,
-            {name: value for name, _, value in rows if name},
+            parse_environ(self.variables),
             tuple(self.added_paths),
             tuple(self.actions),
             tuple(self.unfinished_imports),
