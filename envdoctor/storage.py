@@ -29,7 +29,7 @@ def write_atomically(path: Path, data: bytes) -> None:
 
 
 def link_or_copy(source: str | Path, target: str | Path) -> None:
-    """A hard link costs no space, but needs one file system and, as a rule, one's own file."""
+    """Make a hard link, or a copy where the file is on another file system or another user's."""
     try:
         os.link(source, target, follow_symlinks=False)
     except OSError:
@@ -49,7 +49,7 @@ def why_unwritable(path: Path) -> str | None:
 
 
 def cache_read(name: str) -> bytes:
-    """Empty if there is no such entry."""
+    """Return an entry of the cache, or b"" if there is none."""
     try:
         return _cache_path(name).read_bytes()
     except OSError:
@@ -57,7 +57,7 @@ def cache_read(name: str) -> bytes:
 
 
 def cache_write(name: str, data: bytes) -> None:
-    """A read-only home or a full disk costs only time."""
+    """Store an entry if that is possible. A read-only home or a full disk costs only time."""
     with contextlib.suppress(OSError):
         path = _cache_path(name)
         path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
@@ -65,7 +65,7 @@ def cache_write(name: str, data: bytes) -> None:
 
 
 def cache_names(folder: str) -> list[str]:
-    """Newest first."""
+    """Return the names of the entries in a folder of the cache, newest first."""
     try:
         entries = sorted(_cache_path(folder).iterdir(), key=os.path.getmtime, reverse=True)
     except OSError:
@@ -88,17 +88,13 @@ def _cache_path(name: str) -> Path:
 
 
 def identity(path: str) -> str | None:
-    """Changes whenever the file's content does. None if there is no such file."""
+    """Return a stamp that changes whenever the file does, or None if there is no such file."""
     try:
         status = os.stat(path)
     except (OSError, ValueError):
         return None
-    return "-".join(
-        map(
-            str,
-            (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns),
-        )
-    )
+    fields = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    return "-".join(map(str, fields))
 
 
 def short_digest(value: object) -> str:

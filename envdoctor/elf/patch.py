@@ -32,7 +32,7 @@ def patch_symbols(
 
 
 def apply_edits(path: str, edits: Edits) -> Edits:
-    """Return the edits that would undo these."""
+    """Write the edits into the file, and return those that would undo them."""
     undo = {}
     with open(path, "r+b") as file:
         for offset, data in edits.items():

@@ -1,1 +1,1 @@
-"""Where it is run: the interpreter, its distributions and variables, and overlays on them."""
+"""Find the environment to examine, and read its interpreter, distributions and variables."""

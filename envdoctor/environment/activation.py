@@ -51,7 +51,7 @@ def _value_of(reference: re.Match[str]) -> str:
 
 
 def _stored_variables(prefix: Path) -> dict[str, str]:
-    """Return those of the packages, and those of `conda env config vars` or environment.yml."""
+    """Return the variables that packages, `conda env config vars` or environment.yml set."""
     variables: dict[str, object] = {}
     for file in sorted(prefix.glob("etc/conda/env_vars.d/*")):
         with contextlib.suppress(ValueError):

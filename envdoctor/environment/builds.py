@@ -15,7 +15,7 @@ _ASSIGNED_VERSION = re.compile(r"""(?m)^__version__ *= *['"]([^'"]+)""")
 
 
 def build_variant(distribution: Distribution) -> str | None:
-    """As in `cpu` or `cu124`. A wheel from the main index has it only in its version.py."""
+    """Return `cpu`, `cu124` or the like. A wheel from the main index has it only in version.py."""
     versions = [distribution.version]
     for package in distribution.packages:
         if (file := f"{package}/version.py") in distribution.files:
@@ -26,19 +26,21 @@ def build_variant(distribution: Distribution) -> str | None:
 def requirement_on(
     provider: Distribution, user: Distribution, installed: Installed
 ) -> Requirement | None:
-    """What `user` asks of `provider`, with the conditions of all its lines together."""
-    own = [r for r in installed.requirements(user) if canonicalize_name(r.name) == provider.key]
-    if not own:
+    """Return what `user` asks of `provider`, with the conditions of all its lines together."""
+    specifiers = [
+        str(requirement.specifier)
+        for requirement in installed.requirements(user)
+        if canonicalize_name(requirement.name) == provider.key
+    ]
+    if not specifiers:
         return None
-    return Requirement(
-        provider.name + ",".join(str(each.specifier) for each in own if each.specifier)
-    )
+    return Requirement(provider.name + ",".join(filter(None, specifiers)))
 
 
 def lower_bound(requirement: Requirement) -> Version | None:
-    """It is usually the release that the package was built against."""
-    bounds = (each for each in requirement.specifier if each.operator in (">=", "~=", "=="))
-    versions = (as_version(each.version.removesuffix(".*")) for each in bounds)
+    """Return the lowest release allowed, which is usually the one that was built against."""
+    bounds = (clause for clause in requirement.specifier if clause.operator in (">=", "~=", "=="))
+    versions = (as_version(clause.version.removesuffix(".*")) for clause in bounds)
     return max(filter(None, versions), default=None)
 
 

@@ -17,14 +17,14 @@ _SURROGATE_LEAD = b"\xed"  # marshal writes a string as UTF-8, in which every su
 
 
 def portable(path: str) -> str:
-    """A string by which every version of Python finds the same file in this locale."""
+    """Return a string by which every version of Python finds the same file in this locale."""
     if codecs.lookup(locale.getencoding()).name != "ascii":
         return path
     return _NOT_ASCII.sub(lambda match: match[0].encode().decode("ascii", "surrogateescape"), path)
 
 
 def unmarshal(data: bytes | bytearray) -> Any:
-    """What the examined Python has sent, with its paths spelled as ours are."""
+    """Load what the examined Python has sent, with its paths spelled as ours are."""
     value = marshal.loads(data)
     return _respelled(value) if _SURROGATE_LEAD in data else value
 
@@ -33,7 +33,7 @@ def _respelled(value: Any) -> Any:
     if isinstance(value, str):
         return _SURROGATES.sub(lambda match: os.fsdecode(os.fsencode(match[0])), value)
     if isinstance(value, dict):
-        return {key: _respelled(each) for key, each in value.items()}
+        return {key: _respelled(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return type(value)(map(_respelled, value))
     return value

@@ -29,7 +29,7 @@ def is_base_active() -> bool:
 
 
 def prefixes_named(name: str) -> list[Path]:
-    """Return the one that the tools would activate, or else all that conda has listed so."""
+    """Return the environment that the tools would activate, or else all that conda lists so."""
     roots = list(dict.fromkeys(_roots()))
     if name in _BASE_NAMES:
         return list(filter(is_conda_prefix, roots))[:1]

@@ -19,12 +19,12 @@ _MAJOR = re.compile(r"-cu(\d\d)$")
 
 
 def cuda_packages(installed: Installed) -> list[Distribution]:
-    parts = {each.key: each for each in installed.everything if _PART.fullmatch(each.key)}
+    parts = {part.key: part for part in installed.everything if _PART.fullmatch(part.key)}
     return [parts[key] for key in sorted(parts)]
 
 
 def cuda_majors(installed: Installed) -> list[str]:
-    """More than one where wheels for different CUDA versions are mixed."""
+    """Return CUDA's major versions, which are several where wheels are mixed."""
     majors = set()
     for package in cuda_packages(installed):
         if suffix := _MAJOR.search(package.key):
@@ -40,7 +40,7 @@ def driver_version() -> str | None:
 
 
 def toolkit_version(variables: Mapping[str, str]) -> str | None:
-    """Of the system's own CUDA, which wheels do not need but may meet."""
+    """Return the version of the system's own CUDA, which wheels do not need but may load."""
     folder = Path(variables.get("CUDA_HOME") or variables.get("CUDA_PATH") or DEFAULT_TOOLKIT)
     runtimes = (file.name for file in folder.glob("lib64/libcudart.so.*"))
     return max((name.removeprefix("libcudart.so.") for name in runtimes), key=len, default=None)

@@ -15,7 +15,7 @@ os = sys.modules["os"]
 
 
 def locate(name: str) -> "str | None":
-    """The module's file, or its folder for a package, or "" for a built-in one."""
+    """Return the module's file, or its folder for a package, or "" for a built-in one."""
     path: Any = None
     place: Any = None
     parts = name.split(".")

@@ -27,7 +27,7 @@ class Installed:
         return self.distributions.get(canonicalize_name(name))
 
     def providing(self, module: str) -> list[Distribution]:
-        """Those that hold this module or, for a namespace package, modules inside it."""
+        """Return the distributions that hold this module or, for a namespace, modules inside it."""
         return [
             distribution
             for distribution in self._by_top_level.get(module.partition(".")[0], [])
@@ -43,7 +43,7 @@ class Installed:
         return None
 
     def party(self, path: str) -> str | None:
-        """Whom a file belongs to: its distribution, else the package in whose folder it lies."""
+        """Return the name of a file's distribution, or else of the package whose folder holds it."""
         if owner := self.owner(path):
             return owner.name
         if top := self.top_level(path):
@@ -51,63 +51,66 @@ class Installed:
         return None
 
     def top_level(self, path: str) -> str | None:
-        """The file or folder, directly inside a folder of the search path, that holds this one."""
+        """Return the file or folder, directly on the search path, that holds this file."""
         relative = self._relative(path)
         if not relative or self.python.is_own(path):
             return None
         return path.removesuffix(relative) + relative.partition("/")[0]
 
     def listing(self, path: str) -> Iterator[tuple[Distribution, str]]:
-        """Each package that says that it installed this file, with the hash that it gives."""
-        for each in self.everything:
-            file = path.removeprefix(self._real_root(each.root) + "/")
-            if file in each.files:
-                yield each, each.files[file]
+        """Yield each package whose metadata lists this file, with the hash that it gives."""
+        for package in self.everything:
+            file = path.removeprefix(self._real_root(package.root) + "/")
+            if file in package.files:
+                yield package, package.files[file]
 
     def conda_package(self, name: str) -> Distribution | None:
-        """By conda's own name for it, or by the name of the distribution that it holds."""
-        records = [each for each in self.everything if each.is_conda_record]
-        if found := next((each for each in records if each.name == name), None):
-            return found
+        """Find conda's record by its own name, or by that of the distribution that it holds."""
+        for package in self.everything:
+            if package.is_conda_record and package.name == name:
+                return package
         distribution = self.named(name)
         if not distribution or distribution.installer != "conda":
             return None
         paths = (distribution.path(file) for file in distribution.files if file.endswith(".py"))
-        listed = (each for each, _ in self.listing(next(paths, "")) if each.is_conda_record)
-        return next(listed, None)
+        for package, _ in self.listing(next(paths, "")):
+            if package.is_conda_record:
+                return package
+        return None
 
     @property
     def is_conda(self) -> bool:
-        return any(each.is_conda_record for each in self.everything)
+        return any(package.is_conda_record for package in self.everything)
 
     def required_by(self, distribution: Distribution) -> list[Distribution]:
         others = self.distributions.values()
         return [other for other in others if distribution.key in self._required_keys(other)]
 
     def all_required(self, distribution: Distribution) -> set[str]:
-        """The keys of all that it requires, directly or through others."""
+        """Return the keys of all that it requires, directly or through others."""
 
-        def required_by(key: str) -> set[str]:
+        def requirements_of(key: str) -> set[str]:
             requirer = self.named(key)
             return self._required_keys(requirer) if requirer else set()
 
-        return walk(self._required_keys(distribution), required_by) - {distribution.key}
+        return walk(self._required_keys(distribution), requirements_of) - {distribution.key}
 
     def files_named(self, name: str) -> list[str]:
         return [path for path in self._by_file_name.get(name, []) if os.path.exists(path)]
 
     def listing_name(self, name: str) -> Distribution | None:
-        """The package that says that it installed a library of this name, wherever that is."""
-        return self.owner(os.path.realpath(next(iter(self._by_file_name.get(name, [])), "/")))
+        """Return the package that lists a library of this name, even if the file is gone."""
+        paths = self._by_file_name.get(name)
+        return self.owner(os.path.realpath(paths[0])) if paths else None
 
     def other_version_of(self, name: str) -> str | None:
-        """A library whose name differs from this one only in its version."""
+        """Return a library whose name differs from this one only in its version."""
         prefix = name.partition(".so")[0] + ".so."
-        others = sorted((each for each in self._by_file_name if each.startswith(prefix)), key=len)
+        others = sorted((file for file in self._by_file_name if file.startswith(prefix)), key=len)
         return next((path for other in others for path in self.files_named(other)), None)
 
     def requirements(self, distribution: Distribution) -> Iterator[Requirement]:
-        """Those that apply to this interpreter, without extras."""
+        """Yield its requirements that apply to this interpreter, without extras."""
         for text in distribution.requires:
             try:
                 requirement = Requirement(text)
@@ -124,7 +127,7 @@ class Installed:
         return holds(requirement.marker, self.python.version)
 
     def _read_required_keys(self, distribution: Distribution) -> set[str]:
-        return {canonicalize_name(each.name) for each in self.requirements(distribution)}
+        return {canonicalize_name(needed.name) for needed in self.requirements(distribution)}
 
     def _relative(self, path: str) -> str | None:
         roots = [root for root in self._roots if path.startswith(root + "/")]
@@ -148,24 +151,26 @@ class Installed:
 
     @functools.cached_property
     def everything(self) -> list[Distribution]:
-        """conda's packages, and then Python's."""
+        """List conda's packages, and then Python's."""
         return [*read_conda(self.python.prefix), *self.distributions.values()]
 
     @functools.cached_property
     def _native(self) -> dict[str, Distribution]:
-        return {path: each for each in self.everything for path in each.native_paths}
+        return {path: package for package in self.everything for path in package.native_paths}
 
     @functools.cached_property
     def _by_file_name(self) -> dict[str, list[str]]:
         index: dict[str, list[str]] = {}
-        for each in self.everything:
-            for file in each.native_files:
-                index.setdefault(os.path.basename(file), []).append(os.path.join(each.root, file))
+        for package in self.everything:
+            for file in package.native_files:
+                index.setdefault(os.path.basename(file), []).append(
+                    os.path.join(package.root, file)
+                )
         return index
 
 
 def holds(marker: Marker | None, python_version: str) -> bool:
-    """On this machine, for this version of Python, and with no extra."""
+    """Return whether the marker holds on this machine, for this Python and with no extra."""
     minor = ".".join(python_version.split(".")[:2])
     facts = {"python_version": minor, "python_full_version": python_version, "extra": ""}
     try:

@@ -37,9 +37,10 @@ getattr(site, "main", int)()
 def find_interpreter(
     given: str, variables: Mapping[str, str] | None = None, is_inert: bool = False
 ) -> Interpreter:
-    """`variables` are those that it runs with, where they are not envdoctor's own.
+    """Ask a Python about itself. It is given as a path, an environment's folder or a conda name.
 
-    An inert one runs no line of a .pth file, and no sitecustomize.
+    `variables` are those that it runs with, where they are not envdoctor's own. An inert one runs
+    no line of a .pth file, and no sitecustomize.
     """
     path = _resolve(given)
     answer = _ask(path, variables=variables, is_inert=is_inert)
@@ -57,7 +58,7 @@ def find_interpreter(
 def locate(
     python: Interpreter, modules: Iterable[str], variables: Mapping[str, str] | None = None
 ) -> Mapping[str, str | None]:
-    """Each module's file or folder: "" if it is built in, None if it is not installed."""
+    """Return each module's file or folder: "" if it is built in, None if it is not installed."""
     answer = _ask(python.path, modules=modules, variables=variables, is_inert=python.is_inert)
     return dict(answer["modules"])
 
@@ -141,7 +142,7 @@ def _ask(
 
 
 def _barrier_around(python: str) -> contextlib.AbstractContextManager[Callable[[], None] | None]:
-    """In a temporary environment, the .pth file of a release on trial runs as Python starts."""
+    """Guard the original of a temporary environment, whose .pth files run as Python starts."""
     zones = zones_around(str(Path(python).parent.parent))
     if not zones or not can_intercept():
         return contextlib.nullcontext()

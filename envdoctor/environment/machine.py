@@ -20,7 +20,7 @@ def cpu_features() -> set[str]:
 
 
 def gpu_driver() -> str:
-    """Empty without one."""
+    """Return the line with the GPU driver's version, or "" if there is no driver."""
     files = ("/proc/driver/nvidia/version", "/sys/module/amdgpu/version")
     return "".join(map(read_or_empty, files)).partition("\n")[0]
 
@@ -30,13 +30,13 @@ def has_gpu() -> bool:
 
 
 def system_family() -> str:
-    """Which package manager the system has: apt, dnf, apk or zypper. Empty for any other."""
+    """Return the system's package manager: apt, dnf, apk or zypper, or "" for any other."""
     names = " ".join(os_release().get(key, "") for key in ("ID", "ID_LIKE"))
     return next((tool for tool, family in _FAMILIES.items() if re.search(family, names)), "")
 
 
 def system_libraries(pattern: str) -> list[str]:
-    """The files that match, in the folders where the system keeps its libraries."""
+    """Return the files that match, in the folders where the system keeps its libraries."""
     folders = (*glob.glob(f"/usr/lib/{platform.machine()}-linux-*"), *_LIBRARY_FOLDERS)
     return [file for folder in folders for file in sorted(glob.glob(f"{folder}/{pattern}"))]
 

@@ -56,7 +56,7 @@ class Distribution:
 
     @property
     def requirement(self) -> str:
-        """What makes an installer fetch this very release."""
+        """Return the line that makes an installer fetch this very release."""
         if self.origin:
             return f"{self.name} @ {self.origin}"
         return f"{self.name}=={self.version}"
@@ -77,30 +77,32 @@ class Distribution:
 
     @functools.cached_property
     def packages(self) -> list[str]:
-        """Its outermost modules, looking through namespace packages: `google.protobuf`."""
+        """List its outermost modules, looking through namespace packages: `google.protobuf`."""
         found: dict[str, None] = {}
         for file in self.files:
             if file.endswith((".py", ".so")) and not _PLAIN_LIBRARY.search(file):
-                parts = file.split("/")
-                depth = next(
-                    (n for n in range(1, len(parts)) if self._is_package(parts[:n])), len(parts)
-                )
-                found[".".join([*parts[: depth - 1], parts[depth - 1].partition(".")[0]])] = None
+                found[self._outermost_module(file)] = None
         return [
             name
             for name in found
             if all(map(str.isidentifier, name.split("."))) and name not in _NOT_MODULES
         ]
 
-    def _is_package(self, parts: list[str]) -> bool:
-        return "/".join([*parts, "__init__.py"]) in self.files
+    def _outermost_module(self, file: str) -> str:
+        """Return the first regular package on the way to a file, or else the file's own module."""
+        parts: list[str] = []
+        for part in file.split("/"):
+            parts.append(part)
+            if "/".join([*parts, "__init__.py"]) in self.files:
+                break
+        return ".".join([*parts[:-1], parts[-1].partition(".")[0]])
 
     def path(self, file: str) -> str:
         return os.path.realpath(os.path.join(self.root, file))
 
 
 def is_code(file: str) -> bool:
-    """Whether it is a module or a library."""
+    """Return whether the file is a module or a library."""
     return bool(_CODE.search(file))
 
 
@@ -115,25 +117,27 @@ def record_hash(sha256: bytes) -> str:
 
 
 def read_installed(python: Interpreter) -> Iterator[Distribution]:
-    """In the order of sys.path, so that the first of a name is the one in use."""
-    places = (
-        place for folder in dict.fromkeys(python.search_path) for place in listing(Path(folder))
-    )
-    infos = (place for place in places if place.suffix in (".dist-info", ".egg-info"))
-    found = {info: each for info in infos if (each := read_distribution(info))}
-    claimed = {top.lower() for info, each in found.items() for top in _top_levels(info, each)}
-    for info, each in found.items():
+    """Yield the distributions in the order of sys.path, where the first of a name is in use."""
+    found: dict[Path, Distribution] = {}
+    claimed: set[str] = set()
+    for folder in dict.fromkeys(python.search_path):
+        for info in listing(Path(folder)):
+            is_metadata = info.suffix in (".dist-info", ".egg-info")
+            if is_metadata and (distribution := read_distribution(info)):
+                found[info] = distribution
+                claimed.update(map(str.lower, _top_levels(info, distribution)))
+    for info, distribution in found.items():
         if _is_editable(info):
-            each = _with_files_at(each, _editable_places(info, each, claimed, python))
-            yield replace(each, is_editable=True)
-        elif each.files:
-            yield each
+            places = _editable_places(info, distribution, claimed, python)
+            yield replace(_with_files_at(distribution, places), is_editable=True)
+        elif distribution.files:
+            yield distribution
         else:
-            yield _with_files_beside(info, each)
+            yield _with_files_beside(info, distribution)
 
 
 def read_conda(prefix: str) -> Iterator[Distribution]:
-    """conda's packages, many of which hold only libraries and so have no Python metadata."""
+    """Yield conda's packages, many of which hold only libraries and so have no Python metadata."""
     for file in listing(Path(prefix, "conda-meta")):
         record = _json(file) if file.suffix == ".json" else {}
         if isinstance(files := record.get("files"), list):
@@ -173,7 +177,7 @@ def _as_requirement(spec: str) -> str:
 
 
 def _channel(channel: str) -> str:
-    """Return it without a login, a token or a platform. A well-known one has only its name."""
+    """Return a channel without its login, token and platform, and a well-known one as its name."""
     channel = re.sub(r"(?<=://)[^/]*@|/t/[^/]+|/(linux-\w+|noarch)/?$|/$", "", channel)
     if re.search(r"(^|anaconda\.com/)pkgs/\w+$", channel):
         return "defaults"
@@ -181,7 +185,7 @@ def _channel(channel: str) -> str:
 
 
 def _conda_hashes(record: Mapping[str, Any]) -> dict[str, str]:
-    """Of its libraries and modules as they were installed, in RECORD's notation.
+    """Return the hashes of its libraries and modules as installed, in RECORD's notation.
 
     A link has the hash of the file that it leads to.
     """
@@ -195,7 +199,7 @@ def _conda_hashes(record: Mapping[str, Any]) -> dict[str, str]:
 
 
 def read_distribution(info: Path) -> Distribution | None:
-    """As its metadata folder describes it."""
+    """Read a .dist-info or an .egg-info. Return None if it names no distribution."""
     text = (
         read_or_empty(info / "METADATA") or read_or_empty(info / "PKG-INFO") or read_or_empty(info)
     )
@@ -221,9 +225,9 @@ def read_distribution(info: Path) -> Distribution | None:
 
 
 def recorded_files(info: Path) -> list[str]:
-    """What an uninstall would remove, as paths from the folder that holds the metadata."""
+    """Return what an uninstall would remove, as paths from the folder that holds the metadata."""
     own = list(files_under(info.parent, [info]))
-    own += [f"{info.name}/{each.name}" for each in listing(info)]
+    own += [f"{info.name}/{entry.name}" for entry in listing(info)]
     if not (found := read_distribution(info)):
         return own
     return list(dict.fromkeys((*own, *(found.files or _with_files_beside(info, found).files))))
@@ -240,14 +244,17 @@ def _egg_requirements(info: Path) -> list[str]:
 
 
 def _source_tree(info: Path) -> str | None:
-    """`setup.py develop` leaves the metadata in the project's own folder."""
+    """Return the project's folder, if `setup.py develop` has left the metadata there."""
     if info.suffix == ".egg-info" and not is_in_site_packages(str(info)):
         return info.parent.absolute().as_uri()
     return None
 
 
 def _origin(link: Mapping[str, Any], installer: str) -> str | None:
-    """As pip takes it, without any password. conda's is only the folder that it was built in."""
+    """Return the URL in direct_url.json as pip takes it, without any password.
+
+    conda's is ignored, as it is only the folder in which the package was built.
+    """
     url, vcs = link.get("url"), link.get("vcs_info")
     if not isinstance(url, str) or installer == "conda":
         return None
@@ -271,7 +278,7 @@ def _top_levels(info: Path, distribution: Distribution) -> list[str]:
 def _editable_places(
     info: Path, distribution: Distribution, claimed: Set[str], python: Interpreter
 ) -> list[Path]:
-    """Its packages are those that it names, and any in its folders that no other one names."""
+    """Locate the packages that it names, and any in its folders that no other one names."""
     tops = _top_levels(info, distribution)
     others = claimed - {top.lower() for top in tops}
     pointers = (
@@ -285,18 +292,20 @@ def _editable_places(
 
 def _with_files_beside(info: Path, distribution: Distribution) -> Distribution:
     tops = {top.lower() for top in _top_levels(info, distribution)}
-    places = [each for each in listing(info.parent) if each.name.partition(".")[0].lower() in tops]
+    places = [
+        place for place in listing(info.parent) if place.name.partition(".")[0].lower() in tops
+    ]
     return _with_files_at(distribution, places)
 
 
 def _with_files_at(distribution: Distribution, places: Sequence[Path]) -> Distribution:
-    """For one whose metadata has no list of its real files."""
+    """Return the distribution with the files in these places, where its metadata lists none."""
     root = next((place.parent for place in places), Path(distribution.root))
     return replace(distribution, root=str(root), files=files_under(root, places))
 
 
 def files_under(root: Path, places: Sequence[Path]) -> dict[str, str]:
-    """As `Distribution.files`, for those of these modules and packages that are in `root`."""
+    """List the files of those modules and packages that are in `root`, as `Distribution.files`."""
     inside = (place for place in places if place.parent == root)
     every = (file for place in inside for file in (place, *place.glob("**/*.*")))
     return {str(file.relative_to(root)): "" for file in itertools.islice(every, MOST_FILES)}

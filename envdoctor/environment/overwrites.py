@@ -15,7 +15,7 @@ class Overwrite:
 
 
 def rival_claims(path: str, installed: Installed) -> list[Distribution]:
-    """The packages that list this file, if they disagree about its content. It reads no file."""
+    """Return the packages that list this file, if they disagree on its hash. It reads no file."""
     claims = _claims(path, installed)
     if len(set(claims.values())) < 2:
         return []
@@ -26,17 +26,21 @@ def overwrite_of(path: str, installed: Installed) -> Overwrite | None:
     claims = _claims(path, installed)
     if not claims or not (actual := _digest(path)):
         return None
-    writer = next((each for each, digest in claims.items() if digest == actual), None)
-    losers = (each for each, digest in claims.items() if digest != actual)
+    writer = next((package for package, digest in claims.items() if digest == actual), None)
+    losers = (package for package, digest in claims.items() if digest != actual)
     return next((Overwrite(path, loser, writer) for loser in losers), None)
 
 
 def _claims(path: str, installed: Installed) -> dict[Distribution, str]:
-    """conda edits files after RECORD is written, so for its packages only conda-meta counts."""
+    """Return the hash that each package gives for the file.
+
+    conda edits files after RECORD is written, so for its packages only conda-meta counts.
+    """
     return {
-        each: digest
-        for each, digest in installed.listing(path)
-        if digest.startswith("sha256=") and (each.installer != "conda" or each.is_conda_record)
+        package: digest
+        for package, digest in installed.listing(path)
+        if digest.startswith("sha256=")
+        and (package.installer != "conda" or package.is_conda_record)
     }
 
 

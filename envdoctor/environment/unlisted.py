@@ -10,7 +10,7 @@ from envdoctor.model.environment import is_in_site_packages
 
 
 def unlisted_packages(installed: Installed) -> Iterator[Distribution]:
-    """Each as a distribution of its own, which has the name of its folder or file."""
+    """Yield each as a distribution of its own, which has the name of its folder or file."""
     python, distributions = installed.python, installed.distributions.values()
     taken = {top_name(file) for distribution in distributions for file in distribution.files}
     for folder in dict.fromkeys(python.search_path):
@@ -24,7 +24,7 @@ def unlisted_packages(installed: Installed) -> Iterator[Distribution]:
 
 
 def _may_be_native(place: Path, name: str) -> bool:
-    """Outside site-packages, a folder with no `__init__` is more often data than a package."""
+    """Return whether it is an extension or a package, and not just a folder of data."""
     if place.name != name:
         return place.suffix == ".so"
     return is_in_site_packages(str(place)) or any(place.glob("__init__.*"))

@@ -51,7 +51,7 @@ def parse_environ(data: bytes) -> dict[str, str]:
 
 
 def probe_environment() -> dict[str, str]:
-    """The user's own LD_DEBUG would bury the output of every trial."""
+    """Return our variables without the user's LD_DEBUG, which would bury a trial's output."""
     return {name: value for name, value in os.environ.items() if not name.startswith("LD_DEBUG")}
 
 
@@ -66,8 +66,10 @@ def is_shown(name: str) -> bool:
 
 
 def is_set_in_time(name: str) -> bool:
-    """Whether a script that sets this itself is like a shell that does. The loader and Python
-    have read their own variables before the script begins."""
+    """Return whether a script can set this variable to the same effect as a shell.
+
+    The loader and Python have read their own variables before the script begins.
+    """
     return not name.startswith(("LD_", "PYTHON", "GLIBC_"))
 
 
@@ -76,7 +78,7 @@ def shown(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 def unshown(environment: Mapping[str, str]) -> list[str]:
-    """The variables that a reproducer would lack in a fresh shell."""
+    """Return the variables that a reproducer would lack in a fresh shell."""
     return sorted(n for n in environment if not is_shown(n) and not _OF_ANY_SHELL.fullmatch(n))
 
 

@@ -44,7 +44,7 @@ def zones_around(prefix: str) -> dict[str, Zone]:
 
 
 def activated(variables: Mapping[str, str], prefix: str) -> dict[str, str]:
-    """As the `activate` script would leave them."""
+    """Return the variables as the `activate` script would leave them."""
     path = os.pathsep.join((f"{prefix}/bin", variables.get("PATH", os.defpath)))
     return {**variables, "PATH": path, "VIRTUAL_ENV": prefix}
 
@@ -58,16 +58,18 @@ def site_of(python: Interpreter, prefix: Path) -> Path:
 
 
 def site_folders(python: Interpreter) -> list[str]:
-    """Where its packages are installed, in the order of the search. Not PYTHONPATH's folders."""
+    """Return the folders of installed packages, in the order of sys.path, without PYTHONPATH's."""
     given = set(map(os.path.abspath, os.environ.get("PYTHONPATH", "").split(os.pathsep)))
-    folders = (each for each in dict.fromkeys(python.search_path) if each not in given)
-    found = [each for each in folders if each.endswith("-packages") and os.path.isdir(each)]
+    folders = (folder for folder in dict.fromkeys(python.search_path) if folder not in given)
+    found = [folder for folder in folders if folder.endswith("-packages") and os.path.isdir(folder)]
     # One that a .pth file adds from inside another is part of a package, as cmeel's is.
-    return [each for each in found if not any(each.startswith(f"{outer}/") for outer in found)]
+    return [
+        folder for folder in found if not any(folder.startswith(f"{outer}/") for outer in found)
+    ]
 
 
 def _home(python: Interpreter) -> str:
-    """An environment that was made with --copies has an executable of its own."""
+    """Return the base Python's folder. A venv made with --copies has an executable of its own."""
     settings = Path(python.prefix, "pyvenv.cfg")
     if settings.is_file() and (found := re.search(r"(?m)^home *= *(.+)$", settings.read_text())):
         return found[1].strip()

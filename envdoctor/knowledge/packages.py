@@ -121,9 +121,7 @@ def _table() -> _Table:
 
 
 def framework_owning(symbol_or_library: str) -> Framework | None:
-    return next(
-        (framework for framework in _table().framework if framework.owns(symbol_or_library)), None
-    )
+    return next((row for row in _table().framework if row.owns(symbol_or_library)), None)
 
 
 def framework_of(distribution: str) -> Framework | None:
@@ -151,7 +149,7 @@ def sounds_native(message: str) -> bool:
 
 
 def is_ordinary_bystander(module: str) -> bool:
-    """Whether it is in nearly every process, and so no suspect for being in one that crashed."""
+    """Return whether the module is in nearly every process, and so no suspect in a crash."""
     return module in _table().ordinary_bystanders
 
 

@@ -70,7 +70,7 @@ class Candidate:
 
     @property
     def can_be_applied(self) -> bool:
-        """Whether guards and installs are all of it. The rest needs the user's own shell."""
+        """Return whether it is only guards and installs. The rest needs the user's own shell."""
         return bool(self.aimed) and len(self.aimed) == len(self.pins) + len(self.guards)
 
     def includes(self, kind: type[Change]) -> bool:

@@ -230,7 +230,7 @@ Change = (
 
 
 def is_specific(change: Change) -> bool:
-    """Whether it alters one thing. Another order or release alters many, and so proves no cause."""
+    """Return whether it alters one thing, as it must to prove a cause. A release alters many."""
     if isinstance(change, LoadFirst):
         return change.means is not Means.LD_LIBRARY_PATH
     return isinstance(change, DeepBind | KeepLocal | Restore | SetVariable | Rebind)

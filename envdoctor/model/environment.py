@@ -26,7 +26,7 @@ class Interpreter:
         return self.version.rpartition(".")[0]
 
     def is_own(self, path: str) -> bool:
-        """Whether a file is part of Python itself."""
+        """Return whether a file is part of Python itself."""
         if path.startswith(self.stdlib + "/"):
             return "-packages/" not in path[len(self.stdlib) :]
         return path == self.executable or os.path.basename(path).startswith("libpython3")

@@ -77,10 +77,10 @@ class PythonProcess:
         return [action for action in self.actions if isinstance(action, Imported)]
 
     def first_import(self, packages: Collection[str]) -> Imported | None:
-        return next((each for each in self.imports if each.package in packages), None)
+        return next((seen for seen in self.imports if seen.package in packages), None)
 
     def settings_before(self, package: str) -> list[Assigned]:
-        """The changes to os.environ before the package's first import; all, if it had none."""
+        """Return the changes to os.environ before the package's first import, or else all."""
         settings = []
         for action in self.actions:
             if isinstance(action, Assigned):

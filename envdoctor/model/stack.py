@@ -16,7 +16,7 @@ class Frame:
 
     @property
     def is_in_a_cell(self) -> bool:
-        """ipykernel names a cell's file after the kernel's process id and a hash of the cell."""
+        """Return whether the file is one of those that ipykernel makes up for its cells."""
         return os.path.basename(os.path.dirname(self.file)).startswith("ipykernel_")
 
 
@@ -32,7 +32,7 @@ class Raised:
 
     @property
     def root(self) -> "Raised":
-        """The original error, which the outer ones of the chain merely wrap."""
+        """Return the original error, which the outer ones of the chain merely wrap."""
         return next(link for link in self.chain() if link.was_handling or not link.cause)
 
     def chain(self) -> Iterator["Raised"]:
@@ -73,6 +73,6 @@ class Crash:
 
     @property
     def has_interpreter(self) -> bool:
-        """Whether it is Python, or a program that embeds it."""
+        """Return whether it is Python, or a program that embeds it."""
         names = map(os.path.basename, self.libraries)
         return self.is_python or any(name.startswith("libpython") for name in names)

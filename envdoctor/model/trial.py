@@ -73,7 +73,7 @@ class Bindings:
 
     @staticmethod
     def parse(row: bytes) -> tuple[str, str]:
-        """A row's symbol and version."""
+        """Return a row's symbol and version."""
         name, version = row, b""
         if match := _SYMBOL.match(row):
             name, version = match.groups(b"")
@@ -90,13 +90,13 @@ class Trace:
     failed_loads: tuple[FailedLoad, ...] = ()
 
     def through(self, last: int) -> "Trace":
-        """The trace as it stood at the end of the line with this number."""
+        """Return the trace as it stood at the end of the line with this number."""
         return Trace(
-            tuple(each for each in self.loads if each.line <= last),
+            tuple(load for load in self.loads if load.line <= last),
             {path: line for path, line in self.global_scope.items() if line <= last},
-            tuple(each for each in self.bindings if each.line <= last),
+            tuple(group for group in self.bindings if group.line <= last),
             {line: path for line, path in self.constructors.items() if line <= last},
-            failed_loads=tuple(each for each in self.failed_loads if each.line <= last),
+            failed_loads=tuple(load for load in self.failed_loads if load.line <= last),
         )
 
 
@@ -146,7 +146,7 @@ class Run:
 
     @property
     def failing_line(self) -> str:
-        """The code of the line that failed, or EXIT if the run got past the last one."""
+        """Return the code of the line that failed, or EXIT if the run got past the last one."""
         return (*self.lines, EXIT)[self.at]
 
     @property
@@ -159,12 +159,12 @@ class Run:
 
     @property
     def is_costly(self) -> bool:
-        """Whether it hung or took all the memory, and so should not be repeated lightly."""
+        """Return whether it hung or took all the memory, and so should not be repeated lightly."""
         return self.outcome == "hang" or self.signal == "SIGALRM" or self.out_of_memory
 
     @property
     def failed_for_protection(self) -> bool:
-        """Whether a write that was refused may be all that made it fail."""
+        """Return whether a write that was refused may be all that made it fail."""
         if not self.refused_writes or self.passed:
             return False
         if os.strerror(errno.EROFS) in self.output:
@@ -202,7 +202,7 @@ class Run:
 
     @functools.cached_property
     def libraries(self) -> Mapping[str, int]:
-        """Each library that was loaded, with the line that loaded it, in order."""
+        """Map each library that was loaded to the line that loaded it, in order."""
         lines = dict.fromkeys(self.startup, STARTUP)
         # The maps lose a library whose dlopen failed, and are not read after a crash.
         for load in self.loads:

@@ -47,7 +47,7 @@ class Script:
         return self._by_code.get(code) or Step(code, Role.ADDED)
 
     def arranged(self, order: Iterable[str]) -> "Script":
-        """A script of just these lines, in this order."""
+        """Return a script of just these lines, in this order."""
         return Script(tuple(map(self.step, order)))
 
     @functools.cached_property
