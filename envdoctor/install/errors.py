@@ -7,7 +7,7 @@ LONGEST_QUOTE = 200
 
 
 class InstallerError(Exception):
-    """`is_about_index` is set where no other release could be fetched either."""
+    """An installer's failure. `is_about_index` is set where no other release could be had."""
 
     def __init__(self, message: str, is_about_index: bool = False) -> None:
         super().__init__(message)

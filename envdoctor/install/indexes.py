@@ -61,7 +61,7 @@ def pip_indexes(prefix: str) -> Indexes:
 
 
 def pip_choosing(indexes: Indexes, prefix: str) -> Choice:
-    """Use variables, since an option can add to the indexes in pip's files but not remove them."""
+    """Choose these indexes by variables, since an option cannot remove those in pip's files."""
     if not indexes:
         return Choice((), {})
 
@@ -119,7 +119,7 @@ def uv_choosing(indexes: Indexes) -> Choice:
         for key, name in _UV_NETWORK_SETTINGS.items():
             if settings.get(key) and name not in os.environ:
                 variables[name] = " ".join(strings(settings[key])) or "1"
-    urls = [f"{each.name}={each.url}".lstrip("=") for each in indexes if not each.is_flat]
+    urls = [f"{index.name}={index.url}".lstrip("=") for index in indexes if not index.is_flat]
     hosts = [host_of(index) for index in indexes if index.is_trusted]
     chosen = {
         "UV_DEFAULT_INDEX": "".join(urls[:1]),

@@ -26,9 +26,9 @@ class Overlay:
 
     @property
     def python_path(self) -> list[str]:
-        """What must come first on PYTHONPATH."""
+        """Return the folders that must come first on PYTHONPATH."""
         folders = {package.parent for package in self._packages}
-        return [str(self._mirror(each)) for each in self._search_path if each in folders]
+        return [str(self._mirror(folder)) for folder in self._search_path if folder in folders]
 
     @property
     def originals(self) -> dict[str, str]:
@@ -36,7 +36,7 @@ class Overlay:
 
     def add(self, packages: Iterable[str]) -> None:
         """Serve these files and folders, each directly inside a folder of the search path."""
-        for package in {Path(each) for each in packages} - self._packages:
+        for package in {Path(path) for path in packages} - self._packages:
             self._open_up(package.parent)
             self._mirror(package).unlink(missing_ok=True)
             if package.is_dir():
@@ -46,7 +46,7 @@ class Overlay:
             self._packages.add(package)
 
     def patch(self, patches: Iterable[LibraryPatch]) -> None:
-        """These take the place of any earlier patches."""
+        """Apply these patches, in place of any earlier ones."""
         for path, edits in self._undo.items():
             apply_edits(str(self._mirror(Path(path))), edits)
         self._undo = {path: {} for path in self._undo}
@@ -68,17 +68,20 @@ class Overlay:
 
     def _open_up(self, folder: Path) -> None:
         """Make the folder and those above it real, each with links to what it holds."""
-        for each in reversed((folder, *folder.parents)):
-            mirror = self._mirror(each)
+        for level in reversed((folder, *folder.parents)):
+            mirror = self._mirror(level)
             if mirror.is_symlink():
                 mirror.unlink()
             if not mirror.exists():
                 mirror.mkdir()
-                for name in self._to_link(each):
-                    (mirror / name).symlink_to(each / name)
+                for name in self._to_link(level):
+                    (mirror / name).symlink_to(level / name)
 
     def _to_link(self, folder: Path) -> set[str]:
-        """On PYTHONPATH a folder comes first, and must not hide what used to come before it."""
+        """Return the names to link in a folder, without any that an earlier one of sys.path has.
+
+        On PYTHONPATH the mirror comes first, and would hide those.
+        """
         names = _names_in(folder)
         if folder in self._search_path:
             for earlier in self._search_path[: self._search_path.index(folder)]:
@@ -97,7 +100,7 @@ class Overlay:
 
 
 def _copy_or_link(path: Path, mirror: Path) -> None:
-    """Source files are copied, since packages look for their libraries by realpath(__file__)."""
+    """Copy a source file, since packages find their libraries by realpath(__file__), or link."""
     if path.suffix == ".py":
         shutil.copy2(path, mirror)  # with its time, so that its bytecode stays valid
     else:

@@ -77,7 +77,7 @@ def without_login(url: str) -> str:
     return re.sub(r"(?<=://)[^/]*@", "", url)
 
 
-def is_same_release(one: Distribution, other: Distribution) -> bool:
+def is_same_release(first: Distribution, second: Distribution) -> bool:
     """Return whether the two have the same code, which no stranger's namesake has."""
 
     def code(distribution: Distribution) -> set[str]:
@@ -86,14 +86,14 @@ def is_same_release(one: Distribution, other: Distribution) -> bool:
         return set(filter(is_code, files)) or metadata
 
     def is_same(file: str) -> bool:
-        if one.files[file] and one.files[file] == other.files[file]:
+        if first.files[file] and first.files[file] == second.files[file]:
             return True
         try:
-            return Path(one.path(file)).read_bytes() == Path(other.path(file)).read_bytes()
+            return Path(first.path(file)).read_bytes() == Path(second.path(file)).read_bytes()
         except OSError:
             return False
 
-    return bool(code(one)) and code(one) == code(other) and all(map(is_same, code(one)))
+    return bool(code(first)) and code(first) == code(second) and all(map(is_same, code(first)))
 
 
 def _package_lists(folder: Path, installed: Installed) -> Iterator[PackageList]:
@@ -105,7 +105,7 @@ def _package_lists(folder: Path, installed: Installed) -> Iterator[PackageList]:
 
 
 def _uv_sources(manifests: Mapping[Path, Mapping[str, Any]]) -> dict[str, Index]:
-    """A member of a workspace may name an index that only the root defines."""
+    """Return each package's index in `[tool.uv.sources]`, which a workspace's root may define."""
     settings = {folder: table(manifest, "tool", "uv") for folder, manifest in manifests.items()}
     by_name: dict[str, Index] = {}
     found = {}

@@ -35,14 +35,14 @@ _EXTENDS_ITS_PATH = re.compile(r"\b(extend_path|declare_namespace)\(")
 
 
 class Assembler:
-    """Its methods raise OSError where the disk is full."""
+    """Builds temporary environments. Its methods raise OSError where the disk is full."""
 
     def __init__(self, python: Interpreter, folder: Path) -> None:
         self._python, self._folder = python, Path(os.path.realpath(folder))
         self._copies: dict[str, str] = {}  # each file is copied once, and later ones link to that
 
     def assemble(self, added: Sequence[str], removed: Sequence[str]) -> Path:
-        """Return its prefix. Each distribution is given as the path of its metadata."""
+        """Build one, and return its prefix. A distribution is given as the path of its metadata."""
         prefix = Path(tempfile.mkdtemp(prefix="env-", dir=self._folder))
         make_venv(self._python, prefix)
         site = site_of(self._python, prefix)
@@ -72,7 +72,7 @@ class Assembler:
                 self._merge(place, earlier, gone)
 
     def _place_tree(self, source: str, target: str, gone: Collection[str]) -> None:
-        """A folder is made only once it has a file, or it would be imported as an empty package."""
+        """Place a file or a tree. No folder is left empty, as it would be imported as a package."""
         if os.path.islink(source) or not os.path.isdir(source):
             if _source_file(source) not in gone:
                 self._place(source, target)
@@ -81,7 +81,7 @@ class Assembler:
             self._place_tree(f"{source}/{name}", f"{target}/{name}", gone)
 
     def _add_neighbours(self, prefix: Path, gone: Collection[str]) -> None:
-        """The environment's programs, and links to the libraries and data beside its packages."""
+        """Add the environment's programs, and links to the libraries and data beside packages."""
         own = Path(self._python.prefix)
         for program in listing(own / "bin"):
             link = prefix / "bin" / program.name
@@ -166,13 +166,13 @@ def _paths_of(record: str) -> Iterator[str]:
 
 
 def _source_file(path: str) -> str:
-    """Bytecode goes with its source."""
+    """Return the source file of some bytecode, and any other path as it is."""
     folder, is_bytecode, name = path.rpartition("/__pycache__/")
     return f"{folder}/{name.partition('.')[0]}.py" if is_bytecode else path
 
 
 def _link_text(link: str) -> str:
-    """A link to a file beside it stays one. Any other must still lead where it did."""
+    """Return the text for a link's copy: the same for a file beside it, or else the real path."""
     text = os.readlink(link)
     return text if "/" not in text else os.path.realpath(link)
 
@@ -187,7 +187,7 @@ def _refer_or_copy(place: Path, link: Path) -> None:
 
 
 def _make_real(folder: Path) -> None:
-    """Through a link to a folder, a new file would land in the user's own environment."""
+    """Turn a link to a folder into a folder of links, so that no new file lands in the user's."""
     if folder.is_symlink() and folder.name != "lib64":
         entries = listing(folder.resolve())
         folder.unlink()
@@ -197,7 +197,7 @@ def _make_real(folder: Path) -> None:
 
 
 def _copy_script(source: str, prefix: Path) -> bool:
-    """So that it runs under the new Python. False if it is no Python script."""
+    """Copy a Python script so that it runs under the new Python. Return False if it is none."""
     try:
         with open(source, "rb") as file:
             head = file.read(LONGEST_SHEBANG)

@@ -17,7 +17,10 @@ FIRST_RECENT_PIP = Version("20.3")  # older ones know neither today's wheel tags
 
 
 def uses_uv(installed: Installed) -> bool:
-    """It is the one that installed more, unless only the other has been told of an index."""
+    """Return whether to ask uv, and not pip.
+
+    The one that installed more is chosen, unless only the other has been told of an index.
+    """
     if not shutil.which("uv"):
         return False
     has_lock = any((folder / "uv.lock").exists() for folder in project_folders(Path.cwd()))
@@ -52,6 +55,6 @@ def find_pip(installed: Installed) -> str | None:
 
 
 def _runner_in(package: Path) -> str:
-    """Without that script, pip also sees the packages that are installed beside it."""
+    """Return pip's runner script if it has one, as that hides the packages installed beside pip."""
     runner = package / "__pip-runner__.py"
     return str(runner if runner.exists() else package)

@@ -25,7 +25,7 @@ _SETTINGS = {"CONDA_REGISTER_ENVS": "false", "CONDA_NOTIFY_OUTDATED_CONDA": "fal
 
 
 class CondaReleases:
-    """Its methods raise InstallerError, whose message says what went wrong."""
+    """Lists and tries the releases in conda's channels. Its methods raise InstallerError."""
 
     def __init__(self, packages: Packages, folder: Path, execute: Execute) -> None:
         self._packages, self._folder, self._execute = packages, folder, execute
@@ -33,7 +33,7 @@ class CondaReleases:
         self._days = functools.cache(self._search)
 
     def versions(self, package: Distribution, upwards: bool) -> Iterator[Version]:
-        """Yield those on one side of its own, nearest first."""
+        """Yield the package's newer or older versions, nearest first."""
         own = Version(package.version)
         found = sorted(self._days(package.name, package.channel), reverse=not upwards)
         return (version for version in found if version != own and (version > own) == upwards)
@@ -53,7 +53,7 @@ class CondaReleases:
         return found
 
     def resolve(self, install: Install) -> Pin | None:
-        """Return None if it would change nothing."""
+        """Install into a copy of the environment. Return None if that changes nothing."""
         try:
             copy = self._manager.copy_in(Path(tempfile.mkdtemp(prefix="conda-", dir=self._folder)))
         except OSError as error:
@@ -61,22 +61,30 @@ class CondaReleases:
         way = Way.REINSTALL if install.way is Way.REINSTALL else Way.EXACT
         for call in copy.calls(replace(install, way=way)):
             self._run(call, copy.prefix)
-        before = {Path(one.record).name: one for one in self._packages.installed.everything}
-        after = {Path(one.record).name: one for one in read_conda(copy.prefix)}
+        before = {
+            Path(package.record).name: package for package in self._packages.installed.everything
+        }
+        after = {Path(package.record).name: package for package in read_conda(copy.prefix)}
         names = set(map(name_in, install.add))
-        asked = [one for one in after.values() if one.name in names]
-        added = [one for file, one in after.items() if file not in before]
-        gone = [one for file, one in before.items() if one.is_conda_record and file not in after]
+        asked = [package for package in after.values() if package.name in names]
+        added = [package for file, package in after.items() if file not in before]
+        gone = [
+            package
+            for file, package in before.items()
+            if package.is_conda_record and file not in after
+        ]
         if not added and not gone and way is not Way.REINSTALL:
             return None
-        brought = [one for one in added if one not in asked]
+        brought = [package for package in added if package not in asked]
         exact = Install.of_releases(
-            [one.requirement for one in asked], [one.requirement for one in brought], install.remove
+            [package.requirement for package in asked],
+            [package.requirement for package in brought],
+            install.remove,
         )
         return Pin(
             replace(exact, way=way, from_conda=True),
-            added=tuple(one.record for one in (*asked, *brought)),
-            removed=tuple(one.record for one in gone),
+            added=tuple(package.record for package in (*asked, *brought)),
+            removed=tuple(package.record for package in gone),
             prefix=copy.prefix,
         )
 

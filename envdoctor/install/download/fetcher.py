@@ -27,7 +27,7 @@ _Fetched = dict[Listed, Distribution | InstallerError]
 
 
 class Fetcher:
-    """Its methods raise InstallerError, whose message says what went wrong."""
+    """Chooses the index for each release, and has it fetched. Its methods raise InstallerError."""
 
     def __init__(self, installer: Installer, installed: Installed) -> None:
         self.installer, self._installed = installer, installed
@@ -35,17 +35,23 @@ class Fetcher:
         self._sources: dict[Distribution, Indexes | InstallerError] = {}
 
     def source_of(self, distribution: Distribution) -> Indexes:
-        self._establish([distribution])
+        self._find_sources([distribution])
         if isinstance(source := self._sources[distribution], InstallerError):
             raise source
         return source
 
     def fetch_each(self, wanted: PackageList) -> _Fetched:
         """Return each release without its dependencies, or the reason that it cannot be had."""
-        fetched = self._from_first({each: self._named(each, wanted) for each in wanted.packages})
-        left = [each for each in wanted.packages if not isinstance(fetched.get(each), Distribution)]
-        left = [each for each in left if not each.index and not each.link]
-        self._establish(self._installed.named(each.key) for each in left if not each.hashes)
+        named = {listed: self._named_sources(listed, wanted) for listed in wanted.packages}
+        fetched = self._from_first(named)
+        left = [
+            listed
+            for listed in wanted.packages
+            if not (isinstance(fetched.get(listed), Distribution) or listed.index or listed.link)
+        ]
+        self._find_sources(
+            self._installed.named(listed.key) for listed in left if not listed.hashes
+        )
         choices = {}
         for listed in left:
             try:
@@ -55,102 +61,113 @@ class Fetcher:
         return fetched | self._from_first(choices)
 
     def fetch_all(self, wanted: PackageList) -> list[Distribution]:
-        """Return each release without its dependencies."""
+        """Return each release without its dependencies, and raise if any cannot be had."""
         return list(self._fetch_all(wanted.packages, wanted).values())
 
     def fetch_with_dependencies(
         self, wanted: PackageList, dependents: Sequence[Distribution] = ()
     ) -> list[Distribution]:
-        """Return all that installing these would add or replace, keeping `dependents` content.
+        """Return all that installing these would add or replace, without breaking `dependents`.
 
         The installer resolves what may come from the user's usual indexes. The rest is fetched
         beforehand, and then counts as installed.
         """
-        unmet = (
-            each for each in wanted.packages if not self._installed.satisfies(each.requirement)
+        installed = self._installed
+        self._find_sources(  # all in one call of the installer
+            installed.named(listed.key)
+            for listed in wanted.packages
+            if not installed.satisfies(listed.requirement)
+            and not (listed.hashes or listed.link or listed.index)
         )
-        unsourced = (each for each in unmet if not (each.hashes or each.link or each.index))
-        self._establish(self._installed.named(each.key) for each in unsourced)  # in one call
-        apart = [each for each in wanted.packages if self._is_apart(each, wanted)]
+        apart = [listed for listed in wanted.packages if self._needs_own_fetch(listed, wanted)]
         added = self._fetch_all(apart, wanted)
         for _ in range(MOST_LEVELS):
             if not (more := self._fetch_private_needs(added, wanted)):
                 break
             added |= more
-        present = self._installed.distributions | added
         # A list with hashes already names every dependency.
-        asked = [each for each in wanted.packages if not each.hashes]
-        lines = [each.bare_line if each in apart else each.line for each in asked]
-        has_extras = any(each.requirement.extras for each in asked)
+        asked = [listed for listed in wanted.packages if not listed.hashes]
+        has_extras = any(listed.requirement.extras for listed in asked)
         is_whole = len(apart) == len(asked) and not (has_extras or dependents or self._unmet(added))
         if not asked or is_whole:
             return list(added.values())
+        lines = [listed.bare_line if listed in apart else listed.line for listed in asked]
         lines += [dependent.name for dependent in dependents if as_version(dependent.version)]
-        keys = {*added, *(each.key for each in asked)}
-        beside = (each if each.key in keys else self._content(each) for each in present.values())
-        held = [each for each in present.values() if each.key in added or self._is_held(each)]
-        constraints = (*wanted.constraints, *(f"{each.name}=={each.version}" for each in held))
-        fetch = Fetch(tuple(lines), self._usual(wanted), tuple(beside), constraints)
-        resolved = {each.key: each for each in self.installer.fetch(fetch)}
-        # The installer may have chosen to replace a package that came from somewhere else.
-        self._establish(map(self._installed.named, resolved))
-        pins = [_listed(each.requirement) for each in resolved.values()]
-        moved = [each for each in pins if self._is_apart(each, PackageList(), is_wanted=True)]
-        return list((added | resolved | self._fetch_all(moved, wanted)).values())
+        resolved = self._resolve(lines, {listed.key for listed in asked}, added, wanted)
+        return list((added | resolved).values())
 
-    def _content(self, distribution: Distribution) -> Distribution:
+    def _resolve(
+        self,
+        lines: Sequence[str],
+        asked: Collection[str],
+        added: dict[str, Distribution],
+        wanted: PackageList,
+    ) -> dict[str, Distribution]:
+        """Have the installer resolve the lines, beside what is installed or already `added`."""
+        beside, constraints = [], list(wanted.constraints)
+        for key, present in (self._installed.distributions | added).items():
+            beside.append(present if key in added or key in asked else self._without_unmet(present))
+            if key in added or self._must_stay(present):
+                constraints.append(f"{present.name}=={present.version}")
+        fetch = Fetch(tuple(lines), self._usual_indexes(wanted), tuple(beside), tuple(constraints))
+        resolved = {release.key: release for release in self.installer.fetch(fetch)}
+        # The installer may have chosen to replace a package that came from somewhere else.
+        self._find_sources(map(self._installed.named, resolved))
+        pins = [_listed(release.requirement) for release in resolved.values()]
+        moved = [pin for pin in pins if self._needs_own_fetch(pin, PackageList(), is_wanted=True)]
+        return resolved | self._fetch_all(moved, wanted)
+
+    def _without_unmet(self, distribution: Distribution) -> Distribution:
         """Return it without the requirements that are unmet already, which nobody asked to mend."""
-        installed = self._installed
-        unmet = {
-            one for one in installed.requirements(distribution) if not installed.satisfies(one)
-        }
-        if not unmet:
+        requirements = list(self._installed.requirements(distribution))
+        met = list(filter(self._installed.satisfies, requirements))
+        if len(met) == len(requirements):
             return distribution
-        met = (one for one in installed.requirements(distribution) if one not in unmet)
         return replace(distribution, requires=tuple(map(str, met)))
 
-    def _is_apart(self, listed: Listed, wanted: PackageList, is_wanted: bool = False) -> bool:
-        """Return whether it must be fetched, and not by the user's usual settings."""
+    def _needs_own_fetch(
+        self, listed: Listed, wanted: PackageList, is_wanted: bool = False
+    ) -> bool:
+        """Return whether it must be fetched by itself, and not from the user's usual indexes."""
         if listed.source is Source.WHEEL:  # it may be a new build of the installed version
             return True
         if self._installed.satisfies(listed.requirement) and not is_wanted:
             return False
-        if listed.hashes or any(self._named(listed, wanted)):
+        if listed.hashes or any(self._named_sources(listed, wanted)):
             return True
-        return self._usual_source(listed, wanted) != self._usual(wanted)
+        return self._usual_source(listed, wanted) != self._usual_indexes(wanted)
 
-    def _is_held(self, distribution: Distribution) -> bool:
-        is_private = why_from_no_index(distribution) or self._stated.private_index_of(
-            distribution.key
-        )
+    def _must_stay(self, distribution: Distribution) -> bool:
+        """Return whether it is private, so that the usual indexes must not replace it."""
+        is_private = why_from_no_index(distribution) or self._stated.source_of(distribution.key)
         return bool(is_private and as_version(distribution.version))
 
-    def _named(self, listed: Listed, wanted: PackageList) -> list[Indexes]:
+    def _named_sources(self, listed: Listed, wanted: PackageList) -> list[Indexes]:
         """Return the places that the list itself, or else the project, gives for a release."""
         if listed.link:
             return [()]
         if listed.index:
-            return [self._just(listed.index)]
+            return [self._only(listed.index)]
         if source := self._stated.source_of(listed.key):
             return [source]
         indexes = list(wanted.indexes)
         if not self._installed.named(listed.key):
             indexes += self._stated.indexes
-        return [self._just(index) for index in dict.fromkeys(indexes)]
+        return [self._only(index) for index in dict.fromkeys(indexes)]
 
     def _usual_source(self, listed: Listed, wanted: PackageList) -> Indexes:
         present = self._installed.named(listed.key)
         if listed.hashes:  # they keep any namesake out
-            return self._usual(wanted)
+            return self._usual_indexes(wanted)
         if present:
             return self.source_of(present)
         if source := self._stated.source_of(listed.key):
             return source
         if listed.is_locked:
             raise InstallerError("neither its index nor its hash is known")
-        return self._usual(wanted)
+        return self._usual_indexes(wanted)
 
-    def _usual(self, wanted: PackageList) -> Indexes:
+    def _usual_indexes(self, wanted: PackageList) -> Indexes:
         """Return the user's indexes, as a list's own options leave them."""
         if not wanted.indexes and not wanted.replaces_index:
             return ()
@@ -161,39 +178,40 @@ class Fetcher:
             raise InstallerError("the list allows no index")
         return tuple(dict.fromkeys(indexes))
 
-    def _just(self, index: Index) -> Indexes:
-        """Return the user's own settings if they are as good, since the installer then resolves."""
+    def _only(self, index: Index) -> Indexes:
+        """Return the choice of this index alone, or none if the user's own settings are as good."""
         own = self.installer.indexes
         if own == (index,) or (index == PYPI and PYPI in own):
             return ()
         if index == PYPI:  # the main index mirrors it, or the user allows no index at all
-            return self._just(own[0]) if own and not own[0].is_flat else ()
+            return self._only(own[0]) if own and not own[0].is_flat else ()
         return (index,)
 
-    def _establish(self, distributions: Iterable[Distribution | None]) -> None:
+    def _find_sources(self, distributions: Iterable[Distribution | None]) -> None:
+        """Work out and remember the index from which each of these installed packages came."""
         candidates = dict.fromkeys((*self.installer.indexes, *self._stated.indexes))
         unknown: dict[Listed, Distribution] = {}
-        for each in distributions:
-            if not each or each in self._sources:
+        for package in distributions:
+            if not package or package in self._sources:
                 continue
-            if reason := why_from_no_index(each):
-                self._sources[each] = InstallerError(reason)
-            elif index := self._stated.index_of.get(each.key):
-                self._sources[each] = self._just(index)
+            if reason := why_from_no_index(package):
+                self._sources[package] = InstallerError(reason)
+            elif index := self._stated.index_of.get(package.key):
+                self._sources[package] = self._only(index)
             else:
-                self._sources[each] = InstallerError(
-                    f"no index has the very {each.name} {each.version} that is installed, so "
+                self._sources[package] = InstallerError(
+                    f"no index has the very {package.name} {package.version} that is installed, so "
                     "where it came from is not known"
                 )
-                if as_version(each.version):
-                    unknown[_listed(each.requirement)] = each
+                if as_version(package.version):
+                    unknown[_listed(package.requirement)] = package
         fetched = self._from_first(
             {listed: [(index,) for index in candidates] for listed in unknown},
             accepts=lambda listed, found: is_same_release(found, unknown[listed]),
         )
         for listed, found in fetched.items():
             if isinstance(found, Distribution):
-                self._sources[unknown[listed]] = self._just(found.indexes[0])
+                self._sources[unknown[listed]] = self._only(found.indexes[0])
 
     def _fetch_private_needs(
         self, added: Mapping[str, Distribution], wanted: PackageList
@@ -203,12 +221,12 @@ class Fetcher:
         for user, listed in self._unmet(added):
             if listed.key in added:
                 raise InstallerError("its requirements conflict with others")
-            if self._is_apart(listed, PackageList()):
+            if self._needs_own_fetch(listed, PackageList()):
                 known.append(listed)
             elif user.indexes and not self._installed.named(listed.key):
                 guessed[listed] = [user.indexes]
         beside = self._from_first(guessed).values()
-        found = {each.key: each for each in beside if isinstance(each, Distribution)}
+        found = {release.key: release for release in beside if isinstance(release, Distribution)}
         return found | self._fetch_all(known, wanted)
 
     def _unmet(self, added: Mapping[str, Distribution]) -> list[tuple[Distribution, Listed]]:
@@ -251,9 +269,9 @@ class Fetcher:
 
     def _in_halves(self, group: Sequence[Listed], indexes: Indexes) -> _Fetched:
         """Fetch all at once if that works, so that one missing wheel does not cost the others."""
-        fetch = Fetch(tuple(each.line for each in group), indexes, with_dependencies=False)
+        fetch = Fetch(tuple(listed.line for listed in group), indexes, with_dependencies=False)
         try:
-            found = {each.key: each for each in self.installer.fetch(fetch)}
+            found = {release.key: release for release in self.installer.fetch(fetch)}
             return {listed: found[listed.key] for listed in group}
         except InstallerError as error:
             if error.is_about_index:
@@ -271,19 +289,23 @@ def pin_of(
     removed: Sequence[Distribution] = (),
     asked: Collection[str] = (),
 ) -> Pin:
-    """Return these in place of any namesakes. `asked` has the keys of those that were asked for."""
-    replaced = list(filter(None, (installed.named(each.name) for each in added)))
-    brought = [each for each in added if each.key not in asked and not installed.named(each.name)]
-    wanted = [each for each in added if each not in brought]
+    """Return the pin that puts `added` in place of any namesakes. `asked` holds keys."""
+    replaced = list(filter(None, (installed.named(release.name) for release in added)))
+    brought = [
+        release
+        for release in added
+        if release.key not in asked and not installed.named(release.name)
+    ]
+    wanted = [release for release in added if release not in brought]
     install = Install.of_releases(
-        [each.requirement for each in wanted],
-        [each.requirement for each in brought],
-        [each.name for each in removed],
+        [release.requirement for release in wanted],
+        [release.requirement for release in brought],
+        [release.name for release in removed],
     )
     return Pin(
-        replace(install, sources=tuple(each.indexes for each in (*wanted, *brought))),
-        added=tuple(each.record for each in added),
-        removed=tuple(each.record for each in (*replaced, *removed)),
+        replace(install, sources=tuple(release.indexes for release in (*wanted, *brought))),
+        added=tuple(release.record for release in added),
+        removed=tuple(release.record for release in (*replaced, *removed)),
         commands=installer.commands_for(added) if installer else (),
     )
 

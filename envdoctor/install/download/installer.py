@@ -65,7 +65,7 @@ class Fetch:
 
 
 class Installer(ABC):
-    """Each method raises InstallerError, whose message says what went wrong."""
+    """pip or uv, at work in a stage. Its methods raise InstallerError."""
 
     def __init__(self, installed: Installed, folder: Path, execute: Execute) -> None:
         self._python, self._folder, self._execute = installed.python, folder, execute
@@ -73,7 +73,7 @@ class Installer(ABC):
     @property
     @abstractmethod
     def indexes(self) -> Indexes:
-        """Return those that the user's settings name."""
+        """Return the indexes that the user's settings name."""
 
     @abstractmethod
     def versions(
@@ -101,8 +101,8 @@ class Installer(ABC):
     def commands_for(self, releases: Sequence[Distribution]) -> tuple[str, ...]:
         """Return shell commands that install just these for the Python named by NEW_PYTHON."""
         commands = []
-        for indexes in dict.fromkeys(each.indexes for each in releases):
-            names = [each.requirement for each in releases if each.indexes == indexes]
+        for indexes in dict.fromkeys(release.indexes for release in releases):
+            names = [release.requirement for release in releases if release.indexes == indexes]
             options, variables = self._choosing(indexes)
             words = (*self._command(), *options, "-q", "--no-deps", "--force-reinstall", *names)
             commands.append(with_variables(variables, shlex.join(words)))
@@ -119,8 +119,8 @@ class Installer(ABC):
         self._require(stage, arguments, wanted.indexes)
         site = site_of(self._python, stage)
         found = (read_distribution(info) for info in listing(site) if info.suffix == ".dist-info")
-        new = (each for each in found if each and each.installer != _STAND_IN)
-        return [replace(each, indexes=wanted.indexes) for each in new]
+        new = (release for release in found if release and release.installer != _STAND_IN)
+        return [replace(release, indexes=wanted.indexes) for release in new]
 
     def _require(self, stage: Path, arguments: Sequence[str], indexes: Indexes) -> None:
         has_passed, output = self._call([*self._command(stage), *arguments], indexes)
@@ -139,15 +139,15 @@ class Installer(ABC):
 
     @functools.cached_property
     def _empty_stage(self) -> Path:
-        """For questions, whose answers install nothing."""
+        """Return the stage for questions, which install nothing."""
         return self._stage(())
 
     def _stage(self, beside: Iterable[Distribution]) -> Path:
         stage = Path(tempfile.mkdtemp(prefix="stage-", dir=self._folder))
         make_venv(self._python, stage)
-        for each in beside:
-            if as_version(each.version):  # an installer refuses to work beside any other
-                _write_stand_in(each, site_of(self._python, stage))
+        for present in beside:
+            if as_version(present.version):  # an installer refuses to work beside any other
+                _write_stand_in(present, site_of(self._python, stage))
         return stage
 
 

@@ -55,7 +55,9 @@ class PipInstaller(Installer):
     ) -> dict[str, Version]:
         found = {}
         for name, days in self._days(names, indexes).items():
-            by_then = [one for one in days if days[one] <= day and not one.is_prerelease]
+            by_then = [
+                version for version in days if days[version] <= day and not version.is_prerelease
+            ]
             if by_then:
                 found[str(canonicalize_name(name))] = max(by_then)
         return found
@@ -70,7 +72,7 @@ class PipInstaller(Installer):
         return pip_choosing(indexes, self._python.prefix)
 
     def _list_versions(self, name: str, indexes: Indexes) -> list[Version]:
-        """Every release of pip lists them when it is asked for one that is not there."""
+        """Ask for a version that is not there, at which any pip lists those that are."""
         words = [*self._command(self._empty_stage), f"{name}=={_NO_SUCH_VERSION}"]
         listed = re.findall(r"\(from versions: (.*)\)", self._call(words, indexes)[1])
         found = set(filter(None, map(as_version, "".join(listed[-1:]).split(", "))))
@@ -79,9 +81,11 @@ class PipInstaller(Installer):
         return sorted(version for version in found if not version.is_prerelease)
 
     def _days(self, names: Sequence[str], indexes: Indexes) -> dict[str, _Days]:
-        """pip shows no dates, so its own session reads them from the index's pages."""
-        online = [one for one in indexes or self.indexes if not one.is_flat and not folder_of(one)]
-        pages = {f"{i.url}/{canonicalize_name(name)}/": name for i in online for name in names}
+        """Read the dates from the index's pages through pip's session, as pip shows none."""
+        pages = {}
+        for index in indexes or self.indexes:
+            if not index.is_flat and not folder_of(index):
+                pages |= {f"{index.url}/{canonicalize_name(name)}/": name for name in names}
         (answer := self._empty_stage / "pages.json").unlink(missing_ok=True)
         if pages:
             home = self._pip.removesuffix("/__pip-runner__.py").removesuffix("/pip")

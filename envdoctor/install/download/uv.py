@@ -29,7 +29,7 @@ class UvInstaller(Installer):
     def versions(
         self, name: str, start: Version, upwards: bool, indexes: Indexes
     ) -> Iterator[Version]:
-        """Beyond the series of `start`, it yields one release of each."""
+        """Yield every release in the series of `start`, and then one of each other series."""
         resolution = "--resolution=" + ("lowest" if upwards else "highest")
         bound = f"{'>' if upwards else '<'}{start.public}"
         for step in range(MOST_VERSIONS_WALKED):
@@ -61,7 +61,7 @@ class UvInstaller(Installer):
     def versions_on(
         self, day: datetime.date, names: Sequence[str], indexes: Indexes
     ) -> dict[str, Version]:
-        """One name that had no release yet fails the whole call, so it then asks for each half."""
+        """Ask for all at once, or else by halves, as one name with no release yet fails the call."""
         found = self._would_install([f"--exclude-newer={day}T23:59:59Z", *names], indexes)
         if found or len(names) == 1:
             return found

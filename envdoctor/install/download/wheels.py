@@ -18,7 +18,7 @@ from envdoctor.model.index import Indexes
 
 
 class WheelReleases:
-    """Its methods raise InstallerError, whose message says what went wrong.
+    """Lists and fetches the releases on package indexes. Its methods raise InstallerError.
 
     A package that it is asked about may be one of a temporary environment.
     """
@@ -27,7 +27,7 @@ class WheelReleases:
         self._packages, self._installed, self._fetcher = packages, packages.installed, fetcher
 
     def versions(self, package: Distribution, upwards: bool) -> Iterator[Version]:
-        """Yield those on one side of its own, nearest first, with at least one of each series."""
+        """Yield newer or older versions, nearest first, with at least one of each series."""
         if not (own := self._installed.named(package.name)):
             return iter(())
         source = self._fetcher.source_of(own)
@@ -48,41 +48,48 @@ class WheelReleases:
                 groups.setdefault(self._stated_source(package), []).append(package)
         found: dict[Distribution, Version] = {}
         for source, group in groups.items():
-            versions = self._fetcher.installer.versions_on(day, [one.name for one in group], source)
-            found |= {one: versions[one.key] for one in group if one.key in versions}
+            versions = self._fetcher.installer.versions_on(
+                day, [member.name for member in group], source
+            )
+            found |= {member: versions[member.key] for member in group if member.key in versions}
         return found
 
     def resolve(self, install: Install) -> Pin | None:
-        """Return None if it would change nothing."""
+        """Fetch what the install needs. Return None if it would change nothing."""
         wanted = list(map(self._listed, install.add, install.sources))
         removed = list(filter(None, map(self._installed.named, install.remove)))
-        again = [one for one in wanted if install.way is Way.REINSTALL and self._is_installed(one)]
+        again = list(filter(self._is_installed, wanted)) if install.way is Way.REINSTALL else []
         added = self._fetcher.fetch_all(PackageList(tuple(map(self._as_installed, again))))
-        if rest := [one for one in wanted if one not in again]:
+        if rest := [listed for listed in wanted if listed not in again]:
             added += self._with_dependencies(rest, removed)
         if not added and not removed:
             return None
-        asked = {one.key for one in wanted}
-        added.sort(key=lambda one: one.key not in asked)
+        asked = {listed.key for listed in wanted}
+        added.sort(key=lambda release: release.key not in asked)
         pin = pin_of(added, self._installed, self._fetcher.installer, removed, asked)
         return replace(pin, install=replace(pin.install, way=Way.REINSTALL)) if again else pin
 
     def _with_dependencies(
         self, wanted: Sequence[Listed], removed: Sequence[Distribution]
     ) -> list[Distribution]:
-        """Whatever requires one of these may move with it. Any other package keeps what it has."""
-        present = list(filter(None, (self._installed.named(one.key) for one in wanted)))
-        wheels = [one for one in self._packages.all if not one.is_conda_record]
-        free = {*present, *self._packages.dependents(present)} & {*wheels} - {*removed}
-        dependents = sorted(free.difference(present), key=lambda one: one.name)
-        needs = (need for one in wheels if one not in free for need in self._packages.needs(one))
-        limits = (need.requirement for need in needs if need.is_met and need.user not in removed)
-        constraints = tuple(f"{one.name}{one.specifier}" for one in limits if one.specifier)
-        listing = PackageList(tuple(wanted), constraints=constraints)
+        """Fetch these, and let what requires them move too. Other packages keep what they need."""
+        present = list(filter(None, (self._installed.named(listed.key) for listed in wanted)))
+        may_move = {*present, *self._packages.dependents(present)}
+        dependents, constraints = [], []
+        for package in self._packages.all:
+            if package.is_conda_record or package in removed or package in present:
+                continue
+            if package in may_move:
+                dependents.append(package)
+            else:
+                met = (need for need in self._packages.needs(package) if need.is_met)
+                constraints += [need.wanted for need in met if need.requirement.specifier]
+        dependents.sort(key=lambda package: package.name)
+        listing = PackageList(tuple(wanted), constraints=tuple(constraints))
         return self._fetcher.fetch_with_dependencies(listing, dependents)
 
     def _listed(self, requirement: str, source: Indexes) -> Listed:
-        """A package that is missing comes from where the one that requires it came from."""
+        """Return a requirement with its index. A missing package takes that of one that needs it."""
         listed = Listed(Requirement(requirement), requirement, index=next(iter(source), None))
         if listed.index or self._installed.named(listed.key):
             return listed

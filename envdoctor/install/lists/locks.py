@@ -292,7 +292,7 @@ def _reached(
 
 
 def _index(place: str | None, lock: Path) -> Index | None:
-    """Look whether a folder is an index or just holds wheels, since a lock does not say."""
+    """Return the index at this place. A lock does not say whether a folder is flat, so look."""
     if not place:
         return None
     index = index_at(place, _start_of(place, lock))

@@ -37,7 +37,7 @@ class Listed:
 
     @property
     def version(self) -> str | None:
-        """None unless it is pinned."""
+        """Return the version to which it is pinned, if any."""
         pins = (pin for pin in self.requirement.specifier if pin.operator in ("==", "==="))
         return next((pin.version for pin in pins if "*" not in pin.version), None)
 
@@ -47,20 +47,20 @@ class Listed:
 
     @property
     def bare_line(self) -> str:
-        """Its name and extras."""
+        """Return its name and extras."""
         extras = ",".join(sorted(self.requirement.extras))
         return f"{self.requirement.name}[{extras}]".removesuffix("[]")
 
     @property
     def line(self) -> str:
-        """For an installer. Its marker has been applied already."""
+        """Return its line for an installer, without the marker, which has been applied already."""
         release = f" @ {self.link}" if self.link else str(self.requirement.specifier)
         return " ".join((self.bare_line + release, *(f"--hash={digest}" for digest in self.hashes)))
 
 
 @dataclass(frozen=True)
 class PackageList:
-    """It holds only what applies to this machine and to the Python that it was read for."""
+    """What a list asks for on this machine, and for the Python that it was read for."""
 
     packages: tuple[Listed, ...] = ()
     named_indexes: Indexes = ()

@@ -59,7 +59,7 @@ class RequirementsReader:
         return joined([PackageList(files=(file.resolve(),)), self.read_lines(lines, file.parent)])
 
     def read_lines(self, lines: Iterable[tuple[str, str]], folder: Path) -> PackageList:
-        """Each line comes with its place. Any file that it names is looked for in `folder`."""
+        """Read pairs of a place and a line. Any file that one names is looked for in `folder`."""
         return joined([self._read_line(text.strip(), place, folder) for place, text in lines])
 
     def _read_line(self, text: str, place: str, folder: Path) -> PackageList:
@@ -115,7 +115,7 @@ def _parse_line(line: str) -> tuple[str, Values]:
 
 
 def _listed(text: str, place: str, options: Values) -> Listed | None:
-    """Return None for a path that does not show what it holds."""
+    """Parse a requirement or a link. Return None for a path that does not show what it holds."""
     hashes = tuple(digest.lower() for digest in options.hashes or ())
     if not _NAMED_LINK.match(text) and (options.editables or _LINK.match(text)):
         link, _, marker = text.partition("; ")
@@ -139,7 +139,7 @@ def _name_in(link: str) -> str | None:
 
 
 def _wheel_in(link: str) -> str | None:
-    """As name==version."""
+    """Return name==version if the link is to a wheel."""
     try:
         name, version, *_ = parse_wheel_filename(file_name(link))
     except InvalidWheelFilename:
@@ -153,7 +153,7 @@ def file_name(link: str) -> str:
 
 def _of_options(options: Values, folder: Path) -> PackageList:
     def start_of(name: str) -> Path:
-        """pip looks beside the file first, and then in the working folder."""
+        """Return the file's folder if the name is there, or else the working one, as pip does."""
         return folder if os.path.exists(folder / name) else Path()
 
     urls = filter(None, (options.index_url, *(options.extra_index_urls or ())))

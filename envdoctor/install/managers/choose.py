@@ -19,7 +19,7 @@ from envdoctor.model.change import Install
 
 
 def commands_for(install: Install, installed: Installed | None) -> list[str]:
-    """Where one tool installed what must go, and another what must come, each does its part."""
+    """Return the shell commands for an install. One tool may remove, and another add."""
     removal, addition = Install("", remove=install.remove), replace(install, remove=())
     parts = [part for part in (removal, addition) if part.add or part.remove]
     if len({type(manager_for(part, installed)) for part in parts}) == 1:
@@ -28,7 +28,7 @@ def commands_for(install: Install, installed: Installed | None) -> list[str]:
 
 
 def manager_for(install: Install, installed: Installed | None) -> Manager:
-    """With no environment at hand, as for a log, it is plain pip or conda."""
+    """Return the tool for an install. With no environment, as for a log, that is pip or conda."""
     names = (*install.add, *install.remove)
     is_conda = install.from_conda or is_from_conda(names[0], installed)
     if not installed:
@@ -55,7 +55,7 @@ def is_from_conda(requirement: str, installed: Installed | None) -> bool:
 
 
 def _projects(installed: Installed) -> Iterator[Manager]:
-    """A lock file counts only if this is the environment that its tool keeps in step with it."""
+    """Yield the tool of each lock file that is kept in step with this environment."""
     prefix = Path(installed.python.prefix).resolve()
     installers = {found.installer.split()[0].lower() for found in installed.distributions.values()}
     for folder in (*project_folders(Path.cwd()), prefix.parent):

@@ -44,7 +44,7 @@ class Conda(ListFileManager):
             calls.append(Call((self._program, "remove", *place, "-y", "--force", *names)))
         if install.add:
             verb, *options = _WORDS[install.way]
-            specs = [conda_spec(one, install, self._installed) for one in install.asked]
+            specs = [conda_spec(line, install, self._installed) for line in install.asked]
             calls.append(Call((self._program, verb, *place, *self._channels(), *options, *specs)))
         return calls
 
@@ -54,7 +54,7 @@ class Conda(ListFileManager):
         return Call((self._program, "search", *options, name))
 
     def _channels(self) -> Sequence[str]:
-        """Return those from which its packages came and no others, so that no namesake is taken."""
+        """Return the options for just its packages' channels, so that no namesake is taken."""
         records = self._installed.everything if self._installed else ()
         counts = Counter(record.channel for record in records if record.channel)
         if not counts:
@@ -64,7 +64,7 @@ class Conda(ListFileManager):
 
 
 def conda_spec(requirement: str, install: Install, installed: Installed | None) -> str:
-    """Return it in conda's terms, such as pytorch=2.1 for torch==2.1.*, and with its channel."""
+    """Return a requirement in conda's terms, as pytorch=2.1 for torch==2.1.*, with its channel."""
     name, release = name_in(requirement), re.sub(r"^==(.*)\.\*$", r"=\1", release_in(requirement))
     package = installed.conda_package(name) if installed else None
     if "::" in requirement or not package:
@@ -76,7 +76,7 @@ def conda_spec(requirement: str, install: Install, installed: Installed | None) 
 
 
 def _program_of(installed: Installed) -> str:
-    """Return the one that was last used here, or else one that is at hand."""
+    """Return the one of conda, mamba and micromamba that was last used here, or is at hand."""
     history = read_or_empty(f"{installed.python.prefix}/conda-meta/history")
     used = re.findall(r"(?m)^# cmd: \S*?(conda|(?:micro)?mamba) ", history)[::-1]
     return str(next(filter(find_program, (*used, *_PROGRAMS)), next(iter(used), "conda")))

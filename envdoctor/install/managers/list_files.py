@@ -44,13 +44,15 @@ class ListFileManager(Manager):
         self._installed, self._is_conda = installed, is_conda
 
     def own_pins(self) -> list[Requirement]:
-        """In a freeze, only a package that no other requires was the user's own choice."""
+        """Return the lists' pins. In a freeze, only those that no other package requires count."""
         pins = []
         for listing in self._lists.values():
             entries = self._entries(listing)
             if self._installed and all(entry.version for entry in entries):
                 packages = Packages(self._installed)
-                found = (packages.named(one.requirement.name, self._is_conda) for one in entries)
+                found = (
+                    packages.named(entry.requirement.name, self._is_conda) for entry in entries
+                )
                 needed = {
                     dependency.key
                     for package in filter(None, found)
@@ -106,14 +108,14 @@ class ListFileManager(Manager):
 
     @functools.cached_property
     def _lists(self) -> dict[Path, PackageList]:
-        """Those of the nearest folder that has any."""
+        """Read the lists in the nearest folder that has any."""
         installed = self._installed
         if not installed:
             return {}
         names = [] if self._is_conda else [*_OF_PIP, _CONSTRAINTS]
         names += conda.FILE_NAMES if installed.is_conda else ()
         for folder in project_folders(Path.cwd()):
-            if folder == Path.home() != Path.cwd():
+            if folder == Path.home() and folder != Path.cwd():
                 break
             if found := dict(_read([folder / name for name in names], installed)):
                 return found
@@ -192,7 +194,7 @@ class _Texts:
 
 
 def _encoding(data: bytes) -> str:
-    """PowerShell's `pip freeze >` writes UTF-16."""
+    """Return UTF-16 for what PowerShell's `pip freeze >` writes, and otherwise UTF-8."""
     return "utf-16-le" if data.startswith(codecs.BOM_UTF16_LE) else "utf-8"
 
 

@@ -72,7 +72,7 @@ class Pip(ListFileManager):
         return provenance(self._installed).source_of(name_in(requirement))
 
     def _from_its_origin(self, requirement: str) -> str:
-        """The index's package of that name may be a stranger's."""
+        """Point it at the path or repository that it came from, as an index's may be a namesake."""
         name = name_in(requirement)
         distribution = self._installed.named(name) if self._installed else None
         if distribution and distribution.origin and "@" not in requirement:

@@ -85,7 +85,9 @@ class Pixi(manifest.ManifestManager):
         if install.way in (Way.UPGRADE, Way.REBUILD):
             yield ("update", *within, *map(name_in, wanted))
             return
-        versioned = [one for one in wanted if release_in(one) or install.way is not Way.REINSTALL]
+        versioned = [
+            line for line in wanted if release_in(line) or install.way is not Way.REINSTALL
+        ]
         for options, lines in manifest.grouped(versioned, self._declared).items():
             yield ("add", *kind, *options, *lines)
         if install.way is Way.REINSTALL:

@@ -57,7 +57,7 @@ class Poetry(manifest.ManifestManager):
         if install.way is Way.UPGRADE:
             yield ("update", *map(name_in, install.add))
             return
-        is_new = any(not self._installed.satisfies(Requirement(one)) for one in install.asked)
+        is_new = any(not self._installed.satisfies(Requirement(asked)) for asked in install.asked)
         if install.way is Way.REBUILD or (install.way is Way.REINSTALL and not is_new):
             return
         for options, lines in manifest.grouped(install.asked, self._declared).items():
@@ -67,7 +67,7 @@ class Poetry(manifest.ManifestManager):
             yield from (("add", *options, *source, *some) for source, some in by_source.items())
 
     def _source_of(self, line: str, install: Install) -> tuple[str, ...]:
-        """`poetry add` writes the whole entry anew, and would forget its source."""
+        """Return the option that names its source, which `poetry add` would otherwise forget."""
         key = canonicalize_name(name_in(line))
         indexes: list[Index] = []
         for requirement, source in zip(install.add, install.sources, strict=False):
@@ -80,7 +80,7 @@ class Poetry(manifest.ManifestManager):
 
 
 def _own_entries(settings: Mapping[str, Any]) -> Iterator[Declared]:
-    """Yield those in the tables of `[tool.poetry]`."""
+    """Yield the requirements in the tables of `[tool.poetry]`."""
     lists: dict[tuple[str, ...], Mapping[str, Any]] = {(): table(settings, "dependencies")}
     for name, group in table(settings, "group").items():
         lists["--group", name] = table(group, "dependencies")

@@ -39,7 +39,7 @@ class OtherLock(Manager):
 
 @dataclass(frozen=True)
 class Unwritable(Manager):
-    """The way round is an environment of the user's own, which starts with the same packages."""
+    """An environment that is not the user's to change. Its calls make a copy that is."""
 
     installed: Installed
     reason: str

@@ -53,7 +53,7 @@ class UvProject(manifest.ManifestManager):
             yield ("add", *options, *(extra if number == len(groups) else ["--frozen"]), *lines)
 
     def _unnamed_sources(self, install: Install) -> Iterator[str]:
-        """Where the project does not say that a package is private, uv would take a namesake."""
+        """Yield options for the indexes that the project lacks, or uv would take a namesake."""
         stated, seen = provenance(self._installed), set()
         for requirement, source in itertools.zip_longest(install.add, install.sources):
             for index in source or ():
