@@ -43,7 +43,7 @@ class Installed:
         return None
 
     def party(self, path: str) -> str | None:
-        """Return the name of a file's distribution, or else of the package whose folder holds it."""
+        """Return the name of a file's distribution, or of the package whose folder holds it."""
         if owner := self.owner(path):
             return owner.name
         if top := self.top_level(path):

@@ -24,7 +24,8 @@ def unlisted_packages(installed: Installed) -> Iterator[Distribution]:
 
 
 def _may_be_native(place: Path, name: str) -> bool:
-    """Return whether it is an extension or a package, and not just a folder of data."""
+    """Return whether it is an extension or a package."""
     if place.name != name:
         return place.suffix == ".so"
+    # Outside site-packages, a folder with no `__init__` is more often data than a package.
     return is_in_site_packages(str(place)) or any(place.glob("__init__.*"))

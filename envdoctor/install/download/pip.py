@@ -82,7 +82,7 @@ class PipInstaller(Installer):
 
     def _days(self, names: Sequence[str], indexes: Indexes) -> dict[str, _Days]:
         """Read the dates from the index's pages through pip's session, as pip shows none."""
-        pages = {}
+        pages: dict[str, str] = {}
         for index in indexes or self.indexes:
             if not index.is_flat and not folder_of(index):
                 pages |= {f"{index.url}/{canonicalize_name(name)}/": name for name in names}

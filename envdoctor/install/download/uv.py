@@ -61,7 +61,7 @@ class UvInstaller(Installer):
     def versions_on(
         self, day: datetime.date, names: Sequence[str], indexes: Indexes
     ) -> dict[str, Version]:
-        """Ask for all at once, or else by halves, as one name with no release yet fails the call."""
+        """Ask for all at once, or by halves, as one name with no release yet fails the call."""
         found = self._would_install([f"--exclude-newer={day}T23:59:59Z", *names], indexes)
         if found or len(names) == 1:
             return found

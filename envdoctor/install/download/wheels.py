@@ -89,7 +89,7 @@ class WheelReleases:
         return self._fetcher.fetch_with_dependencies(listing, dependents)
 
     def _listed(self, requirement: str, source: Indexes) -> Listed:
-        """Return a requirement with its index. A missing package takes that of one that needs it."""
+        """Return a requirement with its index. A missing package takes its dependent's."""
         listed = Listed(Requirement(requirement), requirement, index=next(iter(source), None))
         if listed.index or self._installed.named(listed.key):
             return listed
