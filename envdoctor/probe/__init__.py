@@ -1,1 +1,1 @@
-"""Run one order in one process, and return what happened as a Trial."""
+"""Start and watch the processes of experiments, and return what happened as trials."""

@@ -38,7 +38,7 @@ _OVERLAY_ERRORS = re.compile(
 
 
 class PrivateFolder:
-    """It serves one trial at a time, and keeps to the means that last worked."""
+    """Runs one trial at a time, by the means of protection that last worked."""
 
     def __init__(self, scratch: Path, supervise: Supervise) -> None:
         self._scratch, self._supervise = scratch, supervise

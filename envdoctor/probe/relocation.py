@@ -55,6 +55,8 @@ def moved_to_copy(job: Job, folder: str, root: str, real_parts: Sequence[str]) -
 
 
 def as_in_the_original(run: Run, root: str) -> Run:
+    """Return the run with the copy's root taken off every path in it."""
+
     def restored(value: Any) -> Any:
         if isinstance(value, str):
             return value.replace(root, "")

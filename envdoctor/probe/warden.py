@@ -30,7 +30,7 @@ FIRST_FREE_DESCRIPTOR = 3  # after stdin, stdout and stderr
 
 
 def start_warden(descriptor: int) -> int:
-    """Return its pid. It takes jobs from this socket until the other end is closed."""
+    """Fork a warden, which takes jobs from this socket until it is closed. Return its pid."""
     if pid := os.fork():
         return pid
     try:

@@ -132,7 +132,10 @@ def intercepting(allows: Callable[[Write], bool]) -> Iterator[Callable[[], None]
 
 @functools.cache
 def can_intercept() -> bool:
-    """Try it on a shell. An old kernel, another listener or a ban on reading memory prevents it."""
+    """Return whether writes can be intercepted, by trying that on a shell.
+
+    An old kernel, another listener or a ban on reading memory prevents it.
+    """
     seen: list[Write] = []
 
     def note(write: Write) -> bool:

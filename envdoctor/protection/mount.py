@@ -50,7 +50,7 @@ def overlay(folder: str, real_parts: Sequence[str], layers: Path) -> Iterator[Ca
 
 
 def _check_folder(folder: str, real_parts: Sequence[str]) -> None:
-    """An overlay would hide the mounts in the folder, and its owner must be in the namespace."""
+    """Raise CannotMount if an overlay would hide a mount, or the folder is another user's."""
     mounts = {partition.mountpoint for partition in psutil.disk_partitions(all=True)} - {folder}
     for mount in mounts:
         if is_within(mount, folder) and not any(is_within(mount, part) for part in real_parts):

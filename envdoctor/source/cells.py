@@ -61,9 +61,9 @@ def _in_notebook(place: Place, inner_line: int, notebook: Path) -> SourceLine | 
 
 
 def _is_same_row(row: str, sent: str) -> bool:
-    """Return whether `row` is the one that the hook sent.
+    """Return whether `row` is the one that the recorder sent.
 
-    The hook sends only the start of a long row, which then has no line ending.
+    The recorder sends only the start of a long row, which then has no line ending.
     """
     if sent.endswith("\n"):
         return row.strip() == sent.strip()

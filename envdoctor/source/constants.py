@@ -88,10 +88,7 @@ def _combined(
 
 
 def _bounded(value: Value) -> Value | None:
-    """Return the value, or None if it is too long.
-
-    Forty lines that each double a string would otherwise fill the memory.
-    """
+    """Return None for a value that is too long, as lines that double one could fill the memory."""
     if not isinstance(value, int) and len(value) > LONGEST_VALUE:
         return None
     return value

@@ -196,10 +196,7 @@ class _Follower:
             self._cannot_read("the file that is run", action, runner)
 
     def _call(self, name: str, when: When) -> None:
-        """Follow a call.
-
-        A function is known by its last name alone, and counts at its first call.
-        """
+        """Follow a function at its first call. It is known by its last name alone."""
         for file, body in list(self._functions.get(name, {}).items()):
             if _should_follow(self._called.get((name, file)), when):
                 self._called[name, file] = when
@@ -214,10 +211,7 @@ class _Follower:
 
 
 def _should_follow(earlier: When | None, now: When) -> bool:
-    """Return whether to follow this code now.
-
-    Code is followed where it first runs, and again where it first runs for certain.
-    """
+    """Return whether code is followed now: where it first runs, or first runs for certain."""
     if earlier is None:
         return True
     return not earlier.is_certain and now.is_certain

@@ -28,26 +28,10 @@ class LazyImports:
 
         `listed` is the value of the file's `__lazy_modules__`.
         """
-        match node:
-            case ast.Import(aliases):
-                bound = [
-                    (
-                        alias.asname or alias.name.partition(".")[0],
-                        Import(alias.name, statement=here),
-                    )
-                    for alias in aliases
-                ]
-            case ast.ImportFrom(module, aliases, level) if aliases[0].name != "*":
-                bound = [
-                    (
-                        alias.asname or alias.name,
-                        Import(module or "", (alias.name,), level, statement=here),
-                    )
-                    for alias in aliases
-                ]
-            case _:
-                return False
-        is_listed = isinstance(listed, tuple) and all(one.module in listed for _, one in bound)
+        if not (bound := list(_bound_imports(node, here))):
+            return False
+        modules = [action.module for _, action in bound]
+        is_listed = isinstance(listed, tuple) and all(module in listed for module in modules)
         is_implied = (self._are_all_lazy or is_listed) and self._may_be_lazy(here)
         if not is_implied and not getattr(node, "is_lazy", False):
             return False
@@ -66,13 +50,26 @@ class LazyImports:
         notes.append(getattr(node, "returns", None))
         unevaluated = {part for note in notes if note for part in ast.walk(note)}
         for part in parts:
-            is_read = isinstance(part, ast.Name) and isinstance(part.ctx, ast.Load)
-            if is_read and part not in unevaluated and (name := vars(part)["id"]) not in hidden:
-                for action in self._by_name.get(name, ()):
-                    yield replace(action, statement=here, when=when | action.when)
+            match part:
+                case ast.Name(name, ast.Load()) if part not in unevaluated and name not in hidden:
+                    for action in self._by_name.get(name, ()):
+                        yield replace(action, statement=here, when=when | action.when)
 
     def _may_be_lazy(self, here: Statement) -> bool:
         """Return whether it is outside every function, class and `try`, where none is lazy."""
         blocks = [here.node, *(outer.node for outer, _ in here.arms)]
         is_enclosed = any(isinstance(node, ast.Try | ast.TryStar | ast.ClassDef) for node in blocks)
         return self._is_supported and not here.function and not is_enclosed
+
+
+def _bound_imports(node: ast.stmt, here: Statement) -> Iterator[tuple[str, Import]]:
+    """Yield each name that an import statement binds, with the import behind it."""
+    match node:
+        case ast.Import(aliases):
+            for alias in aliases:
+                name = alias.asname or alias.name.partition(".")[0]
+                yield name, Import(alias.name, statement=here)
+        case ast.ImportFrom(module, aliases, level) if aliases[0].name != "*":
+            for alias in aliases:
+                name = alias.asname or alias.name
+                yield name, Import(module or "", (alias.name,), level, statement=here)

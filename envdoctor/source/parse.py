@@ -99,7 +99,7 @@ _OLD_NODES = {"Str": "s", "Bytes": "s", "Num": "n", "NameConstant": "value", "In
 
 
 class _NodeUnpickler(pickle.Unpickler):
-    """It makes nodes and nothing else. One that our Python lacks gets a class of that name."""
+    """Unpickles only syntax nodes. One that our Python lacks gets a class of that name."""
 
     has_old_nodes = False
 
@@ -120,7 +120,7 @@ def _node_class(name: str) -> Any:
 
 
 class _Modernizer(ast.NodeTransformer):
-    """Before Python 3.9, each kind of constant and a subscript had nodes of their own."""
+    """Rewrites the nodes that constants and subscripts had before Python 3.9."""
 
     def visit(self, node: ast.AST) -> Any:
         name = type(node).__name__

@@ -43,12 +43,12 @@ class Project:
 
     @functools.cached_property
     def own_packages(self) -> set[str]:
-        """The empty name stands for any relative import."""
+        """Return the project's top-level names, where the empty one is any relative import."""
         return {action.package for action in self.own_imports}
 
     @functools.cached_property
     def functions(self) -> dict[str, list[Path]]:
-        """Each name of a function, with the files that define one."""
+        """Map each name of a function to the files that define one."""
         files: dict[str, list[Path]] = {}
         for file, outline in self.outlines.items():
             for name in outline.functions:
@@ -151,9 +151,8 @@ def _is_source_folder(folder: Path) -> bool:
     """Return whether it is not an environment, a build's output, or a project within this one."""
     if folder.name.startswith(".") or folder.name in _NOT_SOURCE:
         return False
-    return not is_environment(folder) and not any(
-        os.path.exists(folder / n) for n in PROJECT_MARKERS
-    )
+    is_project = any(os.path.exists(folder / name) for name in PROJECT_MARKERS)
+    return not is_project and not is_environment(folder)
 
 
 def _is_source_file(file: Path) -> bool:

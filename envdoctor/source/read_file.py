@@ -105,10 +105,7 @@ class _Reader:
         self._body(tree.body, None, When.ALWAYS)
 
     def finish(self, file: Path, data: bytes, invalid_cells: tuple[int, ...]) -> Outline:
-        """Return the outline.
-
-        Functions are read last, as they see what the whole module has assigned.
-        """
+        """Read the functions, which see what the whole module assigned, and return the outline."""
         actions, at_the_end = tuple(self._actions), self._known
         functions: dict[str, tuple[Action, ...]] = {}
         while self._unread:

@@ -23,10 +23,7 @@ _FILES = (".py", ".ipynb", ".txt", ".toml")
 
 
 def resolve_steps(words: Sequence[str], installed: Installed) -> list[str | Distribution]:
-    """Resolve the words of the command line.
-
-    A word is a module, else a distribution, else a line of Python.
-    """
+    """Take each word of the command line as a module, else a distribution, else Python."""
     words = tidy(words)
     names = {word: match[1] for word in words if (match := _NAME.fullmatch(word))}
     modules = [name for name in names.values() if is_module_name(name)]

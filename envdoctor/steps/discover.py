@@ -39,7 +39,7 @@ def choose_steps(
     if wanted.selection.discovered:
         selection = _with_all_that_is_native(wanted, found, files)
     else:
-        offered = [f"import {found.main[each]}" for each in wanted.offered if each in found.main]
+        offered = [f"import {module}" for module in map(found.main.get, wanted.offered) if module]
         selection = replace(wanted.selection, steps=tuple(tidy([*named, *offered])))
     judged: tuple[Order, ...] = ()
     if wanted.judges_own_order:
@@ -70,24 +70,26 @@ class _Found:
 
     @property
     def failed_lines(self) -> set[str]:
-        failed = {f"import {module}" for module, each in self.imports.items() if not each.passed}
+        failed = {f"import {module}" for module, tried in self.imports.items() if not tried.passed}
         return failed | {trial.lines[0] for trial in self.alone.values() if not trial.passed}
 
     def adds_own_code(self, module: str, distribution: Distribution) -> bool:
-        each = self.imports[module]
-        added = set(each.libraries)
+        tried = self.imports[module]
+        added = set(tried.libraries)
         if alone := self.alone.get(distribution):
             added -= alone.libraries.keys()
-        return each.passed and loads_own_code(added, distribution, self.installed)
+        return tried.passed and loads_own_code(added, distribution, self.installed)
 
     def is_redundant(self, module: str, distribution: Distribution) -> bool:
-        """Whether it shows nothing that the distribution's earlier imports do not."""
+        """Return whether it shows nothing that the distribution's earlier imports do not."""
         if self.imports[module].passed:
             return not self.adds_own_code(module, distribution)
         parent = self.imports.get(module.rpartition(".")[0])
         if parent and not parent.passed:
             return True
-        loaded = {path for each in self.imports.values() if each.passed for path in each.libraries}
+        loaded = {
+            path for tried in self.imports.values() if tried.passed for path in tried.libraries
+        }
         if alone := self.alone.get(distribution):
             if not alone.passed:
                 return module.partition(".")[0] == self.main[distribution].partition(".")[0]
@@ -98,30 +100,41 @@ class _Found:
 def _find_imports(
     wanted: Wanted, environment: Environment, installed: Installed, runner: Runner
 ) -> _Found:
-    """Most are settled by importing them together. Each of the others is imported by itself."""
-    groups = in_groups(wanted.offered, installed)
-    tried = {each: _to_try(each, wanted, installed) for group in groups for each in group}
-    modules = [list(dict.fromkeys(m for each in group for m in tried[each])) for group in groups]
-    imports, trials = import_jointly(modules, environment, runner)
-    tried = {each: [module for module in tried[each] if module in imports] for each in tried}
+    """Import the distributions' modules in groups, and then singly where that settles nothing."""
+    planned: dict[Distribution, list[str]] = {}
+    groups = []
+    for group in in_groups(wanted.offered, installed):
+        planned |= {member: _to_try(member, wanted, installed) for member in group}
+        groups.append(list(dict.fromkeys(module for member in group for module in planned[member])))
+    imports, trials = import_jointly(groups, environment, runner)
+    tried = {
+        distribution: [module for module in modules if module in imports]
+        for distribution, modules in planned.items()
+    }
     joint = _Found(installed, tried, imports, trials)
-    main = {each: module for each in tried if (module := _main_module(each, joint))}
-    wrappers = _imported_wrappers(joint) if wanted.selection.discovered else []
+    main = {}
+    for distribution in tried:
+        if module := _main_module(distribution, joint):
+            main[distribution] = module
+    settled = {*main, *(_imported_wrappers(joint) if wanted.selection.discovered else ())}
     named = [step for step in wanted.named if isinstance(step, Distribution)]
-    rest = [each for each in (*named, *tried) if each not in main and each not in wrappers]
+    rest = [distribution for distribution in (*named, *tried) if distribution not in settled]
     alone = find_main_imports(rest, environment, installed, runner)
-    main |= {each: label(trial.lines[0]) for each, trial in alone.items()}
+    main |= {distribution: label(trial.lines[0]) for distribution, trial in alone.items()}
     return replace(joint, main=main, alone=alone)
 
 
 def _imported_wrappers(joint: _Found) -> list[Distribution]:
-    """Those with no native files that another package has imported.
+    """Return the distributions with no native files that another package has imported.
 
     They get no step, since that package may have to set them up first, as mujoco does PyOpenGL.
     """
     imported = {name.partition(".")[0] for trial in joint.joint_trials for name in trial.modules}
-    pure = [each for each, modules in joint.tried.items() if not each.native_files and not modules]
-    return [each for each in pure if imported.intersection(each.packages)]
+    return [
+        distribution
+        for distribution, modules in joint.tried.items()
+        if not (distribution.native_files or modules or imported.isdisjoint(distribution.packages))
+    ]
 
 
 def _to_try(distribution: Distribution, wanted: Wanted, installed: Installed) -> list[str]:
@@ -131,11 +144,13 @@ def _to_try(distribution: Distribution, wanted: Wanted, installed: Installed) ->
     if not wanted.selection.discovered:
         return first
     further = native_modules.further_modules(distribution, installed)
-    return list(dict.fromkeys((*first, *(each for each in further if not wanted.skips(each)))))
+    return list(
+        dict.fromkeys((*first, *(module for module in further if not wanted.skips(module))))
+    )
 
 
 def _main_module(distribution: Distribution, joint: _Found) -> str | None:
-    """None if the joint import does not show it."""
+    """Return the first module that loads its native code, if the joint import shows that."""
     modules = joint.tried[distribution]
     if not modules or not joint.imports[modules[0]].passed:
         return None
@@ -143,11 +158,11 @@ def _main_module(distribution: Distribution, joint: _Found) -> str | None:
         return modules[0]
     if _came_earlier(modules[0], joint.trials):
         return None
-    return next((each for each in modules if joint.adds_own_code(each, distribution)), None)
+    return next((module for module in modules if joint.adds_own_code(module, distribution)), None)
 
 
 def _came_earlier(module: str, trials: Sequence[Trial]) -> bool:
-    """Whether an earlier line imported it, so that its own line showed nothing."""
+    """Return whether an earlier line imported it, so that its own line showed nothing."""
     line = f"import {module}"
     return any(
         module in effects.modules
@@ -166,7 +181,7 @@ def _named_step(step: str | Distribution, found: _Found) -> str:
 
 
 def _with_all_that_is_native(wanted: Wanted, found: _Found, files: LocalFiles) -> Selection:
-    """Each distribution's main module and its further ones, and then the standard library's."""
+    """Select each distribution's main and optional modules, and then the standard library's."""
     owners: dict[str, str] = {}
     further: set[str] = set()
     skipped = dict(wanted.selection.skipped)
@@ -196,7 +211,7 @@ def _with_all_that_is_native(wanted: Wanted, found: _Found, files: LocalFiles) -
 
 
 def _in_order(found: _Found) -> list[Distribution]:
-    """As they were tried, but one that a later group imports unasked moves to that group."""
+    """Order the distributions as they were tried, each with the last group that imports it."""
     groups = [(trial.lines, trial.modules) for trial in found.joint_trials]
 
     def place(distribution: Distribution) -> int:
@@ -212,7 +227,7 @@ def _in_order(found: _Found) -> list[Distribution]:
 
 
 def _lack(tried: Import) -> str | None:
-    """What an optional part of a package needs, and does not find in this environment."""
+    """Say what an optional part of a package needs, and does not find in this environment."""
     if not tried.raised:
         return None
     for raised in tried.raised.chain():
@@ -224,15 +239,17 @@ def _lack(tried: Import) -> str | None:
 
 
 def _never_loaded(offered: Sequence[Distribution], found: _Found) -> Iterator[tuple[str, str]]:
-    """The distributions, and then the extension modules, that no import has reached."""
+    """Yield the distributions, then the extensions, that no import reached, with the reason."""
     loaded = {path for trial in found.trials for path in trial.libraries}
-    for each in offered:
-        is_reached = each in found.main or loads_own_code(loaded, each, found.installed)
-        if each.native_files and not is_reached:
-            yield each.name, "no import was found that loads its libraries"
-    for each in offered:
-        if each not in found.main:
+    for distribution in offered:
+        is_reached = distribution in found.main or loads_own_code(
+            loaded, distribution, found.installed
+        )
+        if distribution.native_files and not is_reached:
+            yield distribution.name, "no import was found that loads its libraries"
+    for distribution in offered:
+        if distribution not in found.main:
             continue
-        for module, path in native_modules.extensions(each, found.installed).items():
+        for module, path in native_modules.extensions(distribution, found.installed).items():
             if path not in loaded and module not in found.imports:
                 yield module, "none of the imports that were tried loads it"

@@ -1,6 +1,6 @@
 """Which of the catalogue's exercises go with a set of steps."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from envdoctor.environment.installed import Installed
 from envdoctor.knowledge.catalogue import Entry, catalogue, entries_for
@@ -17,10 +17,8 @@ def exercises_for(steps: Sequence[str], installed: Installed) -> list[tuple[Entr
     return list(found.values())
 
 
-def _entries(module: str, installed: Installed) -> Iterator[Entry]:
-    owners = [entry for owner in installed.providing(module) for entry in entries_for(owner.name)]
-    if owners:
-        yield from owners
-    elif not installed.providing(module):  # conda and Debian leave some without metadata
-        top = module.partition(".")[0]
-        yield from (e for e in catalogue() if e.module == top == e.name and not e.needs)
+def _entries(module: str, installed: Installed) -> list[Entry]:
+    if owners := installed.providing(module):
+        return [entry for owner in owners for entry in entries_for(owner.name)]
+    top = module.partition(".")[0]  # conda and Debian leave some packages without metadata
+    return [entry for entry in catalogue() if entry.module == top == entry.name and not entry.needs]

@@ -24,7 +24,7 @@ _LISTS = (".txt", ".in", ".pip", ".lock", ".yml", ".yaml")
 
 @dataclass
 class Sources:
-    """Gathers from one file after another."""
+    """What the `--from` files have given so far."""
 
     installed: Installed
     skip: tuple[str, ...]

@@ -58,8 +58,10 @@ def read_script(file: Path, installed: Installed, skip: Sequence[str]) -> Script
         dict.fromkeys(action.package for action in imports if places[action.package] is None)
     )
     for package in absent:
-        is_excused = followed.changes_sys_path or is_skipped(f"import {package}", skip, installed)
-        if package in needed and not is_excused:
+        may_be_absent = followed.changes_sys_path or is_skipped(
+            f"import {package}", skip, installed
+        )
+        if package in needed and not may_be_absent:
             raise UsageError(f"{file}: {not_installed(package, installed)}")
     in_order = _without_superseded_imports(followed.reached)
     actions, sites = _actions_and_sites(in_order, places, skip, installed)
@@ -147,10 +149,7 @@ def _lines(action: Import, places: Mapping[str, str | None]) -> list[tuple[str, 
 def _variables(setting: Setting, earlier: Sequence[Load | Variable]) -> list[Variable]:
     if not setting.name or not _is_certain(setting) or "=" in setting.name:
         return []
-    present = {
-        *os.environ,
-        *(action.name for action in earlier if isinstance(action, Variable)),
-    }
+    present = {*os.environ, *(action.name for action in earlier if isinstance(action, Variable))}
     if setting.is_default and setting.name in present:
         return []
     is_plain = not is_secret(setting.name) and bool(_PLAIN_VALUE.fullmatch(setting.value or ""))

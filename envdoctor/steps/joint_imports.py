@@ -27,7 +27,7 @@ class Import:
 def import_jointly(
     groups: Sequence[Sequence[str]], environment: Environment, runner: Runner
 ) -> tuple[dict[str, Import], list[Trial]]:
-    """Each group gets a process. If an import kills that, the modules after it get another."""
+    """Import each group in one process. If an import kills that, the rest get another."""
     imports: dict[str, Import] = {}
     trials: list[Trial] = []
     while pending := _pending(groups, imports):
@@ -37,7 +37,7 @@ def import_jointly(
         experiments = (Experiment(environment, script, observe=observe) for script in scripts)
         ran = runner.run_all(experiments, "see which imports load native code")
         for (group, rest), trial in zip(pending, ran, strict=True):
-            seen = {path for each in group if each in imports for path in imports[each].libraries}
+            seen = {path for name in group if name in imports for path in imports[name].libraries}
             imports.update(zip(rest, _imports_in(trial, seen), strict=False))
         trials += ran
     return imports, trials
@@ -46,20 +46,20 @@ def import_jointly(
 def _pending(
     groups: Sequence[Sequence[str]], imports: Mapping[str, Import]
 ) -> list[tuple[Sequence[str], list[str]]]:
-    """Each group that has modules left to try, with those modules."""
+    """Return each group that has modules left to try, with those modules."""
     pairs = [(group, _untried(group, imports)) for group in groups]
     pairs.sort(key=lambda pair: -len(pair[1]))  # so that no CPU is left waiting for the longest
     return [(group, rest) for group, rest in pairs if rest]
 
 
 def _untried(group: Sequence[str], imports: Mapping[str, Import]) -> list[str]:
-    """A module inside one that was fatal would only be fatal again."""
-    fatal = tuple(f"{module}." for module, each in imports.items() if each.was_fatal)
+    """Return the modules left to try, apart from any inside one that was fatal."""
+    fatal = tuple(f"{module}." for module, tried in imports.items() if tried.was_fatal)
     return [module for module in group if module not in imports and not module.startswith(fatal)]
 
 
 def _imports_in(trial: Trial, seen: Set[str]) -> Iterator[Import]:
-    """One for each line that ended, and a last for the line, if any, in which the process died."""
+    """Yield a result for each line that ended, and a last for any in which the process died."""
     for effects in trial.effects:
         yield Import(tuple(path for path in effects.libraries if path not in seen), effects.raised)
     yield Import(was_fatal=not trial.passed)

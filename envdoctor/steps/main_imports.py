@@ -19,29 +19,32 @@ def find_main_imports(
     installed: Installed,
     runner: Runner,
 ) -> dict[Distribution, Trial]:
-    """For each, the trial of the first import that loads its native code, or that fails."""
-    candidates = {each: native_modules.candidate_modules(each, installed) for each in distributions}
+    """Return for each the trial of the first import that loads its native code, or that fails."""
+    candidates = {
+        distribution: native_modules.candidate_modules(distribution, installed)
+        for distribution in distributions
+    }
     chosen: dict[Distribution, Trial] = {}
     for depth in range(native_modules.MOST_CANDIDATES):
         batch = {
-            each: modules[depth]
-            for each, modules in candidates.items()
-            if each not in chosen and depth < len(modules)
+            distribution: modules[depth]
+            for distribution, modules in candidates.items()
+            if distribution not in chosen and depth < len(modules)
         }
         runner.progress.planned(len(batch))
         scripts = (Script.of([f"import {module}"]) for module in batch.values())
         experiments = (Experiment(environment, script, observe=TRACED) for script in scripts)
         trials = runner.run_all(experiments, "see which import loads a package's native code")
-        for (each, module), trial in zip(batch.items(), trials, strict=True):
-            if is_in_catalogue(module, each):
+        for (distribution, module), trial in zip(batch.items(), trials, strict=True):
+            if is_in_catalogue(module, distribution):
                 is_right = True
             elif trial.passed:
-                is_right = _loads_code(each, trial, installed)
+                is_right = _loads_code(distribution, trial, installed)
             else:  # a private module may well fail when it is imported by itself
                 is_public = not native_modules.is_private(module)
-                is_right = depth == 0 or (bool(each.native_files) and is_public)
+                is_right = depth == 0 or (bool(distribution.native_files) and is_public)
             if is_right:
-                chosen[each] = trial
+                chosen[distribution] = trial
     return chosen
 
 
@@ -71,7 +74,7 @@ def _is_opened_by_hand(load: Lookup) -> bool:
 
 
 def _is_imported(distribution: Distribution | None, trial: Trial) -> bool:
-    """Whether it has extension modules, and the trial imported it."""
+    """Return whether it has extension modules, and the trial imported it."""
     if not distribution:
         return False
     has_extension = any(".cpython-" in file for file in distribution.native_files)

@@ -84,11 +84,7 @@ def read_request(request: Request, installed: Installed) -> Wanted:
         offered, skipped = native_modules.native_distributions(installed)
     else:
         offered, skipped = sources.required, {}
-    unwanted = [
-        distribution
-        for distribution in offered
-        if is_skipped(distribution, sources.skip, installed)
-    ]
+    unwanted = [package for package in offered if is_skipped(package, sources.skip, installed)]
     offered = [distribution for distribution in offered if distribution not in unwanted]
     count = sum(bool(distribution.native_files) for distribution in offered)
     if count > MOST_STEPS:

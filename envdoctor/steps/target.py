@@ -67,13 +67,13 @@ def make_target(
         unnamed = [step for step in selection.steps if step not in selection.names]
         for entry, owner in exercises_for(unnamed, files.installed):
             code, settings = entry.exercise, selection.settings_before(owner)
-            variables = {each.name: each.value or "" for each in settings}
+            variables = {setting.name: setting.value or "" for setting in settings}
             if lack := _lack(entry, environment.with_variables(variables)):
                 not_exercised[entry.name] = lack
             elif code not in (*selection.steps, *selection.then, *entries):
                 entries[code] = entry
                 name = f"a call to {short(owner).partition('.')[0]}"
-                needs = tuple(each.line for each in settings)
+                needs = tuple(setting.line for setting in settings)
                 steps.append(Step(code, Role.EXERCISE, owner, needs, entry.needs, name=name))
     script = Script(tuple(steps))
     effort = effort or (THOROUGH if request.thorough else SCAN)
@@ -87,7 +87,7 @@ def with_display_for(
     installed: Installed,
     request: Request,
 ) -> Iterator[Environment]:
-    """The environment, with a private display if an exercise of these steps opens a window."""
+    """Yield the environment, with a private display if an exercise opens a window."""
     lines = [step for step in steps if isinstance(step, str)]
     entries = [entry for entry, _ in exercises_for(lines, installed)]
     for step in steps:

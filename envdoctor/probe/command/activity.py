@@ -37,7 +37,7 @@ class Activity:
         return self._looked - self._progress_at
 
     def look(self, exiting: Collection[int]) -> None:
-        """Call it often. `exiting` are the Pythons that are done with their own work."""
+        """Sample the processes. `exiting` are the Pythons that are done with their own work."""
         now = time.monotonic()
         if now - self._looked < LOOK_SECONDS:
             return
@@ -56,7 +56,7 @@ class Activity:
         self._looked, self._cpu_seconds, self._wakings = now, cpu_seconds, wakings
 
     def _processes(self) -> tuple[set[int], dict[int, float]]:
-        """Return those that have a child, and the CPU time of each that is alive."""
+        """Return the processes that have a child, and the CPU time of each that is alive."""
         parents, cpu_seconds, tree = set(), {}, []
         with contextlib.suppress(psutil.Error):
             root = psutil.Process(self._root)

@@ -1,4 +1,4 @@
-"""What the hook in a running program has reported, kept within bounds however long it runs."""
+"""What the recorder in a running program has reported, kept within bounds however long it runs."""
 
 import copy
 import os
@@ -45,10 +45,7 @@ class _Process:
 
     @property
     def worth(self) -> tuple[bool, bool]:
-        """Return how much the process is worth keeping.
-
-        One that stopped in an import has probably crashed there.
-        """
+        """Rank it for keeping. One that stopped in an import has probably crashed there."""
         return bool(self.unfinished_imports), not self.is_fork
 
     def forked(self) -> "_Process":

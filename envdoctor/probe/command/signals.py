@@ -26,7 +26,7 @@ class _Witness(NamedTuple):
 
 
 class Relay:
-    """The caller has blocked PASSED_ON, and the witness inherits that, so its signals pile up."""
+    """Passes signals on. The caller has blocked PASSED_ON, so they pile up at the witness too."""
 
     def __init__(self) -> None:
         self._witness = _start_witness()

@@ -102,7 +102,7 @@ class CommandSupervisor:
 
 
 def run_of(program: Program, status: int | None) -> Run:
-    """`status` is None if the command had not ended."""
+    """Return how a watched program ended. `status` is None if it had not."""
     run = Run((), "ok", output=program.output, program=program)
     # A parent may well exit with 0, or wait for ever, after it has lost a worker.
     lost_workers = [

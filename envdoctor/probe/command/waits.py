@@ -56,7 +56,10 @@ def waits_for_its_own(pid: int, thread: int, outside: set[str]) -> bool:
 
 
 def waits_for_the_gil(pid: int, thread: int) -> bool:
-    """Such a thread wakes every 5 ms. The lock is one of the interpreter's own variables."""
+    """Return whether the thread waits on a lock among the interpreter's own variables.
+
+    That is taken for the GIL, whose waiters wake every 5 ms without getting anywhere.
+    """
     call, arguments = _current_call(pid, thread)
     if call != "futex":
         return False

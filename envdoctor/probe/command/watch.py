@@ -1,4 +1,4 @@
-"""Watch the user's program through the hook and ptrace, without changing what it sees.
+"""Watch the user's program through the recorder and ptrace, without changing what it sees.
 
 It is never given LD_DEBUG: after it closes its descriptors, the trace would land in its next file.
 """
@@ -36,7 +36,7 @@ MAP_SECONDS_UNTRACED = 0.25
 IDLE_SECONDS = 1  # after which it is worth a look at where the program waits
 MOST_WAITING = 4  # processes, whose stacks are read
 
-_HOOK = Path(__file__).parents[1] / "in_target/sitecustomize.py"
+_RECORDER = Path(__file__).parents[1] / "in_target/sitecustomize.py"
 _TRACED, _UNTRACED = b"t", b"u"
 
 
@@ -48,13 +48,10 @@ def require_program(command: Sequence[str]) -> None:
 
 
 class Watch:
-    """For one run. The caller forks; the child calls `become`, and the parent `attach`."""
+    """Watches one run. The caller forks; the child calls `become`, and the parent `attach`."""
 
     def __init__(self, command: Sequence[str], startup: Sequence[str] = ()) -> None:
-        """Set up the watch of a program.
-
-        Each Python of the program runs the sources in `startup` before its own code.
-        """
+        """Each Python of the program runs the sources in `startup` before its own code."""
         self._command, self._journal = tuple(command), Journal()
         self._began, self._kills = time.time(), limits.memory_kills()
         self._libraries: tuple[str, ...] = ()
@@ -68,7 +65,7 @@ class Watch:
         self._folder: str | None = None
         self.channels: list[int] = []  # to select on
         try:
-            self._make_hook_folder(startup)
+            self._make_recorder_folder(startup)
         except OSError:  # the program can still run, and only its imports go unseen
             if startup:
                 self._cleanup.close()
@@ -119,7 +116,7 @@ class Watch:
             self._waiting = tuple(map(tracer.where_it_waits, self._activity.pythons[:MOST_WAITING]))
 
     def look(self, tracer: Tracer) -> None:
-        """Call it often, to keep up with the program's activity and its libraries."""
+        """Catch up with the program's activity and its libraries. Call it often."""
         self._activity.look(self._journal.exiting)
         interval = MAP_SECONDS_TRACED if tracer.attached else MAP_SECONDS_UNTRACED
         if time.monotonic() - self._mapped_at > interval:
@@ -129,7 +126,9 @@ class Watch:
 
     def record(self, tracer: Tracer, status: int) -> Program:
         self.read_events()
-        pythons = {pid: self._without_hook(python) for pid, python in self._journal.pythons.items()}
+        pythons = {
+            pid: self._without_recorder(python) for pid, python in self._journal.pythons.items()
+        }
         return Program(
             self._command,
             self._began,
@@ -146,9 +145,9 @@ class Watch:
             was_stuck=self._was_stuck,
         )
 
-    def _make_hook_folder(self, startup: Sequence[str]) -> None:
+    def _make_recorder_folder(self, startup: Sequence[str]) -> None:
         folder = self._cleanup.enter_context(temporary_folder())
-        (folder / _HOOK.name).symlink_to(_HOOK)
+        (folder / _RECORDER.name).symlink_to(_RECORDER)
         if startup:
             (folder / "startup").write_bytes(marshal.dumps(tuple(startup), 2))
         os.mkfifo(folder / "events")
@@ -156,7 +155,7 @@ class Watch:
         self._cleanup.callback(os.close, self.channels[0])
         self._folder = str(folder)
 
-    def _without_hook(self, python: PythonProcess) -> PythonProcess:
+    def _without_recorder(self, python: PythonProcess) -> PythonProcess:
         variables = dict(python.variables)
         entries = variables.get("PYTHONPATH", "").split(os.pathsep)
         if self._folder in entries:

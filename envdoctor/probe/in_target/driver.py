@@ -123,10 +123,7 @@ def is_new_and_busy(thread: str, now: float) -> bool:
 
 
 def pause_for_threads(channel: str) -> None:
-    """Wait briefly for new threads.
-
-    A thread that an import has just started may need a moment to reach the code that fails.
-    """
+    """Wait briefly for any thread that an import has just started, as it may be about to fail."""
     import time  # built in
 
     deadline = time.monotonic() + THREAD_SECONDS

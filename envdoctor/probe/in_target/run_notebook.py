@@ -19,7 +19,7 @@ MAGIC = re.compile(r"(?m)^([ \t]*)[%!].*")
 
 
 def start_shell() -> "Any":
-    """Return None if IPython is not installed."""
+    """Return an IPython shell, or None if IPython is not installed."""
     try:
         __import__("ipykernel.kernelapp")
     except ModuleNotFoundError:

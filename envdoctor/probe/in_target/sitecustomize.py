@@ -254,7 +254,10 @@ def read(path: str) -> bytes:
 
 
 def restore_python_path(variables: bytes) -> None:
-    """Leave it as the process was given it. Without ptrace that names this folder, for children."""
+    """Put PYTHONPATH back as the process was given it.
+
+    Without ptrace it was given this folder too, which its children then need.
+    """
     sys.path[:] = [entry for entry in sys.path if entry != HERE]
     sys.path_importer_cache.pop(HERE, None)
     given = [row for row in variables.split(b"\0") if row.startswith(b"PYTHONPATH=")]

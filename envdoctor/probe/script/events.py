@@ -30,10 +30,7 @@ def take_events(buffer: bytearray) -> Iterator[tuple[Any, ...]]:
 
 class Events:
     def __init__(self, originals: Mapping[str, str]) -> None:
-        """Start with no events.
-
-        A library that is a copy goes by the path of its original.
-        """
+        """`originals` gives the path by which each copied library is reported."""
         self._originals = originals
         self.pid = 0  # the interpreter's own, which is not our child's if a wrapper started it
         self.startup: tuple[str, ...] = ()

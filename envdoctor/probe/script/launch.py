@@ -37,13 +37,14 @@ _ENTER_SCRATCH = (
 
 
 def launch(job: Job, scratch: Path, output: int, gate: int, confine: Callable[[], None]) -> int:
-    """Return the pid. The process waits for a byte on `gate`, so that a tracer can attach."""
+    """Fork a trial and return its pid. It waits for a byte on `gate`, so a tracer can attach."""
     variables, padding = dict(job.variables), 0
     if job.arguments is None:
         variables |= eager_imports(variables)
     if job.is_traced:
-        is_brief = Observe.NO_BINDINGS in job.observe
-        categories = loader_trace.LOADS if is_brief else loader_trace.LOADS_AND_BINDINGS
+        categories = loader_trace.LOADS_AND_BINDINGS
+        if Observe.NO_BINDINGS in job.observe:
+            categories = loader_trace.LOADS
         variables |= {"LD_DEBUG": categories, "LD_DEBUG_OUTPUT": str(scratch / TRACE)}
         padding = min(PADDING, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2)
     if job.is_plain and job.in_scratch:

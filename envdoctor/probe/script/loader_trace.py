@@ -38,17 +38,17 @@ def parse_trace(
     own = b"%d:" % pid  # a forked child writes to the same file
     boundaries = iter(offsets)
     position, boundary = 0, next(boundaries, None)
-    groups = reader.groups
+    by_head = reader.by_head
     recent: deque[bytes] = deque(maxlen=RECENT)
     for row in rows:
         while boundary is not None and position >= boundary:
             reader.line += 1
-            groups.clear()
+            by_head.clear()
             boundary = next(boundaries, None)
         position += len(row)
         head, is_binding, symbol = row.partition(b" symbol `")
-        if is_binding and head in groups:
-            group = groups[head]
+        if is_binding and head in by_head:
+            group = by_head[head]
         else:
             process, _, text = head.partition(b"\t")
             if process.strip() != own:
@@ -56,7 +56,7 @@ def parse_trace(
             if not is_binding:
                 reader.read(os.fsdecode(text.rstrip(b"\n")))
                 continue
-            group = groups[head] = reader.group(text)
+            group = by_head[head] = reader.group(text)
         if group is not None:
             # The loader writes a binding in two pieces, so another thread's can start inside it.
             if b"\t" in symbol:
@@ -70,7 +70,7 @@ class _Reader:
     def __init__(self, originals: Mapping[str, str]) -> None:
         self._originals = originals
         self.line = STARTUP
-        self.groups: dict[bytes, bytearray | None] = {}  # where the rows that start so now go
+        self.by_head: dict[bytes, bytearray | None] = {}  # the group for rows that start so
         self._started: set[str] = set()
         self._real = functools.cache(self._resolve)
         self._loads: list[Lookup] = []
@@ -108,7 +108,7 @@ class _Reader:
             self._failed = deque(map(_superseded, self._failed), MOST_FAILED_LOADS)
             self._constructors[self.line] = self._real(text.partition(": ")[2])
             self._started.add(self._constructors[self.line])
-            self.groups.clear()
+            self.by_head.clear()
         elif match := _REQUEST.match(text):
             self._settle(found=False)
             self._request = (match[1], match[3], match[2] != "needed", self.line)
