@@ -94,7 +94,7 @@ def test_a_project_s_dependencies(packages):
         ("a.py", "def (", "line 1 is not valid Python"),
         ("a.ipynb", "{}", "not a Jupyter notebook"),
         ("a.txt", "our packages:", "is not a requirement"),
-        ("a.csv", "", "cannot take steps"),
+        ("a.csv", "", "cannot scan from"),
     ],
 )
 def test_a_file_that_cannot_be_used_names_the_cause(packages, name, text, words):
