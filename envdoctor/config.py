@@ -45,10 +45,7 @@ def find_config() -> Config:
 
 
 def _read_config(file: Path) -> Config:
-    """Return the settings in a file.
-
-    A file that never names envdoctor is not parsed, so that a mistake in it stops nothing.
-    """
+    """Parse the file only if it names envdoctor, so that a mistake in another stops nothing."""
     content = read_bytes(file).replace(b"\0", b"")  # so that the name is found in UTF-16 too
     if b"envdoctor" not in content:
         return Config()
@@ -67,13 +64,8 @@ def config_in(document: dict[str, Any], file: Path) -> Config:
 
 def read_toml(file: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(read_text(file))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise UsageError(f"{file} is not valid TOML: {error}") from None
-
-
-def read_text(file: Path) -> str:
-    try:
-        return read_bytes(file).decode("utf-8-sig")
+        return tomllib.loads(read_bytes(file).decode("utf-8-sig"))
     except UnicodeDecodeError:
         raise UsageError(f"{file} is not UTF-8 text; save it as UTF-8") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise UsageError(f"{file} is not valid TOML: {error}") from None

@@ -116,15 +116,12 @@ class Installed:
                 requirement = Requirement(text)
             except InvalidRequirement:
                 continue
-            if self.applies(requirement):
+            if holds(requirement.marker, self.python.version):
                 yield requirement
 
     def satisfies(self, requirement: Requirement) -> bool:
         found = self.named(requirement.name)
         return bool(found and is_allowed(found.version, requirement))
-
-    def applies(self, requirement: Requirement) -> bool:
-        return holds(requirement.marker, self.python.version)
 
     def _read_required_keys(self, distribution: Distribution) -> set[str]:
         return {canonicalize_name(needed.name) for needed in self.requirements(distribution)}

@@ -158,12 +158,11 @@ def named_indexes(settings: Mapping[str, Any], folder: Path) -> Iterator[tuple[A
 
 def trusting(indexes: Indexes, hosts: tuple[str, ...]) -> Indexes:
     """Mark those that are on one of these hosts. One with no port stands for every port."""
-    return tuple(
-        replace(index, is_trusted=True)
-        if {host_of(index), host_of(index).rpartition(":")[0]} & set(hosts)
-        else index
-        for index in indexes
-    )
+    marked = []
+    for index in indexes:
+        is_listed = host_of(index) in hosts or host_of(index).rpartition(":")[0] in hosts
+        marked.append(replace(index, is_trusted=True) if is_listed else index)
+    return tuple(marked)
 
 
 def _pip_settings(prefix: str) -> dict[str, str]:

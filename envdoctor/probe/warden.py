@@ -42,10 +42,7 @@ def start_warden(descriptor: int) -> int:
 
 
 def _keep_only(descriptor: int) -> int:
-    """Keep only this descriptor open, and return its new number.
-
-    Any other descriptor would hold open a pipe or socket whose end somebody waits for.
-    """
+    """Close the other descriptors, whose ends somebody may wait for. Return this one's number."""
     kept = fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, FIRST_FREE_DESCRIPTOR)
     nothing = os.open(os.devnull, os.O_RDWR)
     for stream in range(FIRST_FREE_DESCRIPTOR):

@@ -17,7 +17,7 @@ class Zone(Enum):
 
 class WriteBarrier:
     def __init__(self, zones: dict[str, Zone]) -> None:
-        """A path is in the zone of the innermost of these folders that holds it, or else open."""
+        """Put each path in the zone of the innermost of these folders that holds it, or OPEN."""
         self._zones = {os.path.realpath(folder): zone for folder, zone in zones.items()}
         self._protected = [folder for folder, zone in self._zones.items() if zone is Zone.PROTECTED]
         self.refused: dict[str, None] = {}  # in order, and without bytecode, which nobody misses

@@ -61,10 +61,7 @@ def _in_notebook(place: Place, inner_line: int, notebook: Path) -> SourceLine | 
 
 
 def _is_same_row(row: str, sent: str) -> bool:
-    """Return whether `row` is the one that the recorder sent.
-
-    The recorder sends only the start of a long row, which then has no line ending.
-    """
+    """Compare a row with what the recorder sent, which has no line ending if it was cut."""
     if sent.endswith("\n"):
         return row.strip() == sent.strip()
     return row.startswith(sent)

@@ -125,10 +125,7 @@ class _Follower:
         self._follow_actions(actions, file, when)
 
     def _outline(self, file: Path) -> Outline:
-        """Return the file's outline.
-
-        It also reads the modules that this one imports, since each reading starts a process.
-        """
+        """Read the file, and the modules that it imports, since each reading starts a process."""
         if file not in self._outlines:
             self._outlines |= read_outlines([file], self._python)
         outline = self._outlines[file]
@@ -202,9 +199,8 @@ class _Follower:
                 self._called[name, file] = when
                 self._follow_actions(body, file, when)
             else:
-                self._follow_actions(
-                    [action for action in body if isinstance(action, DlopenFlags)], file, when
-                )
+                flags = [action for action in body if isinstance(action, DlopenFlags)]
+                self._follow_actions(flags, file, when)
 
     def _cannot_read(self, what: str, action: Action, file: Path) -> None:
         self._unread[f"{what} at {describe_place(action, file)} cannot be worked out"] = None

@@ -25,10 +25,7 @@ _GENERATED = re.compile(
 
 
 def ignored_by_git(files: Sequence[Path], root: Path) -> set[Path]:
-    """Return the files that git ignores.
-
-    Such a file, like an experiment tracker's copy of the code, is no entry point.
-    """
+    """Return the files that git ignores, such as an experiment tracker's copy of the code."""
     return {root / name for name in _ask_git(["check-ignore"], files, root)}
 
 

@@ -75,10 +75,7 @@ def is_private(module: str) -> bool:
 
 
 def main_package(distribution: Distribution, native: Sequence[str] = ()) -> str | None:
-    """Return the package that a user would import.
-
-    `native` are the modules that load native code.
-    """
+    """Return the package that a user would import. `native` modules load native code."""
 
     def unlikeliness(package: str) -> tuple[bool, ...]:
         holds_code = any(f"{module}.".startswith(f"{package}.") for module in native)
@@ -90,10 +87,7 @@ def main_package(distribution: Distribution, native: Sequence[str] = ()) -> str 
 
 
 def extensions(distribution: Distribution, installed: Installed) -> dict[str, str]:
-    """Return each module's file, largest first.
-
-    A plain `.so` named like a library cannot be imported.
-    """
+    """Return each extension module's file, largest first. A plain lib*.so is no module."""
     found = {}
     for file in distribution.native_files:
         base, _, suffix = os.path.basename(file).partition(".")
@@ -119,10 +113,7 @@ def _holds_native_code(distribution: Distribution, package: str) -> bool:
 
 
 def _is_installed(entry: Entry, installed: Installed, distribution: Distribution) -> bool:
-    """Return whether the module can be imported.
-
-    The module may be a partner's, as psycopg-binary is imported through psycopg.
-    """
+    """Return whether the module is there, perhaps in a partner, as psycopg-binary's is."""
     base = entry.module.replace(".", "/")
     holders = (distribution, *filter(None, map(installed.named, entry.distributions)))
     return any(
@@ -154,12 +145,9 @@ def _opens_a_library(file: Path) -> bool:
         source = file.read_bytes()
     except OSError:
         return False
-    may_load = any(word in source for word in _LOADER_WORDS)  # far quicker than the pattern
-    return (
-        may_load
-        and (b"ctypes" in source or b"ffi" in source)
-        and bool(_LOADS_BY_HAND.search(source))
-    )
+    if not any(word in source for word in _LOADER_WORDS):  # far quicker than the pattern
+        return False
+    return (b"ctypes" in source or b"ffi" in source) and bool(_LOADS_BY_HAND.search(source))
 
 
 def _is_shipped(file: str, module: str) -> bool:
@@ -171,11 +159,7 @@ def _only_ours(installed: Installed) -> set[str]:
     if not (envdoctor := installed.named("envdoctor")):
         return set()
     ours = {envdoctor.key, *installed.all_required(envdoctor)}
-    others = [
-        distribution
-        for distribution in installed.distributions.values()
-        if distribution.key not in ours
-    ]
+    others = [other for other in installed.distributions.values() if other.key not in ours]
     # What a project needs only by way of envdoctor is still ours.
     direct = {canonicalize_name(r.name) for other in others for r in installed.requirements(other)}
     shared = filter(None, map(installed.named, (direct & ours) - {envdoctor.key}))

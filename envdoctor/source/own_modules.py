@@ -19,10 +19,7 @@ def is_worth_scanning(package: str) -> bool:
 
 
 def is_own_code(place: str, python: Interpreter) -> bool:
-    """Return whether a module belongs to the user's project.
-
-    `place` is a module's file or folder. An editable install and a src layout count as own.
-    """
+    """Return whether a module's file or folder is the user's own, as an editable install is."""
     if not place or is_in_site_packages(place) or python.is_own(place):
         return False
     return _is_python_only(Path(place))

@@ -26,10 +26,7 @@ class NodeReader:
     def __init__(
         self, known: Mapping[str, Value], imported: Mapping[str, str], here: Statement, when: When
     ) -> None:
-        """Set up the reading of one statement's nodes.
-
-        `known` has the values of names, and `imported` the package that each came from.
-        """
+        """Take the `known` values of names, and the package that each was `imported` from."""
         self._known, self._imported, self._here, self._when = known, imported, here, when
         self._at: dict[str, Any] = {"statement": here, "when": when}
 
@@ -110,10 +107,7 @@ class NodeReader:
         return Import(module, level=level, **self._at)
 
     def _flags(self, flags: ast.expr) -> Iterator[DlopenFlags]:
-        """Yield the change to the dlopen flags.
-
-        What a context manager does after its `yield` is taken to put them back.
-        """
+        """Yield the change to the flags, unless a context manager makes it after its `yield`."""
         yield_line = first_yield(self._here.function)
         if yield_line and self._here.line >= yield_line:
             return

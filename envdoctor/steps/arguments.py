@@ -101,10 +101,7 @@ def is_skipped(step: str | Distribution, skip: Sequence[str], installed: Install
 
 
 def _is_importable(place: str | None, name: str, installed: Installed) -> bool:
-    """Return whether there is a real module at this place.
-
-    Python imports any folder as an empty package, and scanning that would test nothing.
-    """
+    """Return whether there is a real module here. Python imports any folder as a package."""
     if not place or not os.path.isdir(place) or installed.providing(name):
         return place is not None
     inside_working_folder = os.path.dirname(place) == os.getcwd()

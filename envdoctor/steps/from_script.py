@@ -115,10 +115,7 @@ def _actions_and_sites(
 
 
 def _without_superseded_imports(reached: Sequence[Reached]) -> list[Reached]:
-    """Drop each import in a branch that a later, certain one repeats.
-
-    The first must not take the place of the second in the order.
-    """
+    """Drop each import in a branch that a later, certain one repeats, so that one is placed."""
     certain: set[str | None] = set()
     kept = []
     for found in reversed(reached):

@@ -30,7 +30,7 @@ _Days = dict[Version, datetime.date]  # on which each release first had a wheel 
 
 class PipInstaller(Installer):
     def __init__(self, pip: str, installed: Installed, folder: Path, execute: Execute) -> None:
-        """`pip` is a script or a folder that runs it."""
+        """Take `pip`, a script or a folder that runs it."""
         super().__init__(installed, folder, execute)
         self._pip = pip
         self._all_versions = functools.cache(self._list_versions)

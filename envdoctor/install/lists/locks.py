@@ -297,9 +297,8 @@ def _index(place: str | None, lock: Path) -> Index | None:
         return None
     index = index_at(place, _start_of(place, lock))
     folder = folder_of(index)
-    return replace(
-        index, is_flat=bool(folder and os.path.isdir(folder) and any(folder.glob("*.whl")))
-    )
+    is_flat = bool(folder and os.path.isdir(folder) and any(folder.glob("*.whl")))
+    return replace(index, is_flat=is_flat)
 
 
 def _start_of(path: str, lock: Path) -> Path:

@@ -25,7 +25,7 @@ _WORDS = {
 
 class Conda(ListFileManager):
     def __init__(self, installed: Installed | None = None, prefix: str | None = None) -> None:
-        """`prefix` is that of a copy of the environment, to install into."""
+        """Manage the environment, or the copy of it at `prefix`."""
         super().__init__(installed, is_conda=True)
         self.prefix = prefix or (installed.python.prefix if installed else "")
         self._program = _program_of(installed) if installed else "conda"

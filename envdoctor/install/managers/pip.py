@@ -24,7 +24,7 @@ _OPTIONS = {
 
 class Pip(ListFileManager):
     def __init__(self, installed: Installed | None = None, python: str | None = None) -> None:
-        """`python` is that of another environment, with a pip of its own, to install into."""
+        """Manage the environment, or else that of `python`, which has a pip of its own."""
         super().__init__(installed, is_conda=False)
         self._other_python = python
         self._is_uv = bool(installed and not python and uses_uv(installed))

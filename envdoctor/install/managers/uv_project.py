@@ -14,7 +14,7 @@ from envdoctor.model.change import Install, Way
 
 class UvProject(manifest.ManifestManager):
     def __init__(self, installed: Installed, root: Path) -> None:
-        """`root` has the lock file. In a workspace, the member around the working folder counts."""
+        """Manage the project that is locked in `root`, or its member around the working folder."""
         self._installed = installed
         inside = [folder for folder in project_folders(Path.cwd()) if folder.is_relative_to(root)]
         members = (folder for folder in inside if (folder / "pyproject.toml").exists())

@@ -22,10 +22,7 @@ GRACE_SECONDS = 5  # between SIGTERM and SIGKILL, for a job to finish writing a 
 
 class CommandSupervisor:
     def __init__(self, job: Job, lifeline: int, wakeup: int) -> None:
-        """Set up the watch of one command.
-
-        `lifeline` becomes readable when envdoctor ends, and `wakeup` on SIGCHLD.
-        """
+        """Take `lifeline`, readable when envdoctor ends, and `wakeup`, readable on SIGCHLD."""
         self._job, self._lifeline, self._wakeup = job, lifeline, wakeup
         self._output = b""
         self._status: int | None = None

@@ -51,7 +51,7 @@ class Watch:
     """Watches one run. The caller forks; the child calls `become`, and the parent `attach`."""
 
     def __init__(self, command: Sequence[str], startup: Sequence[str] = ()) -> None:
-        """Each Python of the program runs the sources in `startup` before its own code."""
+        """Prepare a watch in which each Python runs the sources in `startup` before its own."""
         self._command, self._journal = tuple(command), Journal()
         self._began, self._kills = time.time(), limits.memory_kills()
         self._libraries: tuple[str, ...] = ()

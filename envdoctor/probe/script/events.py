@@ -30,7 +30,7 @@ def take_events(buffer: bytearray) -> Iterator[tuple[Any, ...]]:
 
 class Events:
     def __init__(self, originals: Mapping[str, str]) -> None:
-        """`originals` gives the path by which each copied library is reported."""
+        """Take `originals`, the path by which each copied library is to be reported."""
         self._originals = originals
         self.pid = 0  # the interpreter's own, which is not our child's if a wrapper started it
         self.startup: tuple[str, ...] = ()

@@ -39,10 +39,7 @@ def hang_seconds(failed: Run, timeout: float) -> int | None:
 
 
 def _fail_on_early_exit(lines: Sequence[str]) -> tuple[str, ...]:
-    """Return the lines, made to fail if they exit early.
-
-    An exit with status 0 looks like a pass, so a parent checks that the end was reached.
-    """
+    """Add a parent that checks that the end was reached, as an exit with 0 looks like a pass."""
     return (
         "import os; _reader, _writer = os.pipe()",
         "if os.fork(): os.close(_writer); os.wait(); "

@@ -46,10 +46,7 @@ class Ended(NamedTuple):
 
 class Supervisor:
     def __init__(self, job: Job, scratch: Path, lifeline: int, wakeup: int) -> None:
-        """Set up the watch of one trial.
-
-        `lifeline` becomes readable when envdoctor ends, and `wakeup` on SIGCHLD.
-        """
+        """Take `lifeline`, readable when envdoctor ends, and `wakeup`, readable on SIGCHLD."""
         self._job, self._scratch = job, scratch
         self._lifeline, self._wakeup = lifeline, wakeup
         self._events = Events(job.originals)
@@ -214,9 +211,7 @@ class Supervisor:
             return None
         with file.open("rb") as rows:
             trace = parse_trace(rows, events.pid, events.offsets, self._job.originals)
-        if not trace.constructors:
-            return None
-        return trace
+        return trace if trace.constructors else None
 
 
 def _forks_of(pid: int) -> list[int]:
@@ -263,10 +258,7 @@ def reap(root: int, tracer: Tracer | None) -> Ended | None:
 
 
 def kill_descendants() -> None:
-    """Kill every process that the trial has left.
-
-    Orphans come back to this process, so it is done when it has no children.
-    """
+    """Kill all that the trial has left. Orphans come back to us, so no child may remain."""
     for _ in range(2000):
         try:
             while (found := os.waitpid(-1, os.WNOHANG | WAIT_ALL))[0]:
