@@ -33,17 +33,25 @@ _VOLATILE = re.compile(
 
 
 def given_environment() -> dict[str, str]:
-    """Without the LC_CTYPE that our own Python sets in the C locale (PEP 538)."""
+    """Return our variables without the LC_CTYPE that Python sets in the C locale (PEP 538)."""
     variables = dict(os.environ)
     if variables.pop("LC_CTYPE", None) is None:
         return variables
     with open("/proc/self/environ", "rb") as file:
-        rows = (os.fsdecode(row).partition("=") for row in file.read().split(b"\0"))
-        return variables | {name: value for name, _, value in rows if name == "LC_CTYPE"}
+        at_start = parse_environ(file.read())
+    if "LC_CTYPE" in at_start:
+        variables["LC_CTYPE"] = at_start["LC_CTYPE"]
+    return variables
+
+
+def parse_environ(data: bytes) -> dict[str, str]:
+    """Return the variables in /proc/PID/environ, or in the output of `env -0`."""
+    rows = (os.fsdecode(row).partition("=") for row in data.split(b"\0"))
+    return {name: value for name, _, value in rows if name}
 
 
 def probe_environment() -> dict[str, str]:
-    """The user's own LD_DEBUG would bury the output of every trial."""
+    """Return our variables without the user's LD_DEBUG, which would bury a trial's output."""
     return {name: value for name, value in os.environ.items() if not name.startswith("LD_DEBUG")}
 
 
@@ -58,8 +66,10 @@ def is_shown(name: str) -> bool:
 
 
 def is_set_in_time(name: str) -> bool:
-    """Whether a script that sets this itself is like a shell that does. The loader and Python
-    have read their own variables before the script begins."""
+    """Return whether a script can set this variable to the same effect as a shell.
+
+    The loader and Python have read their own variables before the script begins.
+    """
     return not name.startswith(("LD_", "PYTHON", "GLIBC_"))
 
 
@@ -68,7 +78,7 @@ def shown(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 def unshown(environment: Mapping[str, str]) -> list[str]:
-    """The variables that a reproducer would lack in a fresh shell."""
+    """Return the variables that a reproducer would lack in a fresh shell."""
     return sorted(n for n in environment if not is_shown(n) and not _OF_ANY_SHELL.fullmatch(n))
 
 

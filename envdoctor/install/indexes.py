@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from envdoctor.environment.projects.files import project_folders, read_toml, strings, table
+from envdoctor.environment.projects.files import project_folders, read_toml, strings, table, tables
 from envdoctor.model.index import PYPI, Index, Indexes
 
 _NONE = " "  # pip takes an empty variable for one that is not set
@@ -61,7 +61,7 @@ def pip_indexes(prefix: str) -> Indexes:
 
 
 def pip_choosing(indexes: Indexes, prefix: str) -> Choice:
-    """Use variables, since an option can add to the indexes in pip's files but not remove them."""
+    """Choose these indexes by variables, since an option cannot remove those in pip's files."""
     if not indexes:
         return Choice((), {})
 
@@ -119,7 +119,7 @@ def uv_choosing(indexes: Indexes) -> Choice:
         for key, name in _UV_NETWORK_SETTINGS.items():
             if settings.get(key) and name not in os.environ:
                 variables[name] = " ".join(strings(settings[key])) or "1"
-    urls = [f"{each.name}={each.url}".lstrip("=") for each in indexes if not each.is_flat]
+    urls = [f"{index.name}={index.url}".lstrip("=") for index in indexes if not index.is_flat]
     hosts = [host_of(index) for index in indexes if index.is_trusted]
     chosen = {
         "UV_DEFAULT_INDEX": "".join(urls[:1]),
@@ -158,18 +158,11 @@ def named_indexes(settings: Mapping[str, Any], folder: Path) -> Iterator[tuple[A
 
 def trusting(indexes: Indexes, hosts: tuple[str, ...]) -> Indexes:
     """Mark those that are on one of these hosts. One with no port stands for every port."""
-    return tuple(
-        replace(index, is_trusted=True)
-        if {host_of(index), host_of(index).rpartition(":")[0]} & set(hosts)
-        else index
-        for index in indexes
-    )
-
-
-def tables(value: Any) -> list[dict[str, Any]]:
-    """Return a list of tables, where a file may also give just one."""
-    items = value if isinstance(value, list) else [value]
-    return [item for item in items if isinstance(item, dict)]
+    marked = []
+    for index in indexes:
+        is_listed = host_of(index) in hosts or host_of(index).rpartition(":")[0] in hosts
+        marked.append(replace(index, is_trusted=True) if is_listed else index)
+    return tuple(marked)
 
 
 def _pip_settings(prefix: str) -> dict[str, str]:

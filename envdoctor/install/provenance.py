@@ -17,13 +17,13 @@ from packaging.utils import canonicalize_name
 
 from envdoctor.environment.installed import Installed
 from envdoctor.environment.metadata import Distribution, is_code
-from envdoctor.environment.projects.files import project_folders, read_toml, table
+from envdoctor.environment.projects.files import project_folders, read_toml, table, tables
 from envdoctor.errors import UsageError
-from envdoctor.install.indexes import index_at, named_indexes, tables
+from envdoctor.install.indexes import index_at, named_indexes
 from envdoctor.install.lists.model import PackageList
 from envdoctor.install.lists.reader import read_package_list
 from envdoctor.install.lists.requirements import read_decoded
-from envdoctor.model.index import PYPI, Index
+from envdoctor.model.index import PYPI, Index, Indexes
 
 _LISTS = ("uv.lock", "poetry.lock", "pylock.toml", "requirements*.txt", "requirements/*.txt")
 
@@ -36,6 +36,11 @@ class Provenance:
     def private_index_of(self, name: str) -> Index | None:
         index = self.index_of.get(canonicalize_name(name))
         return None if index == PYPI else index
+
+    def source_of(self, name: str) -> Indexes:
+        """Return the package's private index, or nothing if the user's usual settings serve it."""
+        index = self.private_index_of(name)
+        return (index,) if index else ()
 
 
 @functools.cache
@@ -72,7 +77,7 @@ def without_login(url: str) -> str:
     return re.sub(r"(?<=://)[^/]*@", "", url)
 
 
-def is_same_release(one: Distribution, other: Distribution) -> bool:
+def is_same_release(first: Distribution, second: Distribution) -> bool:
     """Return whether the two have the same code, which no stranger's namesake has."""
 
     def code(distribution: Distribution) -> set[str]:
@@ -81,14 +86,14 @@ def is_same_release(one: Distribution, other: Distribution) -> bool:
         return set(filter(is_code, files)) or metadata
 
     def is_same(file: str) -> bool:
-        if one.files[file] and one.files[file] == other.files[file]:
+        if first.files[file] and first.files[file] == second.files[file]:
             return True
         try:
-            return Path(one.path(file)).read_bytes() == Path(other.path(file)).read_bytes()
+            return Path(first.path(file)).read_bytes() == Path(second.path(file)).read_bytes()
         except OSError:
             return False
 
-    return bool(code(one)) and code(one) == code(other) and all(map(is_same, code(one)))
+    return bool(code(first)) and code(first) == code(second) and all(map(is_same, code(first)))
 
 
 def _package_lists(folder: Path, installed: Installed) -> Iterator[PackageList]:
@@ -100,7 +105,7 @@ def _package_lists(folder: Path, installed: Installed) -> Iterator[PackageList]:
 
 
 def _uv_sources(manifests: Mapping[Path, Mapping[str, Any]]) -> dict[str, Index]:
-    """A member of a workspace may name an index that only the root defines."""
+    """Return each package's index in `[tool.uv.sources]`, which a workspace's root may define."""
     settings = {folder: table(manifest, "tool", "uv") for folder, manifest in manifests.items()}
     by_name: dict[str, Index] = {}
     found = {}

@@ -125,10 +125,7 @@ class _Follower:
         self._follow_actions(actions, file, when)
 
     def _outline(self, file: Path) -> Outline:
-        """Return the file's outline.
-
-        It also reads the modules that this one imports, since each reading starts a process.
-        """
+        """Read the file, and the modules that it imports, since each reading starts a process."""
         if file not in self._outlines:
             self._outlines |= read_outlines([file], self._python)
         outline = self._outlines[file]
@@ -196,28 +193,21 @@ class _Follower:
             self._cannot_read("the file that is run", action, runner)
 
     def _call(self, name: str, when: When) -> None:
-        """Follow a call.
-
-        A function is known by its last name alone, and counts at its first call.
-        """
+        """Follow a function at its first call. It is known by its last name alone."""
         for file, body in list(self._functions.get(name, {}).items()):
             if _should_follow(self._called.get((name, file)), when):
                 self._called[name, file] = when
                 self._follow_actions(body, file, when)
             else:
-                self._follow_actions(
-                    [action for action in body if isinstance(action, DlopenFlags)], file, when
-                )
+                flags = [action for action in body if isinstance(action, DlopenFlags)]
+                self._follow_actions(flags, file, when)
 
     def _cannot_read(self, what: str, action: Action, file: Path) -> None:
         self._unread[f"{what} at {describe_place(action, file)} cannot be worked out"] = None
 
 
 def _should_follow(earlier: When | None, now: When) -> bool:
-    """Return whether to follow this code now.
-
-    Code is followed where it first runs, and again where it first runs for certain.
-    """
+    """Return whether code is followed now: where it first runs, or first runs for certain."""
     if earlier is None:
         return True
     return not earlier.is_certain and now.is_certain

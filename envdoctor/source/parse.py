@@ -7,7 +7,6 @@ import marshal
 import os
 import pickle
 import subprocess
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +14,7 @@ from typing import Any
 from envdoctor.environment.variables import probe_environment
 from envdoctor.errors import UsageError
 from envdoctor.model.environment import Interpreter
+from envdoctor.source.names import parse
 
 PARSE_SECONDS = 120
 _PARSER = """
@@ -99,7 +99,7 @@ _OLD_NODES = {"Str": "s", "Bytes": "s", "Num": "n", "NameConstant": "value", "In
 
 
 class _NodeUnpickler(pickle.Unpickler):
-    """It makes nodes and nothing else. One that our Python lacks gets a class of that name."""
+    """Unpickles only syntax nodes. One that our Python lacks gets a class of that name."""
 
     has_old_nodes = False
 
@@ -120,7 +120,7 @@ def _node_class(name: str) -> Any:
 
 
 class _Modernizer(ast.NodeTransformer):
-    """Before Python 3.9, each kind of constant and a subscript had nodes of their own."""
+    """Rewrites the nodes that constants and subscripts had before Python 3.9."""
 
     def visit(self, node: ast.AST) -> Any:
         name = type(node).__name__
@@ -132,9 +132,8 @@ class _Modernizer(ast.NodeTransformer):
 
 
 def parse_here(source: str) -> ast.Module | None:
-    """By envdoctor's own Python, for where there is no other. None if it is not valid there."""
+    """Parse with envdoctor's own Python. Return None if the source is not valid there."""
     try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(source)
+        return parse(source)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None

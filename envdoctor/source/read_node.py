@@ -18,18 +18,15 @@ from envdoctor.source.actions import (
     When,
 )
 from envdoctor.source.constants import Value, evaluate, last_name
-from envdoctor.source.names import parse
 from envdoctor.source.notebook import RUN_FILE, magic_as_python
+from envdoctor.source.parse import parse_here
 
 
 class NodeReader:
     def __init__(
         self, known: Mapping[str, Value], imported: Mapping[str, str], here: Statement, when: When
     ) -> None:
-        """Set up the reading of one statement's nodes.
-
-        `known` has the values of names, and `imported` the package that each came from.
-        """
+        """Take the `known` values of names, and the package that each was `imported` from."""
         self._known, self._imported, self._here, self._when = known, imported, here, when
         self._at: dict[str, Any] = {"statement": here, "when": when}
 
@@ -110,10 +107,7 @@ class NodeReader:
         return Import(module, level=level, **self._at)
 
     def _flags(self, flags: ast.expr) -> Iterator[DlopenFlags]:
-        """Yield the change to the dlopen flags.
-
-        What a context manager does after its `yield` is taken to put them back.
-        """
+        """Yield the change to the flags, unless a context manager makes it after its `yield`."""
         yield_line = first_yield(self._here.function)
         if yield_line and self._here.line >= yield_line:
             return
@@ -122,11 +116,9 @@ class NodeReader:
         yield DlopenFlags(bits, is_temporary=bool(yield_line), **self._at)
 
     def _magic(self, python: str) -> Iterator[Action]:
-        try:
-            body = parse(python).body
-        except (SyntaxError, ValueError):
+        if not (tree := parse_here(python)):
             return
-        for node in body:
+        for node in tree.body:
             when = self._when | When.CAUGHT if isinstance(node, ast.Try) else self._when
             reader = NodeReader(self._known, self._imported, self._here, when)
             for inner in ast.walk(node):

@@ -23,10 +23,7 @@ _FILES = (".py", ".ipynb", ".txt", ".toml")
 
 
 def resolve_steps(words: Sequence[str], installed: Installed) -> list[str | Distribution]:
-    """Resolve the words of the command line.
-
-    A word is a module, else a distribution, else a line of Python.
-    """
+    """Take each word of the command line as a module, else a distribution, else Python."""
     words = tidy(words)
     names = {word: match[1] for word in words if (match := _NAME.fullmatch(word))}
     modules = [name for name in names.values() if is_module_name(name)]
@@ -104,10 +101,7 @@ def is_skipped(step: str | Distribution, skip: Sequence[str], installed: Install
 
 
 def _is_importable(place: str | None, name: str, installed: Installed) -> bool:
-    """Return whether there is a real module at this place.
-
-    Python imports any folder as an empty package, and scanning that would test nothing.
-    """
+    """Return whether there is a real module here. Python imports any folder as a package."""
     if not place or not os.path.isdir(place) or installed.providing(name):
         return place is not None
     inside_working_folder = os.path.dirname(place) == os.getcwd()

@@ -12,8 +12,9 @@ from packaging import pylock, tags
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
+from envdoctor.environment.projects.files import tables
 from envdoctor.errors import UsageError
-from envdoctor.install.indexes import folder_of, index_at, tables
+from envdoctor.install.indexes import folder_of, index_at
 from envdoctor.install.lists.documents import parse_toml
 from envdoctor.install.lists.markers import is_needed, is_possible
 from envdoctor.install.lists.model import Listed, PackageList, Source
@@ -291,14 +292,13 @@ def _reached(
 
 
 def _index(place: str | None, lock: Path) -> Index | None:
-    """Look whether a folder is an index or just holds wheels, since a lock does not say."""
+    """Return the index at this place. A lock does not say whether a folder is flat, so look."""
     if not place:
         return None
     index = index_at(place, _start_of(place, lock))
     folder = folder_of(index)
-    return replace(
-        index, is_flat=bool(folder and os.path.isdir(folder) and any(folder.glob("*.whl")))
-    )
+    is_flat = bool(folder and os.path.isdir(folder) and any(folder.glob("*.whl")))
+    return replace(index, is_flat=is_flat)
 
 
 def _start_of(path: str, lock: Path) -> Path:

@@ -5,13 +5,11 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from packaging.requirements import Requirement
-
 from envdoctor.environment.installed import Installed
-from envdoctor.install.managers.list_files import ListFiles
-from envdoctor.install.managers.manager import Call, Manager, find_program, name_in, release_in
+from envdoctor.install.managers.list_files import ListFileManager
+from envdoctor.install.managers.manager import Call, find_program, name_in, release_in
 from envdoctor.install.temporary_env import clone_conda_prefix
-from envdoctor.model.change import Edit, Install, Way
+from envdoctor.model.change import Install, Way
 from envdoctor.storage import read_or_empty
 
 USUAL_CHANNELS = ("conda-forge", "defaults")
@@ -25,12 +23,11 @@ _WORDS = {
 }
 
 
-class Conda(Manager):
+class Conda(ListFileManager):
     def __init__(self, installed: Installed | None = None, prefix: str | None = None) -> None:
-        """`prefix` is that of a copy of the environment, to install into."""
-        self._installed = installed
+        """Manage the environment, or the copy of it at `prefix`."""
+        super().__init__(installed, is_conda=True)
         self.prefix = prefix or (installed.python.prefix if installed else "")
-        self._lists = ListFiles(installed, is_conda=True)
         self._program = _program_of(installed) if installed else "conda"
         # conda adds to this file, and reads from it which packages the user wants.
         self.rewrites = (Path(self.prefix, "conda-meta/history"),)
@@ -47,7 +44,7 @@ class Conda(Manager):
             calls.append(Call((self._program, "remove", *place, "-y", "--force", *names)))
         if install.add:
             verb, *options = _WORDS[install.way]
-            specs = [conda_spec(one, install, self._installed) for one in install.asked]
+            specs = [conda_spec(line, install, self._installed) for line in install.asked]
             calls.append(Call((self._program, verb, *place, *self._channels(), *options, *specs)))
         return calls
 
@@ -56,17 +53,8 @@ class Conda(Manager):
         options = ("--json", "--override-channels", "-c", channel or USUAL_CHANNELS[0])
         return Call((self._program, "search", *options, name))
 
-    def own_pins(self) -> list[Requirement]:
-        return self._lists.own_pins()
-
-    def edits(self, install: Install, why: str) -> list[Edit]:
-        return self._lists.edits(install, why)
-
-    def left_to_do(self, install: Install) -> str | None:
-        return self._lists.left_to_do(install)
-
     def _channels(self) -> Sequence[str]:
-        """Return those from which its packages came and no others, so that no namesake is taken."""
+        """Return the options for just its packages' channels, so that no namesake is taken."""
         records = self._installed.everything if self._installed else ()
         counts = Counter(record.channel for record in records if record.channel)
         if not counts:
@@ -76,7 +64,7 @@ class Conda(Manager):
 
 
 def conda_spec(requirement: str, install: Install, installed: Installed | None) -> str:
-    """Return it in conda's terms, such as pytorch=2.1 for torch==2.1.*, and with its channel."""
+    """Return a requirement in conda's terms, as pytorch=2.1 for torch==2.1.*, with its channel."""
     name, release = name_in(requirement), re.sub(r"^==(.*)\.\*$", r"=\1", release_in(requirement))
     package = installed.conda_package(name) if installed else None
     if "::" in requirement or not package:
@@ -88,7 +76,7 @@ def conda_spec(requirement: str, install: Install, installed: Installed | None) 
 
 
 def _program_of(installed: Installed) -> str:
-    """Return the one that was last used here, or else one that is at hand."""
+    """Return the one of conda, mamba and micromamba that was last used here, or is at hand."""
     history = read_or_empty(f"{installed.python.prefix}/conda-meta/history")
     used = re.findall(r"(?m)^# cmd: \S*?(conda|(?:micro)?mamba) ", history)[::-1]
     return str(next(filter(find_program, (*used, *_PROGRAMS)), next(iter(used), "conda")))

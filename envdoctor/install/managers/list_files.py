@@ -23,7 +23,7 @@ from envdoctor.errors import UsageError
 from envdoctor.install.lists.model import Listed, PackageList, Source
 from envdoctor.install.lists.reader import read_package_list
 from envdoctor.install.lists.requirements import read_decoded
-from envdoctor.install.managers.manager import name_in, release_in
+from envdoctor.install.managers.manager import Manager, name_in, release_in
 from envdoctor.model.change import Edit, Install
 
 _OF_PIP = ("requirements.txt", "requirements.in")
@@ -37,19 +37,22 @@ _ENTRY = re.compile(
 )
 
 
-class ListFiles:
+class ListFileManager(Manager):
+    """A tool that installs from lists which it does not edit: pip, or else conda."""
+
     def __init__(self, installed: Installed | None, is_conda: bool) -> None:
-        """It serves either conda's packages or pip's."""
         self._installed, self._is_conda = installed, is_conda
 
     def own_pins(self) -> list[Requirement]:
-        """In a freeze, only a package that no other requires was the user's own choice."""
+        """Return the lists' pins. In a freeze, only those that no other package requires count."""
         pins = []
         for listing in self._lists.values():
             entries = self._entries(listing)
             if self._installed and all(entry.version for entry in entries):
                 packages = Packages(self._installed)
-                found = (packages.named(one.requirement.name, self._is_conda) for one in entries)
+                found = (
+                    packages.named(entry.requirement.name, self._is_conda) for entry in entries
+                )
                 needed = {
                     dependency.key
                     for package in filter(None, found)
@@ -62,12 +65,12 @@ class ListFiles:
     def edits(self, install: Install, why: str) -> list[Edit]:
         texts = _Texts()
         for file, listing in self._lists.items():
-            if not self._is_beyond_us(listing):
+            if not self._cannot_edit(listing):
                 self._edit(file, listing, install, why, texts)
         return texts.edits()
 
     def left_to_do(self, install: Install) -> str | None:
-        files = [file.name for file, listing in self._lists.items() if self._is_beyond_us(listing)]
+        files = [file.name for file, listing in self._lists.items() if self._cannot_edit(listing)]
         if not files:
             return None
         return (
@@ -99,20 +102,20 @@ class ListFiles:
         source = Source.CONDA if self._is_conda else Source.INDEX
         return [entry for entry in listing.packages if entry.source is source]
 
-    def _is_beyond_us(self, listing: PackageList) -> bool:
+    def _cannot_edit(self, listing: PackageList) -> bool:
         entries, texts = self._entries(listing), _Texts()
         return any(entry.hashes or not texts.match(entry) for entry in entries)
 
     @functools.cached_property
     def _lists(self) -> dict[Path, PackageList]:
-        """Those of the nearest folder that has any."""
+        """Read the lists in the nearest folder that has any."""
         installed = self._installed
         if not installed:
             return {}
         names = [] if self._is_conda else [*_OF_PIP, _CONSTRAINTS]
         names += conda.FILE_NAMES if installed.is_conda else ()
         for folder in project_folders(Path.cwd()):
-            if folder == Path.home() != Path.cwd():
+            if folder == Path.home() and folder != Path.cwd():
                 break
             if found := dict(_read([folder / name for name in names], installed)):
                 return found
@@ -191,7 +194,7 @@ class _Texts:
 
 
 def _encoding(data: bytes) -> str:
-    """PowerShell's `pip freeze >` writes UTF-16."""
+    """Return UTF-16 for what PowerShell's `pip freeze >` writes, and otherwise UTF-8."""
     return "utf-16-le" if data.startswith(codecs.BOM_UTF16_LE) else "utf-8"
 
 

@@ -11,17 +11,18 @@ from packaging.utils import canonicalize_name
 
 from envdoctor.environment.builds import as_version
 from envdoctor.environment.installed import Installed
-from envdoctor.environment.projects.files import read_toml, table
-from envdoctor.install.indexes import index_at, tables
+from envdoctor.environment.projects.files import read_toml, table, tables
+from envdoctor.install.indexes import index_at
 from envdoctor.install.managers import manifest
-from envdoctor.install.managers.manager import Call, Manager, name_in
+from envdoctor.install.managers.manager import Call, name_in
 from envdoctor.install.managers.manifest import Declared
 from envdoctor.install.managers.pip import Pip
 from envdoctor.install.provenance import provenance, without_login
-from envdoctor.model.change import Edit, Install, Way
+from envdoctor.model.change import Install, Way
+from envdoctor.model.index import Index
 
 
-class Poetry(Manager):
+class Poetry(manifest.ManifestManager):
     def __init__(self, installed: Installed, root: Path) -> None:
         self._installed, self._file = installed, root / "pyproject.toml"
         self._place = () if Path.cwd().is_relative_to(root) else ("--directory", str(root))
@@ -50,19 +51,13 @@ class Poetry(Manager):
                 return f"{name_in(requirement)} comes from an index that the project does not name"
         return super().obstacle(install)
 
-    def own_pins(self) -> list[Requirement]:
-        return manifest.pins_among(self._declared)
-
-    def edits(self, install: Install, why: str) -> list[Edit]:
-        return manifest.with_reasons(self._file, install, why)
-
     def _words(self, install: Install) -> Iterator[tuple[str, ...]]:
         if install.remove:
             yield ("remove", *install.remove)
         if install.way is Way.UPGRADE:
             yield ("update", *map(name_in, install.add))
             return
-        is_new = any(not self._installed.satisfies(Requirement(one)) for one in install.asked)
+        is_new = any(not self._installed.satisfies(Requirement(asked)) for asked in install.asked)
         if install.way is Way.REBUILD or (install.way is Way.REINSTALL and not is_new):
             return
         for options, lines in manifest.grouped(install.asked, self._declared).items():
@@ -72,17 +67,20 @@ class Poetry(Manager):
             yield from (("add", *options, *source, *some) for source, some in by_source.items())
 
     def _source_of(self, line: str, install: Install) -> tuple[str, ...]:
-        """`poetry add` writes the whole entry anew, and would forget its source."""
+        """Return the option that names its source, which `poetry add` would otherwise forget."""
         key = canonicalize_name(name_in(line))
-        given = zip(install.add, install.sources, strict=False)
-        indexes = [i for one, some in given if canonicalize_name(name_in(one)) == key for i in some]
-        indexes += filter(None, [provenance(self._installed).private_index_of(key)])
-        names = (self._sources.get(without_login(index.url)) for index in indexes)
-        return next((("--source", name) for name in names if name), ())
+        indexes: list[Index] = []
+        for requirement, source in zip(install.add, install.sources, strict=False):
+            if canonicalize_name(name_in(requirement)) == key:
+                indexes += source
+        for index in (*indexes, *provenance(self._installed).source_of(key)):
+            if name := self._sources.get(without_login(index.url)):
+                return ("--source", name)
+        return ()
 
 
 def _own_entries(settings: Mapping[str, Any]) -> Iterator[Declared]:
-    """Yield those in the tables of `[tool.poetry]`."""
+    """Yield the requirements in the tables of `[tool.poetry]`."""
     lists: dict[tuple[str, ...], Mapping[str, Any]] = {(): table(settings, "dependencies")}
     for name, group in table(settings, "group").items():
         lists["--group", name] = table(group, "dependencies")

@@ -1,4 +1,4 @@
-"""What the hook in a running program has reported, kept within bounds however long it runs."""
+"""What the recorder in a running program has reported, kept within bounds however long it runs."""
 
 import copy
 import os
@@ -6,6 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from envdoctor.environment.variables import parse_environ
 from envdoctor.model.program import (
     Assigned,
     Imported,
@@ -44,10 +45,7 @@ class _Process:
 
     @property
     def worth(self) -> tuple[bool, bool]:
-        """Return how much the process is worth keeping.
-
-        One that stopped in an import has probably crashed there.
-        """
+        """Rank it for keeping. One that stopped in an import has probably crashed there."""
         return bool(self.unfinished_imports), not self.is_fork
 
     def forked(self) -> "_Process":
@@ -97,11 +95,10 @@ class _Process:
                 self.is_exiting = True
 
     def record(self) -> PythonProcess:
-        rows = (os.fsdecode(row).partition("=") for row in self.variables.split(b"\0"))
         return PythonProcess(
             self.executable,
             self.folder,
-            {name: value for name, _, value in rows if name},
+            parse_environ(self.variables),
             tuple(self.added_paths),
             tuple(self.actions),
             tuple(self.unfinished_imports),
