@@ -58,6 +58,11 @@ _Libraries = tuple[str, str, str]  # referrer, old provider, new provider
 _Found = tuple[str, str, str, bytes]  # those three, and the row
 
 
+def trace_row(symbol: str) -> bytes:
+    """Return the symbol as the loader's trace has it, closed with a quote."""
+    return symbol.encode() + b"'"
+
+
 def find_moves(observation: Observation, shadows: Sequence[Shadow]) -> list[Group]:
     files, bound = observation.files, bindings_of(observation.run)
     # Where a whole file was displaced, that is the cause, and its symbols only follow from it.
@@ -113,8 +118,7 @@ def _predicted(observation: Observation, twin: Run, line: int) -> Iterator[_Foun
                 continue
             definers = (path for path in twin.libraries if name in files.symbols(path).defined)
             old = referrer if definition else next(definers, referrer)
-            row = name.encode() + b"'"  # the loader's rows close the name with a quote
-            yield referrer, old, offered[name], row
+            yield referrer, old, offered[name], trace_row(name)
 
 
 def _offered_before(observation: Observation, line: int) -> dict[str, str]:

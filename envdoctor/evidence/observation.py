@@ -144,6 +144,11 @@ class Observation:
         )
 
     @property
+    def library_frames(self) -> list[Frame]:
+        """Return the native frames that are in a shared library, and not in the program."""
+        return [frame for frame in self.frames if ".so" in frame.file]
+
+    @property
     def python_frames(self) -> tuple[Frame, ...]:
         """Return the Python stack, innermost first."""
         if self.crash:
@@ -155,17 +160,18 @@ class Observation:
     @property
     def package_frame(self) -> Frame | None:
         """Return the innermost Python frame in an installed package."""
-        frames = self.python_frames
-        return next((one for one in frames if self.files.party(one.file) in self.packages), None)
+        for frame in self.python_frames:
+            if self.files.party(frame.file) in self.packages:
+                return frame
+        return None
 
     @property
     def telling_frame(self) -> Frame | None:
         """Return the innermost native frame in a package, else in any library."""
-        in_libraries = [frame for frame in self.frames if ".so" in frame.file]
-        for frame in in_libraries:
+        for frame in self.library_frames:
             if self.files.party(frame.file):
                 return frame
-        return in_libraries[0] if in_libraries else None
+        return next(iter(self.library_frames), None)
 
     @property
     def last_constructor(self) -> str | None:

@@ -58,7 +58,7 @@ class _Child:
 
     @property
     def libraries(self) -> list[str]:
-        return [frame.file for frame in self.evidence.frames if ".so" in frame.file]
+        return [frame.file for frame in self.evidence.library_frames]
 
     @property
     def named_frames(self) -> list[Frame]:

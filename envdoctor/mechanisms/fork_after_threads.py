@@ -36,7 +36,7 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
     if evidence.run.outcome != "hang":
         return
     forks = [replace(evidence, crash=crash) for crash in evidence.run.crashes if crash.is_fork]
-    frames = [frame for fork in forks for frame in fork.frames if ".so" in frame.file]
+    frames = [frame for fork in forks for frame in fork.library_frames]
     in_runtime = [frame for frame in frames if is_openmp_runtime(evidence, frame.file)]
     in_package = [frame for frame in frames if evidence.files.party(frame.file)]
     if in_runtime:

@@ -35,12 +35,12 @@ def hypothesis(evidence: Evidence, standing: Sequence[Hypothesis]) -> Hypothesis
         return Hypothesis(MECHANISM, _BadCall(evidence), parties=("ctypes",), libraries=libraries)
     if not frame or not _stands_alone(evidence, standing):
         return None
-    named = [one.function for one in evidence.frames if has_symbol_name(one)]
+    named = [native.function for native in evidence.frames if has_symbol_name(native)]
     return Hypothesis(
         MECHANISM,
         _Bug(evidence, frame),
         parties=(evidence.files.who(frame.file),),
-        libraries=tuple(dict.fromkeys(one.file for one in evidence.frames if ".so" in one.file)),
+        libraries=tuple(dict.fromkeys(native.file for native in evidence.library_frames)),
         symbols=tuple(named[:MOST_SYMBOLS]),
         blame=evidence.files.party(frame.file),
     )
@@ -48,7 +48,9 @@ def hypothesis(evidence: Evidence, standing: Sequence[Hypothesis]) -> Hypothesis
 
 def _stands_alone(evidence: Evidence, standing: Sequence[Hypothesis]) -> bool:
     """Return whether it crashed by itself, or no other import changes what is on its stack."""
-    if not evidence.run.lines or evidence.run.failing_line in evidence.twins:
+    if not evidence.run.lines:  # a log or a core file cannot rule out the other imports
+        return False
+    if evidence.run.failing_line in evidence.twins:
         return False
     if evidence.has_damaged_heap:  # the library on the stack has only noticed that
         return evidence.alone and len(set(map(evidence.files.party, evidence.libraries))) <= 2

@@ -31,7 +31,7 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
     if not crash or not frame or (evidence.is_a_combination and crash.signal):
         return
     if any(_EXITING.match(outer.function) for outer in crash.native):
-        libraries = dict.fromkeys(one.file for one in evidence.frames if ".so" in one.file)
+        libraries = [native.file for native in evidence.library_frames]
         yield Hypothesis(
             MECHANISM,
             _AtExit(evidence, frame),

@@ -13,12 +13,11 @@ from pathlib import Path
 
 from envdoctor.graph import leading_to
 from envdoctor.patch.move_settings import CannotPlace
-from envdoctor.patch.placement import GuardContext, Insertion
+from envdoctor.patch.placement import GuardContext, Insertion, files_run_before, imports_installed
 from envdoctor.source.actions import Action, Call, Import, Setting, Statement, Store, WithBlock
 from envdoctor.source.cells import SourceLine
 from envdoctor.source.follow import describe_place
-from envdoctor.source.own_modules import packages_above
-from envdoctor.source.project import Project, is_test
+from envdoctor.source.project import Project
 
 # Modules of the standard library that keep no state which an import could see.
 _STATELESS = {
@@ -51,25 +50,25 @@ def check_crossing(
     """
     last = _statement_at(seen, project)
     last_actions = project.outlines[seen.file].every_action if seen else []
-    is_by_a_call = not any(isinstance(a, Import) and a.statement is last for a in last_actions)
+    is_by_a_call = not any(
+        isinstance(action, Import) and action.statement is last for action in last_actions
+    )
     bringers = {package} if is_by_a_call else {package, *importers}
     starts = {(one.statement, one.file) for one in insertions}
     if context.seen:
         starts.add((_statement_at(context.seen, project), context.seen.file))
 
-    def imports(action: Action | None, packages: Collection[str]) -> bool:
-        is_installed = isinstance(action, Import) and action not in project.own_imports
-        return is_installed and isinstance(action, Import) and action.package in packages
+    ends = {seen.file} if seen else set()
+    for file, outline in project.outlines.items():
+        if any(imports_installed(action, bringers, project) for action in outline.every_action):
+            ends.add(file)
 
-    ends = {
-        f for f, o in project.outlines.items() if any(imports(a, bringers) for a in o.every_action)
-    }
-    for entry in _entry_points(ends | ({seen.file} if seen else set()), project, context):
+    for entry in _entry_points(ends, project, context):
         start: Statement | None = None
         crossed: list[tuple[Action, Path]] | None = None
         for action, file in _RunOrder(project).of(entry):
             statement = action.statement if action else None
-            is_named = imports(action, bringers)
+            is_named = imports_installed(action, bringers, project)
             if is_named or (is_by_a_call and last and statement is last):
                 for earlier, its_file in crossed or ():
                     if not _is_harmless(earlier, project, None if is_named else packages_used):
@@ -77,7 +76,9 @@ def check_crossing(
                         raise CannotPlace(f"it would import {package} before {place}")
                 break
             is_guarded = {(statement, file), (statement and statement.outermost, file)} & starts
-            if crossed is None and (is_guarded or imports(action, context.triggers)):
+            if crossed is None and (
+                is_guarded or imports_installed(action, context.triggers, project)
+            ):
                 start, crossed = statement, []
             # To go before the statement that brings the other package in is the guard's purpose.
             if crossed is not None and action and statement is not start:
@@ -133,8 +134,7 @@ class _RunOrder:
         self._called: set[tuple[Path, str]] = set()
 
     def of(self, entry: Path) -> Iterator[_Placed]:
-        conftests = [folder / "conftest.py" for folder in reversed(entry.parents)]
-        for file in (*(conftests if is_test(entry) else ()), *packages_above(entry), entry):
+        for file in (*files_run_before(entry), entry):
             yield from self._run(file)
         for file in list(self._files):  # a function that is never called by name comes last
             for name in self._project.outlines[file].functions:

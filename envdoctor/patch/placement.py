@@ -45,6 +45,19 @@ def place(guard: Guard, context: GuardContext, project: Project) -> list[Inserti
     return _Placer(guard, context, project).insertions()
 
 
+def imports_installed(action: Action | None, packages: Collection[str], project: Project) -> bool:
+    """Return whether it imports one of these packages, and not a namesake in the project."""
+    if not isinstance(action, Import) or action in project.own_imports:
+        return False
+    return action.package in packages
+
+
+def files_run_before(file: Path) -> list[Path]:
+    """Return the `conftest.py` and `__init__.py` files that would run first, if they exist."""
+    folders = reversed(file.parents) if is_test(file) else ()
+    return [*(folder / "conftest.py" for folder in folders), *packages_above(file)]
+
+
 def _always_runs(action: Action) -> bool:
     statement = action.statement
     return not (statement.function or statement.outer) and action.when == When.ALWAYS
@@ -87,10 +100,7 @@ class _Placer:
         }
 
     def _imports(self, action: Action, packages: Collection[str]) -> bool:
-        """Whether it imports one of these packages, and not a namesake in the project."""
-        if not isinstance(action, Import) or action in self._project.own_imports:
-            return False
-        return action.package in packages
+        return imports_installed(action, packages, self._project)
 
     def _files_imported(self, action: Action) -> Collection[Path]:
         """The project's own files that it runs."""
@@ -197,10 +207,7 @@ class _Placer:
         outlines = self._project.outlines
         if self._is_script(outlines[file]):
             return []
-        parents: list[Path] = []
-        if is_test(file):
-            parents += [folder / "conftest.py" for folder in reversed(file.parents)]
-        parents += packages_above(file)
+        parents = files_run_before(file)
         if file.name == "__init__.py":
             parents.append(file)
         return [parent for parent in parents if parent in outlines]

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from envdoctor.commands.audit.flaw import Flaw, build_flag
+from envdoctor.commands.audit.flaw import Flaw, build_flag, listed_files
 from envdoctor.commands.audit.package import Package
 from envdoctor.elf.names import short_name
 from envdoctor.elf.reader import read_initializers
@@ -46,7 +46,7 @@ def _fast_math(files: Sequence[str], package: Package) -> Flaw:
         mechanism=process_state.MECHANISM,
         variant="fast-math",
         title=f"{package.name} changes the floating-point mode of the process",
-        cause=f"Loading {_names(files)} turns on flush-to-zero, through the start-up code "
+        cause=f"Loading {listed_files(files)} turns on flush-to-zero, through the start-up code "
         "`set_fast_math` that -ffast-math and -Ofast link in. From then on subnormal numbers count "
         "as zero, in that thread and in those that it starts, and results change silently. Likely "
         f"victims: {listed(victims)}.",
@@ -78,8 +78,8 @@ def _static_tls(files: Sequence[str], package: Package) -> Flaw:
         victims=victims,
         advice=(
             Advice(
-                f'Compile {_names(files)} with no `tls_model("initial-exec")` in its source, and '
-                "with the usual model",
+                f'Compile {listed_files(files)} with no `tls_model("initial-exec")` in its source, '
+                "and with the usual model",
                 tuple(
                     build_flag(variable, "-ftls-model=global-dynamic") for variable in _COMPILERS
                 ),
@@ -92,19 +92,16 @@ def _executable_stack(files: Sequence[str], package: Package) -> Flaw:
     return Flaw(
         mechanism=executable_stack.MECHANISM,
         title=f"{package.name} asks for an executable stack",
-        cause=f"The request stands in {_names(files)}, and nearly always comes from an assembly "
-        "file with no .note.GNU-stack section. glibc refuses to load such a library from 2.41, "
-        "and older ones make every stack of the process executable. Likely victims: "
+        cause=f"The request stands in {listed_files(files)}, and nearly always comes from an "
+        "assembly file with no .note.GNU-stack section. glibc refuses to load such a library from "
+        "2.41, and older ones make every stack of the process executable. Likely victims: "
         f"{package.name} itself, on a recent Linux.",
         files=tuple(files),
         victims=(package.name,),
         advice=(
             Advice(
-                f"Link {_names(files)} without it", (build_flag("LDFLAGS", "-Wl,-z,noexecstack"),)
+                f"Link {listed_files(files)} without it",
+                (build_flag("LDFLAGS", "-Wl,-z,noexecstack"),),
             ),
         ),
     )
-
-
-def _names(files: Sequence[str]) -> str:
-    return listed(list(dict.fromkeys(map(short_name, files))))

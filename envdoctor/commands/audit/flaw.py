@@ -1,7 +1,10 @@
 """What every check gives."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
+from envdoctor.elf.names import short_name
+from envdoctor.english import listed
 from envdoctor.model.hypothesis import Advice, Mechanism
 
 
@@ -16,6 +19,10 @@ class Flaw:
     symbols: tuple[str, ...] = ()  # mangled
     is_error: bool = False  # its kind is known to crash other packages
     variant: str = ""  # tells apart, in the id, two flaws of one package and mechanism
+
+
+def listed_files(files: Iterable[str]) -> str:
+    return listed(list(dict.fromkeys(map(short_name, files))))
 
 
 def build_flag(variable: str, flag: str) -> str:

@@ -156,18 +156,17 @@ def _modules(node: ast.Import | ast.ImportFrom, file: str) -> list[str]:
 
 def _opened_by(call: ast.Call, tree: ast.Module, package: Package) -> list[str]:
     """Return the libraries that the call names, else that its file names, else any it can open."""
-    if named := _named_in(call, package, list(package.libraries)):
+    if named := _named_in(call, list(package.libraries)):
         return named
     if any(
         isinstance(argument, ast.Constant) and isinstance(argument.value, str)
         for argument in call.args
     ):
         return []  # a library of the system
-    candidates = [file for file in package.libraries if file not in package.extensions.values()]
-    return _named_in(tree, package, candidates) or _opened_by_path(package)
+    return _named_in(tree, _plain_libraries(package)) or _opened_by_path(package)
 
 
-def _named_in(node: ast.AST, package: Package, files: Sequence[str]) -> list[str]:
+def _named_in(node: ast.AST, files: Sequence[str]) -> list[str]:
     short = (word for word in _words(node) if " " not in word)  # not a message or a docstring
     names = {stem(os.path.basename(word)) for word in short}
     return [file for file in files if stem(file) in names]
@@ -175,5 +174,9 @@ def _named_in(node: ast.AST, package: Package, files: Sequence[str]) -> list[str
 
 def _opened_by_path(package: Package) -> list[str]:
     """Return the libraries that neither Python nor another library loads, so the source must."""
-    others = (file for file in package.libraries if file not in package.extensions.values())
+    others = _plain_libraries(package)
     return [file for file in others if package.name_of(file) not in package.needed]
+
+
+def _plain_libraries(package: Package) -> list[str]:
+    return [file for file in package.libraries if file not in package.extensions.values()]

@@ -3,10 +3,8 @@
 import shlex
 from collections.abc import Iterable, Sequence
 
-from envdoctor.commands.audit.flaw import build_flag
+from envdoctor.commands.audit.flaw import build_flag, listed_files
 from envdoctor.commands.audit.package import Package
-from envdoctor.elf.names import short_name
-from envdoctor.english import listed
 from envdoctor.model.hypothesis import Advice
 
 SCRIPT = "exports.map"
@@ -21,9 +19,8 @@ def hide_symbols(package: Package, files: Sequence[str], prefixes: Iterable[str]
         script = "{ global: PyInit_*; local: *; };"
     else:
         script = f"{{ local: {' '.join(f'{prefix}*;' for prefix in sorted(set(prefixes)))} }};"
-    names = listed(list(dict.fromkeys(map(short_name, files))))
     return Advice(
-        f"Link {names} with a version script that hides these symbols",
+        f"Link {listed_files(files)} with a version script that hides these symbols",
         (
             f"echo {shlex.quote(script)} > {SCRIPT}",
             build_flag("LDFLAGS", f"-Wl,--version-script=$PWD/{SCRIPT}"),

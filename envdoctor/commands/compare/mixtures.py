@@ -142,16 +142,16 @@ class Mixtures:
 
     def _to_fetch(self, release: Release) -> Listed | None:
         """Never the index's namesake of what either side has from a path or a repository."""
-        key = canonicalize_name(release.name)
         if release.listed and release.listed.link and release.listed.is_fetchable:
             return release.listed
-        sides = (side.releases.get(key) for side in (self._good, self._bad))
+        sides = (side.releases.get(release.key) for side in (self._good, self._bad))
         if any(each and not each.is_from_an_index for each in sides):
             return None
         if release.listed:
             return release.listed
         # A report gives only a name, which counts for nothing unless that package is installed.
-        return Listed(Requirement(f"{key}=={release.version}"), "the report", is_locked=True)
+        exact = Requirement(f"{release.key}=={release.version}")
+        return Listed(exact, "the report", is_locked=True)
 
     def _fetch(self, wanted: PackageList) -> dict[str, Distribution]:
         if not wanted.packages:

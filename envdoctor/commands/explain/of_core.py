@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import replace
 
-from envdoctor.commands.explain.of_log import MOST_STEPS
+from envdoctor.commands.explain.of_log import MOST_STEPS, outermost_own_file
 from envdoctor.diagnose.diagnosis import Diagnosis
 from envdoctor.environment.installed import Installed
 from envdoctor.evidence.core.reading import CoreEvidence
@@ -106,11 +106,6 @@ def _module(path: str, installed: Installed) -> str | None:
 def _program(evidence: CoreEvidence, logged: str | None) -> tuple[str, str]:
     """Return the interpreter and the script. The core's command line may hold secrets."""
     files = evidence.files
-    own = [
-        frame.file
-        for frame in evidence.main_thread
-        if frame.function == "<module>" and frame.file.endswith(".py")
-        if not files.party(frame.file) and "/lib/python" not in frame.file
-    ]
-    script = shown_path(own[-1]) if own else logged or "YOUR_SCRIPT.py"
+    own = outermost_own_file(evidence.main_thread, files)
+    script = shown_path(own) if own else logged or "YOUR_SCRIPT.py"
     return shown_path(files.installed.python.path) if files.installed else "python", script

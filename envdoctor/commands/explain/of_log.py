@@ -2,11 +2,12 @@
 
 import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from envdoctor.diagnose.diagnosis import Diagnosis
 from envdoctor.evidence.endings import Ending, Part
 from envdoctor.evidence.evidence import Evidence
+from envdoctor.evidence.files import Files
 from envdoctor.knowledge.packages import is_ordinary_bystander
 from envdoctor.mechanisms import python_error
 from envdoctor.model.hypothesis import Mechanism
@@ -100,11 +101,15 @@ def _steps(evidence: Evidence) -> list[str]:
 
 
 def _script(evidence: Evidence) -> str | None:
-    """Return the outermost of the user's own."""
-    own = [
-        os.path.basename(frame.file)
-        for frame in _frames(evidence)
-        if frame.function == "<module>" and frame.file.endswith(".py")
-        if not evidence.files.party(frame.file) and "/lib/python" not in frame.file
-    ]
-    return own[-1] if own and own[-1] != "__init__.py" else None
+    """Return the name of the script that the log's stacks start from."""
+    name = os.path.basename(outermost_own_file(_frames(evidence), evidence.files) or "")
+    return name if name not in ("", "__init__.py") else None
+
+
+def outermost_own_file(frames: Sequence[Frame], files: Files) -> str | None:
+    """Return the outermost of the user's own files whose top-level code was running."""
+    for frame in reversed(frames):
+        is_own = not files.party(frame.file) and "/lib/python" not in frame.file
+        if is_own and frame.function == "<module>" and frame.file.endswith(".py"):
+            return frame.file
+    return None

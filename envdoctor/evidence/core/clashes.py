@@ -13,7 +13,7 @@ from envdoctor.elf.core import Core
 from envdoctor.elf.names import stem
 from envdoctor.elf.slots import read_slots
 from envdoctor.evidence.files import Files, is_glibc
-from envdoctor.evidence.moves import Group, Move
+from envdoctor.evidence.moves import Group, Move, trace_row
 from envdoctor.evidence.shadows import Shadow, needs
 from envdoctor.model.trial import Bindings
 
@@ -34,7 +34,7 @@ class Clashes:
     def bindings(self) -> tuple[Bindings, ...]:
         """Return the references that another library served, as the loader's trace has them."""
         return tuple(
-            Bindings(0, referrer, provider, False, b"\n".join(map(_row, names)))
+            Bindings(0, referrer, provider, False, b"\n".join(map(trace_row, names)))
             for referrer, served in self._served.items()
             for provider, names in served.items()
         )
@@ -52,7 +52,7 @@ class Clashes:
                     old = next((path for path in own if name in files.symbols(path).defined), new)
                     before, after = (files.symbols(path).definition(name) for path in (old, new))
                     if old != new and before and after:
-                        moves[old].append(Move(_row(name), "", before, after))
+                        moves[old].append(Move(trace_row(name), "", before, after))
                 for old, found in moves.items():
                     yield Group(referrer, old, new, 0, tuple(found))
 
@@ -106,7 +106,3 @@ class Clashes:
             linked = filter(None, map(self._by_name.get, self._files.needed(user)))
             order += [library for library in linked if library not in order]
         return order
-
-
-def _row(name: str) -> bytes:
-    return name.encode() + b"'"  # the loader's rows close the name with a quote

@@ -147,12 +147,12 @@ class _OtherBuild:
             return
         if self.difference is _Difference.GPU:
             yield from self._for_other_device(package)
-            return
-        if self.difference is _Difference.RELEASE:
-            yield from self._matching_release(package)
-        if package in self.framework.pinned_by and not self.distribution:
-            summary = f"Reinstall {package} together with the {name} that it was built for"
-            yield Install(summary, (package,), remove=(name, package), is_the_cure=False)
+        else:
+            if self.difference is _Difference.RELEASE:
+                yield from self._matching_release(package)
+            if package in self.framework.pinned_by and not self.distribution:
+                summary = f"Reinstall {package} together with the {name} that it was built for"
+                yield Install(summary, (package,), remove=(name, package), is_the_cure=False)
         yield advice.rebuild(self.evidence, package, f"against the {name} that is installed")
 
     def _matching_release(self, package: str) -> Iterator[Suggestion]:
@@ -171,14 +171,14 @@ class _OtherBuild:
 
     def _for_other_device(self, package: str) -> Iterator[Suggestion]:
         name, build = self.framework.name, self.distribution and build_variant(self.distribution)
-        if self.distribution and "+" in self.distribution.version and self._companion(package):
+        has_local_version = self.distribution and "+" in self.distribution.version
+        if has_local_version and (wanted := self._companion(package)):
             summary = f"Install the {package} that was built for your {name}, from where that came"
-            yield Install(summary, (self._companion(package) or "",), way=Way.REINSTALL)
+            yield Install(summary, (wanted,), way=Way.REINSTALL)
         if self._device == "CUDA" and build in (None, "cpu"):
             release = f"{name}=={public_version(self.distribution)}" if self.distribution else name
             summary = f"Install the CUDA build of {name}, which {package} was built for"
             yield Install(summary, (release,), remove=(name,), sources=((),))
-        yield advice.rebuild(self.evidence, package, f"against the {name} that is installed")
 
     @property
     def _device(self) -> str:

@@ -289,14 +289,15 @@ class ReleaseSearch:
         return self._runner.seconds < SHARE_FOR_POLISH * self._runner.budget
 
     def _may_move(self, package: Distribution, version: Version) -> bool:
-        own = (limit for limit in self._limits if canonicalize_name(limit.name) == package.key)
-        return all(is_allowed(str(version), limit) for limit in own)
+        return all(is_allowed(str(version), limit) for limit in self._limits_on(package))
+
+    def _limits_on(self, package: Distribution) -> list[Requirement]:
+        return [limit for limit in self._limits if canonicalize_name(limit.name) == package.key]
 
     def _allowed(self, package: Distribution, upwards: bool) -> list[Install]:
         exact = Requirement(f"pinned=={package.version}").specifier
-        own = (limit for limit in self._limits if canonicalize_name(limit.name) == package.key)
-        if any(limit.specifier == exact for limit in own):  # so the index need not be asked
-            return []
+        if any(limit.specifier == exact for limit in self._limits_on(package)):
+            return []  # without asking the index
         ladder = self._ladder(package, upwards, None)
         return [install for version, install in ladder.items() if self._may_move(package, version)]
 
