@@ -1,6 +1,6 @@
 """Changes as lines of Python. A trial and a printed fix both get their lines from here."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from envdoctor.model.change import (
@@ -44,11 +44,15 @@ def apply_changes(
             parts = [Script(tuple(step for step in steps if step in part)) for part in change.parts]
             scripts = [apply_changes(part, others, variables) for part in parts]
             return _in_separate_processes(scripts)
-    for target, wrap in dict.fromkeys(_wraps(steps, changes, variables)):
+    wraps = []
+    for change in changes:
+        if target := wrapped_step(change, steps):
+            wraps.append((target, wrap_of(change, variables)))
+    for target, wrap in dict.fromkeys(wraps):
         at = steps.index(target)
         steps[at : at + 1] = [*_added(wrap.before), target, *_added(wrap.after)]
-    first_lines = [line for change in changes if (line := first_line(change))]
-    return Script((*_added(list(dict.fromkeys(first_lines))), *steps))
+    first_lines = dict.fromkeys(filter(None, map(first_line, changes)))
+    return Script((*_added(first_lines), *steps))
 
 
 def wrapped_step(change: Change, steps: Sequence[Step]) -> Step | None:
@@ -60,7 +64,7 @@ def wrapped_step(change: Change, steps: Sequence[Step]) -> Step | None:
     return None
 
 
-def _added(lines: Sequence[str]) -> list[Step]:
+def _added(lines: Iterable[str]) -> list[Step]:
     return [Step(line, Role.ADDED) for line in lines]
 
 
@@ -81,13 +85,6 @@ def first_line(change: Change) -> str | None:
         case Control(LoadFirst(means=Means.CTYPES)):
             return f"import ctypes; ctypes.CDLL({literal(HARMLESS_LIBRARY)})"
     return None
-
-
-def _wraps(
-    steps: Sequence[Step], changes: Sequence[Change], variables: Mapping[str, str]
-) -> list[tuple[Step, Wrap]]:
-    targets = ((wrapped_step(change, steps), change) for change in changes)
-    return [(target, wrap_of(change, variables)) for target, change in targets if target]
 
 
 def wrap_of(change: Change, variables: Mapping[str, str]) -> Wrap:

@@ -119,7 +119,7 @@ class _JobWriter:
         wheels = [pin for pin in pins if not pin.prefix]
         added = {_distribution_name(record): record for pin in wheels for record in pin.added}
         removed = [record for pin in wheels for record in pin.removed]
-        if copy := next((pin.prefix for pin in pins if pin.prefix), None):
+        if copy := next((pin.prefix for pin in pins if pin.prefix), None):  # of a conda environment
             if not wheels:
                 return Path(copy)
             removed = [record.replace(python.prefix, copy, 1) for record in removed]
@@ -150,9 +150,10 @@ def _distribution_name(record: str) -> str:
 def _moved(job: Job, prefix: Path, pins: Sequence[Pin]) -> Job:
     """The job as it runs in the temporary environment at this prefix."""
     variables = activated(job.variables, str(prefix))
-    for pin in (pin for pin in pins if pin.prefix):  # as in LD_LIBRARY_PATH=$CONDA_PREFIX/lib
-        old, new = f"{job.prefix}/", f"{pin.prefix}/"
-        variables = {name: value.replace(old, new) for name, value in variables.items()}
+    for pin in pins:
+        if pin.prefix:  # as in LD_LIBRARY_PATH=$CONDA_PREFIX/lib
+            old, new = f"{job.prefix}/", f"{pin.prefix}/"
+            variables = {name: value.replace(old, new) for name, value in variables.items()}
     return replace(job, program=python_of(prefix), variables=variables, prefix=str(prefix))
 
 

@@ -65,7 +65,8 @@ class Resolver:
     def resolve(self, installs: Sequence[Install]) -> tuple[Pin, ...]:
         """Return conda's pin and then the one of wheels, without any that would change nothing."""
         parts = (self._part(installs, is_conda) for is_conda in (True, False))
-        return tuple(filter(None, (self._resolve(one) for one in parts if one.add or one.remove)))
+        pins = (self._resolve(part) for part in parts if part.add or part.remove)
+        return tuple(pin for pin in pins if pin)
 
     def _part(self, installs: Sequence[Install], is_conda: bool) -> Install:
         """Join what they ask of one installer, in its own names. The last word on each counts."""

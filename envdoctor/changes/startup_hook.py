@@ -80,7 +80,9 @@ def hook_files(changes: Sequence[Change], summary: str, python: Interpreter) -> 
 
 
 def installed_hooks(python: Interpreter) -> list[InstalledHook]:
-    files = {f.resolve() for each in python.search_path for f in Path(each).glob(f"{_NAME}*.pth")}
+    files: set[Path] = set()
+    for folder in python.search_path:
+        files.update(file.resolve() for file in Path(folder).glob(f"{_NAME}*.pth"))
     return [_read_hook(file.with_suffix(".py")) for file in sorted(files)]
 
 

@@ -42,9 +42,10 @@ def dropped_name(evidence: Evidence) -> DroppedName | None:
     installed, frame = evidence.files.installed, next(calls_in_packages(evidence), None)
     if not installed or not frame or not (user := installed.owner(frame.file)):
         return None
-    for name, provider in _candidates(str(evidence.run.exception), frame, installed):
-        return DroppedName(name, frame, user, provider) if provider is not user else None
-    return None
+    name, provider = next(_candidates(str(evidence.run.exception), frame, installed), ("", None))
+    if not provider or provider is user:
+        return None
+    return DroppedName(name, frame, user, provider)
 
 
 def module_that_lacks_it(evidence: Evidence) -> str | None:

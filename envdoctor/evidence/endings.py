@@ -61,8 +61,8 @@ def endings_of(program: Program) -> list[Ending]:
     if program.was_stuck and not _traced_crashes(program, has_lost_a_child=False):
         endings = [_hang(program)]
     else:
-        endings = [*_own_endings(program)]
-    if tests := list(_failed_tests(program)):
+        endings = list(_own_endings(program))
+    if program.status and (tests := list(_failed_tests(program))):
         endings = [*(one for one in endings if one.evidence.run.outcome != "exit"), *tests]
     if not program.status and not program.was_stuck:
         endings += _survived_endings(program)
@@ -126,7 +126,7 @@ def _test_in(crash: Crash, program: Program) -> str:
 def _failed_tests(program: Program) -> Iterator[Ending]:
     """Yield one test for each error that may have a native cause."""
     seen: set[str] = set()
-    for pid, python in program.pythons.items() if program.status else ():
+    for pid, python in program.pythons.items():
         for raised, test in python.failed_tests.items():
             evidence = _raising(raised, [])
             is_in_an_import = any(frame.function == "<module>" for frame in raised.frames)
@@ -208,8 +208,10 @@ def _survived_endings(program: Program) -> Iterator[Ending]:
             if part is Part.CHILD and not evidence.is_ordinary and _ran_own_code(program, pid):
                 part = Part.WORKER
             yield Ending(part, evidence, pid)
-    if pid := next((pid for pid, python in program.pythons.items() if python.broken_imports), 0):
-        yield Ending(Part.IMPORT, _evidence(Run((), "ok")), pid)
+    for pid, python in program.pythons.items():
+        if python.broken_imports:
+            yield Ending(Part.IMPORT, _evidence(Run((), "ok")), pid)
+            break
 
 
 def _ran_own_code(program: Program, pid: int) -> bool:
@@ -257,10 +259,7 @@ def _traced_crashes(program: Program, has_lost_a_child: bool) -> list[Crash]:
 
 
 def _may_be_deliberate(crash: Crash) -> bool:
-    """Return whether it is a child that its parent may have killed on purpose.
-
-    A parent may kill a child on purpose. That counts only if it says that it lost one.
-    """
+    """Return whether it is a child that its parent may have killed on purpose."""
     return crash.child and crash.signal == "SIGKILL" and not crash.out_of_memory
 
 

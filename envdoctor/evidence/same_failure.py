@@ -20,9 +20,7 @@ def is_same_damage(one: Run, other: Run) -> bool:
 
 def is_replayed_by(program: Evidence, python: PythonProcess | None, replay: Evidence) -> bool:
     """Compare a program with its replay, which explains nothing if it fails elsewhere."""
-    if program.run.outcome != replay.run.outcome or _exception_type(program) != _exception_type(
-        replay
-    ):
+    if _kind(program) != _kind(replay):
         return False
     theirs, ours = _package_signature(program), _package_signature(replay)
     if theirs and ours:
@@ -34,7 +32,7 @@ def is_replayed_by(program: Evidence, python: PythonProcess | None, replay: Evid
 
 def is_same_ending(one: Evidence, other: Evidence) -> bool:
     """Return whether two runs of the user's command ended alike."""
-    if one.run.outcome != other.run.outcome or _exception_type(one) != _exception_type(other):
+    if _kind(one) != _kind(other):
         return False
     return one.run.status == other.run.status and _innermost_place(one) == _innermost_place(other)
 
@@ -45,7 +43,7 @@ def across_releases(evidence: Evidence) -> tuple[object, ...]:
     if run.exception and (message := run.exception.root.message):
         said = _FOLDER_OR_NUMBER.sub("", message.strip().partition("\n")[0])
         return run.failing_line, run.exception.root.type, said
-    return run.failing_line, run.outcome, _exception_type(evidence), _innermost_place(evidence)
+    return run.failing_line, *_kind(evidence), _innermost_place(evidence)
 
 
 def _innermost_place(evidence: Evidence) -> tuple[str, str] | None:
@@ -59,6 +57,10 @@ def _innermost_place(evidence: Evidence) -> tuple[str, str] | None:
         if not frame.file.startswith("<"):
             return frame.file.rpartition("-packages/")[2], frame.function
     return None
+
+
+def _kind(evidence: Evidence) -> tuple[str, str | None]:
+    return evidence.run.outcome, _exception_type(evidence)
 
 
 def _exception_type(evidence: Evidence) -> str | None:

@@ -17,10 +17,11 @@ NAME_MISSING = Sign("one package uses a name that another lacks", LIKELY)
 
 def detect(evidence: Evidence) -> Iterator[Hypothesis]:
     """A package that passes alone has all the names that it needs."""
-    if not evidence.run.exception or evidence.twins.keys() >= {evidence.run.failing_line}:
+    if not evidence.run.exception or evidence.run.failing_line in evidence.twins:
         return
-    is_plain = evidence.is_ordinary or is_in_an_import(evidence)
-    dropped = dropped_name(evidence) if is_plain and not evidence.swallowed else None
+    if evidence.swallowed or not (evidence.is_ordinary or is_in_an_import(evidence)):
+        return
+    dropped = dropped_name(evidence)
     if dropped and _is_written_there(dropped):
         parties = (dropped.user.name, dropped.provider.name)
         yield Hypothesis(MECHANISM, _describe(dropped, evidence), (NAME_MISSING,), parties=parties)

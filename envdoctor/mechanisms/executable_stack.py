@@ -14,9 +14,8 @@ MECHANISM = Mechanism("executable-stack")
 
 
 def detect(evidence: Evidence) -> Iterator[Hypothesis]:
-    if not (
-        name := loader_errors.file_before(evidence.loader_said, "cannot enable executable stack")
-    ):
+    name = loader_errors.file_before(evidence.loader_said, "cannot enable executable stack")
+    if not name:
         return
     path = next((load.path for load in evidence.run.loads if load.name == name and load.path), name)
     yield Hypothesis(

@@ -59,13 +59,12 @@ def _candidate(evidence: Evidence, name: str, value: str) -> Hypothesis | None:
     reader = next((path for path in own if files.contains(path, f"{name}\0")), None)
     if reader:
         sign = READ_AND_NAMED if is_mentioned else READ_BY_A_LIBRARY
+        package = files.who(reader)
     elif is_mentioned:
         sign = IN_THE_MESSAGE
+        package = packages[0] if packages else ""
     else:
         return None
-    package = packages[0] if packages else ""
-    if reader:
-        package = files.who(reader)
     return Hypothesis(
         MECHANISM,
         _ForeignData(evidence, name, value, package, reader),

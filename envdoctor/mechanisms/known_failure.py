@@ -78,10 +78,8 @@ def advice_for(hypothesis: Hypothesis, evidence: Evidence, proof: Proof | None) 
     is_from_files = evidence.files.installed and has_own_cure
     matches = matches_of(evidence, hypothesis.mechanism)
     is_from_the_table = isinstance(hypothesis.facts, _Known)  # so it has that advice already
-    if matches and not is_from_the_table:
-        match = matches[0]
-        if not (match.row.cause and is_from_files):
-            advice = [*_advice_in(match, evidence), *advice]
+    if matches and not is_from_the_table and not (matches[0].row.cause and is_from_files):
+        advice = [*_advice_in(matches[0], evidence), *advice]
     if hypothesis.mechanism.is_native and evidence.alone:
         advice = [*(meeting(unmet) for unmet in evidence.unmet[:1] if unmet.provider), *advice]
     return list(dict.fromkeys(vetted(suggestion, evidence) for suggestion in advice))
@@ -139,9 +137,10 @@ def _suggestion(fix: Fix, match: Match, evidence: Evidence, is_the_cure: bool) -
     values = {**match.values, "python": installed.python.path if installed else "python"}
     quoted = Match(match.row, {name: shlex.quote(value) for name, value in values.items()})
     lines = [*(setting.as_shell for setting in _variables(fix, match)), *quoted.fill_all(fix.shell)]
-    if (install.add or install.remove) and not lines and not fix.python:
+    changes_packages = install.add or install.remove
+    if changes_packages and not lines and not fix.python:
         return install
-    safe = vetted(install, evidence) if install.add or install.remove else install
+    safe = vetted(install, evidence) if changes_packages else install
     if isinstance(safe, Advice):
         return safe
     shell = (*commands_for(safe, installed), *lines)

@@ -83,7 +83,8 @@ class _Overwritten:
             change = (
                 f"{_release(writer)} has overwritten the {files.short(path)} of {_release(loser)}."
             )
-            remedy = _keep_one(loser, writer) if _can_go(writer, loser, evidence) else remedy
+            if _can_go(writer, loser, evidence):
+                remedy = _keep_one(loser, writer)
         return Description(
             f"{change} {lack}{swallowed_note(evidence)}",
             one_branch(evidence, self.user or path, f"{symbol} is missing"),
@@ -188,9 +189,8 @@ def _can_go(drop: Distribution, keep: Distribution, evidence: Evidence) -> bool:
     """Return whether nothing is lost with it, since the other has all its packages."""
     installed = evidence.files.installed
     assert installed
-    are_partners = drop.key in installed.all_required(keep) or keep.key in installed.all_required(
-        drop
-    )
+    required = installed.all_required
+    are_partners = drop.key in required(keep) or keep.key in required(drop)
     return drop.is_conda_record or (set(drop.packages) <= set(keep.packages) and not are_partners)
 
 

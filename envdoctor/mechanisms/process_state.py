@@ -48,7 +48,7 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
             continue
         if effects.dlopen_flags is not None:
             facts = _DlopenFlags(evidence, index, effects.dlopen_flags)
-            yield _hypothesis(evidence, index, State.DLOPEN_FLAGS, facts, [CHANGED_STATE])
+            yield _hypothesis(evidence, index, State.DLOPEN_FLAGS, facts, CHANGED_STATE)
         for name, value in effects.variables.items():
             if not _is_set_by_failing_line(evidence, name, value):
                 yield _variable(evidence, index, name, value)
@@ -89,11 +89,11 @@ def _is_set_by_failing_line(evidence: Evidence, name: str, value: str | None) ->
 
 
 def _float_mode(evidence: Evidence, index: int) -> Hypothesis:
-    signs = [WRONG_RESULT if evidence.run.exception else CHANGED_STATE]
+    sign = WRONG_RESULT if evidence.run.exception else CHANGED_STATE
     # Nothing in a file marks the one that did it, so these are only the candidates.
     libraries = tuple(filter(evidence.files.party, evidence.run.effects[index].libraries))
     facts = _FloatMode(evidence, index)
-    return _hypothesis(evidence, index, State.FLOAT_MODE, facts, signs, libraries, Concern.HARMFUL)
+    return _hypothesis(evidence, index, State.FLOAT_MODE, facts, sign, libraries, Concern.HARMFUL)
 
 
 def _variable(evidence: Evidence, index: int, name: str, value: str | None) -> Hypothesis:
@@ -103,9 +103,9 @@ def _variable(evidence: Evidence, index: int, name: str, value: str | None) -> H
         is_named = is_named or value in evidence.text
         late = (path for path, line in evidence.libraries.items() if line == evidence.run.at)
         loaded = tuple(path for path in late if path.startswith(value.rstrip("/") + "/"))
-    signs = [VARIABLE_IN_USE if is_named or loaded else CHANGED_VARIABLE]
+    sign = VARIABLE_IN_USE if is_named or loaded else CHANGED_VARIABLE
     facts = _Variable(evidence, index, name, value, loaded)
-    return _hypothesis(evidence, index, name, facts, signs, loaded)
+    return _hypothesis(evidence, index, name, facts, sign, loaded)
 
 
 def _hypothesis(
@@ -113,7 +113,7 @@ def _hypothesis(
     index: int,
     what: State | str,
     facts: Facts,
-    signs: list[Sign],
+    sign: Sign,
     libraries: tuple[str, ...] = (),
     concern: Concern = Concern.NONE,
 ) -> Hypothesis:
@@ -121,7 +121,7 @@ def _hypothesis(
     return Hypothesis(
         MECHANISM,
         facts,
-        tuple(signs),
+        (sign,),
         tuple(changes.restore(evidence, what)),
         parties=(party, what.value if isinstance(what, State) else what),
         libraries=libraries,

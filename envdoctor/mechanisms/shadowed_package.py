@@ -39,8 +39,9 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
     in_front |= set(filter(is_user_site, installed.python.search_path))
     in_use = _packages_in_use(evidence)
     for folder in installed.python.search_path:
-        if folder not in in_front or not (hidden := _hidden_by(folder, in_front, installed)):
+        if folder not in in_front:
             continue
+        hidden = _hidden_by(folder, in_front, installed)
         if not (names := [name for name in in_use if name in hidden]):
             continue
         facts = _Hidden(evidence, folder, names, hidden[names[0]])

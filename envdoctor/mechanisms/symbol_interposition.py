@@ -27,9 +27,8 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
             to_try += changes.restore(evidence, State.DLOPEN_FLAGS)
             if not evidence.files.party(group.new):
                 culprit = group.referrer  # a system library cannot be asked to hide its interface
-        is_own_variable = suspect.has(*VARIABLE_SIGNS) and not mangling.is_standard(
-            suspect.best.name
-        )
+        is_standard = mangling.is_standard(suspect.best.name)
+        is_own_variable = suspect.has(*VARIABLE_SIGNS) and not is_standard
         is_harmful = is_own_variable or suspect.has(*SIZE_SIGNS)
         yield _Interposed(evidence, suspect, culprit).hypothesis(MECHANISM, to_try, is_harmful)
 

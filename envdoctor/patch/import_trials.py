@@ -71,9 +71,8 @@ class ImportTrials:
         lost = min((preparations(self._process) - preparations(one) for one in importing), key=len)
         if names := self.variables_read(guard, {name for name, _ in lost}):
             return f"sets {min(names)}"
-        if _whereabouts(self._process, package) not in (
-            _whereabouts(p, package) for p in importing
-        ):
+        before = _whereabouts(self._process, package)
+        if all(_whereabouts(python, package) != before for python in importing):
             return "changes its folder or sys.path"
         return None
 

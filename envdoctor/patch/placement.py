@@ -84,13 +84,16 @@ class _Placer:
         self._mover = SettingMover(guard, project, context.variables)
 
     def insertions(self) -> list[Insertion]:
-        found = [each for file in sorted(self._at_risk()) for each in self._in_file(file)]
+        found: list[Insertion] = []
+        for file in sorted(self._at_risk()):
+            found += self._in_file(file)
         if self._mover.has_settings:  # a shared place could come before some of them
             return found
         by_parent: dict[Path | None, list[Insertion]] = {}
         for insertion in found:
             by_parent.setdefault(self._outermost_parent(insertion.file), []).append(insertion)
-        return [each for parent, group in by_parent.items() for each in self._shared(parent, group)]
+        groups = (self._shared(parent, group) for parent, group in by_parent.items())
+        return [insertion for group in groups for insertion in group]
 
     def _importing(self, packages: Collection[str], counts: Callable[[Action], bool]) -> set[Path]:
         return {

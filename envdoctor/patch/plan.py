@@ -99,14 +99,15 @@ class Planner:
     def _context(
         self, guard: Guard, involved: frozenset[str], project: Project, may_move: bool
     ) -> GuardContext:
-        places = (place for action in self._process.actions for place in action.stack)
+        frames = (frame for action in self._process.actions for frame in action.stack)
+        scripts = {Path(frame.file).resolve() for frame in frames if frame.module == "__main__"}
         early = {guard.imported_package} if guard.loads_early and guard.imported else set()
         return GuardContext(
             triggers=self._with_importers(guard.packages) - early,
             partners=self._with_importers((involved | early) - guard.packages),
             variables=self._variables(guard, project, may_move),
             seen=self._line_importing(guard.packages, project),
-            scripts=frozenset(Path(p.file).resolve() for p in places if p.module == "__main__"),
+            scripts=frozenset(scripts),
         )
 
     def _line_importing(self, packages: Iterable[str], project: Project) -> SourceLine | None:
@@ -126,9 +127,10 @@ class Planner:
 
     def _variables(self, guard: Guard, project: Project, may_move: bool) -> Variables:
         """A setting cannot move above a package that reads it too."""
-        assigned = (one for one in self._process.actions if isinstance(one, Assigned) and one.stack)
+        assigned = (action for action in self._process.actions if isinstance(action, Assigned))
         written = (action for action in project.every_action if isinstance(action, Setting))
-        names = {one.name for one in assigned} | {one.name for one in written if one.name}
+        names = {action.name for action in assigned if action.stack}
+        names |= {action.name for action in written if action.name}
         read = self._trials.variables_read(guard, names)
         imports = (Guard(frozenset(), imported=package) for package in sorted(guard.packages))
         is_shared = any(self._trials.variables_read(one, read) for one in imports)

@@ -141,13 +141,11 @@ def _of_own_names(package: Package, places: Mapping[str, str]) -> Iterator[Flaw]
 def _victims(copies: Sequence[Copy], package: Package, neighbours: Sequence[Package]) -> list[str]:
     """Return the neighbours that ship these projects' libraries, then the usual users."""
     projects = [copy.project for copy in copies]
-    names = [
-        neighbour.name
-        for neighbour in neighbours
-        if any(
-            p.has_library(file) for file in neighbour.distribution.native_files for p in projects
-        )
-    ]
+    names = []
+    for neighbour in neighbours:
+        files = neighbour.distribution.native_files
+        if any(project.has_library(file) for file in files for project in projects):
+            names.append(neighbour.name)
     names += (name for project in projects for name in project.victims)
     by_key = {name.lower(): name for name in names}
     return [name for key, name in by_key.items() if key != package.name.lower()]

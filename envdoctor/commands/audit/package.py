@@ -98,12 +98,9 @@ class Package:
         """Return these files, and those of its libraries that the loader brings in with them."""
         found = list(dict.fromkeys(files))
         for file in found:
-            needed = (self.by_name.get(name) for name in self.libraries[file].needed)
-            found += [
-                dependency
-                for dependency in dict.fromkeys(needed)
-                if dependency and dependency not in found
-            ]
+            for name in self.libraries[file].needed:
+                if name in self.by_name and self.by_name[name] not in found:
+                    found.append(self.by_name[name])
         return found
 
     def ahead_of(self, name: str, first: str) -> list[str]:
@@ -122,7 +119,5 @@ class Package:
         return []
 
     def needs_from_outside(self, file: str) -> set[str]:
-        needed = (
-            self.libraries[dependency].needed for dependency in self.with_dependencies([file])
-        )
-        return {name for names in needed for name in names} - self.by_name.keys()
+        libraries = (self.libraries[own] for own in self.with_dependencies([file]))
+        return {name for library in libraries for name in library.needed} - self.by_name.keys()

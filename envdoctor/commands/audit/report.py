@@ -22,8 +22,9 @@ MOST_SYMBOLS = 30
 
 def audit_report(audits: Sequence[Audit], config: Config, is_stopped: bool) -> Report:
     """Several wheels of one project give one finding for each flaw, which names them."""
-    found = [_finding(flaw, each.package, audits, config) for each in audits for flaw in each.flaws]
-    findings = in_report_order(found)
+    findings = in_report_order(
+        _finding(flaw, audit.package, audits, config) for audit in audits for flaw in audit.flaws
+    )
     notices = tuple(_unread(audits))
     verdict: Verdict = verdict_of(findings)
     summary = _summary(findings, audits)
@@ -35,9 +36,10 @@ def audit_report(audits: Sequence[Audit], config: Config, is_stopped: bool) -> R
 
 
 def _finding(flaw: Flaw, package: Package, audits: Sequence[Audit], config: Config) -> Finding:
+    id = _id(flaw, package)
     return Finding(
-        id=_id(flaw, package),
-        ignored=reason_to_ignore([_id(flaw, package)], config.ignore),
+        id=id,
+        ignored=reason_to_ignore([id], config.ignore),
         severity="error" if flaw.is_error else "warning",
         mechanism=flaw.mechanism.name,
         confidence="suspected",
@@ -49,7 +51,7 @@ def _finding(flaw: Flaw, package: Package, audits: Sequence[Audit], config: Conf
         victims=flaw.victims,
         reproducer=None,
         remedies=tuple(map(as_remedy, flaw.advice)),
-        remarks=tuple(_which_wheels(_id(flaw, package), package, audits)),
+        remarks=tuple(_which_wheels(id, package, audits)),
     )
 
 
@@ -59,7 +61,7 @@ def _id(flaw: Flaw, package: Package) -> str:
 
 def _which_wheels(id: str, package: Package, audits: Sequence[Audit]) -> Iterator[str]:
     builds = [each for each in audits if each.package.name == package.name]
-    having = [each for each in builds if any(_id(f, package) == id for f in each.flaws)]
+    having = [each for each in builds if any(_id(flaw, package) == id for flaw in each.flaws)]
     if len(having) < len(builds):
         names = [each.package.wheel or "the installed one" for each in having]
         yield f"It is only in {listed(names)}."
@@ -74,7 +76,8 @@ def _library(file: str, package: Package) -> Library:
 
 
 def _unread(audits: Sequence[Audit]) -> Iterator[str]:
-    for package in (each.package for each in audits):
+    for audit in audits:
+        package = audit.package
         if files := package.unread:
             yield (
                 f"In {package.wheel or package.name}, these are damaged, or are not libraries for "

@@ -44,8 +44,8 @@ def check_pieces(
     if allocators := [export for export in found if export.piece.is_allocator]:
         title = f"{package.name} exports its own operator new and delete"
         yield _flaw("allocator", title, allocators, package, places)
-    others = [export for export in found if export not in allocators]
-    if others := [export for export in others if export.file not in reported]:
+    unreported = [export for export in found if export.file not in reported]
+    if others := [export for export in unreported if not export.piece.is_allocator]:
         title = f"{package.name} can replace pieces of libstdc++ for the whole process"
         yield _flaw("pieces", title, others, package, places)
 

@@ -65,12 +65,14 @@ def _distributions(good: Inventory, bad: Inventory) -> Iterator[Delta]:
             yield Delta("distribution", old.name, old.version or "any", None, weight)
         elif new and not old and good.would_name(new):
             yield Delta("distribution", new.name, None, new.version or "any", weight)
-        elif old and new and not (_allows(old, new) or _allows(new, old)):
+        elif not old or not new:
+            continue
+        elif not (_allows(old, new) or _allows(new, old)):
             yield Delta("distribution", new.name, old.version, new.version, weight)
-        elif old and new and old.conda and new.conda and _builds_differ(old.conda, new.conda):
+        elif old.conda and new.conda and _builds_differ(old.conda, new.conda):
             shown = [f"{version} ({build})" for version, build in (old.conda, new.conda)]
             yield Delta("distribution", new.name, shown[0], shown[1], weight + ANOTHER_BUILD)
-        elif old and new and _is_another_build(old.on_disk, new.on_disk):
+        elif _is_another_build(old.on_disk, new.on_disk):
             other = f"{new.version} (another build)"
             yield Delta("distribution", new.name, old.version, other, weight + ANOTHER_BUILD)
 
@@ -102,8 +104,8 @@ def _conda_allows(listed: Listed, other: CondaRelease) -> bool:
 
 def _builds_differ(old: CondaRelease, new: CondaRelease) -> bool:
     """Return whether one version has two builds, such as libblas with MKL and with OpenBLAS."""
-    one, other = old.build or "*", new.build or "*"
-    return not (fnmatch.fnmatchcase(one, other) or fnmatch.fnmatchcase(other, one))
+    before, after = old.build or "*", new.build or "*"
+    return not (fnmatch.fnmatchcase(before, after) or fnmatch.fnmatchcase(after, before))
 
 
 def _is_another_build(old: Distribution | None, new: Distribution | None) -> bool:
@@ -218,7 +220,7 @@ def _variables(good: Inventory, bad: Inventory) -> Iterator[Delta]:
 def _platform(good: Inventory, bad: Inventory) -> Iterator[Delta]:
     if good.python and bad.python:
         old, new = good.python.split("."), bad.python.split(".")
-        if any(one != other for one, other in zip(old, new, strict=False)):
+        if any(before != after for before, after in zip(old, new, strict=False)):
             weight = NEW_PYTHON if old[:2] != new[:2] else NEW_SERIES
             yield Delta("python", "Python", good.python, bad.python, weight)
     if good.system and bad.system and good.system != bad.system:

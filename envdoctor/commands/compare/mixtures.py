@@ -48,7 +48,9 @@ class Mixtures:
         self._common = [new[key] for key in sorted(common) if key in new]
         self.swaps: dict[Delta, Swap] = {}
         for each in wanted:
-            if reason := self._lack(good, each.key, old) or self._lack(bad, each.key, new):
+            if reason := self._why_missing(good, each.key, old) or self._why_missing(
+                bad, each.key, new
+            ):
                 self.untested[each] = reason
             else:
                 self.swaps[each] = Swap(old.get(each.key), new.get(each.key))
@@ -64,7 +66,10 @@ class Mixtures:
 
     def changes(self, made: Set[Delta]) -> tuple[Change, ...]:
         """What turns the base into the good environment with these differences made."""
-        chosen = {d.key: swap.bad if d in made else swap.good for d, swap in self.swaps.items()}
+        chosen = {
+            delta.key: swap.bad if delta in made else swap.good
+            for delta, swap in self.swaps.items()
+        }
         chosen |= {each.key: each for each in self._common}
         added, removed = [], []
         for key, wanted in chosen.items():
@@ -166,7 +171,9 @@ class Mixtures:
                 self._fetched.add(result)
         return found
 
-    def _lack(self, side: Inventory, key: str, found: Mapping[str, Distribution]) -> str | None:
+    def _why_missing(
+        self, side: Inventory, key: str, found: Mapping[str, Distribution]
+    ) -> str | None:
         if key in found or key not in side.releases:
             return None
         return self._unfetched.get(key, "it did not come from a package index")

@@ -38,11 +38,11 @@ _WITHOUT_BLAME = {
 def listing_report(good: Inventory, bad: Inventory, deltas: Sequence[Delta]) -> Report:
     """Nothing has been run, so it has no verdict to give."""
     summary = f"nothing differs between {good.name} and {bad.name}, as far as they tell."
-    notices = list(_partial_list_notices(good, bad))
+    notices = tuple(_partial_list_notices(good, bad))
     if deltas:
         summary = f"{plural(len(deltas), 'difference')}, of which none was tested."
     report = new_report("compare", "inconclusive", summary)
-    return replace(report, differences=_rows(deltas, ()), notices=tuple(notices))
+    return replace(report, differences=_rows(deltas, ()), notices=notices)
 
 
 def unfetched_report(good: Inventory, bad: Inventory, deltas: Sequence[Delta], why: str) -> Report:
@@ -112,14 +112,20 @@ def _rollback(comparison: Comparison) -> Candidate | None:
     if not undone:
         return None
     swaps = {delta: mixtures.swaps[delta] for delta in undone if delta in mixtures.swaps}
-    found = {s.good.requirement: mixtures.source_of(s.good) for s in swaps.values() if s.good}
+    good = [swap.good for swap in swaps.values() if swap.good]
+    found = {release.requirement: mixtures.source_of(release) for release in good}
     sources = {pin: source for pin, source in found.items() if source is not None}
     extra = tuple(delta.name for delta, swap in swaps.items() if not swap.good)
-    is_rebuilt = any(s.good and s.bad and s.good.version == s.bad.version for s in swaps.values())
+    is_rebuilt = any(
+        swap.good and swap.bad and swap.good.version == swap.bad.version for swap in swaps.values()
+    )
     changes: list[Change] = [SetVariable(one.name, one.good) for one in undone if one not in swaps]
     if swaps:
-        words = [f"uninstall {listed(extra)}"] * bool(extra)
-        words += [f"install {listed(list(found))}"] * bool(found)
+        words = []
+        if extra:
+            words.append(f"uninstall {listed(extra)}")
+        if found:
+            words.append(f"install {listed(list(found))}")
         way = Way.REINSTALL if is_rebuilt else Way.INSTALL
         install = Install(listed(words), tuple(sources), extra, way, tuple(sources.values()))
         changes.insert(0, install)

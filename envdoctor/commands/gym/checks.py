@@ -48,12 +48,13 @@ def run_checks(
             target.experiment([factory.create], observe=TRACED), "make the environment"
         )
         _refuse_unknown(made, spec)
-        for name in factories.CHECKS if made.passed else ():
-            is_shared = any(
-                check.name == factories.SAME_OBJECT and check.breach for check in checks
-            )
-            if name != factories.THREADS or not is_shared:  # one object in three threads must fail
-                checks.append(_run_check(name, factory, target, runner))
+        if not made.passed:
+            return []
+        for name in factories.CHECKS:
+            breached = [check.name for check in checks if check.breach]
+            if name == factories.THREADS and factories.SAME_OBJECT in breached:
+                continue  # one object in three threads must fail
+            checks.append(_run_check(name, factory, target, runner))
     return checks
 
 

@@ -94,13 +94,10 @@ def find_factory(spec: str, python: Interpreter) -> Factory:
 def plugins(id: str, installed: Installed) -> list[str]:
     """Return the modules that may register an id, likeliest first."""
     known = {prefix: name for entry in catalogue() for prefix, name in entry.registers.items()}
-    modules = [
-        known[prefix] for prefix in sorted(known, key=lambda prefix: not id.startswith(prefix))
-    ]
-    modules = [name for name in modules if installed.providing(name)]
+    prefixes = sorted(known, key=lambda prefix: not id.startswith(prefix))
+    modules = [known[prefix] for prefix in prefixes if installed.providing(known[prefix])]
     for distribution in installed.distributions.values():
-        if distribution.key not in LIBRARIES and any(
-            map(_REQUIRES_GYM.match, distribution.requires)
-        ):
+        requires_gym = any(map(_REQUIRES_GYM.match, distribution.requires))
+        if requires_gym and distribution.key not in LIBRARIES:
             modules += distribution.packages
     return list(dict.fromkeys(modules))[:MOST_PLUGINS]

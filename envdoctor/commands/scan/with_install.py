@@ -75,7 +75,8 @@ def install_temporarily(words: Sequence[str], installed: Installed, runner: Runn
 
 
 def addition_report(examination: Examination, addition: Addition, runner: Runner) -> Report:
-    older = dict.fromkeys(_failing_already(examination, addition, runner), _OLDER)
+    failing = _failing_already(examination, addition, runner) if addition.pin else ()
+    older = dict.fromkeys(failing, _OLDER)
     report = scan_report(examination, older)
     report = msgspec.structs.replace(report, notices=(*addition.notices, *report.notices))
     if not addition.pin:
@@ -89,11 +90,11 @@ def _failing_already(
     """Yield those that fail in the same way in the user's environment as it is."""
     today = replace(examination.search.target.environment, interpreter=addition.before.python)
     with contextlib.suppress(Stopped):
-        for diagnosis in examination.diagnoses if addition.pin else ():
+        for diagnosis in examination.diagnoses:
             case = diagnosis.script_cases[0]
             experiment = replace(case.experiment(), environment=today)
             trial = runner.run(experiment, "see whether it fails without the new packages")
-            then, now = (case.evidence_of(one, Files()) for one in (case.failed, trial))
+            then, now = case.evidence_of(case.failed, Files()), case.evidence_of(trial, Files())
             if across_releases(then) == across_releases(now):
                 yield diagnosis
 
@@ -108,11 +109,9 @@ def _read(word: str, installed: Installed) -> PackageList:
             Path(word), read_decoded(Path(word)), version, installed.python.prefix
         )
     found = RequirementsReader(version).read_lines([("--with", word)], Path())
-    if (
-        (not found.packages and word.startswith("-"))
-        or found.unnamed
-        or not all(each.is_fetchable for each in found.packages)
-    ):
+    is_only_an_option = not found.packages and word.startswith("-")
+    are_fetchable = all(package.is_fetchable for package in found.packages)
+    if is_only_an_option or found.unnamed or not are_fetchable:
         raise UsageError(
             "--with takes a requirement, a wheel or a file of them; build a wheel first"
         )

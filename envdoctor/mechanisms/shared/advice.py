@@ -137,14 +137,15 @@ def system_packages(evidence: Evidence, libraries: Sequence[str]) -> list[Sugges
     with_apt = f"Install {listed(apt)}, which has {names} on Debian and Ubuntu"
     # dnf, zypper and apk find a package by the library that it provides.
     rpm = [f"{library}()(64bit)" for library in libraries]
-    provider = f"Install the package that provides {names}"
+    by_library = f"Install the package that provides {names}"
     options = {
         "apt": (with_apt, ["apt-get", "install", *apt]),
-        "dnf": (f"{provider} on Fedora and Red Hat", ["dnf", "install", *rpm]),
-        "apk": (f"{provider} on Alpine", ["apk", "add", *(f"so:{each}" for each in libraries)]),
-        "zypper": (f"{provider} on SUSE", ["zypper", "install", *rpm]),
+        "dnf": (f"{by_library} on Fedora and Red Hat", ["dnf", "install", *rpm]),
+        "apk": (f"{by_library} on Alpine", ["apk", "add", *(f"so:{each}" for each in libraries)]),
+        "zypper": (f"{by_library} on SUSE", ["zypper", "install", *rpm]),
     }
     sudo = [] if is_here and os.geteuid() == 0 else ["sudo"]
+    old = next((provider for provider in providers if provider.only_on), None)
     advice: list[Suggestion] = []
     for manager in _package_managers(evidence):
         summary, words = options[manager]
@@ -152,7 +153,7 @@ def system_packages(evidence: Evidence, libraries: Sequence[str]) -> list[Sugges
         if manager == "apt" and any(provider.is_guess for provider in providers):
             summary = f"Look for a system package with {names}; {listed(apt)} is only a guess"
             command = shlex.join(["apt-file", "search", libraries[0]])
-        elif manager == "apt" and (old := next((one for one in providers if one.only_on), None)):
+        elif manager == "apt" and old:
             summary = f"Only {listed(old.only_on)} has a package with {names}, called {old.apt}"
             advice.append(Advice(f"{summary}; use a build of your package for this system"))
             continue

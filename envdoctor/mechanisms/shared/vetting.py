@@ -77,12 +77,12 @@ def _with_shared_files(install: Install, installed: Installed) -> Install:
 
 def _with_own_build(install: Install, installed: Installed) -> Suggestion:
     """A framework with a local version did not come from the usual index, nor may its parts."""
+    if install.sources or install.way is Way.REBUILD:
+        return install
     for name in map(name_in, install.add):
         framework = framework_of(name)
         present = installed.named(framework.name) if framework else None
-        if not framework or not present or "+" not in present.version or install.sources:
-            continue
-        if install.way is Way.REBUILD:
+        if not framework or not present or "+" not in present.version:
             continue
         if not (url := framework.index_of(present.version)):
             release = f"{present.name} {present.version}"

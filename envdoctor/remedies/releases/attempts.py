@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -33,7 +33,8 @@ class Attempt:
     trial: Trial | None = None
     problem: str | None = None  # why it could not be tried, or will not do though it passes
     failure: object = None  # what tells its failure from others
-    next_suspects: list[Suspects | None] = field(default_factory=list)  # once they are worked out
+    is_diagnosed: bool = False
+    suspects: Suspects | None = None  # of its failure, once that is diagnosed
 
     @property
     def works(self) -> bool:
@@ -54,7 +55,9 @@ class Attempts:
 
     def make(self, plan: Plan, limits: Sequence[Requirement]) -> Attempt:
         """Return an attempt with no trial if its releases would overstep one of the `limits`."""
-        attempt = self.made.get(plan) or self.made.setdefault(plan, self._resolved(plan))
+        if plan not in self.made:
+            self.made[plan] = self._resolved(plan)
+        attempt = self.made[plan]
         if not attempt.pins or overstepped(attempt.pins, limits):
             return Attempt()
         if not attempt.trial:
@@ -65,14 +68,13 @@ class Attempts:
 
     def suspects_after(self, attempt: Attempt, earlier: Suspects) -> Suspects | None:
         """Return those of the failure that it ended in, unless that is the program's own."""
-        if attempt.trial and not attempt.next_suspects:
+        if attempt.trial and not attempt.is_diagnosed:
             installed = Installed(find_interpreter(python_of(attempt.trial.prefix)))
             evidence = self._case.evidence_of(attempt.trial, LocalFiles(installed))
-            suspects = None
             if not is_own_error(evidence):
-                suspects = Suspects(Diagnosis.guessed(evidence), installed, earlier)
-            attempt.next_suspects.append(suspects)
-        return next(iter(attempt.next_suspects), None)
+                attempt.suspects = Suspects(Diagnosis.guessed(evidence), installed, earlier)
+            attempt.is_diagnosed = True
+        return attempt.suspects
 
     def _resolved(self, plan: Plan) -> Attempt:
         try:
@@ -89,8 +91,8 @@ class Attempts:
 
 def overstepped(pins: Sequence[Pin], limits: Sequence[Requirement]) -> list[Requirement]:
     """Return the limits that these releases do not keep to."""
-    releases = (release for pin in pins for release in pin.install.add)
-    versions = {canonicalize_name(name_in(one)): release_in(one).lstrip("=") for one in releases}
+    lines = (line for pin in pins for line in pin.install.add)
+    versions = {canonicalize_name(name_in(line)): release_in(line).lstrip("=") for line in lines}
     removed = {canonicalize_name(name) for pin in pins for name in pin.install.remove}
 
     def is_overstepped(limit: Requirement) -> bool:

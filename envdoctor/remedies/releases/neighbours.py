@@ -42,7 +42,9 @@ def _modules_at_risk(pins: Sequence[Pin], packages: Packages) -> list[str]:
     changed = [package for package in packages.all if package.record in records]
     modules = []
     for package in (*changed, *packages.dependents(changed)):
-        for distribution in () if package in removed else packages.distributions_in(package):
+        if package in removed:
+            continue
+        for distribution in packages.distributions_in(package):
             native = candidate_modules(distribution, packages.installed)
             modules.append(next(iter(native), main_package(distribution)))
     return [module for module in dict.fromkeys(modules) if module and is_module_name(module)]
@@ -51,4 +53,5 @@ def _modules_at_risk(pins: Sequence[Pin], packages: Packages) -> list[str]:
 def _imported_in(trial: Trial) -> set[str]:
     pythons = trial.program.pythons.values() if trial.program else ()
     failed = {module for python in pythons for module in python.failed_imports}
-    return trial.modules | {one.module for python in pythons for one in python.imports} - failed
+    tried = {imported.module for python in pythons for imported in python.imports}
+    return trial.modules | (tried - failed)

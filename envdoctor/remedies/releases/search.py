@@ -87,7 +87,8 @@ class ReleaseSearch:
         self._attempts = Attempts(case, self._resolver)
         self._start = _Position((), Suspects(diagnosis, installed), (self._attempts.first_failure,))
         self._own_pins = wheel_manager(installed).own_pins()
-        self._own_pins += conda_manager(installed).own_pins() if installed.is_conda else ()
+        if installed.is_conda:
+            self._own_pins += conda_manager(installed).own_pins()
         self._limits: Sequence[Requirement] = ()
         self._strategies: Sequence[_Strategy] = ()
         self._most_plans = 0
@@ -104,7 +105,8 @@ class ReleaseSearch:
         suspects = self._start.suspects
         installs = (*suspects.named, *suspects.unmet)
         names = [name_in(line) for install in installs for line in (*install.add, *install.remove)]
-        names += () if only_named else [package.name for package in suspects.blamed]
+        if not only_named:
+            names += [package.name for package in suspects.blamed]
         return list(dict.fromkeys(names))
 
     def find(self, only_named: bool = False) -> list[Candidate]:
@@ -116,11 +118,11 @@ class ReleaseSearch:
         except InstallerError as error:
             self._obstacles = {str(error): None}
         best = self._attempts.made[found] if found else self._furthest[1]
-        failed = [
-            Candidate((Install(listed([one.summary for one in plan])),), Status.FAILED, one.problem)
-            for plan, one in self._attempts.made.items()
-            if one is not best and not one.works and (one.trial or one.problem)
-        ]
+        failed = []
+        for plan, attempt in self._attempts.made.items():
+            if attempt is not best and not attempt.works and (attempt.trial or attempt.problem):
+                summary = listed([install.summary for install in plan])
+                failed.append(Candidate((Install(summary),), Status.FAILED, attempt.problem))
         if not best:
             return failed
         pins = [str(pin) for pin in dict.fromkeys(overstepped(best.pins, self._own_pins))]
@@ -133,12 +135,11 @@ class ReleaseSearch:
     @property
     def notice(self) -> str | None:
         """Return why no release, or no further one, was tried."""
-        if any(attempt.works for attempt in self._attempts.made.values()):
+        attempts = self._attempts.made.values()
+        if any(attempt.works for attempt in attempts):
             return None
         reasons = list(self._obstacles)
-        if not reasons and not any(
-            one.trial or one.problem for one in self._attempts.made.values()
-        ):
+        if not reasons and not any(attempt.trial or attempt.problem for attempt in attempts):
             names = listed([package.name for package in self._start.suspects.blamed])
             reasons = [f"the index has no other release of {names}" if names else "none is blamed"]
         return f"Other releases could not be tried: {'; '.join(reasons)}." if reasons else None
@@ -192,7 +193,7 @@ class ReleaseSearch:
 
     def _days(self, suspects: Suspects) -> Iterator[dict[Distribution, Install]]:
         """For each blamed package, oldest first, yield what takes the others back to its day."""
-        days = {one: day for one in suspects.blamed if (day := self._released(one))}
+        days = {package: day for package in suspects.blamed if (day := self._released(package))}
         for package in sorted(days, key=days.__getitem__):
             others = tuple(suspects.around(package))
             versions = self._versions_on(days[package] + datetime.timedelta(days=1), others)

@@ -61,17 +61,21 @@ class Suspects:
     @property
     def unmet(self) -> list[Install]:
         """Return what the blamed packages and their dependencies require, and lack."""
-        users = [*self.blamed, *(d for one in self.blamed for d in self.packages.dependencies(one))]
+        users = list(self.blamed)
+        for package in self.blamed:
+            users += self.packages.dependencies(package)
         needs = [need for user in dict.fromkeys(users) for need in self.packages.needs(user)]
         needs += [need for host in self.blamed for need in self.packages.plugins(host)]
         wanted: dict[tuple[str, bool], list[str]] = {}
-        for need in (need for need in needs if not need.is_met):
-            key = need.requirement.name, need.user.is_conda_record
-            wanted.setdefault(key, []).extend(map(str, need.requirement.specifier))
-        lines = {key: key[0] + ",".join(sorted(set(bounds))) for key, bounds in wanted.items()}
-        return [
-            Install(line, (line,), from_conda=is_conda) for (_, is_conda), line in lines.items()
-        ]
+        for need in needs:
+            if not need.is_met:
+                key = need.requirement.name, need.user.is_conda_record
+                wanted.setdefault(key, []).extend(map(str, need.requirement.specifier))
+        installs = []
+        for (name, is_conda), bounds in wanted.items():
+            line = name + ",".join(sorted(set(bounds)))
+            installs.append(Install(line, (line,), from_conda=is_conda))
+        return installs
 
     @property
     def to_upgrade(self) -> list[Distribution]:

@@ -1,7 +1,7 @@
 """The checks of a Gym environment, which run in the examined Python with nothing of ours.
 
-They are never imported. `gym.py` sends their statements, without the docstring and the imports from
-envdoctor, so they must keep to Python 3.6 syntax.
+They are never imported. `factories.py` sends their statements, without the docstring and the
+imports from envdoctor, so they must keep to Python 3.6 syntax.
 """
 
 from collections.abc import Callable
