@@ -40,7 +40,7 @@ def apply_changes(
             steps = _reordered(steps, change)
     for change in changes:
         if isinstance(change, Isolate):
-            others = [each for each in changes if each != change]
+            others = [other for other in changes if other != change]
             parts = [Script(tuple(step for step in steps if step in part)) for part in change.parts]
             scripts = [apply_changes(part, others, variables) for part in parts]
             return _in_separate_processes(scripts)

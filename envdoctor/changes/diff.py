@@ -27,7 +27,7 @@ def without_edit(edit: Edit, current: bytes) -> bytes | None:
     for kind, old_start, old_end, start, end in reversed(_matcher(before, after).get_opcodes()):
         if kind == "equal":
             continue
-        holding = (each for each in intact if each.a <= start and end <= each.a + each.size)
+        holding = (block for block in intact if block.a <= start and end <= block.a + block.size)
         if not (block := next(holding, None)):
             return None
         shift = block.b - block.a

@@ -182,5 +182,5 @@ def _rebind_in(changes: Sequence[Change]) -> Rebind | None:
             case Rebind():
                 return change
             case Control(Rebind(patches, packages)):
-                return Rebind(tuple(LibraryPatch(each.path) for each in patches), packages)
+                return Rebind(tuple(LibraryPatch(patch.path) for patch in patches), packages)
     return None

@@ -54,8 +54,8 @@ def startup_sources(
         sources.append(f"{only_here}exec(compile({module!a}, '<envdoctor>', 'exec'), {{}})")
     for change in changes:
         if isinstance(change, Substitute):
-            files = {os.fsencode(each.path): each.after for each in change.edits if not each.cells}
-            cells = {old.strip(): new for each in change.edits for old, new in each.cells}
+            files = {os.fsencode(edit.path): edit.after for edit in change.edits if not edit.cells}
+            cells = {old.strip(): new for edit in change.edits for old, new in edit.cells}
             copy_root = f"/{ROOT_NAME}".encode()
             template = (_STARTUP / "substitute.py").read_text()
             sources.append(f"{template}\nsubstitute({files!a}, {cells!a}, {copy_root!r})")
@@ -64,7 +64,7 @@ def startup_sources(
 
 def hook_files(changes: Sequence[Change], summary: str, python: Interpreter) -> tuple[Edit, ...]:
     """The module, and the .pth file that has every start of Python import it."""
-    folders = [each for each in python.search_path if each.endswith("-packages")]
+    folders = [folder for folder in python.search_path if folder.endswith("-packages")]
     folders.sort(key=lambda folder: not folder.startswith(python.prefix + "/"))
     if not folders:
         raise CannotWrite(f"{python.path} has no site-packages folder for the hook")

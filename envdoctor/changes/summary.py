@@ -87,7 +87,7 @@ def word(change: Change, files: Files) -> Wording:
         case OnImport():
             return _word_on_import(change, files)
         case Substitute(edits):
-            return Wording(f"edit {listed([os.path.basename(each.path) for each in edits])}")
+            return Wording(f"edit {listed([os.path.basename(edit.path) for edit in edits])}")
         case Control(treatment):
             return Wording(f"{word(treatment, files).summary}, but aimed at nothing")
         case _:
@@ -108,7 +108,9 @@ def word_rule(rule: Rule) -> str:
 
 def _what_it_replaces(pin: Pin, files: Files) -> str:
     packages = files.installed.everything if files.installed else ()
-    old = [f"{one.name} {one.version}" for one in packages if one.record in pin.removed]
+    old = [
+        f"{package.name} {package.version}" for package in packages if package.record in pin.removed
+    ]
     sentences = [f"It replaces {listed(old, MOST_NAMED)}."] if old else []
     if pin.install.brought:
         sentences.append(f"It brings {listed(pin.install.brought, MOST_NAMED)} along.")

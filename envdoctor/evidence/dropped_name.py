@@ -77,7 +77,9 @@ def _candidates(
 
 def _defining(start: str, frame: Frame, installed: Installed) -> list[Distribution]:
     """Return the one package that has such a definition, of the frame's and those it imports."""
-    imported = (one for name in imported_in(frame.file) for one in installed.providing(name))
+    imported = (
+        package for name in imported_in(frame.file) for package in installed.providing(name)
+    )
     definition = re.compile(rf"(?m)^\s*{start}\s*[(:]")
 
     def defines(package: Distribution) -> bool:

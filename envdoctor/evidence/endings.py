@@ -63,7 +63,7 @@ def endings_of(program: Program) -> list[Ending]:
     else:
         endings = list(_own_endings(program))
     if program.status and (tests := list(_failed_tests(program))):
-        endings = [*(one for one in endings if one.evidence.run.outcome != "exit"), *tests]
+        endings = [*(ending for ending in endings if ending.evidence.run.outcome != "exit"), *tests]
     if not program.status and not program.was_stuck:
         endings += _survived_endings(program)
     endings.sort(key=lambda ending: not ending.is_failure)
@@ -112,7 +112,7 @@ def _hang(program: Program) -> Ending:
     run = Run((), "hang", crashes=program.waiting, ptrace_denied=not program.was_ptraced)
     fallback = Crash(None, program.command[0], program.pid, libraries=program.libraries)
     evidences = [_evidence(run, crash) for crash in program.waiting or [fallback]]
-    evidence = max(evidences, key=lambda one: bool(one.telling_frame))
+    evidence = max(evidences, key=lambda waiting: bool(waiting.telling_frame))
     assert evidence.crash
     return Ending(
         Part.PROGRAM, evidence, evidence.crash.pid, test=_test_in(evidence.crash, program)

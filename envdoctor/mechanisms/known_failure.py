@@ -74,7 +74,7 @@ def advice_for(hypothesis: Hypothesis, evidence: Evidence, proof: Proof | None) 
     A row with a cause has guessed it from the message alone, so it yields to advice from the files.
     """
     advice = list(hypothesis.facts.describe(proof).advice)
-    has_own_cure = hypothesis.changes or any(each.is_the_cure for each in advice)
+    has_own_cure = hypothesis.changes or any(suggestion.is_the_cure for suggestion in advice)
     is_from_files = evidence.files.installed and has_own_cure
     matches = matches_of(evidence, hypothesis.mechanism)
     is_from_the_table = isinstance(hypothesis.facts, _Known)  # so it has that advice already

@@ -110,7 +110,9 @@ class _NotFound:
     @functools.cached_property
     def known(self) -> Match | None:
         """The row that says what this library is part of."""
-        return next((each for each in matches_of(self.evidence, MECHANISM) if each.row.cause), None)
+        return next(
+            (match for match in matches_of(self.evidence, MECHANISM) if match.row.cause), None
+        )
 
     def describe(self, proof: Proof | None) -> Description:
         evidence, name = self.evidence, self.name
@@ -139,8 +141,8 @@ class _NotFound:
             return False
         if not (own := installed.named(self.package or "")):
             return False
-        required = (installed.named(each.name) for each in installed.requirements(own))
-        declared = {own.name, *(each.name for each in required if each)}
+        required = (installed.named(wanted.name) for wanted in installed.requirements(own))
+        declared = {own.name, *(package.name for package in required if package)}
         return self.evidence.files.party(self.copy) in declared
 
     def _explanation(self) -> tuple[str, list[Suggestion]]:
@@ -198,7 +200,7 @@ class _NotFound:
         if not evidence.files.installed and providers_of(name).is_guess:
             current = library_called(name.partition(".so.")[0].removeprefix("lib"))
             holder, others = "Current systems have", [current] if current else []
-        if others and self.package and not any(os.path.basename(each) == name for each in others):
+        if others and self.package and not any(os.path.basename(path) == name for path in others):
             why = (
                 f"{holder} {os.path.basename(others[0])} instead, so {self.package} was built for "
                 "another release of that library."
@@ -243,7 +245,7 @@ class _NotFound:
         misses = (load for load in self.evidence.run.loads if not load.path)
         searched = next((load.searched for load in misses if load.name == self.name), ())
         normal = dict.fromkeys(map(os.path.normpath, searched))
-        folders = [each for each in normal if not set(each.split("/")[-2:]) & _CPU_VARIANTS]
+        folders = [folder for folder in normal if not set(folder.split("/")[-2:]) & _CPU_VARIANTS]
         if not folders:
             return ""
         if len(folders) > FOLDERS_SHOWN:

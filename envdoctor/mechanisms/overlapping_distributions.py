@@ -54,7 +54,7 @@ def _behind_the_loader_error(evidence: Evidence) -> Iterator[Hypothesis]:
         MECHANISM,
         _Overwritten(evidence, overwrite, user),
         (LACKS_THE_SYMBOL,),
-        parties=tuple(each.name for each in (overwrite.loser, overwrite.writer) if each),
+        parties=tuple(rival.name for rival in (overwrite.loser, overwrite.writer) if rival),
         libraries=tuple(filter(None, (overwrite.path, user))),
         symbols=(str(error),),
     )

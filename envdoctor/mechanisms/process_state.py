@@ -85,7 +85,9 @@ def _reads(file: str, variable: str) -> bool:
 def _is_set_by_failing_line(evidence: Evidence, name: str, value: str | None) -> bool:
     """If so, the line passes alone with that very value."""
     twin = evidence.twins.get(evidence.run.failing_line)
-    return twin is not None and any(each.variables.get(name, "") == value for each in twin.effects)
+    return twin is not None and any(
+        effects.variables.get(name, "") == value for effects in twin.effects
+    )
 
 
 def _float_mode(evidence: Evidence, index: int) -> Hypothesis:

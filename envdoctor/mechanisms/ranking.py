@@ -109,7 +109,7 @@ def rank(evidence: Evidence) -> list[Hypothesis]:
     """Every hypothesis that is worth an experiment or a warning, likeliest first."""
     found = [hypothesis for detect in DETECTORS for hypothesis in detect(evidence)]
     found += known_failure.detect(evidence, MECHANISMS)
-    kept = (each for each in found if _is_worth_keeping(each, evidence))
+    kept = (hypothesis for hypothesis in found if _is_worth_keeping(hypothesis, evidence))
     return sorted(kept, key=lambda hypothesis: (-hypothesis.score, _precedence(hypothesis)))
 
 
@@ -130,7 +130,7 @@ def likeliest(
         return python_error.hypothesis(evidence, exception)
     if bug := native_bug.hypothesis(evidence, standing):
         return bug
-    return unknown.hypothesis(evidence, [each.difference for each in refuted if each.difference])
+    return unknown.hypothesis(evidence, [cause.difference for cause in refuted if cause.difference])
 
 
 def best_guess(evidence: Evidence) -> Hypothesis:

@@ -44,7 +44,7 @@ class _Seen:
     @property
     def suspects(self) -> list[Suspect]:
         suspects = self.evidence.suspects
-        standing = [each for each in suspects if each.group.difference not in self.refuted]
+        standing = [suspect for suspect in suspects if suspect.group.difference not in self.refuted]
         return standing[:MOST_OF_A_KIND]
 
     def describe(self, proof: Proof | None) -> Description:
@@ -97,7 +97,7 @@ class _Seen:
 
     def _differences(self) -> Iterator[str]:
         evidence, describe = self.evidence, self.evidence.files.describe
-        shadows = [each for each in evidence.shadows if each.difference not in self.refuted]
+        shadows = [shadow for shadow in evidence.shadows if shadow.difference not in self.refuted]
         for shadow in shadows[:MOST_OF_A_KIND]:
             yield f"{describe(shadow.winner)} took the place of {describe(shadow.displaced)}"
         for suspect in self.suspects:

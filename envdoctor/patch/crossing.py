@@ -54,7 +54,7 @@ def check_crossing(
         isinstance(action, Import) and action.statement is last for action in last_actions
     )
     bringers = {package} if is_by_a_call else {package, *importers}
-    starts = {(one.statement, one.file) for one in insertions}
+    starts = {(insertion.statement, insertion.file) for insertion in insertions}
     if context.seen:
         starts.add((_statement_at(context.seen, project), context.seen.file))
 

@@ -106,8 +106,10 @@ class _Editor:
     def edited(self, cells: Mapping[int, str]) -> dict[int, str]:
         """A file is its own cell 0."""
         original = {cell: _ROW.findall(source) for cell, source in cells.items()}
-        rows = {cell: [*each, ""] for cell, each in original.items()}
-        moved = (each for insertion in self._insertions for each in insertion.moved.statements)
+        rows = {cell: [*lines, ""] for cell, lines in original.items()}
+        moved = (
+            setting for insertion in self._insertions for setting in insertion.moved.statements
+        )
         for setting in moved:
             for index in _span(setting):
                 rows[setting.cell][index] = ""
@@ -116,7 +118,7 @@ class _Editor:
             index = _above_its_comments(statement, original[cell])
             text = self._text(statement, index, original, _line_ending(cells[cell]))
             rows[cell][index] = text + rows[cell][index]
-        return {cell: "".join(each) for cell, each in rows.items()}
+        return {cell: "".join(lines) for cell, lines in rows.items()}
 
     def _text(
         self, statement: Statement | None, index: int, cells: Mapping[int, list[str]], ending: str
@@ -172,10 +174,10 @@ class _Editor:
             is_certain = is_before and not earlier.outer and not earlier.function
             if is_certain and isinstance(earlier.node, ast.Import):
                 aliases = earlier.node.names
-                found |= {each.name.partition(".")[0] for each in aliases if not each.asname}
+                found |= {alias.name.partition(".")[0] for alias in aliases if not alias.asname}
         if statement and statement.function:  # an import here would make a local of the name
-            names = (each for each in ast.walk(statement.function) if isinstance(each, ast.Name))
-            found |= {each.id for each in names if each.lineno < statement.line}
+            names = (node for node in ast.walk(statement.function) if isinstance(node, ast.Name))
+            found |= {name.id for name in names if name.lineno < statement.line}
         return found
 
 

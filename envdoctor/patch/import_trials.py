@@ -68,7 +68,9 @@ class ImportTrials:
             own = (setting for setting in settings if involved.isdisjoint(setting.inside))
             return Counter((setting.name, setting.value) for setting in own)
 
-        lost = min((preparations(self._process) - preparations(one) for one in importing), key=len)
+        lost = min(
+            (preparations(self._process) - preparations(python) for python in importing), key=len
+        )
         if names := self.variables_read(guard, {name for name, _ in lost}):
             return f"sets {min(names)}"
         before = _whereabouts(self._process, package)
@@ -102,7 +104,7 @@ class ImportTrials:
         packages = dict.fromkeys(action.package for action in actions if isinstance(action, Import))
         tried = involved | {imported.package for imported in self._process.imports}
         providing = self._installed.providing
-        native = (name for name in packages if any(one.native_files for one in providing(name)))
+        native = (name for name in packages if any(owner.native_files for owner in providing(name)))
         return [name for name in native if name not in tried][:MOST_NEIGHBOURS]
 
     def _run(self, modules: Sequence[str], why: str) -> Trial:
@@ -126,5 +128,5 @@ def _mentions(file: str, name: str) -> bool:
     if not file.endswith(".py"):
         return holds_any(file, [os.fsencode(name) + b"\0"])
     spellings = {name, name.lower()} if "_" in name else {name}
-    quoted = [f"{quote}{each}{quote}" for each in spellings for quote in "'\""]
+    quoted = [f"{quote}{spelling}{quote}" for spelling in spellings for quote in "'\""]
     return holds_any(file, list(map(os.fsencode, quoted)))

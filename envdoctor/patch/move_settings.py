@@ -48,7 +48,9 @@ class SettingMover:
                     self._setting_functions.add(name)
                 if not all(map(_only_sets, body)):
                     self._mixed_functions.add(name)
-        setters = [each.file for each in outlines if any(map(self._sets_by_itself, each.actions))]
+        setters = [
+            outline.file for outline in outlines if any(map(self._sets_by_itself, outline.actions))
+        ]
         self._setting_modules = leading_to(setters, project.edges(runs_at_import))
 
     @property
@@ -74,8 +76,8 @@ class SettingMover:
                 moved[action.statement.outermost] = None
             elif not self._is_left_to_the_trial(action, file):
                 raise CannotPlace(_reason(action, file))
-        beside = (each for each in scope[:index] if each.statement is site.statement)
-        modules = [_module_of(each, file) for each in beside if self._sets(each, triggering)]
+        beside = (action for action in scope[:index] if action.statement is site.statement)
+        modules = [_module_of(action, file) for action in beside if self._sets(action, triggering)]
         return MovedSettings(tuple(moved), tuple(modules))
 
     def _imports_as_the_guard(self, action: Import) -> bool:
@@ -116,18 +118,18 @@ class SettingMover:
         if not self._variables.may_move or site.outer or statement is site or not has_end:
             return False
         passed = [
-            each.node
-            for each in self._project.outlines[file].statements
-            if site.position <= each.position < statement.position
-            and each.function is site.function
-            and not each.outer
-            and each not in moved
+            between.node
+            for between in self._project.outlines[file].statements
+            if site.position <= between.position < statement.position
+            and between.function is site.function
+            and not between.outer
+            and between not in moved
         ]
         if not all(isinstance(node, _IMPORTS) for node in passed):
             return False
         if isinstance(statement.node, _IMPORTS):
             return True
-        inside = (each for each in scope if each.statement.outermost is statement)
+        inside = (other for other in scope if other.statement.outermost is statement)
         used = _names_in(statement.node) - {"os"}
         is_independent = not any(used & _names_in(node) for node in passed)
         return is_independent and all(map(self._does_nothing_else, inside))
@@ -156,9 +158,9 @@ def _reason(action: Action, file: Path) -> str:
 def _names_in(node: ast.AST) -> set[str]:
     """Those that it binds or uses."""
     names = set()
-    for each in ast.walk(node):
-        if isinstance(each, ast.Name):
-            names.add(each.id)
-        elif isinstance(each, ast.alias):
-            names |= {each.asname or each.name, each.name.partition(".")[0]}
+    for part in ast.walk(node):
+        if isinstance(part, ast.Name):
+            names.add(part.id)
+        elif isinstance(part, ast.alias):
+            names |= {part.asname or part.name, part.name.partition(".")[0]}
     return names

@@ -99,7 +99,10 @@ class _Placer:
         return {
             file
             for file, outline in self._project.outlines.items()
-            if any(self._imports(each, packages) and counts(each) for each in outline.every_action)
+            if any(
+                self._imports(action, packages) and counts(action)
+                for action in outline.every_action
+            )
         }
 
     def _imports(self, action: Action, packages: Collection[str]) -> bool:
@@ -122,7 +125,9 @@ class _Placer:
             return set(outlines)
         edges = self._project.edges(lambda _: True)
         starts = leading_to(self._importing(context.partners, lambda _: True), edges)
-        starts |= {f for f in outlines if packages_above(f) and not outlines[f].has_main_block}
+        starts |= {
+            file for file in outlines if packages_above(file) and not outlines[file].has_main_block
+        }
         starts |= {*filter(is_test, outlines), *context.scripts}
         if context.seen:
             starts.add(context.seen.file)
@@ -227,7 +232,7 @@ class _Placer:
         common = self._parents(group[0].file)
         for file in files:
             own = self._parents(file)
-            common = [each for each in common if each in own]
+            common = [shared for shared in common if shared in own]
         innermost = common[-1]
         return [Insertion(self._guard, innermost, self._first_risky_import(innermost))]
 

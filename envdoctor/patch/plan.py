@@ -74,7 +74,9 @@ class Planner:
             written = replace(guard, is_optional=_is_optional(guard, project), comment=comment)
             placed = place(written, context, project)
             self._check_crossing(guard, context, project, placed)
-            self._trials.check_neighbours(guard, {one.file for one in placed}, involved, project)
+            self._trials.check_neighbours(
+                guard, {insertion.file for insertion in placed}, involved, project
+            )
             insertions += placed
         if not (edits := edits_for(insertions, project)):
             return None
@@ -123,7 +125,9 @@ class Planner:
         owners = (owner for name in names for owner in installed.providing(name))
         dependents = (user for owner in owners for user in installed.required_by(owner))
         required = {name.partition(".")[0] for user in dependents for name in user.packages}
-        return frozenset(names | required | {name for one in imports for name in one.inside})
+        return frozenset(
+            names | required | {name for imported in imports for name in imported.inside}
+        )
 
     def _variables(self, guard: Guard, project: Project, may_move: bool) -> Variables:
         """A setting cannot move above a package that reads it too."""
@@ -133,7 +137,7 @@ class Planner:
         names |= {action.name for action in written if action.name}
         read = self._trials.variables_read(guard, names)
         imports = (Guard(frozenset(), imported=package) for package in sorted(guard.packages))
-        is_shared = any(self._trials.variables_read(one, read) for one in imports)
+        is_shared = any(self._trials.variables_read(own_import, read) for own_import in imports)
         return Variables(read, may_move and not is_shared, frozenset(self._ran))
 
     def _check_crossing(
@@ -169,5 +173,7 @@ class Planner:
 def _is_optional(guard: Guard, project: Project) -> bool:
     """A guard must not make the project need a package that it could do without."""
     imports = (action for action in project.every_action if isinstance(action, Import))
-    is_needed = any(one.package == guard.imported_package and not one.when for one in imports)
+    is_needed = any(
+        action.package == guard.imported_package and not action.when for action in imports
+    )
     return guard.only_imports and not is_needed

@@ -29,7 +29,7 @@ def check_build_flags(package: Package) -> Iterator[Flaw]:
         yield _fast_math(files, package)
     sizes = {file: library.tls_size for file, library in libraries.items() if library.static_tls}
     if sum(sizes.values()) >= FEWEST_TLS_BYTES:
-        yield _static_tls(sorted(filter(sizes.get, sizes), key=lambda f: -sizes[f]), package)
+        yield _static_tls(sorted(filter(sizes.get, sizes), key=lambda file: -sizes[file]), package)
     if files := [file for file, library in libraries.items() if library.executable_stack]:
         yield _executable_stack(files, package)
 
@@ -64,7 +64,7 @@ def _fast_math(files: Sequence[str], package: Package) -> Flaw:
 
 def _static_tls(files: Sequence[str], package: Package) -> Flaw:
     sizes = [package.libraries[file].tls_size for file in files]
-    takers = [f"{short_name(f)} takes {size:,}" for f, size in zip(files, sizes, strict=True)]
+    takers = [f"{short_name(file)} takes {size:,}" for file, size in zip(files, sizes, strict=True)]
     victims = (*known_victims("static-tls"), "whichever else needs some later")
     return Flaw(
         mechanism=static_tls.MECHANISM,

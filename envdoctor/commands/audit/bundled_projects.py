@@ -32,7 +32,8 @@ class Project(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def pattern(self) -> str:
         """It matches the start of each of its symbols."""
         mangled = (
-            "".join(f"{len(w)}{w}" for w in namespace.split("::")) for namespace in self.namespaces
+            "".join(f"{len(word)}{word}" for word in namespace.split("::"))
+            for namespace in self.namespaces
         )
         parts = (self.symbols, *(_BEFORE_NAMESPACE + name for name in mangled))
         return "|".join(filter(None, parts))
@@ -78,4 +79,6 @@ def project_of_symbol(name: str) -> tuple[Project, str] | None:
 @functools.cache
 def _any_symbol() -> re.Pattern[str]:
     """One pattern for all the rows, since a library can have 100,000 symbols."""
-    return re.compile("|".join(f"(?P<row{n}>{row.pattern})" for n, row in enumerate(projects())))
+    return re.compile(
+        "|".join(f"(?P<row{index}>{row.pattern})" for index, row in enumerate(projects()))
+    )

@@ -32,16 +32,19 @@ def audit(given: Sequence[str], python: str | None, config: Config, progress: Pr
     if names or python is not None:
         python = choose_python(python, progress.announce, is_inert=True)
         installed = Installed(find_interpreter(python, is_inert=True))
-        named = dict.fromkeys(each for name in names for each in _named(name, installed))
-        packages = [Package(each) for each in named]
-        neighbours = [Package(each) for each in installed.distributions.values()]
+        named = dict.fromkeys(found for name in names for found in _named(name, installed))
+        packages = [Package(found) for found in named]
+        neighbours = [Package(found) for found in installed.distributions.values()]
     with temporary_folder() as scratch:
         progress.stage("Reading the files")
         for number, wheel in _until_stopped(enumerate(wheels), progress):
             packages.append(Package(unpack_wheel(wheel, Path(scratch, str(number))), wheel.name))
-        replaced = {each.distribution.key for each in packages}
-        others = [*packages, *(p for p in neighbours if p.distribution.key not in replaced)]
-        audits = [audit_package(each, others) for each in _until_stopped(packages, progress)]
+        replaced = {package.distribution.key for package in packages}
+        others = [
+            *packages,
+            *(other for other in neighbours if other.distribution.key not in replaced),
+        ]
+        audits = [audit_package(package, others) for package in _until_stopped(packages, progress)]
         return audit_report(audits, config, is_stopped=bool(progress.signal))
 
 

@@ -50,7 +50,9 @@ class Package:
             return [*distribution.native_files, *foreign]
         others = set(distribution.native_files) - self.libraries.keys()
         paths = {file: distribution.path(file) for file in others if not file.endswith(".debug")}
-        return sorted(f for f, path in paths.items() if is_elf(path) and not read_library(path))
+        return sorted(
+            file for file, path in paths.items() if is_elf(path) and not read_library(path)
+        )
 
     def name_of(self, file: str) -> str:
         return self.libraries[file].soname or os.path.basename(file)

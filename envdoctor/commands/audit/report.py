@@ -60,10 +60,10 @@ def _id(flaw: Flaw, package: Package) -> str:
 
 
 def _which_wheels(id: str, package: Package, audits: Sequence[Audit]) -> Iterator[str]:
-    builds = [each for each in audits if each.package.name == package.name]
-    having = [each for each in builds if any(_id(flaw, package) == id for flaw in each.flaws)]
+    builds = [audit for audit in audits if audit.package.name == package.name]
+    having = [audit for audit in builds if any(_id(flaw, package) == id for flaw in audit.flaws)]
     if len(having) < len(builds):
-        names = [each.package.wheel or "the installed one" for each in having]
+        names = [audit.package.wheel or "the installed one" for audit in having]
         yield f"It is only in {listed(names)}."
 
 
@@ -86,10 +86,10 @@ def _unread(audits: Sequence[Audit]) -> Iterator[str]:
 
 
 def _summary(findings: Sequence[Finding], audits: Sequence[Audit]) -> str:
-    owners = (each.package.distribution for each in audits)
-    subject = listed(list(dict.fromkeys(f"{each.name} {each.version}" for each in owners)))
-    read = plural(sum(len(each.package.libraries) for each in audits), "shared object")
-    severities = [each.severity for each in findings]
+    owners = (audit.package.distribution for audit in audits)
+    subject = listed(list(dict.fromkeys(f"{owner.name} {owner.version}" for owner in owners)))
+    read = plural(sum(len(audit.package.libraries) for audit in audits), "shared object")
+    severities = [finding.severity for finding in findings]
     counts = [
         plural(severities.count(severity), severity) for severity in dict.fromkeys(severities)
     ]

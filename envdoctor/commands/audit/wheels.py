@@ -40,7 +40,9 @@ def unpack_wheel(wheel: Path, folder: Path) -> Distribution:
     if not (found := next(filter(None, map(read_distribution, infos)), None)):
         raise UsageError(f"{wheel.name} is not a wheel: it has no METADATA with a name")
     names = (member.filename for member in members)
-    return replace(found, files={_installed_path(n): found.files.get(n, "") for n in names})
+    return replace(
+        found, files={_installed_path(name): found.files.get(name, "") for name in names}
+    )
 
 
 def _refusal(members: list[zipfile.ZipInfo], packed: int) -> str | None:

@@ -58,7 +58,7 @@ def compare_by_command(
     runner: Runner,
 ) -> Comparison:
     """With no time left, it returns what it has."""
-    pythons = [each.python for each in (base, good.installed, bad.installed) if each]
+    pythons = [side.python for side in (base, good.installed, bad.installed) if side]
     argv = _portable(argv, pythons)
     experiment = command_experiment(argv, request, runner)
     comparer = _Comparer(
@@ -174,6 +174,6 @@ class _Comparer:
 def _portable(argv: Sequence[str], pythons: Sequence[Interpreter]) -> list[str]:
     """A program of one of the environments stands for its namesake in each."""
     folder, name = os.path.split(os.path.abspath(argv[0]))
-    if "/" in argv[0] and any(folder == f"{each.prefix}/bin" for each in pythons):
+    if "/" in argv[0] and any(folder == f"{python.prefix}/bin" for python in pythons):
         return [name, *argv[1:]]
     return list(argv)

@@ -39,21 +39,21 @@ class Mixtures:
         self.untested: dict[Delta, str] = {}  # with the reason
         self._unfetched: dict[str, str] = {}  # by key, with the reason
         self._fetched: set[Distribution] = set()
-        wanted = [each for each in self.deltas if each.kind == "distribution"]
-        keys = {each.key for each in wanted}
+        wanted = [delta for delta in self.deltas if delta.kind == "distribution"]
+        keys = {delta.key for delta in wanted}
         # Where neither side is on this disk, the base lacks even what they have in common.
         common = set() if bad.installed or good.installed else bad.releases.keys() - keys
         old = self._files_of(good, keys)
         new = self._files_of(bad, keys | common)
         self._common = [new[key] for key in sorted(common) if key in new]
         self.swaps: dict[Delta, Swap] = {}
-        for each in wanted:
-            if reason := self._why_missing(good, each.key, old) or self._why_missing(
-                bad, each.key, new
+        for delta in wanted:
+            if reason := self._why_missing(good, delta.key, old) or self._why_missing(
+                bad, delta.key, new
             ):
-                self.untested[each] = reason
+                self.untested[delta] = reason
             else:
-                self.swaps[each] = Swap(old.get(each.key), new.get(each.key))
+                self.swaps[delta] = Swap(old.get(delta.key), new.get(delta.key))
 
     @functools.cached_property
     def fetcher(self) -> Fetcher:
@@ -62,7 +62,7 @@ class Mixtures:
     @property
     def testable(self) -> list[Delta]:
         """Likeliest first."""
-        return [each for each in self.deltas if each in self.swaps or _is_settable(each)]
+        return [delta for delta in self.deltas if delta in self.swaps or _is_settable(delta)]
 
     def changes(self, made: Set[Delta]) -> tuple[Change, ...]:
         """What turns the base into the good environment with these differences made."""
@@ -70,7 +70,7 @@ class Mixtures:
             delta.key: swap.bad if delta in made else swap.good
             for delta, swap in self.swaps.items()
         }
-        chosen |= {each.key: each for each in self._common}
+        chosen |= {release.key: release for release in self._common}
         added, removed = [], []
         for key, wanted in chosen.items():
             present = self._base.named(key)
@@ -79,9 +79,9 @@ class Mixtures:
             elif present and not wanted:
                 removed.append(present)
         changes: list[Change] = [
-            SetVariable(each.name, each.bad if each in made else each.good)
-            for each in self.testable
-            if each.kind == "variable"
+            SetVariable(delta.name, delta.bad if delta in made else delta.good)
+            for delta in self.testable
+            if delta.kind == "variable"
         ]
         if added or removed:
             changes.append(pin_of(added, self._base, removed=removed))
@@ -99,13 +99,13 @@ class Mixtures:
     def bad_side(self) -> Pin:
         """Return what turns the base into the bad side, with the commands for that."""
         added = [swap.bad for swap in self.swaps.values() if swap.bad] + self._common
-        new = [each for each in added if each in self._fetched]
+        new = [release for release in added if release in self._fetched]
         return pin_of(new, self._base, self.fetcher.installer)
 
     def ties(self) -> dict[Delta, set[Delta]]:
         """For each upgrade, those without which no installer would make it."""
-        by_key = {each.key: each for each in self.swaps}
-        ties: dict[Delta, set[Delta]] = {each: set() for each in self.swaps}
+        by_key = {delta.key: delta for delta in self.swaps}
+        ties: dict[Delta, set[Delta]] = {delta: set() for delta in self.swaps}
         for delta, swap in self.swaps.items():
             for other, wanted in self._requirements_among(swap.bad, by_key):
                 needed = self.swaps[other]
@@ -150,7 +150,7 @@ class Mixtures:
         if release.listed and release.listed.link and release.listed.is_fetchable:
             return release.listed
         sides = (side.releases.get(release.key) for side in (self._good, self._bad))
-        if any(each and not each.is_from_an_index for each in sides):
+        if any(namesake and not namesake.is_from_an_index for namesake in sides):
             return None
         if release.listed:
             return release.listed

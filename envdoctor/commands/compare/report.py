@@ -99,9 +99,9 @@ def _failure_report(
 def _rows(deltas: Sequence[Delta], guilty: Collection[Delta]) -> tuple[Difference, ...]:
     return tuple(
         Difference(
-            kind=each.kind, name=each.name, good=each.good, bad=each.bad, guilty=each in guilty
+            kind=delta.kind, name=delta.name, good=delta.good, bad=delta.bad, guilty=delta in guilty
         )
-        for each in sorted(deltas, key=lambda each: each not in guilty)
+        for delta in sorted(deltas, key=lambda delta: delta not in guilty)
     )
 
 
@@ -119,7 +119,9 @@ def _rollback(comparison: Comparison) -> Candidate | None:
     is_rebuilt = any(
         swap.good and swap.bad and swap.good.version == swap.bad.version for swap in swaps.values()
     )
-    changes: list[Change] = [SetVariable(one.name, one.good) for one in undone if one not in swaps]
+    changes: list[Change] = [
+        SetVariable(delta.name, delta.good) for delta in undone if delta not in swaps
+    ]
     if swaps:
         words = []
         if extra:

@@ -48,9 +48,11 @@ class Addition:
 
 def install_temporarily(words: Sequence[str], installed: Installed, runner: Runner) -> Addition:
     wanted = joined([_read(word, installed) for word in words])
-    packages = [each for each in wanted.packages if not each.is_optional]
-    fetchable = [each for each in packages if each.is_fetchable]
-    left_out = [each.requirement.name for each in packages if _is_left_out(each, installed)]
+    packages = [package for package in wanted.packages if not package.is_optional]
+    fetchable = [package for package in packages if package.is_fetchable]
+    left_out = [
+        package.requirement.name for package in packages if _is_left_out(package, installed)
+    ]
     left_out += wanted.unnamed
     notices = []
     if left_out:
@@ -136,7 +138,7 @@ def _consequences(
         f"This is how your environment would be with {listed([*map(change, added)], MOST_NAMED)}. "
         "Nothing in it was changed."
     )
-    for each in after.distributions.values():
-        for wanted in after.requirements(each):
+    for user in after.distributions.values():
+        for wanted in after.requirements(user):
             if before.satisfies(wanted) and not after.satisfies(wanted):
-                yield f"{each.name} requires {wanted.name}{wanted.specifier}, which would not hold."
+                yield f"{user.name} requires {wanted.name}{wanted.specifier}, which would not hold."

@@ -133,7 +133,7 @@ def system_packages(evidence: Evidence, libraries: Sequence[str]) -> list[Sugges
         )
         return [Advice(summary, is_the_cure=True)]
     providers = [providers_of(library, this_release() if is_here else "") for library in libraries]
-    apt = list(dict.fromkeys(each.apt for each in providers))
+    apt = list(dict.fromkeys(provider.apt for provider in providers))
     with_apt = f"Install {listed(apt)}, which has {names} on Debian and Ubuntu"
     # dnf, zypper and apk find a package by the library that it provides.
     rpm = [f"{library}()(64bit)" for library in libraries]
@@ -141,7 +141,7 @@ def system_packages(evidence: Evidence, libraries: Sequence[str]) -> list[Sugges
     options = {
         "apt": (with_apt, ["apt-get", "install", *apt]),
         "dnf": (f"{by_library} on Fedora and Red Hat", ["dnf", "install", *rpm]),
-        "apk": (f"{by_library} on Alpine", ["apk", "add", *(f"so:{each}" for each in libraries)]),
+        "apk": (f"{by_library} on Alpine", ["apk", "add", *(f"so:{name}" for name in libraries)]),
         "zypper": (f"{by_library} on SUSE", ["zypper", "install", *rpm]),
     }
     sudo = [] if is_here and os.geteuid() == 0 else ["sudo"]

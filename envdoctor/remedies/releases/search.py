@@ -188,7 +188,9 @@ class ReleaseSearch:
         return self._walk(position.suspects.to_upgrade, True, position)
 
     def _older(self, position: _Position) -> Plan | None:
-        packages = [one for one in position.suspects.to_downgrade if one not in self._cleared]
+        packages = [
+            package for package in position.suspects.to_downgrade if package not in self._cleared
+        ]
         return self._walk(packages, False, position)
 
     def _days(self, suspects: Suspects) -> Iterator[dict[Distribution, Install]]:
@@ -261,7 +263,7 @@ class ReleaseSearch:
         package, then = self._went_back[install]
         is_one_series = series(then) == series(Version(package.version))
         plans = [
-            tuple(newer if one is install else one for one in plan)
+            tuple(newer if other is install else other for other in plan)
             for version, newer in self._ladder(package, False, then).items()
             if is_one_series or series(version) != series(Version(package.version))
         ]
@@ -309,7 +311,7 @@ class ReleaseSearch:
         found: dict[Install, Version] = {}
         try:
             versions = self._resolver.versions(package, upwards)
-            for version in itertools.takewhile(lambda one: not end or one > end, versions):
+            for version in itertools.takewhile(lambda version: not end or version > end, versions):
                 if series(version) == series(Version(package.version)):
                     found.setdefault(_install(package, f"=={version.public}", version), version)
                 else:

@@ -28,7 +28,7 @@ class Suspects:
         """`earlier` are those of the failure that stood in front of this one."""
         self._diagnosis, self._evidence = diagnosis, diagnosis.evidence
         self.packages, self._earlier = Packages(installed), earlier
-        changes = (change for one in suggestions(diagnosis) for change in one.changes)
+        changes = (change for candidate in suggestions(diagnosis) for change in candidate.changes)
         self._suggested = [change for change in changes if isinstance(change, Install)]
 
     @functools.cached_property
@@ -36,7 +36,7 @@ class Suspects:
         """Return those that the cause names, those in which it failed, and those imported."""
         hypotheses = [part.hypothesis for part in (self._diagnosis, *self._diagnosis.others)]
         evidence = self._evidence
-        names = [name for one in hypotheses for name in (one.blame, *one.parties) if name]
+        names = [name for cause in hypotheses for name in (cause.blame, *cause.parties) if name]
         paths = [raised.path or "" for raised in evidence.raised]
         paths += [frame.file for frame in (*evidence.frames, *frames_in_packages(evidence))]
         found = [*self._named(names), *self._owners(paths)]
@@ -46,7 +46,9 @@ class Suspects:
             found += [package for module in modules for package in self.packages.providing(module)]
         if self._earlier:
             found += self._named(package.name for package in self._earlier.blamed)
-        return [one for one in dict.fromkeys(found) if as_version(one.version)][:MOST_BLAMED]
+        return [package for package in dict.fromkeys(found) if as_version(package.version)][
+            :MOST_BLAMED
+        ]
 
     @property
     def named(self) -> list[Install]:
@@ -81,12 +83,16 @@ class Suspects:
     def to_upgrade(self) -> list[Distribution]:
         vague = (install for install in self._suggested if _is_vague(install))
         advised = self._named(name_in(line) for install in vague for line in install.add)
-        return [one for one in dict.fromkeys((*advised, *self.blamed)) if as_version(one.version)]
+        return [
+            package
+            for package in dict.fromkeys((*advised, *self.blamed))
+            if as_version(package.version)
+        ]
 
     @property
     def to_downgrade(self) -> list[Distribution]:
         """An older release of what the program itself called may only hide the program's error."""
-        likely = (one for package in self.blamed for one in self.around(package)[:1])
+        likely = (other for package in self.blamed for other in self.around(package)[:1])
         found = list(dict.fromkeys((*likely, *self.blamed)))
         called = self._owners(frame.file for frame in frames_in_packages(self._evidence))[-1:]
         if self._evidence.is_ordinary and not is_in_an_import(self._evidence):
