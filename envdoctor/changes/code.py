@@ -33,7 +33,10 @@ class Wrap(NamedTuple):
 def apply_changes(
     script: Script, changes: Sequence[Change], variables: Mapping[str, str]
 ) -> Script:
-    """`variables` are those that the process starts with."""
+    """Return the script with the changes written in.
+
+    `variables` are those that the process starts with.
+    """
     steps = list(script.steps)
     for change in changes:
         if isinstance(change, Reorder):
@@ -56,7 +59,7 @@ def apply_changes(
 
 
 def wrapped_step(change: Change, steps: Sequence[Step]) -> Step | None:
-    """The step that the change goes around, if it is of that kind and there is one."""
+    """Return the step that the change goes around, if it is of that kind and there is one."""
     if isinstance(change, Control):
         return wrapped_step(change.of, steps)
     if isinstance(change, DeepBind | KeepLocal | Restore):
@@ -74,7 +77,7 @@ def _reordered(steps: list[Step], change: Reorder) -> list[Step]:
 
 
 def first_line(change: Change) -> str | None:
-    """The line that goes above all the steps, if the change is of that kind."""
+    """Return the line that goes above all the steps, if the change is of that kind."""
     match change:
         case ImportFirst(module):
             return f"import {module}"

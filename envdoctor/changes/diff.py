@@ -14,12 +14,12 @@ _SOURCE_OF_A_CELL = re.compile(rb"""\s*(?:"source"\s*:)?(?:[\s,\[\]]|"(?:[^"\\]|
 
 
 def unified_diff(edits: Sequence[Edit]) -> str:
-    """For `patch -p1` in the working folder."""
+    """Return the edits as a diff for `patch -p1` in the working folder."""
     return b"".join(row for edit in edits for row in _rows(edit)).decode(errors="surrogateescape")
 
 
 def without_edit(edit: Edit, current: bytes) -> bytes | None:
-    """The file as it is now, but for this edit. None if the edit's own lines have been touched."""
+    """Return the file with this edit taken out, or None if its own lines have been touched."""
     before, after, now = _lines(edit.before or b""), _lines(edit.after), _lines(current)
     # In a matching block, `a` is its place in `after`, and `b` its place in `now`. The edit is
     # taken back from the bottom up, so that the places above stay right.
@@ -64,13 +64,13 @@ def _cells_as_comments(name: bytes, edit: Edit) -> Iterator[bytes]:
 
 
 def _can_be_shown(row: bytes) -> bool:
-    """A literal that is assigned may be a secret, and only UTF-8 survives in a report."""
+    """Return whether the row is UTF-8, and assigns no literal, which may be a secret."""
     is_utf8 = row.decode(errors="replace").encode() == row
     return is_utf8 and not _ASSIGNED_LITERAL.search(row)
 
 
 def _lines(data: bytes) -> list[bytes]:
-    """Only a line feed ends a line, as for `patch`."""
+    """Split at line feeds only, as `patch` does."""
     return io.BytesIO(data).readlines()
 
 

@@ -22,7 +22,10 @@ _HELPER_MODULES = ("os", "sys")  # a step imports these only in order to set fla
 
 
 def aim(change: Change, failing: Sequence[Order], script: Script) -> tuple[Change, ...]:
-    """`failing` are the sequences of lines that it cures. Empty if it cannot reach a command."""
+    """Return the change as it applies to a command, or nothing if it cannot reach one.
+
+    `failing` are the sequences of lines that it cures.
+    """
     loads = [[line for line in lines if _module(line, script)] for lines in failing]
     match change:
         case Control(treatment):
@@ -43,7 +46,7 @@ def aim(change: Change, failing: Sequence[Order], script: Script) -> tuple[Chang
 
 
 def packages_of(lines: Sequence[str], script: Script) -> frozenset[str]:
-    """Those that the steps among these lines import."""
+    """Return the packages that the steps among these lines import."""
     modules = filter(None, (_module(line, script) for line in lines))
     return frozenset(module.partition(".")[0] for module in modules)
 
@@ -55,7 +58,7 @@ def _module(line: str, script: Script) -> str | None:
 
 
 def _import_before(first: str, later: Sequence[str], script: Script) -> tuple[Change, ...]:
-    """A step with flags of its own would lose them if it were imported early."""
+    """Import `first` before the `later` steps, unless it has flags that it would lose."""
     module, packages = names_in(first).module, packages_of(later, script)
     if not module or not packages:
         return ()
@@ -63,7 +66,7 @@ def _import_before(first: str, later: Sequence[str], script: Script) -> tuple[Ch
 
 
 def _in_order(order: Sequence[str], script: Script) -> tuple[Change, ...]:
-    """Each step is imported before all that follow it. Empty if any of them cannot be."""
+    """Import each step before all that follow it. Return nothing if any of them cannot be."""
     changes: list[Change] = []
     for index, line in enumerate(order[:-1]):
         aimed = _import_before(line, order[index + 1 :], script)
@@ -74,7 +77,7 @@ def _in_order(order: Sequence[str], script: Script) -> tuple[Change, ...]:
 
 
 def _around(change: DeepBind | KeepLocal | Restore, script: Script) -> tuple[Change, ...]:
-    """For each package, around the first of its imports that the change is about."""
+    """Put the change around each package's first import that it is about."""
     modules: dict[str, str] = {}
     for step in script.steps:
         if step in change.during and (module := _module(step.code, script)):

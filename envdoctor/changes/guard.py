@@ -36,12 +36,12 @@ class Guard:
 
     @property
     def imported_package(self) -> str:
-        """Empty if it imports none."""
+        """Return the package that it imports, or ""."""
         return (self.imported or "").partition(".")[0]
 
     @property
     def loads_early(self) -> bool:
-        """Whether it loads something else than the package that it stands before."""
+        """Return whether it loads something other than the package that it stands before."""
         return bool(self.imported or self.library) and self.imported_package not in self.packages
 
     @property
@@ -49,7 +49,7 @@ class Guard:
         return not self.before and not self.after
 
     def code(self, at_hand: Collection[str] = (), is_name_taken: bool = False) -> list[str]:
-        """`at_hand` are the modules that the file has imported already.
+        """Return its lines. `at_hand` are the modules that the file has imported already.
 
         Statements go inside `try` or `with`, after which linters still allow imports.
         """
@@ -72,7 +72,7 @@ class Guard:
 
 
 def guards_of(changes: Iterable[Change], prefix: str) -> list[Guard]:
-    """`prefix` is the environment's folder, which no guard spells out."""
+    """Return the changes' guards. None spells out `prefix`, the environment's folder."""
     guards = []
     for change in changes:
         match change:
@@ -102,7 +102,7 @@ def guard_of(aimed: OnImport, prefix: str) -> Guard:
 
 
 def _control_of(aimed: OnImport, prefix: str) -> Guard:
-    """The same statements around no import, or with a harmless library."""
+    """Return the same statements around no import, or with a harmless library."""
     guard = guard_of(aimed, prefix)
     if guard.library:
         return replace(guard, before=(f"ctypes.CDLL({literal(HARMLESS_LIBRARY)})",))
@@ -120,7 +120,7 @@ def _setting(change: SetVariable, packages: frozenset[str], prefix: str) -> Guar
 
 
 def _restore_variable(name: str) -> Wrap:
-    """Unlike a script's, these lines must hold in any shell."""
+    """Return lines that put the variable back, whether or not it was set before."""
     key = literal(name)
     return Wrap(
         (f"import os; _saved = os.environ.get({key})",),
@@ -132,7 +132,7 @@ def _restore_variable(name: str) -> Wrap:
 
 
 def _from_lines(packages: frozenset[str], wrap: Wrap) -> Guard:
-    """A script's lines may hold several statements each. A guard keeps the imports apart."""
+    """Return a script's lines as a guard, one statement to a row and its imports apart."""
     # With nothing to undo afterwards, `Guard.code` puts the statements in `contextlib.suppress`.
     modules: list[str] = [] if wrap.after else ["contextlib"]
 
@@ -158,7 +158,7 @@ def _library_of(change: Change) -> str | None:
 
 
 def _portable(guard: Guard, prefix: str) -> Guard:
-    """A library of the environment is named from `sys.prefix`, so the guard works elsewhere too."""
+    """Name a library of the environment from `sys.prefix`, so the guard works elsewhere too."""
     path = guard.library
     if not path or not path.startswith(prefix + "/") or literal(path) not in guard.before[0]:
         return guard

@@ -30,7 +30,7 @@ from envdoctor.scratch import temporary_folder
 def start_runner(
     request: Request, progress: Progress, recall: Recall | None = None
 ) -> Iterator[Runner]:
-    """On the way out it ends every trial, and removes any patched library."""
+    """Yield a runner. On the way out, end every trial and remove any patched library."""
     with contextlib.ExitStack() as cleanup:
         writer = _JobWriter(request, cleanup)
         with Runner(writer.job, request.config.budget, request.jobs, progress, recall) as runner:
@@ -46,7 +46,7 @@ class _JobWriter:
         self._interpreter_at = functools.cache(find_interpreter)
 
     def job(self, experiment: Experiment) -> Job:
-        """Raises OSError if there is no room for a patched library."""
+        """Return the experiment's job. Raise OSError if there is no room for a patched library."""
         environment, workload = experiment.environment, experiment.workload
         job = Job(
             environment.interpreter.path,
@@ -91,7 +91,7 @@ class _JobWriter:
     def _of_command(
         self, job: Job, workload: Command, experiment: Experiment, overlays: list[str]
     ) -> Job:
-        """Overlays go by the hook, since the command may set PYTHONPATH for itself."""
+        """Return a command's job. Overlays go by the hook, as the command may set PYTHONPATH."""
         python = experiment.environment.interpreter
         program = workload.argv[0]
         startup: tuple[str, ...] = ()
@@ -115,7 +115,10 @@ class _JobWriter:
         )
 
     def _assemble(self, pins: tuple[Pin, ...], python: Interpreter) -> Path:
-        """Of two pins that bring one distribution, the later counts."""
+        """Return the prefix of a temporary environment with the pins.
+
+        Of two pins that bring one distribution, the later counts.
+        """
         wheels = [pin for pin in pins if not pin.prefix]
         added = {_distribution_name(record): record for pin in wheels for record in pin.added}
         removed = [record for pin in wheels for record in pin.removed]
@@ -143,12 +146,12 @@ class _JobWriter:
 
 
 def _distribution_name(record: str) -> str:
-    """From the path of its `name-version.dist-info`."""
+    """Return the name in the path of a `name-version.dist-info`."""
     return Path(record).name.partition("-")[0].lower()
 
 
 def _moved(job: Job, prefix: Path, pins: Sequence[Pin]) -> Job:
-    """The job as it runs in the temporary environment at this prefix."""
+    """Return the job as it runs in the temporary environment at this prefix."""
     variables = activated(job.variables, str(prefix))
     for pin in pins:
         if pin.prefix:  # as in LD_LIBRARY_PATH=$CONDA_PREFIX/lib
@@ -158,7 +161,7 @@ def _moved(job: Job, prefix: Path, pins: Sequence[Pin]) -> Job:
 
 
 def _program_in(prefix: Path, program: str, python: Interpreter) -> str:
-    """The temporary environment's own copy, where the program is one of the user's environment."""
+    """Return the temporary environment's copy of a program of the user's environment."""
     path = Path(os.path.abspath(program))
     if "/" in program and path.parent == Path(python.prefix, "bin"):
         return str(prefix / "bin" / path.name)
@@ -166,7 +169,7 @@ def _program_in(prefix: Path, program: str, python: Interpreter) -> str:
 
 
 def _pins_in(changes: Sequence[Change]) -> Iterator[Pin]:
-    """The control of a pin is a temporary environment in which nothing is replaced."""
+    """Yield the pins, and for the control of a pin one that replaces nothing."""
     for change in changes:
         match change:
             case Pin():
@@ -176,7 +179,7 @@ def _pins_in(changes: Sequence[Change]) -> Iterator[Pin]:
 
 
 def _rebind_in(changes: Sequence[Change]) -> Rebind | None:
-    """The control of a rebinding copies the same libraries, and patches nothing in them."""
+    """Return the rebinding. Its control copies the same libraries, and patches nothing."""
     for change in changes:
         match change:
             case Rebind():

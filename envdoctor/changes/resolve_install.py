@@ -109,7 +109,7 @@ class Resolver:
 
 
 def start_fetcher(installed: Installed, runner: Runner) -> Fetcher:
-    """What it fetches lasts as long as the runner."""
+    """Return a fetcher that uses uv or pip. What it fetches lasts as long as the runner."""
     folder = runner.hold(temporary_folder(near=installed.python.prefix))
     execute = tool_runner(installed, runner)
     if uses_uv(installed):

@@ -20,7 +20,7 @@ def command(
     variables: Mapping[str, str | None],
     timeout: int | None = None,
 ) -> str:
-    """`[VAR=value]... [env -u VAR]... [timeout N] PYTHON -c '...'`."""
+    """Return `[VAR=value]... [env -u VAR]... [timeout N] PYTHON -c '...'`."""
     code = source(lines).replace("'", "'\\''")
     limit = f"timeout {timeout} " if timeout else ""
     variables = {**variables, **eager_imports(variables)}
@@ -28,7 +28,7 @@ def command(
 
 
 def command_with(changes: Sequence[Change], script: Script, environment: Environment) -> str:
-    """It runs the script with the changes. Other releases go into a copy of the environment."""
+    """Return a command that runs the changed script, with any other releases in a copy."""
     pins = [change for change in changes if isinstance(change, Pin)]
     variables = shown(environment.variables) | changed_variables(changes, environment.variables)
     lines = apply_changes(script, changes, environment.variables).lines
@@ -40,7 +40,7 @@ def command_with(changes: Sequence[Change], script: Script, environment: Environ
 
 
 def overlay_command(pins: Sequence[Pin], python: Interpreter, variable: str) -> str:
-    """It copies the environment to a new folder, named in this variable, and installs there."""
+    """Return a command that copies the environment to `$variable`, and installs the pins there."""
     prefix = f'"${variable}"'
     site = prefix + shlex.quote(str(site_of(python, Path("/"))))
     steps = [
@@ -55,7 +55,7 @@ def overlay_command(pins: Sequence[Pin], python: Interpreter, variable: str) -> 
 
 
 def exports(changes: Sequence[Change], variables: Mapping[str, str]) -> list[str]:
-    """What sets the changes' variables in the user's own shell."""
+    """Return the lines that set the changes' variables in the user's own shell."""
     settings = changed_variables(changes, variables)
     return [SetVariable(*setting).as_shell for setting in settings.items()]
 

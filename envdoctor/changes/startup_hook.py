@@ -35,7 +35,7 @@ class InstalledHook:
 
 
 def relocating_source(python: Interpreter, new_python: str) -> str:
-    """For a trial in a temporary environment, where a wrapper may name the user's own Python."""
+    """Return code that moves to `new_python` where a wrapper has started the user's own."""
     template = (_STARTUP / "relocate.py").read_text()
     return f"{template}\nrelocate({_real_prefix(python)!r}, {os.fsencode(new_python)!r})"
 
@@ -43,7 +43,10 @@ def relocating_source(python: Interpreter, new_python: str) -> str:
 def startup_sources(
     changes: Sequence[Change], overlays: Sequence[str], python: Interpreter
 ) -> tuple[str, ...]:
-    """For a trial. Only a patch reaches the Pythons of other environments, as it would for real."""
+    """Return the code that each Python of a trial runs as it starts.
+
+    Only a patch reaches the Pythons of other environments, as it would for real.
+    """
     is_here = f"os.fsencode(os.path.realpath(sys.prefix)) == {_real_prefix(python)!r}"
     only_here = f"import os, sys\nif {is_here}:\n{INDENT}"
     sources = []
@@ -63,7 +66,7 @@ def startup_sources(
 
 
 def hook_files(changes: Sequence[Change], summary: str, python: Interpreter) -> tuple[Edit, ...]:
-    """The module, and the .pth file that has every start of Python import it."""
+    """Return the module, and the .pth file that has every start of Python import it."""
     folders = [folder for folder in python.search_path if folder.endswith("-packages")]
     folders.sort(key=lambda folder: not folder.startswith(python.prefix + "/"))
     if not folders:
@@ -87,7 +90,7 @@ def installed_hooks(python: Interpreter) -> list[InstalledHook]:
 
 
 def _real_prefix(python: Interpreter) -> bytes:
-    """In the copy of the working folder, a `.venv` is reached through a link."""
+    """Resolve the prefix, since a copy of the working folder reaches `.venv` by a link."""
     return os.fsencode(os.path.realpath(python.prefix))
 
 

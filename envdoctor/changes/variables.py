@@ -12,7 +12,7 @@ HARMLESS_VARIABLE = "ENVDOCTOR_CONTROL"  # what a control sets; nothing reads it
 def changed_variables(
     changes: Sequence[Change], variables: Mapping[str, str]
 ) -> dict[str, str | None]:
-    """Only those that the changes set, with None for one that they remove."""
+    """Return the variables that the changes set, with None for one that they remove."""
     changed: dict[str, str | None] = {}
 
     def put_first(name: str, entries: str) -> None:
@@ -38,6 +38,6 @@ def changed_variables(
 
 
 def variables_with(changes: Sequence[Change], variables: Mapping[str, str]) -> dict[str, str]:
-    """All the variables, as the changes leave them."""
+    """Return all the variables, as the changes leave them."""
     merged = {**variables, **changed_variables(changes, variables)}
     return {name: value for name, value in merged.items() if value is not None}

@@ -108,7 +108,7 @@ def _with_its_variables(ending: Ending, program: Program) -> Ending:
 
 
 def _hang(program: Program) -> Ending:
-    """The process to explain is one that waits in a package's native code, if any does."""
+    """Return the hang, in a process that waits in a package's native code if any does."""
     run = Run((), "hang", crashes=program.waiting, ptrace_denied=not program.was_ptraced)
     fallback = Crash(None, program.command[0], program.pid, libraries=program.libraries)
     evidences = [_evidence(run, crash) for crash in program.waiting or [fallback]]
@@ -215,7 +215,10 @@ def _survived_endings(program: Program) -> Iterator[Ending]:
 
 
 def _ran_own_code(program: Program, pid: int) -> bool:
-    """A package may also start a Python just to see whether something can be imported."""
+    """Return whether the process ran any of the user's code.
+
+    A package may also start a Python just to see whether something can be imported.
+    """
     actions = program.pythons.get(pid, PythonProcess()).actions
     return any(not place.file.startswith("<") for action in actions for place in action.stack)
 

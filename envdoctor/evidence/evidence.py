@@ -138,7 +138,7 @@ class Evidence(Observation):
 
     @functools.cached_property
     def unmet(self) -> list[Need]:
-        """A package that passes alone has what it needs, whatever its metadata says."""
+        """Return the requirements that do not hold, unless the failing line passes alone."""
         if self.run.passed or self.run.failing_line in self.twins:
             return []
         return list(unmet_needs(self))

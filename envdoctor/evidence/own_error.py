@@ -56,13 +56,13 @@ def frames_in_packages(evidence: Evidence) -> Iterator[Frame]:
 
 
 def _shows_where(evidence: Evidence) -> bool:
-    """A jump to a bad address leaves no trace of the library that made it."""
+    """Return whether the innermost frame names a file, as none does after a wild jump."""
     innermost = evidence.crash.native[:1] if evidence.crash else ()
     return any(frame.file.startswith("/") for frame in innermost)
 
 
 def _is_about_the_machine(exception: Raised) -> bool:
-    """As a file that is missing, or a connection that is refused."""
+    """Return whether it is an OSError, such as a missing file or a refused connection."""
     kinds = (getattr(builtins, link.type, None) for link in exception.chain())
     return any(isinstance(kind, type) and issubclass(kind, OSError) for kind in kinds)
 

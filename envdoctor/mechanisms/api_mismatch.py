@@ -16,7 +16,7 @@ NAME_MISSING = Sign("one package uses a name that another lacks", LIKELY)
 
 
 def detect(evidence: Evidence) -> Iterator[Hypothesis]:
-    """A package that passes alone has all the names that it needs."""
+    """Yield a missing name, unless the failing line passes alone and so has all its names."""
     if not evidence.run.exception or evidence.run.failing_line in evidence.twins:
         return
     if evidence.swallowed or not (evidence.is_ordinary or is_in_an_import(evidence)):
@@ -28,7 +28,10 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
 
 
 def _is_written_there(dropped: DroppedName) -> bool:
-    """A name that only passes through the package, as in **kwargs, may be the program's mistake."""
+    """Return whether the package's own source has the name.
+
+    A name that only passes through the package, as in **kwargs, may be the program's mistake.
+    """
     word = dropped.name.rstrip("=…)").replace("(", ".").rpartition(".")[2]
     return any(word in line for line in linecache.getlines(dropped.frame.file))
 

@@ -74,7 +74,7 @@ class _Child:
 
     @property
     def is_only_reported(self) -> bool:
-        """Whether the parent's log is all that tells of it. A watched process has a pid."""
+        """Return whether only the parent's log tells of it. A watched process has a pid."""
         return not self.crash.pid
 
     def describe(self, proof: Proof | None) -> Description:

@@ -98,7 +98,7 @@ class _PrivateRuntime(MovedSymbols):
 
 
 def _from_stack(evidence: Evidence) -> Iterator[Hypothesis]:
-    """All that a log offers is the runtime's own internals, running inside some other library."""
+    """Yield a clash where the stack shows libstdc++'s internals inside another library."""
     files, frames = evidence.files, evidence.frames
     internals = [frame for frame in frames[:TOP_FRAMES] if _INTERNALS.search(frame.function)]
     if not internals:

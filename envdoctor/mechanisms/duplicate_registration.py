@@ -62,7 +62,7 @@ def _hypothesis(evidence: Evidence, match: Match) -> Hypothesis:
 
 
 def _registrants(evidence: Evidence, holders: list[str], marker: str) -> tuple[str, str] | None:
-    """Among the files that hold the name, the one that registered it and the one that failed to."""
+    """Return the file that registered the name, and the one that then failed to."""
     late = [path for path in holders if evidence.libraries[path] == evidence.run.at]
     if not late:
         return None

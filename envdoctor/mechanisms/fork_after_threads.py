@@ -48,7 +48,7 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
 
 
 def _ended_by_a_library(evidence: Evidence) -> Iterator[Hypothesis]:
-    """A library may notice the fork, and end the child before it can hang."""
+    """Yield a library that has noticed the fork, and ended the child before it could hang."""
     crash = evidence.crash
     if not crash or not crash.is_fork or crash.signal != "SIGTERM":
         return

@@ -78,7 +78,7 @@ class _TooNew:
 
     @property
     def _lacking(self) -> list[str] | None:
-        """None unless the failure was on this machine, and that is x86."""
+        """Return the common features that this CPU lacks, or None unless it failed here, on x86."""
         if not self.evidence.files.installed or "sse2" not in cpu_features():
             return None
         return [name for name in _COMMONLY_ASSUMED if name not in cpu_features()]

@@ -32,7 +32,10 @@ DECISIVE_WITHOUT_FILES = Sign("the message names its own cause, and is all there
 
 
 def detect(evidence: Evidence, mechanisms: Mapping[str, Mechanism]) -> Iterator[Hypothesis]:
-    """Where lines fail only together, what differs from their twin says more than any message."""
+    """Yield the causes that the table gives for a line that fails alone.
+
+    Where lines fail only together, what differs from their twin says more than any message.
+    """
     if not evidence.alone:
         return
     for match in evidence.known:
@@ -61,7 +64,7 @@ def matches_of(evidence: Evidence, mechanism: Mechanism) -> list[Match]:
 
 
 def match_with_fact(evidence: Evidence, mechanism: Mechanism, fact: str) -> Match | None:
-    """The first match whose row gives this fact to the mechanism's detector."""
+    """Return the first match whose row gives this fact to the mechanism's detector."""
     for match in matches_of(evidence, mechanism):
         if fact in match.row.facts:
             return match
@@ -69,7 +72,7 @@ def match_with_fact(evidence: Evidence, mechanism: Mechanism, fact: str) -> Matc
 
 
 def advice_for(hypothesis: Hypothesis, evidence: Evidence, proof: Proof | None) -> list[Suggestion]:
-    """The mechanism's own advice, with what the table says about this very message.
+    """Return the mechanism's own advice, with what the table says about this very message.
 
     A row with a cause has guessed it from the message alone, so it yields to advice from the files.
     """
@@ -118,7 +121,7 @@ def _advice_in(match: Match, evidence: Evidence) -> Iterator[Suggestion]:
 
 
 def _libraries(fix: Fix, match: Match) -> Iterator[str]:
-    """A row may give just the word that a package passes to find_library()."""
+    """Yield the fix's libraries, also where it gives only the word for find_library()."""
     for name in map(match.fill, fix.libraries):
         if ".so" in name:
             yield name
@@ -132,7 +135,7 @@ def _variables(fix: Fix, match: Match) -> Iterator[SetVariable]:
 
 
 def _suggestion(fix: Fix, match: Match, evidence: Evidence, is_the_cure: bool) -> Suggestion:
-    """It can be tried only if an installer can do all of it."""
+    """Return the fix as an install if an installer can do all of it, and else as advice."""
     installed, install = evidence.files.installed, _install(fix, match, evidence, is_the_cure)
     values = {**match.values, "python": installed.python.path if installed else "python"}
     quoted = Match(match.row, {name: shlex.quote(value) for name, value in values.items()})
@@ -148,7 +151,7 @@ def _suggestion(fix: Fix, match: Match, evidence: Evidence, is_the_cure: bool) -
 
 
 def _install(fix: Fix, match: Match, evidence: Evidence, is_the_cure: bool) -> Install:
-    """A name that the message lacks is left out, with the rest of its list."""
+    """Return the fix's install, without any list that needs a name which the message lacks."""
 
     def filled(names: Sequence[str]) -> tuple[str, ...]:
         return tuple(map(match.fill, names)) if all(map(match.can_fill, names)) else ()

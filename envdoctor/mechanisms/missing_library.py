@@ -55,7 +55,10 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
 
 
 def _sign(evidence: Evidence, name: str) -> Sign | None:
-    """Healthy packages print such errors too, for the optional libraries that they do without."""
+    """Return the sign that ties the missing library to the failure, or None.
+
+    Healthy packages print such errors too, for the optional libraries that they do without.
+    """
     run = evidence.run
     if name in evidence.exception_text or evidence.swallowed:
         return loader_sign(evidence) if evidence.alone else MISSED_NEARBY
@@ -100,7 +103,7 @@ class _NotFound:
 
     @functools.cached_property
     def copy(self) -> str | None:
-        """A file of that name in the environment. A driver's link-time stub does not count."""
+        """Return a file of that name in the environment, other than a driver's link-time stub."""
         evidence, installed = self.evidence, self.evidence.files.installed
         copies = installed.files_named(self.name) if installed else []
         offered = (path for run in evidence.helpers for path in run.libraries)
@@ -109,7 +112,7 @@ class _NotFound:
 
     @functools.cached_property
     def known(self) -> Match | None:
-        """The row that says what this library is part of."""
+        """Return the row that says what this library is part of."""
         return next(
             (match for match in matches_of(self.evidence, MECHANISM) if match.row.cause), None
         )
@@ -135,7 +138,7 @@ class _NotFound:
         )
 
     def _is_package_at_fault(self) -> bool:
-        """Whether the library is there, in the package itself or in one that it requires."""
+        """Return whether the library is there, in the package or in one that it requires."""
         installed = self.evidence.files.installed
         if not installed or not self.copy:
             return False
@@ -217,7 +220,7 @@ class _NotFound:
 
     @functools.cached_property
     def _other_cuda_versions(self) -> list[str]:
-        """Where it is part of one CUDA version, the others that this machine has."""
+        """Return this machine's CUDA versions, other than the one that the library is part of."""
         installed = self.evidence.files.installed
         if not installed or not self.known or not (wanted := self.known.values.get("cuda")):
             return []
@@ -231,7 +234,7 @@ class _NotFound:
         return f" This machine has CUDA {listed(self._other_cuda_versions)}."
 
     def _build_for_installed_cuda(self) -> list[Suggestion]:
-        """A package such as cupy-cuda12x has a build of another name for each CUDA version."""
+        """Suggest the build for the installed CUDA, for a package named as cupy-cuda12x is."""
         if not self.package or not self._other_cuda_versions:
             return []
         other_build = _CUDA_IN_NAME.sub(self._other_cuda_versions[-1], self.package)
@@ -254,7 +257,7 @@ class _NotFound:
 
 
 def _undeclared(evidence: Evidence) -> Iterator[Hypothesis]:
-    """A library that works only after another step, because that step loads a symbol it needs."""
+    """Yield a library that works only after another step has loaded a symbol that it needs."""
     files, error = evidence.files, evidence.unresolved
     if not error:
         return

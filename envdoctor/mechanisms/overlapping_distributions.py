@@ -132,7 +132,7 @@ def _sign(
 
 
 def _shared_files(first: Distribution, second: Distribution, package: str) -> list[str]:
-    """The modules and libraries in which they differ, libraries first."""
+    """Return the modules and libraries in which they differ, libraries first."""
     if first.root != second.root:
         return []
     common = first.files.keys() & second.files.keys()
@@ -195,7 +195,7 @@ def _can_go(drop: Distribution, keep: Distribution, evidence: Evidence) -> bool:
 
 
 def _keep_one(keep: Distribution, drop: Distribution) -> Install:
-    """Removing one takes the shared files along, so the other must be installed again."""
+    """Remove one and reinstall the other, since the removal takes the shared files along."""
     if keep.is_conda_record and drop.is_conda_record:  # as after a package was split in two
         summary = f"Upgrade {drop.name} and {keep.name} together, so that their files agree"
         return Install(summary, (drop.name, keep.name), way=Way.UPGRADE)

@@ -83,7 +83,7 @@ def _reads(file: str, variable: str) -> bool:
 
 
 def _is_set_by_failing_line(evidence: Evidence, name: str, value: str | None) -> bool:
-    """If so, the line passes alone with that very value."""
+    """Return whether the failing line, run alone, sets that very value and passes."""
     twin = evidence.twins.get(evidence.run.failing_line)
     return twin is not None and any(
         effects.variables.get(name, "") == value for effects in twin.effects
@@ -134,7 +134,7 @@ def _hypothesis(
 
 
 def _party_of_line(evidence: Evidence, index: int) -> str:
-    """The package of the line's first import. Empty if it has none."""
+    """Return the package of the line's first import, or "" if it has none."""
     imports = names_in(evidence.run.lines[index]).imports
     if not imports:
         return ""

@@ -106,7 +106,7 @@ PRECEDENCE = (
 
 
 def rank(evidence: Evidence) -> list[Hypothesis]:
-    """Every hypothesis that is worth an experiment or a warning, likeliest first."""
+    """Return every hypothesis that is worth an experiment or a warning, likeliest first."""
     found = [hypothesis for detect in DETECTORS for hypothesis in detect(evidence)]
     found += known_failure.detect(evidence, MECHANISMS)
     kept = (hypothesis for hypothesis in found if _is_worth_keeping(hypothesis, evidence))
@@ -121,7 +121,7 @@ def _precedence(hypothesis: Hypothesis) -> int:
 def likeliest(
     evidence: Evidence, standing: Sequence[Hypothesis], refuted: Sequence[Hypothesis] = ()
 ) -> Hypothesis:
-    """What to report where no experiment supports any of the `standing` hypotheses."""
+    """Return what to report where no experiment supports any of the `standing` hypotheses."""
     standing = [hypothesis for hypothesis in standing if not hypothesis.needs_proof]
     if standing and standing[0].score >= LIKELY:
         return standing[0]
@@ -134,7 +134,7 @@ def likeliest(
 
 
 def best_guess(evidence: Evidence) -> Hypothesis:
-    """The cause of a failure on which no experiment is run."""
+    """Return the cause of a failure on which no experiment is run."""
     return likeliest(evidence, rank(evidence))
 
 
@@ -144,7 +144,7 @@ def _is_worth_keeping(hypothesis: Hypothesis, evidence: Evidence) -> bool:
 
 
 def _could_cause_an_exception(hypothesis: Hypothesis) -> bool:
-    """Native code differs in an unusual way, so the exception may be only a symptom."""
+    """Return whether native code differs so unusually that an exception may be a symptom."""
     return (
         isinstance(hypothesis.difference, Moved | Shadowed) and hypothesis.concern > Concern.ROUTINE
     )

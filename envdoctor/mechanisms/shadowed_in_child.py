@@ -58,7 +58,7 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
 
 
 def _in_a_log(evidence: Evidence) -> Iterator[Hypothesis]:
-    """The loader starts its error with the program's name, which shows a tool of the system."""
+    """Yield a tool of the system that got a foreign library. The loader's error names both."""
     found = _OF_A_PROGRAM.search(evidence.said)
     if not found or not evidence.unresolved or "python" in found["program"]:
         return

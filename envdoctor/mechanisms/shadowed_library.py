@@ -91,7 +91,7 @@ class _ShadowedName:
 
     @functools.cached_property
     def missing(self) -> list[tuple[str, str]]:
-        """Each user and what it misses in the winner, with the loader's own complaint first."""
+        """Return each user and what it misses in the winner, the loader's own complaint first."""
         missing = missing_from(self.evidence.files, self.shadow)
         if error := self.evidence.unresolved:
             user, symbol = os.path.realpath(error.user), str(error)
@@ -110,7 +110,7 @@ class _ShadowedName:
 
     @functools.cached_property
     def crossed_copies(self) -> tuple[str, str] | None:
-        """The names by which the winner and the displaced file need two copies of a third library.
+        """Return the names by which the two files need different copies of a third library.
 
         Each wheel's copy of one build may be patched to call its own copy of another library.
         """
@@ -198,7 +198,7 @@ class _ShadowedName:
 
     @property
     def _is_caused_by_setup(self) -> bool:
-        """A variable, or an old library in the environment, is no package's fault."""
+        """Return whether a variable or the environment's own old library is at fault."""
         return self._is_found_by_variable or self.evidence.files.is_shared(self.shadow.winner)
 
     def _advice(self) -> Iterator[Suggestion]:

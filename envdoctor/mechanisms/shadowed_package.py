@@ -95,7 +95,7 @@ class _Hidden:
 
     @property
     def other_python(self) -> str | None:
-        """The version of Python that the folder is for, if its path names another one."""
+        """Return the version of Python that the folder's path names, if that is another one."""
         installed, named = self.evidence.files.installed, _PYTHON_IN_PATH.search(self.folder)
         if installed and named and named[1] != installed.python.minor_version:
             return named[1]

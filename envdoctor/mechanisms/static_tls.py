@@ -52,7 +52,7 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
 
 
 def _refused_file(evidence: Evidence, marker: str) -> str:
-    """Empty if the loader's message names none."""
+    """Return the file that the loader's message names, or ""."""
     path = loader_errors.file_before(evidence.loader_said, marker)
     if not path:
         return ""
@@ -62,7 +62,7 @@ def _refused_file(evidence: Evidence, marker: str) -> str:
 
 
 def _static_sizes(evidence: Evidence) -> dict[str, int]:
-    """Libraries loaded at start-up take nothing from the reserve."""
+    """Return what each library takes from the reserve. Those loaded at start-up take nothing."""
     sizes = {}
     for path, line in evidence.libraries.items():
         if line == STARTUP:

@@ -26,7 +26,10 @@ _EXITING = re.compile(r"(__GI_)?exit$|__run_exit_handlers|Py_Finalize|Py_Exit")
 
 
 def detect(evidence: Evidence) -> Iterator[Hypothesis]:
-    """Where lines fail at exit only together, what differs from their twin says more."""
+    """Yield a hang or crash in clean-up code.
+
+    Where lines fail at exit only together, what differs from their twin says more.
+    """
     crash, frame = evidence.crash, evidence.telling_frame
     if not crash or not frame or (evidence.is_a_combination and crash.signal):
         return
@@ -43,7 +46,7 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
 
 
 def ignored_exceptions(evidence: Evidence) -> Iterator[Hypothesis]:
-    """These are never the cause of a failure, so they are not ranked with the others."""
+    """Yield the first exception at shutdown. It causes no failure, and so is never ranked."""
     if not evidence.at_shutdown:
         return
     raised = evidence.at_shutdown[0]
@@ -53,7 +56,7 @@ def ignored_exceptions(evidence: Evidence) -> Iterator[Hypothesis]:
 
 
 def failing_close(raised: Raised, is_second_call: bool) -> Hypothesis:
-    """For a Gym environment whose close() raises."""
+    """Return the hypothesis for a Gym environment whose close() raises."""
     facts = _FailingClose(raised, "twice" if is_second_call else "once")
     return Hypothesis(MECHANISM, facts, parties=("close",))
 

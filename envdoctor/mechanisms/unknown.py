@@ -28,7 +28,7 @@ _ASSERTION = r"(\S+:\d+): (.{1,500}): Assertion [`']"  # as glibc words it
 
 
 def hypothesis(evidence: Evidence, refuted: Collection[Difference] = ()) -> Hypothesis:
-    """A difference that experiments have cleared is not mentioned."""
+    """Return what was seen, without the differences that experiments have cleared."""
     facts = _Seen(evidence, refuted)
     libraries = [frame.file for frame in evidence.frames if frame.file.startswith("/")]
     for suspect in facts.suspects:
@@ -68,7 +68,7 @@ class _Seen:
         return Description(" ".join(sentences), advice=tuple(self._advice()))
 
     def _advice(self) -> Iterator[Advice]:
-        """With no order tried, the likeliest cause of a crash in an import is an earlier one."""
+        """Advise importing a package first if it crashed in its import, and no order was tried."""
         evidence, frame = self.evidence, self.evidence.package_frame
         if evidence.crash and frame and frame.function == "<module>" and not evidence.run.lines:
             package = evidence.files.party(frame.file)

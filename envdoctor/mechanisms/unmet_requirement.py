@@ -12,7 +12,10 @@ RULED_OUT = Sign("the metadata of a failing package rules out an installed relea
 
 
 def detect(evidence: Evidence) -> Iterator[Hypothesis]:
-    """Working environments have unmet requirements too, so the other side must be involved."""
+    """Yield the first unmet requirement whose two sides are both involved in the failure.
+
+    Working environments have unmet requirements too, so the other side must be involved.
+    """
     if not evidence.unmet or is_own_error(evidence):
         return
     files, said = evidence.files, evidence.said.lower()

@@ -103,7 +103,10 @@ def _entry_points(ends: Collection[Path], project: Project, context: GuardContex
 def _is_harmless(
     action: Action, project: Project, packages_used: Callable[[], Collection[str]] | None
 ) -> bool:
-    """With `packages_used`, any other installed package and any object counts as harmless too."""
+    """Return whether an import may be moved above this action.
+
+    With `packages_used`, any other installed package and any object counts as harmless too.
+    """
     match action:
         case Import() | WithBlock() | Setting():  # a setting is moved, if the import reads it
             return True

@@ -55,7 +55,7 @@ def _edit_notebook(outline: Outline, editor: "_Editor") -> Edit:
 
 
 def _with_new_sources(text: str, sources: Sequence[tuple[str, str]]) -> str:
-    """A notebook's JSON, given the old and the new source of each cell, in order.
+    """Return a notebook's JSON, given the old and the new source of each cell, in order.
 
     Only the changed sources are written anew, as tools differ in how they lay out JSON.
     """
@@ -77,7 +77,7 @@ def _with_new_sources(text: str, sources: Sequence[tuple[str, str]]) -> str:
 
 
 def _stored_like(stored: list[str] | str, source: str) -> list[str] | str:
-    """The source in the form of `stored`, since a notebook has it either whole or as its lines."""
+    """Return the source in the form of `stored`: either whole, or as its lines."""
     if isinstance(stored, str):
         return source
     if "".join(map(str, stored)) == source:
@@ -104,7 +104,7 @@ class _Editor:
         self._outline, self._insertions = outline, insertions
 
     def edited(self, cells: Mapping[int, str]) -> dict[int, str]:
-        """A file is its own cell 0."""
+        """Return each cell's source with the guards in it. A file is its own cell 0."""
         original = {cell: _ROW.findall(source) for cell, source in cells.items()}
         rows = {cell: [*lines, ""] for cell, lines in original.items()}
         moved = (
@@ -167,7 +167,7 @@ class _Editor:
         return block
 
     def _at_hand(self, statement: Statement | None) -> set[str]:
-        """The modules that the file has imported by then, under their own names."""
+        """Return the modules that the file has imported by then, under their own names."""
         found = set()
         for earlier in self._outline.statements:
             is_before = not statement or earlier.position < statement.position
@@ -202,13 +202,13 @@ def _margin(row: str) -> str:
 
 
 def _is_plain_comment(row: str) -> bool:
-    """One with triple quotes in it may be the end of a string."""
+    """Return whether it is a comment, and neither one for isort nor the end of a string."""
     is_special = any(mark in row for mark in ("isort:", '"""', "'''"))
     return row.lstrip().startswith("#") and not is_special
 
 
 def _above_its_comments(statement: Statement | None, rows: Sequence[str]) -> int:
-    """The index of the row before which a guard for this statement goes.
+    """Return the index of the row before which a guard for this statement goes.
 
     Comments at the very top of a file, such as a licence, belong to the file.
     """

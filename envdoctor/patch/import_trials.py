@@ -30,7 +30,7 @@ class ImportTrials:
     def __init__(
         self, process: PythonProcess, environment: Environment, installed: Installed, runner: Runner
     ) -> None:
-        """`process` is the one that failed."""
+        """Take the `process` that failed, and what is needed to run imports as it did."""
         self._process, self._environment = process, environment
         self._installed, self._runner = installed, runner
 
@@ -121,7 +121,7 @@ def _whereabouts(python: PythonProcess, package: str) -> tuple[str, list[str]]:
 
 @functools.cache
 def _mentions(file: str, name: str) -> bool:
-    """Whether the file holds the name as a whole string, of C or of Python.
+    """Return whether the file holds the name as a whole string, of C or of Python.
 
     Some packages keep their options in lower case, so that spelling counts too.
     """

@@ -60,9 +60,10 @@ class SettingMover:
     def moved_for(
         self, site: Action, scope: Sequence[Action], file: Path, triggering: Collection[Path]
     ) -> MovedSettings:
-        """`scope` holds the actions of the site's function or module, in order.
+        """Return the settings that must move above a guard at `site`, or raise CannotPlace.
 
-        A module in `triggering` imports the guard's package itself, and so has its own guard.
+        `scope` holds the actions of the site's function or module, in order. A module in
+        `triggering` imports the guard's package itself, and so has its own guard.
         """
         index = scope.index(site)
         moved: dict[Statement, None] = {}
@@ -84,7 +85,7 @@ class SettingMover:
         return bool(action.package) and action.package == self._guard.imported_package
 
     def _is_setting(self, action: Action) -> bool:
-        """Whether it may set a variable that the guard reads. A computed name may be any."""
+        """Return whether it may set a variable that the guard reads, as a computed name may."""
         if not isinstance(action, Setting) or not self._guard.loads_early:
             return False
         return action.name is None or action.name in self._variables.read
@@ -100,7 +101,7 @@ class SettingMover:
         return bool(modules & self._setting_modules) and modules.isdisjoint(triggering)
 
     def _is_left_to_the_trial(self, action: Action, file: Path) -> bool:
-        """Where the source does not name the variable, a run of the file shows which it is."""
+        """Return whether the source does not name the variable, and a trial runs this file."""
         is_named = isinstance(action, Setting) and action.name is not None
         return file in self._variables.checked_files and not is_named
 
@@ -112,7 +113,7 @@ class SettingMover:
         scope: Sequence[Action],
         file: Path,
     ) -> bool:
-        """It must do nothing else, and pass nothing but imports that it does not use."""
+        """Return whether it only sets variables, and passes only imports that it does not use."""
         statement = action.statement.outermost
         has_end = bool(getattr(statement.node, "end_lineno", None))  # since Python 3.8
         if not self._variables.may_move or site.outer or statement is site or not has_end:
@@ -135,7 +136,7 @@ class SettingMover:
         return is_independent and all(map(self._does_nothing_else, inside))
 
     def _does_nothing_else(self, action: Action) -> bool:
-        """A secret stays where it is, since the patch is printed."""
+        """Return whether it only sets a variable, and no secret, since the patch is printed."""
         if isinstance(action, Call):
             return action.name in self._setting_functions - self._mixed_functions
         return isinstance(action, Setting) and not is_secret(action.name or "")
@@ -156,7 +157,7 @@ def _reason(action: Action, file: Path) -> str:
 
 
 def _names_in(node: ast.AST) -> set[str]:
-    """Those that it binds or uses."""
+    """Return the names that it binds or uses."""
     names = set()
     for part in ast.walk(node):
         if isinstance(part, ast.Name):

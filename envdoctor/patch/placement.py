@@ -41,7 +41,7 @@ class GuardContext:
 
 
 def place(guard: Guard, context: GuardContext, project: Project) -> list[Insertion]:
-    """Empty if no line of the project brings the packages in. Raises CannotPlace."""
+    """Return the guard's places: none if no line brings its packages in. Raises CannotPlace."""
     return _Placer(guard, context, project).insertions()
 
 
@@ -64,7 +64,7 @@ def _always_runs(action: Action) -> bool:
 
 
 def _must_stay_first(statement: Statement) -> bool:
-    """It is a docstring or a future statement, and the import stands behind it on its line."""
+    """Return whether it is a docstring or a future statement, above which no guard may go."""
     match statement.node:
         case ast.Expr(ast.Constant(str())) | ast.ImportFrom("__future__"):
             return True
@@ -109,13 +109,13 @@ class _Placer:
         return imports_installed(action, packages, self._project)
 
     def _files_imported(self, action: Action) -> Collection[Path]:
-        """The project's own files that it runs."""
+        """Return the project's own files that it runs."""
         if not isinstance(action, Import):
             return ()
         return self._project.own_imports.get(action, ())
 
     def _at_risk(self) -> set[Path]:
-        """The files that may run in a process in which the clash can happen.
+        """Return the files that may run in a process in which the clash can happen.
 
         A script that never meets a partner needs no guard. Tests are always at risk, since they
         share a process, and so are the modules of a package, since any may be imported by name.
@@ -150,7 +150,10 @@ class _Placer:
                 yield from found
 
     def _with_the_line_seen(self, outline: Outline) -> list[Action]:
-        """A call can bring a package in, as gymnasium.make() does, and only a run shows that."""
+        """Return the file's actions, with an import on the line seen to bring a package in.
+
+        A call can bring a package in, as gymnasium.make() does, and only a run shows that.
+        """
         actions, seen = outline.every_action, self._context.seen
         if not seen or seen.file != outline.file:
             return actions
@@ -161,7 +164,7 @@ class _Placer:
     def _in_scope(
         self, scope: Sequence[Action], file: Path
     ) -> tuple[list[Insertion], Statement | None]:
-        """Those for one function or module, and the statement from which all of it is guarded."""
+        """Return one scope's insertions, and the statement from which all of it is guarded."""
         found: dict[Statement, Insertion] = {}
         for action in scope:
             is_certain = not action.statement.outer
@@ -181,7 +184,7 @@ class _Placer:
         return list(found.values()), None
 
     def _before_its_flags(self, site: Action, scope: Sequence[Action]) -> Statement:
-        """Flags that are set for the site's import are not meant for the guard's."""
+        """Return the site's statement, or the one that sets dlopen flags meant only for it."""
         index = scope.index(site)
         if index and not self._guard.after:
             previous = scope[index - 1]
@@ -194,12 +197,15 @@ class _Placer:
         return is_alike and self._guard.only_imports
 
     def _is_guarded_by(self, others: Collection[Path], file: Path) -> bool:
-        """One that imports this file in turn may not have reached its own guard yet."""
+        """Return whether running any of the others is sure to pass through a guard.
+
+        One that imports this file in turn may not have reached its own guard yet.
+        """
         guarded = (other for other in others if other in self._guarded)
         return any(file not in reachable([other], self._at_import) for other in guarded)
 
     def _is_script(self, outline: Outline) -> bool:
-        """Whether it may be run by its path, so that its package's `__init__.py` is not."""
+        """Return whether it may be run by its path, so that its package's `__init__.py` is not."""
         is_run = outline.has_main_block or outline.file in self._context.scripts
         above = set(packages_above(outline.file))
         for action in filter(_always_runs, outline.actions):
@@ -211,7 +217,7 @@ class _Placer:
         return is_run or outline.file.suffix != ".py"
 
     def _parents(self, file: Path) -> list[Path]:
-        """The `__init__.py` and `conftest.py` files that run before this one, outermost first."""
+        """Return the `__init__.py` and `conftest.py` files that run before it, outermost first."""
         outlines = self._project.outlines
         if self._is_script(outlines[file]):
             return []
@@ -225,7 +231,7 @@ class _Placer:
         return parents[0] if parents else None
 
     def _shared(self, parent: Path | None, group: list[Insertion]) -> list[Insertion]:
-        """One guard in the innermost parent that they have in common takes the place of several."""
+        """Replace several guards with one, in the innermost parent that they have in common."""
         files = {insertion.file for insertion in group}
         if not parent or len(files) == 1:
             return group
@@ -237,7 +243,7 @@ class _Placer:
         return [Insertion(self._guard, innermost, self._first_risky_import(innermost))]
 
     def _first_risky_import(self, file: Path) -> Statement | None:
-        """The first statement that imports a trigger, or a file of the project, which might."""
+        """Return the first statement that imports a trigger, or a project file, which might."""
         for action in self._with_the_line_seen(self._project.outlines[file]):
             if not isinstance(action, Import) or not runs_at_import(action):
                 continue

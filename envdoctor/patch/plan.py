@@ -35,7 +35,7 @@ class Planner:
         trials: ImportTrials,
         earlier: "Planner | None" = None,
     ) -> None:
-        """`process` is the one that failed. `earlier` has served the failure before this one."""
+        """Take the `process` that failed, and the planner of the failure before it, if any."""
         self._process, self._files, self._trials = process, files, trials
         self._notebooks = notebooks_of(command, process)
         stacks = {action.stack for action in process.actions}
@@ -130,7 +130,7 @@ class Planner:
         )
 
     def _variables(self, guard: Guard, project: Project, may_move: bool) -> Variables:
-        """A setting cannot move above a package that reads it too."""
+        """Return the variables that the guard reads, which may not move if its package does too."""
         assigned = (action for action in self._process.actions if isinstance(action, Assigned))
         written = (action for action in project.every_action if isinstance(action, Setting))
         names = {action.name for action in assigned if action.stack}
@@ -158,7 +158,7 @@ class Planner:
         )
 
     def _check_syntax(self, edits: Sequence[Edit]) -> None:
-        """A trial would not show every mistake, since the command need not run each file."""
+        """Raise CannotPlace if an edited file does not parse. A trial need not run each one."""
         python = self._files.installed.python
         sources: dict[bytes | str, str] = {}
         for edit in edits:
@@ -171,7 +171,7 @@ class Planner:
 
 
 def _is_optional(guard: Guard, project: Project) -> bool:
-    """A guard must not make the project need a package that it could do without."""
+    """Return whether the guard imports a package that the project can do without."""
     imports = (action for action in project.every_action if isinstance(action, Import))
     is_needed = any(
         action.package == guard.imported_package and not action.when for action in imports

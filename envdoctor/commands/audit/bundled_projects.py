@@ -30,7 +30,7 @@ class Project(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def pattern(self) -> str:
-        """It matches the start of each of its symbols."""
+        """Return a pattern that matches the start of each of its symbols."""
         mangled = (
             "".join(f"{len(word)}{word}" for word in namespace.split("::"))
             for namespace in self.namespaces
@@ -39,7 +39,7 @@ class Project(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return "|".join(filter(None, parts))
 
     def has_library(self, file: str) -> bool:
-        """Some wheels add their own name to it, as in `libcurl-rasterio`."""
+        """Return whether the file is its library, perhaps renamed as in `libcurl-rasterio`."""
         return bool(re.fullmatch(rf"(?:{self.libraries})(-\w+)?", stem(file)))
 
     def is_published_as(self, distribution: str) -> bool:
@@ -70,7 +70,7 @@ def global_load_markers() -> list[str]:
 
 
 def project_of_symbol(name: str) -> tuple[Project, str] | None:
-    """With the start of the name that shows it."""
+    """Return the symbol's project, and the start of the name that shows it."""
     if not (found := _any_symbol().match(name)):
         return None
     return projects()[int(str(found.lastgroup).removeprefix("row"))], found[0]
@@ -78,7 +78,7 @@ def project_of_symbol(name: str) -> tuple[Project, str] | None:
 
 @functools.cache
 def _any_symbol() -> re.Pattern[str]:
-    """One pattern for all the rows, since a library can have 100,000 symbols."""
+    """Return one pattern for all the rows, since a library can have 100,000 symbols."""
     return re.compile(
         "|".join(f"(?P<row{index}>{row.pattern})" for index, row in enumerate(projects()))
     )

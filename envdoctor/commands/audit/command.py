@@ -24,7 +24,10 @@ T = TypeVar("T")
 
 
 def audit(given: Sequence[str], python: str | None, config: Config, progress: Progress) -> Report:
-    """Wheels alone are judged without any environment, so that every machine gives one result."""
+    """Return the report on these wheels, folders of wheels and installed packages.
+
+    Wheels alone are judged without any environment, so that every machine gives one result.
+    """
     paths = [name for name in given if _is_path(name)]
     names = [name for name in given if name not in paths]
     wheels = list(dict.fromkeys(wheel for path in paths for wheel in _wheels_at(Path(path))))
@@ -53,7 +56,10 @@ def _until_stopped(items: Iterable[T], progress: Progress) -> Iterator[T]:
 
 
 def _is_path(name: str) -> bool:
-    """A project's folder often has its distribution's name, so a folder must hold a wheel."""
+    """Return whether it names a file, or a folder that holds a wheel.
+
+    A folder with no wheel does not count, as a project's folder often has its distribution's name.
+    """
     if "/" in name or name.lower().endswith(".whl") or os.path.isfile(name):
         return True
     return any(file.suffix.lower() == ".whl" for file in listing(Path(name)))

@@ -21,7 +21,7 @@ MOST_SYMBOLS = 30
 
 
 def audit_report(audits: Sequence[Audit], config: Config, is_stopped: bool) -> Report:
-    """Several wheels of one project give one finding for each flaw, which names them."""
+    """Return the report, with one finding for a flaw that several wheels of a project share."""
     findings = in_report_order(
         _finding(flaw, audit.package, audits, config) for audit in audits for flaw in audit.flaws
     )

@@ -23,7 +23,7 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeErro
 
 
 def unpack_wheel(wheel: Path, folder: Path) -> Distribution:
-    """It lists every file of the wheel, though only libraries and modules are put in `folder`."""
+    """Put a wheel's code and metadata in `folder`, and return it with all its files listed."""
     try:
         with zipfile.ZipFile(wheel) as archive:
             members = [member for member in archive.infolist() if not member.is_dir()]
@@ -46,7 +46,10 @@ def unpack_wheel(wheel: Path, folder: Path) -> Distribution:
 
 
 def _refusal(members: list[zipfile.ZipInfo], packed: int) -> str | None:
-    """The sizes are those that the archive states, and zipfile never gives more than those."""
+    """Return why the archive must not be unpacked, or None.
+
+    The sizes are those that the archive states, and zipfile never gives more than those.
+    """
     if len(members) > MOST_MEMBERS:
         return f"it holds over {MOST_MEMBERS:,} files"
     size = sum(member.file_size for member in members)
@@ -68,7 +71,7 @@ def _installed_path(name: str) -> str:
 
 
 def _extract(archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: Path) -> None:
-    """Always as a plain file, so that no member can become a link."""
+    """Write the member as a plain file, so that none can become a link."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with archive.open(member) as source, open(path, "wb") as copy:
         shutil.copyfileobj(source, copy)

@@ -57,7 +57,7 @@ def compare_by_command(
     request: Request,
     runner: Runner,
 ) -> Comparison:
-    """With no time left, it returns what it has."""
+    """Find the guilty differences and diagnose the failure, as far as the time allows."""
     pythons = [side.python for side in (base, good.installed, bad.installed) if side]
     argv = _portable(argv, pythons)
     experiment = command_experiment(argv, request, runner)
@@ -153,7 +153,7 @@ class _Comparer:
         return Outcome.UNCLEAR
 
     def _what_is_left(self) -> Culprits[Delta]:
-        """Python is to blame only if it is all that still differs."""
+        """Return Python as the culprit if it is all that still differs, and otherwise none."""
         untested = [delta for delta in self._mixtures.deltas if delta not in self._all]
         left = [delta for delta in untested if delta.kind != "library"]
         is_only_python = [delta.kind for delta in left] == ["python"]
@@ -172,7 +172,7 @@ class _Comparer:
 
 
 def _portable(argv: Sequence[str], pythons: Sequence[Interpreter]) -> list[str]:
-    """A program of one of the environments stands for its namesake in each."""
+    """Strip the folder from a program of these environments, so that each runs its own."""
     folder, name = os.path.split(os.path.abspath(argv[0]))
     if "/" in argv[0] and any(folder == f"{python.prefix}/bin" for python in pythons):
         return [name, *argv[1:]]

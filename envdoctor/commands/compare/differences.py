@@ -119,7 +119,7 @@ def _is_another_build(old: Distribution | None, new: Distribution | None) -> boo
 
 
 def _source_hashes(distribution: Distribution) -> set[tuple[str, str]]:
-    """A script is left out, as its first line names the environment."""
+    """Return the modules' hashes, without scripts, whose first line names the environment."""
     return {
         (file, digest)
         for file, digest in distribution.files.items()
@@ -148,15 +148,16 @@ def _library_names(key: str, inventory: Inventory) -> set[str]:
 
 
 def _series(release: Release) -> list[str]:
-    """Up to the first number that is not zero, as in 2 for 2.1.0 and 0.4 for 0.4.2."""
+    """Return the version up to its first number that is not zero: 2 for 2.1.0, 0.4 for 0.4.2."""
     parts = release.version.split(".")
     return parts[:2] if parts[0] == "0" else parts[:1]
 
 
 def _libraries(good: Inventory, bad: Inventory) -> Iterator[Delta]:
-    """A report has only the libraries that were loaded, and a folder only those of its packages.
+    """Yield the libraries that differ.
 
-    So a library that one side lacks is a difference only between two sides of the same kind.
+    A report has only the libraries that were loaded, and a folder only those of its packages. So a
+    library that one side lacks is a difference only between two sides of the same kind.
     """
     elf = ElfStore()
     is_same_kind = bool(good.installed) == bool(bad.installed)

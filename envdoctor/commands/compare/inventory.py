@@ -180,7 +180,7 @@ def aligned(good: Inventory, bad: Inventory) -> tuple[Inventory, Inventory]:
 
 
 def build_key(owner: str | None, path: str) -> tuple[str, str]:
-    """The same for two releases of one library."""
+    """Return a key that is the same for two releases of one library."""
     return canonicalize_name(owner or ""), stem(path)
 
 

@@ -61,11 +61,11 @@ class Mixtures:
 
     @property
     def testable(self) -> list[Delta]:
-        """Likeliest first."""
+        """Return the differences that a mixture can make, likeliest first."""
         return [delta for delta in self.deltas if delta in self.swaps or _is_settable(delta)]
 
     def changes(self, made: Set[Delta]) -> tuple[Change, ...]:
-        """What turns the base into the good environment with these differences made."""
+        """Return what turns the base into the good environment with these differences made."""
         chosen = {
             delta.key: swap.bad if delta in made else swap.good
             for delta, swap in self.swaps.items()
@@ -103,7 +103,7 @@ class Mixtures:
         return pin_of(new, self._base, self.fetcher.installer)
 
     def ties(self) -> dict[Delta, set[Delta]]:
-        """For each upgrade, those without which no installer would make it."""
+        """Return, for each upgrade, those without which no installer would make it."""
         by_key = {delta.key: delta for delta in self.swaps}
         ties: dict[Delta, set[Delta]] = {delta: set() for delta in self.swaps}
         for delta, swap in self.swaps.items():
@@ -120,7 +120,7 @@ class Mixtures:
     def _requirements_among(
         self, user: Distribution | None, by_key: Mapping[str, Delta]
     ) -> Iterator[tuple[Delta, Requirement]]:
-        """What it requires of the distributions that differ."""
+        """Yield what it requires of the distributions that differ."""
         if not user:
             return
         for wanted in self._base.requirements(user):
@@ -138,7 +138,10 @@ class Mixtures:
         return found | self._fetch(replace(side.listing, packages=tuple(listed)))
 
     def _on_disk(self, release: Release, side: Inventory) -> Distribution | None:
-        """Files that the base can use. An extension is built for one minor version of Python."""
+        """Return the release's files, if the base can use them.
+
+        An extension is built for one minor version of Python.
+        """
         if release.on_disk and side.installed:
             is_alike = side.installed.python.minor_version == self._base.python.minor_version
             return release.on_disk if is_alike or not release.is_native else None
@@ -146,7 +149,10 @@ class Mixtures:
         return present if present and present.version == release.version else None
 
     def _to_fetch(self, release: Release) -> Listed | None:
-        """Never the index's namesake of what either side has from a path or a repository."""
+        """Return what to ask an installer for, or None if the release cannot be fetched.
+
+        That is never the index's namesake of what either side has from a path or a repository.
+        """
         if release.listed and release.listed.link and release.listed.is_fetchable:
             return release.listed
         sides = (side.releases.get(release.key) for side in (self._good, self._bad))
@@ -184,5 +190,5 @@ def _meets(distribution: Distribution | None, wanted: Requirement) -> bool:
 
 
 def _is_settable(delta: Delta) -> bool:
-    """A variable whose value was hidden as a secret cannot be given that value again."""
+    """Return whether it is a variable, and neither of its values was hidden as a secret."""
     return delta.kind == "variable" and HIDDEN not in f"{delta.good}{delta.bad}"

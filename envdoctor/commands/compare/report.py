@@ -36,7 +36,7 @@ _WITHOUT_BLAME = {
 
 
 def listing_report(good: Inventory, bad: Inventory, deltas: Sequence[Delta]) -> Report:
-    """Nothing has been run, so it has no verdict to give."""
+    """Return the differences with no verdict, as nothing has been run."""
     summary = f"nothing differs between {good.name} and {bad.name}, as far as they tell."
     notices = tuple(_partial_list_notices(good, bad))
     if deltas:
@@ -85,7 +85,10 @@ def comparison_report(
 def _failure_report(
     inquiry: Inquiry, comparison: Comparison, base: Installed, request: Request
 ) -> Report:
-    """If the bad side is a file, it ran in a temporary environment, whose paths will not last."""
+    """Return the report on the failure in the bad environment.
+
+    If the bad side is a file, it ran in a temporary environment, whose paths will not last.
+    """
     if rollback := _rollback(comparison):
         inquiry = dataclasses.replace(inquiry, candidates=[rollback, *inquiry.candidates])
     report = program_report([inquiry], request.config)

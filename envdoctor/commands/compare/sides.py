@@ -67,7 +67,10 @@ def _version_for_markers(environment: Installed | None, python: str | None) -> s
 
 
 def _is_environment(name: str) -> bool:
-    """A report on a mounted Windows disk is executable too, so the name must also fit."""
+    """Return whether it is a folder, or is named like a Python.
+
+    Being executable is not enough, as a report on a mounted Windows disk is too.
+    """
     if not os.path.exists(name):
         raise UsageError(
             f"{name or repr(name)} is not an environment, a report or a file of packages"

@@ -21,7 +21,7 @@ class Account:
 
 
 def settle_outcome(evidence: Evidence) -> Evidence:
-    """A log with no crash and no exception shows a failure only if it holds a fatal message."""
+    """Mark a log with no crash and no exception as a pass, unless it holds a fatal message."""
     if evidence.run.outcome != "exit":
         return evidence
     passed = replace(evidence, run=replace(evidence.run, outcome="ok"))

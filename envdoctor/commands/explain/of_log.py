@@ -90,7 +90,7 @@ def _frames(evidence: Evidence) -> list[Frame]:
 
 
 def _steps(evidence: Evidence) -> list[str]:
-    """The packages in the order of their mention, and last the one in which it failed."""
+    """Return the packages in the order of their mention, and last the one in which it failed."""
     importing = (frame for frame in _frames(evidence) if frame.function == "<module>")
     parties = filter(None, (evidence.files.party(frame.file) for frame in importing))
     last = [*parties, *evidence.packages][:1]

@@ -40,7 +40,7 @@ class Check:
 def run_checks(
     factory: factories.Factory, spec: str, target: Target, runner: Runner
 ) -> list[Check]:
-    """None is run if the environment cannot be made. The scan that follows says why."""
+    """Run the checks, or none if the environment cannot be made. The scan then says why."""
     checks: list[Check] = []
     with contextlib.suppress(Stopped):
         runner.progress.stage("The environment")

@@ -34,7 +34,7 @@ _CONTRACTS = {
 
 
 def broken_contract(check: str, raised: Raised) -> Hypothesis | None:
-    """None unless one of that check's own assertions failed."""
+    """Return the broken contract, if one of the check's own assertions failed."""
     is_own = raised.type == "AssertionError" and raised.frames[0].file == "<string>"
     if not is_own or check not in _CONTRACTS:
         return None

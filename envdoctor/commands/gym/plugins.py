@@ -14,7 +14,10 @@ from envdoctor.probe.runner import Runner
 def with_plugin(
     factory: factories.Factory, environment: Environment, installed: Installed, runner: Runner
 ) -> factories.Factory:
-    """From 1.0, gymnasium knows a plug-in's ids only once the program has imported that."""
+    """Return the factory with an import of the plug-in that registers its id, if it needs one.
+
+    From 1.0, gymnasium knows a plug-in's ids only once the program has imported that.
+    """
     if not factory.id:
         return factory
     plugins = factories.plugins(factory.id, installed)

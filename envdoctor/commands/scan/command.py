@@ -37,7 +37,7 @@ def scan(python: Interpreter, request: Request, progress: Progress) -> Report:
 def scan_after_miss(
     python: Interpreter, request: Request, progress: Progress, cache: Cache
 ) -> Report:
-    """It reuses the trials that still hold, and leaves its own result in the cache."""
+    """Scan with the earlier trials that still hold, and leave the result in the cache."""
     began, notice = time.time(), cache.reason_for_miss()
     earlier = EarlierTrials(cache.trials(), cache.changed, request.config.cache_ignores)
     with start_runner(request, progress, earlier.recall) as runner:

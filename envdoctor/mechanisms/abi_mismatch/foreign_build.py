@@ -58,7 +58,7 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
 
 
 def _hypothesis(evidence: Evidence, path: str, problem: str, sign: Sign) -> Hypothesis:
-    """The path is empty where the text does not say which file it is."""
+    """Blame a foreign file. `path` is empty where the text does not say which it is."""
     package = evidence.distribution_behind(path)
     facts = _Foreign(evidence, path, problem, package)
     if not path:
@@ -80,7 +80,7 @@ def _refused_files(evidence: Evidence) -> Iterator[tuple[str, str]]:
 
 
 def _files_for_another_cpu(evidence: Evidence, name: str) -> Iterator[tuple[str, str]]:
-    """The loader passes over a file for another CPU, and then says that there is none."""
+    """Yield the files of this name that the loader passed over, as they are for another CPU."""
     files, installed = evidence.files, evidence.files.installed
     if not installed or not (python := files.library(installed.python.executable)):
         return
@@ -94,7 +94,7 @@ def _files_for_another_cpu(evidence: Evidence, name: str) -> Iterator[tuple[str,
 
 
 def _misnamed_extensions(evidence: Evidence) -> Iterator[tuple[str, str]]:
-    """Python ignores an extension that is tagged for another, and says only that it is missing."""
+    """Yield an extension that Python calls missing, because it is tagged for another Python."""
     installed = evidence.files.installed
     if not installed or not evidence.alone or not evidence.raised:
         return
@@ -118,7 +118,7 @@ def _misnamed_extensions(evidence: Evidence) -> Iterator[tuple[str, str]]:
 def _foreign_extensions(
     distribution: Distribution, python: Interpreter
 ) -> tuple[list[re.Match[str]], bool]:
-    """Those of its modules that have no file for this Python, and whether any other has one."""
+    """Return its modules that have no file for this Python, and whether any other has one."""
     files = distribution.files
     tags = list(filter(None, map(_TAGGED.fullmatch, files)))
 

@@ -64,7 +64,7 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
 
 
 def _missing_part(evidence: Evidence) -> tuple[str, str]:
-    """The extension, and a library of a framework that it needs and the installed build lacks.
+    """Return the extension, and a framework's library that it needs and does not get.
 
     The loader stops at the first library that it misses, which may be one of CUDA's own.
     """
@@ -90,7 +90,7 @@ class _OtherBuild:
 
     @functools.cached_property
     def distribution(self) -> Distribution | None:
-        """The framework as it is installed. None in a log."""
+        """Return the framework as it is installed, or None in a log."""
         installed = self.evidence.files.installed
         return installed.named(self.framework.name) if installed else None
 

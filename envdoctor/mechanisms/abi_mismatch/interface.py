@@ -76,7 +76,7 @@ class _ChangedInterface:
 
     @property
     def older(self) -> str | None:
-        """The releases that the user was built for, if the installed one is known to be too new."""
+        """Return the releases that the user was built for, if the installed one is too new."""
         return self.match.row.facts.get("built_for")
 
     @property
@@ -119,7 +119,7 @@ class _ChangedInterface:
         return [*options, advice.upgrade(evidence, self.provider)]
 
     def _can_go_back(self) -> bool:
-        """Whether the older releases have wheels for this Python, and suit the other packages."""
+        """Return whether the older releases have wheels for this Python, and suit the rest."""
         installed = self.evidence.files.installed
         if not installed or not (provider := installed.named(self.provider)):
             return True

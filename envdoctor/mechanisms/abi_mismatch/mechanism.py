@@ -9,7 +9,7 @@ MECHANISM = Mechanism("abi-mismatch")
 
 
 def user_of_symbol(evidence: Evidence) -> str:
-    """The library whose symbol is unresolved. Empty if the text does not say."""
+    """Return the library whose symbol is unresolved, or "" if the text does not say."""
     if not evidence.unresolved or not evidence.unresolved.user:
         return ""
     if evidence.files.installed:

@@ -72,7 +72,7 @@ class _MissingSymbol:
 
     @property
     def blame(self) -> str | None:
-        """A package is at fault if it allows a release that it cannot work with."""
+        """Return the package, if it allows a release that it cannot work with."""
         if self.pairing and self.pairing.built_for and not self.pairing.unmet:
             return self.package
         return None
@@ -95,7 +95,7 @@ class _MissingSymbol:
         )
 
     def _with_release(self, path: str) -> str:
-        """As in "libtorch_cpu.so of torch 2.5.1"."""
+        """Return the file with its release, as in "libtorch_cpu.so of torch 2.5.1"."""
         files = self.evidence.files
         if not path:
             return ""

@@ -48,7 +48,7 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
 
 
 def _unknown_type(evidence: Evidence) -> str | None:
-    """The C++ type that pybind11 says it does not know."""
+    """Return the C++ type that pybind11 says it does not know."""
     for match in matches_of(evidence, MECHANISM):
         if name := match.values.get("foreign_type"):
             return name
@@ -56,7 +56,7 @@ def _unknown_type(evidence: Evidence) -> str | None:
 
 
 def _registry_keys(evidence: Evidence, type_name: str) -> dict[str, str]:
-    """The key in each package's library that uses pybind11 and holds this type's mangled name."""
+    """Return pybind11's key in each package's library that holds this type's mangled name."""
     files = evidence.files
     mangled = "".join(f"{len(part)}{part}" for part in type_name.partition("<")[0].split("::"))
     keys = {}

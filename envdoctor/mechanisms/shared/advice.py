@@ -36,7 +36,7 @@ def is_under_nix(evidence: Evidence) -> bool:
 
 
 def upgrade(evidence: Evidence, name: str, why: str = "") -> Suggestion:
-    """`why` continues the sentence "Upgrade NAME"."""
+    """Suggest an upgrade. `why` continues the sentence "Upgrade NAME"."""
     installed, summary = evidence.files.installed, f"Upgrade {name}{why}"
     if not installed or not (current := installed.named(name) or installed.conda_package(name)):
         return Install(summary, (name,), way=Way.UPGRADE)
@@ -73,7 +73,7 @@ class Pairing:
 
     @property
     def unmet(self) -> str | None:
-        """What the user requires of the provider, if the installed release is not that."""
+        """Return what the user requires of the provider, if the installed release is not that."""
         wanted, version = self._requirement, self._version
         if wanted and version and not wanted.specifier.contains(version, prereleases=True):
             return str(wanted)
@@ -81,7 +81,7 @@ class Pairing:
 
     @property
     def older_series(self) -> str | None:
-        """The series that the user was built for, if its lower bound names a recent, older one."""
+        """Return the series of the user's lower bound, if that is a recent, older one."""
         bound, version = self._bound, self._version
         if not bound or not version or bound.major != version.major:
             return None
@@ -91,7 +91,7 @@ class Pairing:
 
     @property
     def built_for(self) -> str | None:
-        """The older releases that the user was most likely built for, as a requirement."""
+        """Return, as a requirement, the older releases that the user was likely built for."""
         if self.older_series:
             return f"{self.provider.name}=={self.older_series}.*"
         if self._bound and self._version and self._bound.major < self._version.major:
@@ -124,7 +124,7 @@ class Pairing:
 
 
 def system_packages(evidence: Evidence, libraries: Sequence[str]) -> list[Suggestion]:
-    """How to install these on this system first, and then on the others if it is not known."""
+    """Return how to install these on this system, or on several if it is not known."""
     is_here, names = evidence.files.installed is not None, listed(libraries)
     if is_under_nix(evidence):
         summary = (
@@ -167,7 +167,7 @@ def system_packages(evidence: Evidence, libraries: Sequence[str]) -> list[Sugges
 
 
 def _package_managers(evidence: Evidence) -> list[str]:
-    """This system's own, else those that suit the log, likeliest first."""
+    """Return this system's own, else those that suit the log, likeliest first."""
     if evidence.files.installed and (family := system_family()):
         return [family]
     if "Error loading shared library" in evidence.said:  # musl's wording

@@ -30,7 +30,7 @@ def suspects_of(evidence: Evidence, kind: Kind) -> Iterator[Suspect]:
 
 
 def has_cxx_runtime(files: Files, path: str) -> bool:
-    """Whether a file holds compiled parts of libstdc++, beyond the templates that all do."""
+    """Return whether a file holds compiled parts of libstdc++, beyond the usual templates."""
     own = files.symbols(path).standard
     has_facets = sum(map(mangling.is_facet_id, own)) >= FACETS_OF_A_RUNTIME
     return has_facets or any(name.startswith(_RUNTIME_PARTS) for name in own)
@@ -70,7 +70,7 @@ class MovedSymbols:
 
     @property
     def others(self) -> str:
-        """What follows the best symbol's name."""
+        """Return the words on the other symbols, which follow the best one's name."""
         if count := len(self.suspect.ranked) - 1:
             if self.evidence.guilty:
                 return f" (and {plural(count, 'other symbol')})"
@@ -128,7 +128,10 @@ class MovedSymbols:
         return listed(list(dict.fromkeys(self._party_names())))
 
     def _party_names(self) -> tuple[str, ...]:
-        """Which C++ library happens to meet a private runtime varies, so libstdc++ is left out."""
+        """Return the owners of the two libraries.
+
+        Which C++ library happens to meet a private runtime varies, so libstdc++ is left out.
+        """
         group, files = self.suspect.group, self.evidence.files
         paths = (path for path in (group.referrer, group.new) if not is_libstdcxx(path))
         return tuple(map(files.who, paths))
@@ -140,7 +143,7 @@ class MovedSymbols:
         return self.evidence.files.describe(group.old)
 
     def _siblings(self) -> Iterator[str]:
-        """Other libraries of the same two packages, between which symbols moved as well."""
+        """Yield other libraries of the same two packages, between which symbols moved too."""
         who, own = self.evidence.files.who, self.suspect.group
         for other in self.evidence.suspects:
             pair = (other.group.new, other.group.referrer)
@@ -162,7 +165,10 @@ def _kind(suspect: Suspect, evidence: Evidence) -> Kind:
 
 
 def _is_libstdcxx_symbol(suspect: Suspect, evidence: Evidence) -> bool:
-    """Every C++ library has standard templates of its own, so the name alone does not tell."""
+    """Return whether the best symbol is part of libstdc++ itself.
+
+    Every C++ library has standard templates of its own, so the name alone does not tell.
+    """
     best, providers = suspect.best, (suspect.group.old, suspect.group.new)
     is_exported_by_it = any(map(is_libstdcxx, providers))
     is_standard = mangling.is_standard(best.name)

@@ -78,7 +78,7 @@ def without_folders(evidence: Evidence, variable: str, folders: Iterable[str]) -
 
 
 def import_first(evidence: Evidence, libraries: Iterable[str]) -> list[Change]:
-    """For the packages among these that some line brings in, though no line names them."""
+    """Return early imports of those packages that a line brings in, and no line names."""
     installed = evidence.files.installed
     if not installed:
         return []
@@ -120,7 +120,7 @@ def _alters(effects: Effects, what: State | str) -> bool:
 
 
 def _portable_name(evidence: Evidence, path: str) -> str:
-    """A system library goes by its name, which holds on other machines too."""
+    """Return a system library's name, which holds on other machines too, or else the path."""
     for solo in evidence.solos.values():
         for load in solo.loads:
             if load.path == path and load.rule in _SYSTEM_RULES:

@@ -12,17 +12,17 @@ LONGEST_NAME = 40
 
 
 def finding_id(hypothesis: Hypothesis, lines: Sequence[str] = ()) -> str:
-    """From who is involved, never from paths or versions, so that it is the same everywhere."""
+    """Return an id that is the same everywhere, as it holds no path or version."""
     return ":".join(filter(None, (hypothesis.mechanism.name, parties_id(hypothesis, lines))))
 
 
 def flaw_id(mechanism: Mechanism, package: str, variant: str) -> str:
-    """Of what `audit` finds in one package."""
+    """Return the id of what `audit` finds in one package."""
     return ":".join(filter(None, (mechanism.name, _as_word(package), variant)))
 
 
 def parties_id(hypothesis: Hypothesis, lines: Sequence[str] = ()) -> str:
-    """Where the hypothesis names nobody, the lines that failed stand in for the parties."""
+    """Return the id's part for who is involved, or for the failing lines if nobody is named."""
     names = [name for name in hypothesis.parties if name]
     if not names:
         names = [_name_of_line(line) for line in lines]

@@ -10,7 +10,7 @@ LONGEST_QUOTE = 48
 
 
 def quote(evidence: Evidence, index: int) -> str:
-    """The line with this number, as a sentence can hold it."""
+    """Return the line with this number, as a sentence can hold it."""
     if index == STARTUP:
         return "Python's start-up"
     if (line := evidence.line(index)) is None:
@@ -25,12 +25,12 @@ def quote(evidence: Evidence, index: int) -> str:
 
 
 def loader_of(evidence: Evidence, path: str) -> str:
-    """The line that loaded a file."""
+    """Return the line that loaded a file."""
     return quote(evidence, evidence.libraries.get(path, evidence.run.at))
 
 
 def swallowed_note(evidence: Evidence) -> str:
-    """A further sentence, with its leading space, if the loader's error was swallowed."""
+    """Return a further sentence, with its leading space, if the loader's error was swallowed."""
     if not (load := evidence.swallowed):
         return ""
     who = evidence.files.party(load.root) or f"The code that asked for {stem(load.root)}"
@@ -44,7 +44,7 @@ def loader_sign(evidence: Evidence) -> Sign:
 
 
 def branch(evidence: Evidence, path: str, *leaves: str, line: int | None = None) -> tuple[str, ...]:
-    """A line, the libraries through which it reached a file, and what happened there."""
+    """Return a line, the libraries through which it reached a file, and what happened there."""
     loaded_at = evidence.libraries.get(path, evidence.run.at)
     if line is None:
         line = loaded_at
@@ -59,7 +59,7 @@ def branch(evidence: Evidence, path: str, *leaves: str, line: int | None = None)
 
 
 def one_branch(evidence: Evidence, path: str | None, leaf: str) -> tuple[tuple[str, ...], ...]:
-    """A whole chain, which is empty where there is no file or no line to start from."""
+    """Return a chain of one branch, or of none where there is no file or no line."""
     if not path or not evidence.run.lines:
         return ()
     return (branch(evidence, path, leaf),)

@@ -59,7 +59,7 @@ def _is_required(name: str, installed: Installed) -> bool:
 
 
 def _with_shared_files(install: Install, installed: Installed) -> Install:
-    """An uninstall takes along the files that another package has too, so that must follow."""
+    """Reinstall also the packages that share files with one that is uninstalled."""
     found = (installed.named(name) or installed.conda_package(name) for name in install.remove)
     leaving = list(filter(None, found))
     added = {canonicalize_name(name_in(line)) for line in install.add}
@@ -76,7 +76,7 @@ def _with_shared_files(install: Install, installed: Installed) -> Install:
 
 
 def _with_own_build(install: Install, installed: Installed) -> Suggestion:
-    """A framework with a local version did not come from the usual index, nor may its parts."""
+    """Take a framework with a local version, and its parts, from that build's own index."""
     if install.sources or install.way is Way.REBUILD:
         return install
     for name in map(name_in, install.add):
@@ -116,7 +116,10 @@ def _is_known(name: str) -> bool:
 
 
 def _in_conda(install: Install, evidence: Evidence) -> Suggestion:
-    """A log seldom shows which tool installed a package, and pip must not remove conda's."""
+    """Return the install as it is safe in a conda environment.
+
+    A log seldom shows which tool installed a package, and pip must not remove conda's.
+    """
     names = tuple(map(name_in, install.add))
     if not install.is_sourced and _LIBRARY_OF_CONDA.search(evidence.run.output):
         summary = f"Have conda bring {listed(names)} and its libraries back in step"

@@ -81,7 +81,7 @@ class ReleaseSearch:
         runner: Runner,
         suits: Callable[[Sequence[Pin]], bool] = lambda _: True,
     ) -> None:
-        """`suits` is a last test of releases with which the case passes."""
+        """Prepare the search. `suits` is a last test of releases with which the case passes."""
         self._diagnosis, self._environment, self._runner = diagnosis, environment, runner
         self._resolver, self._suits = Resolver(installed, runner), suits
         self._attempts = Attempts(case, self._resolver)
@@ -194,7 +194,7 @@ class ReleaseSearch:
         return self._walk(packages, False, position)
 
     def _days(self, suspects: Suspects) -> Iterator[dict[Distribution, Install]]:
-        """For each blamed package, oldest first, yield what takes the others back to its day."""
+        """Yield, for each blamed package, oldest first, what takes the others back to its day."""
         days = {package: day for package in suspects.blamed if (day := self._released(package))}
         for package in sorted(days, key=days.__getitem__):
             others = tuple(suspects.around(package))

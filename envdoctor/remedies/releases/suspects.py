@@ -25,7 +25,7 @@ class Suspects:
     def __init__(
         self, diagnosis: Diagnosis, installed: Installed, earlier: "Suspects | None" = None
     ) -> None:
-        """`earlier` are those of the failure that stood in front of this one."""
+        """Read a diagnosis. `earlier` are the suspects of the failure that stood in front of it."""
         self._diagnosis, self._evidence = diagnosis, diagnosis.evidence
         self.packages, self._earlier = Packages(installed), earlier
         changes = (change for candidate in suggestions(diagnosis) for change in candidate.changes)
@@ -91,7 +91,10 @@ class Suspects:
 
     @property
     def to_downgrade(self) -> list[Distribution]:
-        """An older release of what the program itself called may only hide the program's error."""
+        """Return the packages whose older releases are worth trying, likeliest first.
+
+        An older release of what the program itself called may only hide the program's error.
+        """
         likely = (other for package in self.blamed for other in self.around(package)[:1])
         found = list(dict.fromkeys((*likely, *self.blamed)))
         called = self._owners(frame.file for frame in frames_in_packages(self._evidence))[-1:]
@@ -117,7 +120,7 @@ class Suspects:
 
     @functools.cached_property
     def _mentioned(self) -> list[Distribution]:
-        """Those of which the error names a library, a file or a module, the plainest sign first."""
+        """Return those of which the error names a library, file or module, plainest sign first."""
         evidence, installed = self._evidence, self.packages.installed
         text = "\n".join(raised.message for raised in evidence.raised)
         paths = re.findall(r"/[^\s:'\")]+", text)
