@@ -26,11 +26,14 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
 class _Shared(MovedSymbols):
     def describe(self, proof: Proof | None) -> Description:
         files, group = self.evidence.files, self.suspect.group
+        origin = ""
+        if self.evidence.run.lines:  # a core file does not show which line loaded a library
+            origin = f", from {loader_of(self.evidence, group.new)}"
         return Description(
             f"{files.describe(group.new)} and {files.describe(group.old)} each hold a copy of "
             f"`{self.symbol}`{self.others}, marked as unique in the process. The loader keeps the "
-            f"first, from {loader_of(self.evidence, group.new)}, and hands it to the other library "
-            f"too, whatever the flags that they were loaded with. {self.why_it_breaks}",
+            f"first{origin}, and hands it to the other library too, whatever the flags that they "
+            f"were loaded with. {self.why_it_breaks}",
             self.chain,
             lasting_fix=f"Build {files.short(group.new)} with -fno-gnu-unique, or hide the bundled "
             "C++ symbols with a version script.",

@@ -90,6 +90,17 @@ def test_a_private_cxx_runtime_is_suspected(site, dump):
     assert (finding["mechanism"], finding["signal"]) == ("cxx-runtime-clash", "SIGABRT")
 
 
+def test_a_unique_symbol_is_not_said_to_come_from_the_program(site, dump):
+    for package, size in (("alpha", 1), ("beta", 64)):
+        code = f'int table[{size}] = {{{size}}}; __asm__(".type table, %gnu_unique_object");'
+        site.compiled(package, code, on_import=f"if (table[0] != {size}) {NULL}")
+
+    (finding,) = explain(site, dump(CLASH))["findings"]
+
+    assert finding["mechanism"] == "unique-symbol"
+    assert "The loader keeps the first, and hands it" in finding["cause"]
+
+
 @pytest.mark.parametrize("name", ["libcodec.so", "libcodec-0123abcd.so"])
 def test_another_file_of_the_same_name_is_among_the_first_libraries(site, dump, name):
     for package, file, body in (("alpha", "libcodec.so", NULL), ("beta", name, "")):
