@@ -13,14 +13,7 @@ from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.files import Files
 from envdoctor.mechanisms.shadowed_library import MECHANISM
 from envdoctor.mechanisms.shared import changes
-from envdoctor.model.hypothesis import (
-    NEARLY_CERTAIN,
-    Advice,
-    Description,
-    Hypothesis,
-    Proof,
-    Sign,
-)
+from envdoctor.model.hypothesis import NEARLY_CERTAIN, Advice, Description, Hypothesis, Proof, Sign
 
 CHILD_GETS_OTHERS = Sign("a child that failed gets libraries from LD_LIBRARY_PATH", NEARLY_CERTAIN)
 MOST_LIBRARIES = 500  # of one program

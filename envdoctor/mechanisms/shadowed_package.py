@@ -14,14 +14,7 @@ from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.own_error import is_own_error
 from envdoctor.mechanisms.shared import changes
 from envdoctor.model.change import SetVariable
-from envdoctor.model.hypothesis import (
-    CERTAIN,
-    Description,
-    Hypothesis,
-    Mechanism,
-    Proof,
-    Sign,
-)
+from envdoctor.model.hypothesis import CERTAIN, Description, Hypothesis, Mechanism, Proof, Sign
 
 MECHANISM = Mechanism("shadowed-package")
 # It comes first, since whatever else is wrong with the copy in front, the cure is to do without it.

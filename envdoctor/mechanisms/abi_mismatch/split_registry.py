@@ -14,12 +14,7 @@ from envdoctor.mechanisms.known_failure import matches_of
 from envdoctor.mechanisms.shared import advice
 from envdoctor.mechanisms.shared.phrases import branch
 from envdoctor.model.change import Install
-from envdoctor.model.hypothesis import (
-    LIBRARY_SAID_SO,
-    Description,
-    Hypothesis,
-    Proof,
-)
+from envdoctor.model.hypothesis import LIBRARY_SAID_SO, Description, Hypothesis, Proof
 
 _KEY = "__pybind11_internals_v"
 
