@@ -35,7 +35,7 @@ class InstalledHook:
 
 
 def relocating_source(python: Interpreter, new_python: str) -> str:
-    """For a trial in a temporary environment, where a wrapper may name the user's own Python."""
+    """Return code that moves to `new_python` where a wrapper has started the user's own."""
     template = (_STARTUP / "relocate.py").read_text()
     return f"{template}\nrelocate({_real_prefix(python)!r}, {os.fsencode(new_python)!r})"
 
@@ -43,7 +43,10 @@ def relocating_source(python: Interpreter, new_python: str) -> str:
 def startup_sources(
     changes: Sequence[Change], overlays: Sequence[str], python: Interpreter
 ) -> tuple[str, ...]:
-    """For a trial. Only a patch reaches the Pythons of other environments, as it would for real."""
+    """Return the code that each Python of a trial runs as it starts.
+
+    Only a patch reaches the Pythons of other environments, as it would for real.
+    """
     is_here = f"os.fsencode(os.path.realpath(sys.prefix)) == {_real_prefix(python)!r}"
     only_here = f"import os, sys\nif {is_here}:\n{INDENT}"
     sources = []
@@ -54,8 +57,8 @@ def startup_sources(
         sources.append(f"{only_here}exec(compile({module!a}, '<envdoctor>', 'exec'), {{}})")
     for change in changes:
         if isinstance(change, Substitute):
-            files = {os.fsencode(each.path): each.after for each in change.edits if not each.cells}
-            cells = {old.strip(): new for each in change.edits for old, new in each.cells}
+            files = {os.fsencode(edit.path): edit.after for edit in change.edits if not edit.cells}
+            cells = {old.strip(): new for edit in change.edits for old, new in edit.cells}
             copy_root = f"/{ROOT_NAME}".encode()
             template = (_STARTUP / "substitute.py").read_text()
             sources.append(f"{template}\nsubstitute({files!a}, {cells!a}, {copy_root!r})")
@@ -63,8 +66,8 @@ def startup_sources(
 
 
 def hook_files(changes: Sequence[Change], summary: str, python: Interpreter) -> tuple[Edit, ...]:
-    """The module, and the .pth file that has every start of Python import it."""
-    folders = [each for each in python.search_path if each.endswith("-packages")]
+    """Return the module, and the .pth file that has every start of Python import it."""
+    folders = [folder for folder in python.search_path if folder.endswith("-packages")]
     folders.sort(key=lambda folder: not folder.startswith(python.prefix + "/"))
     if not folders:
         raise CannotWrite(f"{python.path} has no site-packages folder for the hook")
@@ -80,12 +83,14 @@ def hook_files(changes: Sequence[Change], summary: str, python: Interpreter) -> 
 
 
 def installed_hooks(python: Interpreter) -> list[InstalledHook]:
-    files = {f.resolve() for each in python.search_path for f in Path(each).glob(f"{_NAME}*.pth")}
+    files: set[Path] = set()
+    for folder in python.search_path:
+        files.update(file.resolve() for file in Path(folder).glob(f"{_NAME}*.pth"))
     return [_read_hook(file.with_suffix(".py")) for file in sorted(files)]
 
 
 def _real_prefix(python: Interpreter) -> bytes:
-    """In the copy of the working folder, a `.venv` is reached through a link."""
+    """Resolve the prefix, since a copy of the working folder reaches `.venv` by a link."""
     return os.fsencode(os.path.realpath(python.prefix))
 
 

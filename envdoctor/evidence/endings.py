@@ -61,9 +61,9 @@ def endings_of(program: Program) -> list[Ending]:
     if program.was_stuck and not _traced_crashes(program, has_lost_a_child=False):
         endings = [_hang(program)]
     else:
-        endings = [*_own_endings(program)]
-    if tests := list(_failed_tests(program)):
-        endings = [*(one for one in endings if one.evidence.run.outcome != "exit"), *tests]
+        endings = list(_own_endings(program))
+    if program.status and (tests := list(_failed_tests(program))):
+        endings = [*(ending for ending in endings if ending.evidence.run.outcome != "exit"), *tests]
     if not program.status and not program.was_stuck:
         endings += _survived_endings(program)
     endings.sort(key=lambda ending: not ending.is_failure)
@@ -108,11 +108,11 @@ def _with_its_variables(ending: Ending, program: Program) -> Ending:
 
 
 def _hang(program: Program) -> Ending:
-    """The process to explain is one that waits in a package's native code, if any does."""
+    """Return the hang, in a process that waits in a package's native code if any does."""
     run = Run((), "hang", crashes=program.waiting, ptrace_denied=not program.was_ptraced)
     fallback = Crash(None, program.command[0], program.pid, libraries=program.libraries)
     evidences = [_evidence(run, crash) for crash in program.waiting or [fallback]]
-    evidence = max(evidences, key=lambda one: bool(one.telling_frame))
+    evidence = max(evidences, key=lambda waiting: bool(waiting.telling_frame))
     assert evidence.crash
     return Ending(
         Part.PROGRAM, evidence, evidence.crash.pid, test=_test_in(evidence.crash, program)
@@ -126,7 +126,7 @@ def _test_in(crash: Crash, program: Program) -> str:
 def _failed_tests(program: Program) -> Iterator[Ending]:
     """Yield one test for each error that may have a native cause."""
     seen: set[str] = set()
-    for pid, python in program.pythons.items() if program.status else ():
+    for pid, python in program.pythons.items():
         for raised, test in python.failed_tests.items():
             evidence = _raising(raised, [])
             is_in_an_import = any(frame.function == "<module>" for frame in raised.frames)
@@ -208,12 +208,17 @@ def _survived_endings(program: Program) -> Iterator[Ending]:
             if part is Part.CHILD and not evidence.is_ordinary and _ran_own_code(program, pid):
                 part = Part.WORKER
             yield Ending(part, evidence, pid)
-    if pid := next((pid for pid, python in program.pythons.items() if python.broken_imports), 0):
-        yield Ending(Part.IMPORT, _evidence(Run((), "ok")), pid)
+    for pid, python in program.pythons.items():
+        if python.broken_imports:
+            yield Ending(Part.IMPORT, _evidence(Run((), "ok")), pid)
+            break
 
 
 def _ran_own_code(program: Program, pid: int) -> bool:
-    """A package may also start a Python just to see whether something can be imported."""
+    """Return whether the process ran any of the user's code.
+
+    A package may also start a Python just to see whether something can be imported.
+    """
     actions = program.pythons.get(pid, PythonProcess()).actions
     return any(not place.file.startswith("<") for action in actions for place in action.stack)
 
@@ -257,10 +262,7 @@ def _traced_crashes(program: Program, has_lost_a_child: bool) -> list[Crash]:
 
 
 def _may_be_deliberate(crash: Crash) -> bool:
-    """Return whether it is a child that its parent may have killed on purpose.
-
-    A parent may kill a child on purpose. That counts only if it says that it lost one.
-    """
+    """Return whether it is a child that its parent may have killed on purpose."""
     return crash.child and crash.signal == "SIGKILL" and not crash.out_of_memory
 
 

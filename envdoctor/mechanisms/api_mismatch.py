@@ -16,18 +16,22 @@ NAME_MISSING = Sign("one package uses a name that another lacks", LIKELY)
 
 
 def detect(evidence: Evidence) -> Iterator[Hypothesis]:
-    """A package that passes alone has all the names that it needs."""
-    if not evidence.run.exception or evidence.twins.keys() >= {evidence.run.failing_line}:
+    """Yield a missing name, unless the failing line passes alone and so has all its names."""
+    if not evidence.run.exception or evidence.run.failing_line in evidence.twins:
         return
-    is_plain = evidence.is_ordinary or is_in_an_import(evidence)
-    dropped = dropped_name(evidence) if is_plain and not evidence.swallowed else None
+    if evidence.swallowed or not (evidence.is_ordinary or is_in_an_import(evidence)):
+        return
+    dropped = dropped_name(evidence)
     if dropped and _is_written_there(dropped):
         parties = (dropped.user.name, dropped.provider.name)
         yield Hypothesis(MECHANISM, _describe(dropped, evidence), (NAME_MISSING,), parties=parties)
 
 
 def _is_written_there(dropped: DroppedName) -> bool:
-    """A name that only passes through the package, as in **kwargs, may be the program's mistake."""
+    """Return whether the package's own source has the name.
+
+    A name that only passes through the package, as in **kwargs, may be the program's mistake.
+    """
     word = dropped.name.rstrip("=…)").replace("(", ".").rpartition(".")[2]
     return any(word in line for line in linecache.getlines(dropped.frame.file))
 

@@ -36,7 +36,7 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
     if evidence.run.outcome != "hang":
         return
     forks = [replace(evidence, crash=crash) for crash in evidence.run.crashes if crash.is_fork]
-    frames = [frame for fork in forks for frame in fork.frames if ".so" in frame.file]
+    frames = [frame for fork in forks for frame in fork.library_frames]
     in_runtime = [frame for frame in frames if is_openmp_runtime(evidence, frame.file)]
     in_package = [frame for frame in frames if evidence.files.party(frame.file)]
     if in_runtime:
@@ -48,7 +48,7 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
 
 
 def _ended_by_a_library(evidence: Evidence) -> Iterator[Hypothesis]:
-    """A library may notice the fork, and end the child before it can hang."""
+    """Yield a library that has noticed the fork, and ended the child before it could hang."""
     crash = evidence.crash
     if not crash or not crash.is_fork or crash.signal != "SIGTERM":
         return

@@ -55,7 +55,10 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
 
 
 def _sign(evidence: Evidence, name: str) -> Sign | None:
-    """Healthy packages print such errors too, for the optional libraries that they do without."""
+    """Return the sign that ties the missing library to the failure, or None.
+
+    Healthy packages print such errors too, for the optional libraries that they do without.
+    """
     run = evidence.run
     if name in evidence.exception_text or evidence.swallowed:
         return loader_sign(evidence) if evidence.alone else MISSED_NEARBY
@@ -100,7 +103,7 @@ class _NotFound:
 
     @functools.cached_property
     def copy(self) -> str | None:
-        """A file of that name in the environment. A driver's link-time stub does not count."""
+        """Return a file of that name in the environment, other than a driver's link-time stub."""
         evidence, installed = self.evidence, self.evidence.files.installed
         copies = installed.files_named(self.name) if installed else []
         offered = (path for run in evidence.helpers for path in run.libraries)
@@ -109,8 +112,10 @@ class _NotFound:
 
     @functools.cached_property
     def known(self) -> Match | None:
-        """The row that says what this library is part of."""
-        return next((each for each in matches_of(self.evidence, MECHANISM) if each.row.cause), None)
+        """Return the row that says what this library is part of."""
+        return next(
+            (match for match in matches_of(self.evidence, MECHANISM) if match.row.cause), None
+        )
 
     def describe(self, proof: Proof | None) -> Description:
         evidence, name = self.evidence, self.name
@@ -133,14 +138,14 @@ class _NotFound:
         )
 
     def _is_package_at_fault(self) -> bool:
-        """Whether the library is there, in the package itself or in one that it requires."""
+        """Return whether the library is there, in the package or in one that it requires."""
         installed = self.evidence.files.installed
         if not installed or not self.copy:
             return False
         if not (own := installed.named(self.package or "")):
             return False
-        required = (installed.named(each.name) for each in installed.requirements(own))
-        declared = {own.name, *(each.name for each in required if each)}
+        required = (installed.named(wanted.name) for wanted in installed.requirements(own))
+        declared = {own.name, *(package.name for package in required if package)}
         return self.evidence.files.party(self.copy) in declared
 
     def _explanation(self) -> tuple[str, list[Suggestion]]:
@@ -198,7 +203,7 @@ class _NotFound:
         if not evidence.files.installed and providers_of(name).is_guess:
             current = library_called(name.partition(".so.")[0].removeprefix("lib"))
             holder, others = "Current systems have", [current] if current else []
-        if others and self.package and not any(os.path.basename(each) == name for each in others):
+        if others and self.package and not any(os.path.basename(path) == name for path in others):
             why = (
                 f"{holder} {os.path.basename(others[0])} instead, so {self.package} was built for "
                 "another release of that library."
@@ -215,7 +220,7 @@ class _NotFound:
 
     @functools.cached_property
     def _other_cuda_versions(self) -> list[str]:
-        """Where it is part of one CUDA version, the others that this machine has."""
+        """Return this machine's CUDA versions, other than the one that the library is part of."""
         installed = self.evidence.files.installed
         if not installed or not self.known or not (wanted := self.known.values.get("cuda")):
             return []
@@ -229,7 +234,7 @@ class _NotFound:
         return f" This machine has CUDA {listed(self._other_cuda_versions)}."
 
     def _build_for_installed_cuda(self) -> list[Suggestion]:
-        """A package such as cupy-cuda12x has a build of another name for each CUDA version."""
+        """Suggest the build for the installed CUDA, for a package named as cupy-cuda12x is."""
         if not self.package or not self._other_cuda_versions:
             return []
         other_build = _CUDA_IN_NAME.sub(self._other_cuda_versions[-1], self.package)
@@ -243,7 +248,7 @@ class _NotFound:
         misses = (load for load in self.evidence.run.loads if not load.path)
         searched = next((load.searched for load in misses if load.name == self.name), ())
         normal = dict.fromkeys(map(os.path.normpath, searched))
-        folders = [each for each in normal if not set(each.split("/")[-2:]) & _CPU_VARIANTS]
+        folders = [folder for folder in normal if not set(folder.split("/")[-2:]) & _CPU_VARIANTS]
         if not folders:
             return ""
         if len(folders) > FOLDERS_SHOWN:
@@ -252,7 +257,7 @@ class _NotFound:
 
 
 def _undeclared(evidence: Evidence) -> Iterator[Hypothesis]:
-    """A library that works only after another step, because that step loads a symbol it needs."""
+    """Yield a library that works only after another step has loaded a symbol that it needs."""
     files, error = evidence.files, evidence.unresolved
     if not error:
         return

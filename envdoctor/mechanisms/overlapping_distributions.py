@@ -54,7 +54,7 @@ def _behind_the_loader_error(evidence: Evidence) -> Iterator[Hypothesis]:
         MECHANISM,
         _Overwritten(evidence, overwrite, user),
         (LACKS_THE_SYMBOL,),
-        parties=tuple(each.name for each in (overwrite.loser, overwrite.writer) if each),
+        parties=tuple(rival.name for rival in (overwrite.loser, overwrite.writer) if rival),
         libraries=tuple(filter(None, (overwrite.path, user))),
         symbols=(str(error),),
     )
@@ -83,7 +83,8 @@ class _Overwritten:
             change = (
                 f"{_release(writer)} has overwritten the {files.short(path)} of {_release(loser)}."
             )
-            remedy = _keep_one(loser, writer) if _can_go(writer, loser, evidence) else remedy
+            if _can_go(writer, loser, evidence):
+                remedy = _keep_one(loser, writer)
         return Description(
             f"{change} {lack}{swallowed_note(evidence)}",
             one_branch(evidence, self.user or path, f"{symbol} is missing"),
@@ -131,7 +132,7 @@ def _sign(
 
 
 def _shared_files(first: Distribution, second: Distribution, package: str) -> list[str]:
-    """The modules and libraries in which they differ, libraries first."""
+    """Return the modules and libraries in which they differ, libraries first."""
     if first.root != second.root:
         return []
     common = first.files.keys() & second.files.keys()
@@ -188,14 +189,13 @@ def _can_go(drop: Distribution, keep: Distribution, evidence: Evidence) -> bool:
     """Return whether nothing is lost with it, since the other has all its packages."""
     installed = evidence.files.installed
     assert installed
-    are_partners = drop.key in installed.all_required(keep) or keep.key in installed.all_required(
-        drop
-    )
+    required = installed.all_required
+    are_partners = drop.key in required(keep) or keep.key in required(drop)
     return drop.is_conda_record or (set(drop.packages) <= set(keep.packages) and not are_partners)
 
 
 def _keep_one(keep: Distribution, drop: Distribution) -> Install:
-    """Removing one takes the shared files along, so the other must be installed again."""
+    """Remove one and reinstall the other, since the removal takes the shared files along."""
     if keep.is_conda_record and drop.is_conda_record:  # as after a package was split in two
         summary = f"Upgrade {drop.name} and {keep.name} together, so that their files agree"
         return Install(summary, (drop.name, keep.name), way=Way.UPGRADE)

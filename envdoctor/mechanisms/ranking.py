@@ -119,10 +119,10 @@ _SHOWN_BY_THE_FILES = (
 
 
 def rank(evidence: Evidence) -> list[Hypothesis]:
-    """Every hypothesis that is worth an experiment or a warning, likeliest first."""
+    """Return every hypothesis that is worth an experiment or a warning, likeliest first."""
     found = [hypothesis for detect in DETECTORS for hypothesis in detect(evidence)]
     found += known_failure.detect(evidence, MECHANISMS)
-    kept = (each for each in found if _is_worth_keeping(each, evidence))
+    kept = (hypothesis for hypothesis in found if _is_worth_keeping(hypothesis, evidence))
     return sorted(kept, key=lambda hypothesis: (-hypothesis.score, _precedence(hypothesis)))
 
 
@@ -134,7 +134,7 @@ def _precedence(hypothesis: Hypothesis) -> int:
 def likeliest(
     evidence: Evidence, standing: Sequence[Hypothesis], refuted: Sequence[Hypothesis] = ()
 ) -> Hypothesis:
-    """What to report where no experiment supports any of the `standing` hypotheses."""
+    """Return what to report where no experiment supports any of the `standing` hypotheses."""
     standing = [hypothesis for hypothesis in standing if not hypothesis.needs_proof]
     if standing and standing[0].score >= LIKELY:
         return standing[0]
@@ -143,7 +143,7 @@ def likeliest(
         return python_error.hypothesis(evidence, exception)
     if bug := native_bug.hypothesis(evidence, standing):
         return bug
-    return unknown.hypothesis(evidence, [each.difference for each in refuted if each.difference])
+    return unknown.hypothesis(evidence, [cause.difference for cause in refuted if cause.difference])
 
 
 def is_beyond_doubt(hypothesis: Hypothesis) -> bool:
@@ -153,7 +153,7 @@ def is_beyond_doubt(hypothesis: Hypothesis) -> bool:
 
 
 def best_guess(evidence: Evidence) -> Hypothesis:
-    """The cause of a failure on which no experiment is run."""
+    """Return the cause of a failure on which no experiment is run."""
     return likeliest(evidence, rank(evidence))
 
 
@@ -163,7 +163,7 @@ def _is_worth_keeping(hypothesis: Hypothesis, evidence: Evidence) -> bool:
 
 
 def _could_cause_an_exception(hypothesis: Hypothesis) -> bool:
-    """Native code differs in an unusual way, so the exception may be only a symptom."""
+    """Return whether native code differs so unusually that an exception may be a symptom."""
     return (
         isinstance(hypothesis.difference, Moved | Shadowed) and hypothesis.concern > Concern.ROUTINE
     )

@@ -13,14 +13,7 @@ from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.files import Files
 from envdoctor.mechanisms.shadowed_library import MECHANISM
 from envdoctor.mechanisms.shared import changes
-from envdoctor.model.hypothesis import (
-    NEARLY_CERTAIN,
-    Advice,
-    Description,
-    Hypothesis,
-    Proof,
-    Sign,
-)
+from envdoctor.model.hypothesis import NEARLY_CERTAIN, Advice, Description, Hypothesis, Proof, Sign
 
 CHILD_GETS_OTHERS = Sign("a child that failed gets libraries from LD_LIBRARY_PATH", NEARLY_CERTAIN)
 MOST_LIBRARIES = 500  # of one program
@@ -58,7 +51,7 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
 
 
 def _in_a_log(evidence: Evidence) -> Iterator[Hypothesis]:
-    """The loader starts its error with the program's name, which shows a tool of the system."""
+    """Yield a tool of the system that got a foreign library. The loader's error names both."""
     found = _OF_A_PROGRAM.search(evidence.said)
     if not found or not evidence.unresolved or "python" in found["program"]:
         return

@@ -14,14 +14,7 @@ from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.own_error import is_own_error
 from envdoctor.mechanisms.shared import changes
 from envdoctor.model.change import SetVariable
-from envdoctor.model.hypothesis import (
-    CERTAIN,
-    Description,
-    Hypothesis,
-    Mechanism,
-    Proof,
-    Sign,
-)
+from envdoctor.model.hypothesis import CERTAIN, Description, Hypothesis, Mechanism, Proof, Sign
 
 MECHANISM = Mechanism("shadowed-package")
 # It comes first, since whatever else is wrong with the copy in front, the cure is to do without it.
@@ -39,8 +32,9 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
     in_front |= set(filter(is_user_site, installed.python.search_path))
     in_use = _packages_in_use(evidence)
     for folder in installed.python.search_path:
-        if folder not in in_front or not (hidden := _hidden_by(folder, in_front, installed)):
+        if folder not in in_front:
             continue
+        hidden = _hidden_by(folder, in_front, installed)
         if not (names := [name for name in in_use if name in hidden]):
             continue
         facts = _Hidden(evidence, folder, names, hidden[names[0]])
@@ -94,7 +88,7 @@ class _Hidden:
 
     @property
     def other_python(self) -> str | None:
-        """The version of Python that the folder is for, if its path names another one."""
+        """Return the version of Python that the folder's path names, if that is another one."""
         installed, named = self.evidence.files.installed, _PYTHON_IN_PATH.search(self.folder)
         if installed and named and named[1] != installed.python.minor_version:
             return named[1]

@@ -55,7 +55,7 @@ def _edit_notebook(outline: Outline, editor: "_Editor") -> Edit:
 
 
 def _with_new_sources(text: str, sources: Sequence[tuple[str, str]]) -> str:
-    """A notebook's JSON, given the old and the new source of each cell, in order.
+    """Return a notebook's JSON, given the old and the new source of each cell, in order.
 
     Only the changed sources are written anew, as tools differ in how they lay out JSON.
     """
@@ -77,7 +77,7 @@ def _with_new_sources(text: str, sources: Sequence[tuple[str, str]]) -> str:
 
 
 def _stored_like(stored: list[str] | str, source: str) -> list[str] | str:
-    """The source in the form of `stored`, since a notebook has it either whole or as its lines."""
+    """Return the source in the form of `stored`: either whole, or as its lines."""
     if isinstance(stored, str):
         return source
     if "".join(map(str, stored)) == source:
@@ -104,10 +104,12 @@ class _Editor:
         self._outline, self._insertions = outline, insertions
 
     def edited(self, cells: Mapping[int, str]) -> dict[int, str]:
-        """A file is its own cell 0."""
+        """Return each cell's source with the guards in it. A file is its own cell 0."""
         original = {cell: _ROW.findall(source) for cell, source in cells.items()}
-        rows = {cell: [*each, ""] for cell, each in original.items()}
-        moved = (each for insertion in self._insertions for each in insertion.moved.statements)
+        rows = {cell: [*lines, ""] for cell, lines in original.items()}
+        moved = (
+            setting for insertion in self._insertions for setting in insertion.moved.statements
+        )
         for setting in moved:
             for index in _span(setting):
                 rows[setting.cell][index] = ""
@@ -116,7 +118,7 @@ class _Editor:
             index = _above_its_comments(statement, original[cell])
             text = self._text(statement, index, original, _line_ending(cells[cell]))
             rows[cell][index] = text + rows[cell][index]
-        return {cell: "".join(each) for cell, each in rows.items()}
+        return {cell: "".join(lines) for cell, lines in rows.items()}
 
     def _text(
         self, statement: Statement | None, index: int, cells: Mapping[int, list[str]], ending: str
@@ -165,17 +167,17 @@ class _Editor:
         return block
 
     def _at_hand(self, statement: Statement | None) -> set[str]:
-        """The modules that the file has imported by then, under their own names."""
+        """Return the modules that the file has imported by then, under their own names."""
         found = set()
         for earlier in self._outline.statements:
             is_before = not statement or earlier.position < statement.position
             is_certain = is_before and not earlier.outer and not earlier.function
             if is_certain and isinstance(earlier.node, ast.Import):
                 aliases = earlier.node.names
-                found |= {each.name.partition(".")[0] for each in aliases if not each.asname}
+                found |= {alias.name.partition(".")[0] for alias in aliases if not alias.asname}
         if statement and statement.function:  # an import here would make a local of the name
-            names = (each for each in ast.walk(statement.function) if isinstance(each, ast.Name))
-            found |= {each.id for each in names if each.lineno < statement.line}
+            names = (node for node in ast.walk(statement.function) if isinstance(node, ast.Name))
+            found |= {name.id for name in names if name.lineno < statement.line}
         return found
 
 
@@ -200,13 +202,13 @@ def _margin(row: str) -> str:
 
 
 def _is_plain_comment(row: str) -> bool:
-    """One with triple quotes in it may be the end of a string."""
+    """Return whether it is a comment, and neither one for isort nor the end of a string."""
     is_special = any(mark in row for mark in ("isort:", '"""', "'''"))
     return row.lstrip().startswith("#") and not is_special
 
 
 def _above_its_comments(statement: Statement | None, rows: Sequence[str]) -> int:
-    """The index of the row before which a guard for this statement goes.
+    """Return the index of the row before which a guard for this statement goes.
 
     Comments at the very top of a file, such as a licence, belong to the file.
     """

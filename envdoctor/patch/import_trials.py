@@ -30,7 +30,7 @@ class ImportTrials:
     def __init__(
         self, process: PythonProcess, environment: Environment, installed: Installed, runner: Runner
     ) -> None:
-        """`process` is the one that failed."""
+        """Take the `process` that failed, and what is needed to run imports as it did."""
         self._process, self._environment = process, environment
         self._installed, self._runner = installed, runner
 
@@ -68,12 +68,13 @@ class ImportTrials:
             own = (setting for setting in settings if involved.isdisjoint(setting.inside))
             return Counter((setting.name, setting.value) for setting in own)
 
-        lost = min((preparations(self._process) - preparations(one) for one in importing), key=len)
+        lost = min(
+            (preparations(self._process) - preparations(python) for python in importing), key=len
+        )
         if names := self.variables_read(guard, {name for name, _ in lost}):
             return f"sets {min(names)}"
-        if _whereabouts(self._process, package) not in (
-            _whereabouts(p, package) for p in importing
-        ):
+        before = _whereabouts(self._process, package)
+        if all(_whereabouts(python, package) != before for python in importing):
             return "changes its folder or sys.path"
         return None
 
@@ -103,7 +104,7 @@ class ImportTrials:
         packages = dict.fromkeys(action.package for action in actions if isinstance(action, Import))
         tried = involved | {imported.package for imported in self._process.imports}
         providing = self._installed.providing
-        native = (name for name in packages if any(one.native_files for one in providing(name)))
+        native = (name for name in packages if any(owner.native_files for owner in providing(name)))
         return [name for name in native if name not in tried][:MOST_NEIGHBOURS]
 
     def _run(self, modules: Sequence[str], why: str) -> Trial:
@@ -120,12 +121,12 @@ def _whereabouts(python: PythonProcess, package: str) -> tuple[str, list[str]]:
 
 @functools.cache
 def _mentions(file: str, name: str) -> bool:
-    """Whether the file holds the name as a whole string, of C or of Python.
+    """Return whether the file holds the name as a whole string, of C or of Python.
 
     Some packages keep their options in lower case, so that spelling counts too.
     """
     if not file.endswith(".py"):
         return holds_any(file, [os.fsencode(name) + b"\0"])
     spellings = {name, name.lower()} if "_" in name else {name}
-    quoted = [f"{quote}{each}{quote}" for each in spellings for quote in "'\""]
+    quoted = [f"{quote}{spelling}{quote}" for spelling in spellings for quote in "'\""]
     return holds_any(file, list(map(os.fsencode, quoted)))

@@ -48,7 +48,9 @@ class SettingMover:
                     self._setting_functions.add(name)
                 if not all(map(_only_sets, body)):
                     self._mixed_functions.add(name)
-        setters = [each.file for each in outlines if any(map(self._sets_by_itself, each.actions))]
+        setters = [
+            outline.file for outline in outlines if any(map(self._sets_by_itself, outline.actions))
+        ]
         self._setting_modules = leading_to(setters, project.edges(runs_at_import))
 
     @property
@@ -58,9 +60,10 @@ class SettingMover:
     def moved_for(
         self, site: Action, scope: Sequence[Action], file: Path, triggering: Collection[Path]
     ) -> MovedSettings:
-        """`scope` holds the actions of the site's function or module, in order.
+        """Return the settings that must move above a guard at `site`, or raise CannotPlace.
 
-        A module in `triggering` imports the guard's package itself, and so has its own guard.
+        `scope` holds the actions of the site's function or module, in order. A module in
+        `triggering` imports the guard's package itself, and so has its own guard.
         """
         index = scope.index(site)
         moved: dict[Statement, None] = {}
@@ -74,15 +77,15 @@ class SettingMover:
                 moved[action.statement.outermost] = None
             elif not self._is_left_to_the_trial(action, file):
                 raise CannotPlace(_reason(action, file))
-        beside = (each for each in scope[:index] if each.statement is site.statement)
-        modules = [_module_of(each, file) for each in beside if self._sets(each, triggering)]
+        beside = (action for action in scope[:index] if action.statement is site.statement)
+        modules = [_module_of(action, file) for action in beside if self._sets(action, triggering)]
         return MovedSettings(tuple(moved), tuple(modules))
 
     def _imports_as_the_guard(self, action: Import) -> bool:
         return bool(action.package) and action.package == self._guard.imported_package
 
     def _is_setting(self, action: Action) -> bool:
-        """Whether it may set a variable that the guard reads. A computed name may be any."""
+        """Return whether it may set a variable that the guard reads, as a computed name may."""
         if not isinstance(action, Setting) or not self._guard.loads_early:
             return False
         return action.name is None or action.name in self._variables.read
@@ -98,7 +101,7 @@ class SettingMover:
         return bool(modules & self._setting_modules) and modules.isdisjoint(triggering)
 
     def _is_left_to_the_trial(self, action: Action, file: Path) -> bool:
-        """Where the source does not name the variable, a run of the file shows which it is."""
+        """Return whether the source does not name the variable, and a trial runs this file."""
         is_named = isinstance(action, Setting) and action.name is not None
         return file in self._variables.checked_files and not is_named
 
@@ -110,30 +113,30 @@ class SettingMover:
         scope: Sequence[Action],
         file: Path,
     ) -> bool:
-        """It must do nothing else, and pass nothing but imports that it does not use."""
+        """Return whether it only sets variables, and passes only imports that it does not use."""
         statement = action.statement.outermost
         has_end = bool(getattr(statement.node, "end_lineno", None))  # since Python 3.8
         if not self._variables.may_move or site.outer or statement is site or not has_end:
             return False
         passed = [
-            each.node
-            for each in self._project.outlines[file].statements
-            if site.position <= each.position < statement.position
-            and each.function is site.function
-            and not each.outer
-            and each not in moved
+            between.node
+            for between in self._project.outlines[file].statements
+            if site.position <= between.position < statement.position
+            and between.function is site.function
+            and not between.outer
+            and between not in moved
         ]
         if not all(isinstance(node, _IMPORTS) for node in passed):
             return False
         if isinstance(statement.node, _IMPORTS):
             return True
-        inside = (each for each in scope if each.statement.outermost is statement)
+        inside = (other for other in scope if other.statement.outermost is statement)
         used = _names_in(statement.node) - {"os"}
         is_independent = not any(used & _names_in(node) for node in passed)
         return is_independent and all(map(self._does_nothing_else, inside))
 
     def _does_nothing_else(self, action: Action) -> bool:
-        """A secret stays where it is, since the patch is printed."""
+        """Return whether it only sets a variable, and no secret, since the patch is printed."""
         if isinstance(action, Call):
             return action.name in self._setting_functions - self._mixed_functions
         return isinstance(action, Setting) and not is_secret(action.name or "")
@@ -154,11 +157,11 @@ def _reason(action: Action, file: Path) -> str:
 
 
 def _names_in(node: ast.AST) -> set[str]:
-    """Those that it binds or uses."""
+    """Return the names that it binds or uses."""
     names = set()
-    for each in ast.walk(node):
-        if isinstance(each, ast.Name):
-            names.add(each.id)
-        elif isinstance(each, ast.alias):
-            names |= {each.asname or each.name, each.name.partition(".")[0]}
+    for part in ast.walk(node):
+        if isinstance(part, ast.Name):
+            names.add(part.id)
+        elif isinstance(part, ast.alias):
+            names |= {part.asname or part.name, part.name.partition(".")[0]}
     return names

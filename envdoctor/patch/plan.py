@@ -35,7 +35,7 @@ class Planner:
         trials: ImportTrials,
         earlier: "Planner | None" = None,
     ) -> None:
-        """`process` is the one that failed. `earlier` has served the failure before this one."""
+        """Take the `process` that failed, and the planner of the failure before it, if any."""
         self._process, self._files, self._trials = process, files, trials
         self._notebooks = notebooks_of(command, process)
         stacks = {action.stack for action in process.actions}
@@ -74,7 +74,9 @@ class Planner:
             written = replace(guard, is_optional=_is_optional(guard, project), comment=comment)
             placed = place(written, context, project)
             self._check_crossing(guard, context, project, placed)
-            self._trials.check_neighbours(guard, {one.file for one in placed}, involved, project)
+            self._trials.check_neighbours(
+                guard, {insertion.file for insertion in placed}, involved, project
+            )
             insertions += placed
         if not (edits := edits_for(insertions, project)):
             return None
@@ -99,14 +101,15 @@ class Planner:
     def _context(
         self, guard: Guard, involved: frozenset[str], project: Project, may_move: bool
     ) -> GuardContext:
-        places = (place for action in self._process.actions for place in action.stack)
+        frames = (frame for action in self._process.actions for frame in action.stack)
+        scripts = {Path(frame.file).resolve() for frame in frames if frame.module == "__main__"}
         early = {guard.imported_package} if guard.loads_early and guard.imported else set()
         return GuardContext(
             triggers=self._with_importers(guard.packages) - early,
             partners=self._with_importers((involved | early) - guard.packages),
             variables=self._variables(guard, project, may_move),
             seen=self._line_importing(guard.packages, project),
-            scripts=frozenset(Path(p.file).resolve() for p in places if p.module == "__main__"),
+            scripts=frozenset(scripts),
         )
 
     def _line_importing(self, packages: Iterable[str], project: Project) -> SourceLine | None:
@@ -122,16 +125,19 @@ class Planner:
         owners = (owner for name in names for owner in installed.providing(name))
         dependents = (user for owner in owners for user in installed.required_by(owner))
         required = {name.partition(".")[0] for user in dependents for name in user.packages}
-        return frozenset(names | required | {name for one in imports for name in one.inside})
+        return frozenset(
+            names | required | {name for imported in imports for name in imported.inside}
+        )
 
     def _variables(self, guard: Guard, project: Project, may_move: bool) -> Variables:
-        """A setting cannot move above a package that reads it too."""
-        assigned = (one for one in self._process.actions if isinstance(one, Assigned) and one.stack)
+        """Return the variables that the guard reads, which may not move if its package does too."""
+        assigned = (action for action in self._process.actions if isinstance(action, Assigned))
         written = (action for action in project.every_action if isinstance(action, Setting))
-        names = {one.name for one in assigned} | {one.name for one in written if one.name}
+        names = {action.name for action in assigned if action.stack}
+        names |= {action.name for action in written if action.name}
         read = self._trials.variables_read(guard, names)
         imports = (Guard(frozenset(), imported=package) for package in sorted(guard.packages))
-        is_shared = any(self._trials.variables_read(one, read) for one in imports)
+        is_shared = any(self._trials.variables_read(own_import, read) for own_import in imports)
         return Variables(read, may_move and not is_shared, frozenset(self._ran))
 
     def _check_crossing(
@@ -152,7 +158,7 @@ class Planner:
         )
 
     def _check_syntax(self, edits: Sequence[Edit]) -> None:
-        """A trial would not show every mistake, since the command need not run each file."""
+        """Raise CannotPlace if an edited file does not parse. A trial need not run each one."""
         python = self._files.installed.python
         sources: dict[bytes | str, str] = {}
         for edit in edits:
@@ -165,7 +171,9 @@ class Planner:
 
 
 def _is_optional(guard: Guard, project: Project) -> bool:
-    """A guard must not make the project need a package that it could do without."""
+    """Return whether the guard imports a package that the project can do without."""
     imports = (action for action in project.every_action if isinstance(action, Import))
-    is_needed = any(one.package == guard.imported_package and not one.when for one in imports)
+    is_needed = any(
+        action.package == guard.imported_package and not action.when for action in imports
+    )
     return guard.only_imports and not is_needed

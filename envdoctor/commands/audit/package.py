@@ -50,7 +50,9 @@ class Package:
             return [*distribution.native_files, *foreign]
         others = set(distribution.native_files) - self.libraries.keys()
         paths = {file: distribution.path(file) for file in others if not file.endswith(".debug")}
-        return sorted(f for f, path in paths.items() if is_elf(path) and not read_library(path))
+        return sorted(
+            file for file, path in paths.items() if is_elf(path) and not read_library(path)
+        )
 
     def name_of(self, file: str) -> str:
         return self.libraries[file].soname or os.path.basename(file)
@@ -98,12 +100,9 @@ class Package:
         """Return these files, and those of its libraries that the loader brings in with them."""
         found = list(dict.fromkeys(files))
         for file in found:
-            needed = (self.by_name.get(name) for name in self.libraries[file].needed)
-            found += [
-                dependency
-                for dependency in dict.fromkeys(needed)
-                if dependency and dependency not in found
-            ]
+            for name in self.libraries[file].needed:
+                if name in self.by_name and self.by_name[name] not in found:
+                    found.append(self.by_name[name])
         return found
 
     def ahead_of(self, name: str, first: str) -> list[str]:
@@ -122,7 +121,5 @@ class Package:
         return []
 
     def needs_from_outside(self, file: str) -> set[str]:
-        needed = (
-            self.libraries[dependency].needed for dependency in self.with_dependencies([file])
-        )
-        return {name for names in needed for name in names} - self.by_name.keys()
+        libraries = (self.libraries[own] for own in self.with_dependencies([file]))
+        return {name for library in libraries for name in library.needed} - self.by_name.keys()

@@ -65,12 +65,14 @@ def _distributions(good: Inventory, bad: Inventory) -> Iterator[Delta]:
             yield Delta("distribution", old.name, old.version or "any", None, weight)
         elif new and not old and good.would_name(new):
             yield Delta("distribution", new.name, None, new.version or "any", weight)
-        elif old and new and not (_allows(old, new) or _allows(new, old)):
+        elif not old or not new:
+            continue
+        elif not (_allows(old, new) or _allows(new, old)):
             yield Delta("distribution", new.name, old.version, new.version, weight)
-        elif old and new and old.conda and new.conda and _builds_differ(old.conda, new.conda):
+        elif old.conda and new.conda and _builds_differ(old.conda, new.conda):
             shown = [f"{version} ({build})" for version, build in (old.conda, new.conda)]
             yield Delta("distribution", new.name, shown[0], shown[1], weight + ANOTHER_BUILD)
-        elif old and new and _is_another_build(old.on_disk, new.on_disk):
+        elif _is_another_build(old.on_disk, new.on_disk):
             other = f"{new.version} (another build)"
             yield Delta("distribution", new.name, old.version, other, weight + ANOTHER_BUILD)
 
@@ -102,8 +104,8 @@ def _conda_allows(listed: Listed, other: CondaRelease) -> bool:
 
 def _builds_differ(old: CondaRelease, new: CondaRelease) -> bool:
     """Return whether one version has two builds, such as libblas with MKL and with OpenBLAS."""
-    one, other = old.build or "*", new.build or "*"
-    return not (fnmatch.fnmatchcase(one, other) or fnmatch.fnmatchcase(other, one))
+    before, after = old.build or "*", new.build or "*"
+    return not (fnmatch.fnmatchcase(before, after) or fnmatch.fnmatchcase(after, before))
 
 
 def _is_another_build(old: Distribution | None, new: Distribution | None) -> bool:
@@ -117,7 +119,7 @@ def _is_another_build(old: Distribution | None, new: Distribution | None) -> boo
 
 
 def _source_hashes(distribution: Distribution) -> set[tuple[str, str]]:
-    """A script is left out, as its first line names the environment."""
+    """Return the modules' hashes, without scripts, whose first line names the environment."""
     return {
         (file, digest)
         for file, digest in distribution.files.items()
@@ -146,15 +148,16 @@ def _library_names(key: str, inventory: Inventory) -> set[str]:
 
 
 def _series(release: Release) -> list[str]:
-    """Up to the first number that is not zero, as in 2 for 2.1.0 and 0.4 for 0.4.2."""
+    """Return the version up to its first number that is not zero: 2 for 2.1.0, 0.4 for 0.4.2."""
     parts = release.version.split(".")
     return parts[:2] if parts[0] == "0" else parts[:1]
 
 
 def _libraries(good: Inventory, bad: Inventory) -> Iterator[Delta]:
-    """A report has only the libraries that were loaded, and a folder only those of its packages.
+    """Yield the libraries that differ.
 
-    So a library that one side lacks is a difference only between two sides of the same kind.
+    A report has only the libraries that were loaded, and a folder only those of its packages. So a
+    library that one side lacks is a difference only between two sides of the same kind.
     """
     elf = ElfStore()
     is_same_kind = bool(good.installed) == bool(bad.installed)
@@ -218,7 +221,7 @@ def _variables(good: Inventory, bad: Inventory) -> Iterator[Delta]:
 def _platform(good: Inventory, bad: Inventory) -> Iterator[Delta]:
     if good.python and bad.python:
         old, new = good.python.split("."), bad.python.split(".")
-        if any(one != other for one, other in zip(old, new, strict=False)):
+        if any(before != after for before, after in zip(old, new, strict=False)):
             weight = NEW_PYTHON if old[:2] != new[:2] else NEW_SERIES
             yield Delta("python", "Python", good.python, bad.python, weight)
     if good.system and bad.system and good.system != bad.system:

@@ -39,19 +39,21 @@ class Mixtures:
         self.untested: dict[Delta, str] = {}  # with the reason
         self._unfetched: dict[str, str] = {}  # by key, with the reason
         self._fetched: set[Distribution] = set()
-        wanted = [each for each in self.deltas if each.kind == "distribution"]
-        keys = {each.key for each in wanted}
+        wanted = [delta for delta in self.deltas if delta.kind == "distribution"]
+        keys = {delta.key for delta in wanted}
         # Where neither side is on this disk, the base lacks even what they have in common.
         common = set() if bad.installed or good.installed else bad.releases.keys() - keys
         old = self._files_of(good, keys)
         new = self._files_of(bad, keys | common)
         self._common = [new[key] for key in sorted(common) if key in new]
         self.swaps: dict[Delta, Swap] = {}
-        for each in wanted:
-            if reason := self._lack(good, each.key, old) or self._lack(bad, each.key, new):
-                self.untested[each] = reason
+        for delta in wanted:
+            if reason := self._why_missing(good, delta.key, old) or self._why_missing(
+                bad, delta.key, new
+            ):
+                self.untested[delta] = reason
             else:
-                self.swaps[each] = Swap(old.get(each.key), new.get(each.key))
+                self.swaps[delta] = Swap(old.get(delta.key), new.get(delta.key))
 
     @functools.cached_property
     def fetcher(self) -> Fetcher:
@@ -59,13 +61,16 @@ class Mixtures:
 
     @property
     def testable(self) -> list[Delta]:
-        """Likeliest first."""
-        return [each for each in self.deltas if each in self.swaps or _is_settable(each)]
+        """Return the differences that a mixture can make, likeliest first."""
+        return [delta for delta in self.deltas if delta in self.swaps or _is_settable(delta)]
 
     def changes(self, made: Set[Delta]) -> tuple[Change, ...]:
-        """What turns the base into the good environment with these differences made."""
-        chosen = {d.key: swap.bad if d in made else swap.good for d, swap in self.swaps.items()}
-        chosen |= {each.key: each for each in self._common}
+        """Return what turns the base into the good environment with these differences made."""
+        chosen = {
+            delta.key: swap.bad if delta in made else swap.good
+            for delta, swap in self.swaps.items()
+        }
+        chosen |= {release.key: release for release in self._common}
         added, removed = [], []
         for key, wanted in chosen.items():
             present = self._base.named(key)
@@ -74,9 +79,9 @@ class Mixtures:
             elif present and not wanted:
                 removed.append(present)
         changes: list[Change] = [
-            SetVariable(each.name, each.bad if each in made else each.good)
-            for each in self.testable
-            if each.kind == "variable"
+            SetVariable(delta.name, delta.bad if delta in made else delta.good)
+            for delta in self.testable
+            if delta.kind == "variable"
         ]
         if added or removed:
             changes.append(pin_of(added, self._base, removed=removed))
@@ -94,13 +99,13 @@ class Mixtures:
     def bad_side(self) -> Pin:
         """Return what turns the base into the bad side, with the commands for that."""
         added = [swap.bad for swap in self.swaps.values() if swap.bad] + self._common
-        new = [each for each in added if each in self._fetched]
+        new = [release for release in added if release in self._fetched]
         return pin_of(new, self._base, self.fetcher.installer)
 
     def ties(self) -> dict[Delta, set[Delta]]:
-        """For each upgrade, those without which no installer would make it."""
-        by_key = {each.key: each for each in self.swaps}
-        ties: dict[Delta, set[Delta]] = {each: set() for each in self.swaps}
+        """Return, for each upgrade, those without which no installer would make it."""
+        by_key = {delta.key: delta for delta in self.swaps}
+        ties: dict[Delta, set[Delta]] = {delta: set() for delta in self.swaps}
         for delta, swap in self.swaps.items():
             for other, wanted in self._requirements_among(swap.bad, by_key):
                 needed = self.swaps[other]
@@ -115,7 +120,7 @@ class Mixtures:
     def _requirements_among(
         self, user: Distribution | None, by_key: Mapping[str, Delta]
     ) -> Iterator[tuple[Delta, Requirement]]:
-        """What it requires of the distributions that differ."""
+        """Yield what it requires of the distributions that differ."""
         if not user:
             return
         for wanted in self._base.requirements(user):
@@ -133,7 +138,10 @@ class Mixtures:
         return found | self._fetch(replace(side.listing, packages=tuple(listed)))
 
     def _on_disk(self, release: Release, side: Inventory) -> Distribution | None:
-        """Files that the base can use. An extension is built for one minor version of Python."""
+        """Return the release's files, if the base can use them.
+
+        An extension is built for one minor version of Python.
+        """
         if release.on_disk and side.installed:
             is_alike = side.installed.python.minor_version == self._base.python.minor_version
             return release.on_disk if is_alike or not release.is_native else None
@@ -141,17 +149,20 @@ class Mixtures:
         return present if present and present.version == release.version else None
 
     def _to_fetch(self, release: Release) -> Listed | None:
-        """Never the index's namesake of what either side has from a path or a repository."""
-        key = canonicalize_name(release.name)
+        """Return what to ask an installer for, or None if the release cannot be fetched.
+
+        That is never the index's namesake of what either side has from a path or a repository.
+        """
         if release.listed and release.listed.link and release.listed.is_fetchable:
             return release.listed
-        sides = (side.releases.get(key) for side in (self._good, self._bad))
-        if any(each and not each.is_from_an_index for each in sides):
+        sides = (side.releases.get(release.key) for side in (self._good, self._bad))
+        if any(namesake and not namesake.is_from_an_index for namesake in sides):
             return None
         if release.listed:
             return release.listed
         # A report gives only a name, which counts for nothing unless that package is installed.
-        return Listed(Requirement(f"{key}=={release.version}"), "the report", is_locked=True)
+        exact = Requirement(f"{release.key}=={release.version}")
+        return Listed(exact, "the report", is_locked=True)
 
     def _fetch(self, wanted: PackageList) -> dict[str, Distribution]:
         if not wanted.packages:
@@ -166,7 +177,9 @@ class Mixtures:
                 self._fetched.add(result)
         return found
 
-    def _lack(self, side: Inventory, key: str, found: Mapping[str, Distribution]) -> str | None:
+    def _why_missing(
+        self, side: Inventory, key: str, found: Mapping[str, Distribution]
+    ) -> str | None:
         if key in found or key not in side.releases:
             return None
         return self._unfetched.get(key, "it did not come from a package index")
@@ -177,5 +190,5 @@ def _meets(distribution: Distribution | None, wanted: Requirement) -> bool:
 
 
 def _is_settable(delta: Delta) -> bool:
-    """A variable whose value was hidden as a secret cannot be given that value again."""
+    """Return whether it is a variable, and neither of its values was hidden as a secret."""
     return delta.kind == "variable" and HIDDEN not in f"{delta.good}{delta.bad}"

@@ -14,12 +14,7 @@ from envdoctor.mechanisms.known_failure import matches_of
 from envdoctor.mechanisms.shared import advice
 from envdoctor.mechanisms.shared.phrases import branch
 from envdoctor.model.change import Install
-from envdoctor.model.hypothesis import (
-    LIBRARY_SAID_SO,
-    Description,
-    Hypothesis,
-    Proof,
-)
+from envdoctor.model.hypothesis import LIBRARY_SAID_SO, Description, Hypothesis, Proof
 
 _KEY = "__pybind11_internals_v"
 
@@ -48,7 +43,7 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
 
 
 def _unknown_type(evidence: Evidence) -> str | None:
-    """The C++ type that pybind11 says it does not know."""
+    """Return the C++ type that pybind11 says it does not know."""
     for match in matches_of(evidence, MECHANISM):
         if name := match.values.get("foreign_type"):
             return name
@@ -56,7 +51,7 @@ def _unknown_type(evidence: Evidence) -> str | None:
 
 
 def _registry_keys(evidence: Evidence, type_name: str) -> dict[str, str]:
-    """The key in each package's library that uses pybind11 and holds this type's mangled name."""
+    """Return pybind11's key in each package's library that holds this type's mangled name."""
     files = evidence.files
     mangled = "".join(f"{len(part)}{part}" for part in type_name.partition("<")[0].split("::"))
     keys = {}

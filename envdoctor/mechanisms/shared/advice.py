@@ -36,7 +36,7 @@ def is_under_nix(evidence: Evidence) -> bool:
 
 
 def upgrade(evidence: Evidence, name: str, why: str = "") -> Suggestion:
-    """`why` continues the sentence "Upgrade NAME"."""
+    """Suggest an upgrade. `why` continues the sentence "Upgrade NAME"."""
     installed, summary = evidence.files.installed, f"Upgrade {name}{why}"
     if not installed or not (current := installed.named(name) or installed.conda_package(name)):
         return Install(summary, (name,), way=Way.UPGRADE)
@@ -73,7 +73,7 @@ class Pairing:
 
     @property
     def unmet(self) -> str | None:
-        """What the user requires of the provider, if the installed release is not that."""
+        """Return what the user requires of the provider, if the installed release is not that."""
         wanted, version = self._requirement, self._version
         if wanted and version and not wanted.specifier.contains(version, prereleases=True):
             return str(wanted)
@@ -81,7 +81,7 @@ class Pairing:
 
     @property
     def older_series(self) -> str | None:
-        """The series that the user was built for, if its lower bound names a recent, older one."""
+        """Return the series of the user's lower bound, if that is a recent, older one."""
         bound, version = self._bound, self._version
         if not bound or not version or bound.major != version.major:
             return None
@@ -91,7 +91,7 @@ class Pairing:
 
     @property
     def built_for(self) -> str | None:
-        """The older releases that the user was most likely built for, as a requirement."""
+        """Return, as a requirement, the older releases that the user was likely built for."""
         if self.older_series:
             return f"{self.provider.name}=={self.older_series}.*"
         if self._bound and self._version and self._bound.major < self._version.major:
@@ -124,7 +124,7 @@ class Pairing:
 
 
 def system_packages(evidence: Evidence, libraries: Sequence[str]) -> list[Suggestion]:
-    """How to install these on this system first, and then on the others if it is not known."""
+    """Return how to install these on this system, or on several if it is not known."""
     is_here, names = evidence.files.installed is not None, listed(libraries)
     if is_under_nix(evidence):
         summary = (
@@ -133,18 +133,19 @@ def system_packages(evidence: Evidence, libraries: Sequence[str]) -> list[Sugges
         )
         return [Advice(summary, is_the_cure=True)]
     providers = [providers_of(library, this_release() if is_here else "") for library in libraries]
-    apt = list(dict.fromkeys(each.apt for each in providers))
+    apt = list(dict.fromkeys(provider.apt for provider in providers))
     with_apt = f"Install {listed(apt)}, which has {names} on Debian and Ubuntu"
     # dnf, zypper and apk find a package by the library that it provides.
     rpm = [f"{library}()(64bit)" for library in libraries]
-    provider = f"Install the package that provides {names}"
+    by_library = f"Install the package that provides {names}"
     options = {
         "apt": (with_apt, ["apt-get", "install", *apt]),
-        "dnf": (f"{provider} on Fedora and Red Hat", ["dnf", "install", *rpm]),
-        "apk": (f"{provider} on Alpine", ["apk", "add", *(f"so:{each}" for each in libraries)]),
-        "zypper": (f"{provider} on SUSE", ["zypper", "install", *rpm]),
+        "dnf": (f"{by_library} on Fedora and Red Hat", ["dnf", "install", *rpm]),
+        "apk": (f"{by_library} on Alpine", ["apk", "add", *(f"so:{name}" for name in libraries)]),
+        "zypper": (f"{by_library} on SUSE", ["zypper", "install", *rpm]),
     }
     sudo = [] if is_here and os.geteuid() == 0 else ["sudo"]
+    old = next((provider for provider in providers if provider.only_on), None)
     advice: list[Suggestion] = []
     for manager in _package_managers(evidence):
         summary, words = options[manager]
@@ -152,7 +153,7 @@ def system_packages(evidence: Evidence, libraries: Sequence[str]) -> list[Sugges
         if manager == "apt" and any(provider.is_guess for provider in providers):
             summary = f"Look for a system package with {names}; {listed(apt)} is only a guess"
             command = shlex.join(["apt-file", "search", libraries[0]])
-        elif manager == "apt" and (old := next((one for one in providers if one.only_on), None)):
+        elif manager == "apt" and old:
             summary = f"Only {listed(old.only_on)} has a package with {names}, called {old.apt}"
             advice.append(Advice(f"{summary}; use a build of your package for this system"))
             continue
@@ -166,7 +167,7 @@ def system_packages(evidence: Evidence, libraries: Sequence[str]) -> list[Sugges
 
 
 def _package_managers(evidence: Evidence) -> list[str]:
-    """This system's own, else those that suit the log, likeliest first."""
+    """Return this system's own, else those that suit the log, likeliest first."""
     if evidence.files.installed and (family := system_family()):
         return [family]
     if "Error loading shared library" in evidence.said:  # musl's wording

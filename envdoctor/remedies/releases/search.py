@@ -81,13 +81,14 @@ class ReleaseSearch:
         runner: Runner,
         suits: Callable[[Sequence[Pin]], bool] = lambda _: True,
     ) -> None:
-        """`suits` is a last test of releases with which the case passes."""
+        """Prepare the search. `suits` is a last test of releases with which the case passes."""
         self._diagnosis, self._environment, self._runner = diagnosis, environment, runner
         self._resolver, self._suits = Resolver(installed, runner), suits
         self._attempts = Attempts(case, self._resolver)
         self._start = _Position((), Suspects(diagnosis, installed), (self._attempts.first_failure,))
         self._own_pins = wheel_manager(installed).own_pins()
-        self._own_pins += conda_manager(installed).own_pins() if installed.is_conda else ()
+        if installed.is_conda:
+            self._own_pins += conda_manager(installed).own_pins()
         self._limits: Sequence[Requirement] = ()
         self._strategies: Sequence[_Strategy] = ()
         self._most_plans = 0
@@ -104,7 +105,8 @@ class ReleaseSearch:
         suspects = self._start.suspects
         installs = (*suspects.named, *suspects.unmet)
         names = [name_in(line) for install in installs for line in (*install.add, *install.remove)]
-        names += () if only_named else [package.name for package in suspects.blamed]
+        if not only_named:
+            names += [package.name for package in suspects.blamed]
         return list(dict.fromkeys(names))
 
     def find(self, only_named: bool = False) -> list[Candidate]:
@@ -116,11 +118,11 @@ class ReleaseSearch:
         except InstallerError as error:
             self._obstacles = {str(error): None}
         best = self._attempts.made[found] if found else self._furthest[1]
-        failed = [
-            Candidate((Install(listed([one.summary for one in plan])),), Status.FAILED, one.problem)
-            for plan, one in self._attempts.made.items()
-            if one is not best and not one.works and (one.trial or one.problem)
-        ]
+        failed = []
+        for plan, attempt in self._attempts.made.items():
+            if attempt is not best and not attempt.works and (attempt.trial or attempt.problem):
+                summary = listed([install.summary for install in plan])
+                failed.append(Candidate((Install(summary),), Status.FAILED, attempt.problem))
         if not best:
             return failed
         pins = [str(pin) for pin in dict.fromkeys(overstepped(best.pins, self._own_pins))]
@@ -133,12 +135,11 @@ class ReleaseSearch:
     @property
     def notice(self) -> str | None:
         """Return why no release, or no further one, was tried."""
-        if any(attempt.works for attempt in self._attempts.made.values()):
+        attempts = self._attempts.made.values()
+        if any(attempt.works for attempt in attempts):
             return None
         reasons = list(self._obstacles)
-        if not reasons and not any(
-            one.trial or one.problem for one in self._attempts.made.values()
-        ):
+        if not reasons and not any(attempt.trial or attempt.problem for attempt in attempts):
             names = listed([package.name for package in self._start.suspects.blamed])
             reasons = [f"the index has no other release of {names}" if names else "none is blamed"]
         return f"Other releases could not be tried: {'; '.join(reasons)}." if reasons else None
@@ -187,12 +188,14 @@ class ReleaseSearch:
         return self._walk(position.suspects.to_upgrade, True, position)
 
     def _older(self, position: _Position) -> Plan | None:
-        packages = [one for one in position.suspects.to_downgrade if one not in self._cleared]
+        packages = [
+            package for package in position.suspects.to_downgrade if package not in self._cleared
+        ]
         return self._walk(packages, False, position)
 
     def _days(self, suspects: Suspects) -> Iterator[dict[Distribution, Install]]:
-        """For each blamed package, oldest first, yield what takes the others back to its day."""
-        days = {one: day for one in suspects.blamed if (day := self._released(one))}
+        """Yield, for each blamed package, oldest first, what takes the others back to its day."""
+        days = {package: day for package in suspects.blamed if (day := self._released(package))}
         for package in sorted(days, key=days.__getitem__):
             others = tuple(suspects.around(package))
             versions = self._versions_on(days[package] + datetime.timedelta(days=1), others)
@@ -260,7 +263,7 @@ class ReleaseSearch:
         package, then = self._went_back[install]
         is_one_series = series(then) == series(Version(package.version))
         plans = [
-            tuple(newer if one is install else one for one in plan)
+            tuple(newer if other is install else other for other in plan)
             for version, newer in self._ladder(package, False, then).items()
             if is_one_series or series(version) != series(Version(package.version))
         ]
@@ -289,14 +292,15 @@ class ReleaseSearch:
         return self._runner.seconds < SHARE_FOR_POLISH * self._runner.budget
 
     def _may_move(self, package: Distribution, version: Version) -> bool:
-        own = (limit for limit in self._limits if canonicalize_name(limit.name) == package.key)
-        return all(is_allowed(str(version), limit) for limit in own)
+        return all(is_allowed(str(version), limit) for limit in self._limits_on(package))
+
+    def _limits_on(self, package: Distribution) -> list[Requirement]:
+        return [limit for limit in self._limits if canonicalize_name(limit.name) == package.key]
 
     def _allowed(self, package: Distribution, upwards: bool) -> list[Install]:
         exact = Requirement(f"pinned=={package.version}").specifier
-        own = (limit for limit in self._limits if canonicalize_name(limit.name) == package.key)
-        if any(limit.specifier == exact for limit in own):  # so the index need not be asked
-            return []
+        if any(limit.specifier == exact for limit in self._limits_on(package)):
+            return []  # without asking the index
         ladder = self._ladder(package, upwards, None)
         return [install for version, install in ladder.items() if self._may_move(package, version)]
 
@@ -307,7 +311,7 @@ class ReleaseSearch:
         found: dict[Install, Version] = {}
         try:
             versions = self._resolver.versions(package, upwards)
-            for version in itertools.takewhile(lambda one: not end or one > end, versions):
+            for version in itertools.takewhile(lambda version: not end or version > end, versions):
                 if series(version) == series(Version(package.version)):
                     found.setdefault(_install(package, f"=={version.public}", version), version)
                 else:
