@@ -44,6 +44,7 @@ from envdoctor.remedies.releases.suspects import Suspects
 from envdoctor.search.nearest import nearest_working
 from envdoctor.search.shrink import narrow
 
+USUAL_PLANS = 6  # it serves to show the progress
 MOST_PLANS = 30  # within the user's pins, and then as many beyond them
 MOST_STEPS = 10  # of a walk through the releases in one direction
 MOST_WALKED = 3  # packages
@@ -111,7 +112,7 @@ class ReleaseSearch:
 
     def find(self, only_named: bool = False) -> list[Candidate]:
         """Return one that works or else the one that got furthest, and those that failed."""
-        self._runner.progress.stage("Other releases")
+        self._runner.progress.stage("Trying other releases", USUAL_PLANS)
         found = None
         try:
             found = self._search(only_named)

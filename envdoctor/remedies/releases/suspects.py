@@ -14,6 +14,7 @@ from envdoctor.environment.packages import Packages
 from envdoctor.evidence.dropped_name import imported_in
 from envdoctor.evidence.own_error import frames_in_packages, is_in_an_import
 from envdoctor.install.managers.manager import name_in, release_in
+from envdoctor.mechanisms import api_mismatch
 from envdoctor.model.change import Install, Way
 from envdoctor.remedies.propose import suggestions
 from envdoctor.source.names import names_in
@@ -109,6 +110,9 @@ class Suspects:
         pointed_at = [*self._mentioned, *self.blamed, *self._imported_where_it_failed]
         undeclared = (other for other in pointed_at if other not in users)
         found = dict.fromkeys((*self.packages.dependencies(package), *undeclared))
+        cause = self._diagnosis.hypothesis
+        if cause.mechanism is api_mismatch.MECHANISM and self._diagnosis.is_evident:
+            found = dict.fromkeys(other for other in found if other.name in cause.parties)
         loaded = self._owners(self._evidence.libraries)
 
         def unlikeliness(other: Distribution) -> tuple[int, ...]:
