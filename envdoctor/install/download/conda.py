@@ -39,7 +39,9 @@ class CondaReleases:
         return (version for version in found if version != own and (version > own) == upwards)
 
     def released(self, package: Distribution) -> datetime.date | None:
-        return package.built
+        """Return the day of its release's first build, as a channel rebuilds old releases."""
+        days = self._days(package.name, package.channel)
+        return days.get(Version(package.version), package.built)
 
     def versions_on(
         self, day: datetime.date, packages: Sequence[Distribution]
