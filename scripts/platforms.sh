@@ -31,7 +31,7 @@ install_envdoctor() {
 }
 
 run_tests() {
-  "$folder/venv/bin/python" -m pytest -n 4 -p no:cacheprovider -r fEs "${arguments[@]}" "$@"
+  "$folder/venv/bin/python" -m pytest -n 4 -m "$offline" -p no:cacheprovider -r fEs "${arguments[@]}" "$@"
 }
 
 set_up_old_glibc() {
@@ -139,7 +139,7 @@ case $platform in
     ;;
   glibc-2.41)
     once set_up_debian_13
-    in_debian_13 /opt/venv/bin/python -m pytest -n 4 -p no:cacheprovider -r fEs "${arguments[@]}"
+    in_debian_13 /opt/venv/bin/python -m pytest -n 4 -m "$offline" -p no:cacheprovider -r fEs "${arguments[@]}"
     ;;
   python-3.14)
     once set_up_python python=3.14 'python_abi=*=*_cp314'
@@ -151,7 +151,7 @@ case $platform in
     ;;
   aarch64)
     once set_up_aarch64
-    in_aarch64 python3 -m pytest -n 2 -p no:cacheprovider -r fEs "${arguments[@]}"
+    in_aarch64 python3 -m pytest -n 2 -m "$offline" -p no:cacheprovider -r fEs "${arguments[@]}"
     ;;
   *)
     sed -n '2,/^set /s/^# \?//p' "$0" >&2

@@ -8,6 +8,8 @@ from fixtures import build
 from tests.audit.test_exports import advised_flags, audit
 from tests.support import GLOBALLY, LOCALLY, findings
 
+pytestmark = pytest.mark.slow
+
 NEEDS_LIBSTDCXX = ("-Wl,--no-as-needed", "-l:libstdc++.so.6")
 HEADERS = "".join(
     f"#include <{header}>\n"

@@ -7,6 +7,8 @@ import pytest
 from fixtures import build
 from tests.support import GLOBALLY, LOCALLY, SEGFAULT, after, findings, verified
 
+pytestmark = pytest.mark.slow
+
 
 def test_one_scan_finds_four_conflicts_among_forty_packages(site):
     sources = {

@@ -9,6 +9,8 @@ import pytest
 from fixtures import build
 from tests.support import SEGFAULT
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def cached(site):

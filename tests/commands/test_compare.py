@@ -9,6 +9,8 @@ import pytest
 from fixtures import build
 from tests.support import GLOBALLY, LOCALLY, ROOT, SEGFAULT, checked, findings, wait_until
 
+pytestmark = pytest.mark.slow
+
 VICTIM = "static int cell; int *table = &cell;"
 
 

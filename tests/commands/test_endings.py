@@ -10,6 +10,8 @@ import pytest
 from tests.indexes import mismatch
 from tests.support import SEGFAULT, checked, findings, notebook, verified, wait_until
 
+pytestmark = pytest.mark.slow
+
 FORKS = "import search\nsearch.count()\nsearch.count_in_a_child()\n"
 TWO_THREADS = {"OMP_NUM_THREADS": "2"}
 UNLOADABLE = "int gone(void); int use(void) { return gone(); }"

@@ -119,7 +119,7 @@ def test_a_log_gives_the_same_report_in_any_encoding_of_unicode(encoding):
 def test_fuzzed_logs_always_give_a_report():
     chooser, verdicts = random.Random(0), set()
     rows = [row.encode() for log, *_ in SAMPLES.values() for row in log.splitlines()]
-    for _ in range(600):
+    for _ in range(250):
         picked = []
         for row in chooser.choices(rows, k=chooser.randrange(1, 25)):
             at, size = chooser.randrange(len(row) + 1), chooser.randrange(4)

@@ -12,6 +12,8 @@ import pytest
 
 from tests.support import LONGEST_SECONDS, checked, findings, require
 
+pytestmark = pytest.mark.slow
+
 # Elsewhere the kernel hands its cores to a service, or writes none.
 HAS_KERNEL_CORES = (
     re.fullmatch(r"core[^/]*", Path("/proc/sys/kernel/core_pattern").read_text())

@@ -7,6 +7,8 @@ import pytest
 from envdoctor.commands.gym import factories
 from tests.support import after, findings
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def corridor(site):

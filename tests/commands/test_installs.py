@@ -12,6 +12,8 @@ from tests import indexes
 from tests.indexes import install, mismatch, provider, releases, user_of
 from tests.support import LOCALLY, SEGFAULT, findings, verified, wait_until
 
+pytestmark = pytest.mark.slow
+
 TOOLS = os.path.dirname(sys.executable)
 
 

@@ -6,6 +6,8 @@ import pytest
 
 from tests.support import GLOBALLY, LOCALLY, SEGFAULT, after, checked, findings, verified
 
+pytestmark = pytest.mark.slow
+
 TURN = """\
 import os
 with open("../runs", "a") as runs:

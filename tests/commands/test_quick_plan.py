@@ -2,7 +2,11 @@
 
 import os
 
+import pytest
+
 from tests.support import GLOBALLY, LOCALLY, SEGFAULT, findings
+
+pytestmark = pytest.mark.slow
 
 SLOW = "import time\nbegan = time.process_time()\nwhile time.process_time() < began + 0.9: pass\n"
 

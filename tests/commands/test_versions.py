@@ -11,6 +11,8 @@ import pytest
 from fixtures import build
 from tests.support import GLOBALLY, findings, verified
 
+pytestmark = pytest.mark.slow
+
 SOURCE = "from . import _native\n"
 
 

@@ -15,6 +15,8 @@ import pytest
 
 from tests.support import LOCALLY, findings, require, verified
 
+pytestmark = pytest.mark.slow
+
 UNLOADABLE = "int gone(void); int use(void) { return gone(); }"
 UV_SOURCE = """
 [tool.uv.sources]

@@ -17,6 +17,8 @@ from fixtures import build
 from tests.mechanisms.test_mismatches import elsewhere, needing, provider
 from tests.support import LOCALLY, findings
 
+pytestmark = pytest.mark.slow
+
 OPENCV = [f"opencv{more}-python{less}" for more in ("", "-contrib") for less in ("", "-headless")]
 FOLDERS = dict.fromkeys(OPENCV, "cv2") | {f"nvidia-nccl-cu1{n}": "nccl" for n in (1, 2, 3)}
 REQUIRES = {"torch": ["nvidia-nccl-cu13"]}

@@ -4,6 +4,8 @@ import pytest
 
 from tests.support import GLOBALLY, LOCALLY, SEGFAULT, findings, verified
 
+pytestmark = pytest.mark.slow
+
 # True on every fourth call, counted across processes in the working folder.
 UNLUCKY = """
 static int unlucky(void) {

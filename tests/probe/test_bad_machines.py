@@ -11,6 +11,8 @@ import pytest
 
 from tests.support import findings, wait_until
 
+pytestmark = pytest.mark.slow
+
 SLOW = "import time; open('../started', 'w').close(); time.sleep(600)"
 DAEMON = "import os, time\nif not os.fork():\n os.setsid(); time.sleep(600)\n"
 
@@ -66,6 +68,7 @@ def test_a_closed_pipe_is_quiet(site):
 def test_a_full_disk_costs_only_the_file(site):
     site.fixture("shadowed-version")
     site.write("old.json", "kept")
+    site.variables["PYTHONDONTWRITEBYTECODE"] = "1"  # Python would keep a file that is cut short
 
     done = site.envdoctor(
         "scan", "--python", site.python, "-o", "old.json", prefix=site.restricted("disk")

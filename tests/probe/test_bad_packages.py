@@ -5,6 +5,8 @@ import pytest
 from fixtures import build
 from tests.support import SEGFAULT, Site, after, findings
 
+pytestmark = pytest.mark.slow
+
 HARMLESS = {
     "reads stdin": "import sys; assert sys.stdin.read() == ''",
     "reads the terminal": "try: open('/dev/tty').read()\nexcept OSError: pass",

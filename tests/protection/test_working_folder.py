@@ -8,6 +8,8 @@ import pytest
 from envdoctor.probe.command import piped_input
 from tests.support import SEGFAULT, findings, wait_until
 
+pytestmark = pytest.mark.slow
+
 CLASH = "import alpha\nimport beta\n"
 MACHINES = {
     "overlay": (),

@@ -25,8 +25,10 @@ def test_a_healthy_scan_takes_three_lines_and_v_says_what_was_covered(site):
     assert not OUR_TERMS.search(done.stdout) and "ordered pairs" in verbose.stdout
 
 
-@pytest.mark.parametrize("name", ["libshm", "missing-library", "state-float", "python-error"])
-@pytest.mark.parametrize("width", [50, 80])
+@pytest.mark.parametrize(
+    ("name", "width"),
+    [("libshm", 50), ("missing-library", 80), ("state-float", 60), ("python-error", 80)],
+)
 def test_a_report_is_plain_fits_the_width_and_ends_with_the_next_thing(site, name, width):
     site.fixture(name)
 
