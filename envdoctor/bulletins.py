@@ -28,7 +28,7 @@ class Bulletins:
         self._progress.announce(f"Found: {symptom(failed).after('your command fails')}.")
 
     def cause(self, diagnosis: Diagnosis) -> None:
-        """It is called before the tests of a cause too, and then tells the likeliest."""
+        """Tell the cause, or before it has been tested, the likeliest."""
         if headline := diagnosis.description.headline:
             label = "Cause" if diagnosis.proof or diagnosis.is_evident else "Likely cause"
             self._tell(label, as_clause(headline), diagnosis.evidence.variables)

@@ -14,14 +14,14 @@ def plural(count: int, noun: str) -> str:
 
 
 def listed(names: Sequence[str], most: int = 4) -> str:
-    """As in "a, b and c", or "a, b, c and 5 more"."""
+    """Return "a, b and c", or "a, b, c and 5 more"."""
     if len(names) > most:
         return f"{', '.join(names[: most - 1])} and {len(names) - most + 1} more"
     return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
 
 
 def short(line: str, width: int = 36) -> str:
-    """`torch` for `import torch`, and the start of any other line."""
+    """Return `torch` for `import torch`, and the start of any other line."""
     if match := _IMPORT.fullmatch(line):
         return ".".join(filter(None, match.groups()))
     flat = "; ".join(line.splitlines())

@@ -16,6 +16,7 @@ checkout=$(cd "$(dirname "$0")/.." && pwd)
 platform=${1:-}
 folder=${PLATFORMS_FOLDER:-${XDG_CACHE_HOME:-$HOME/.cache}/envdoctor-platforms}/$platform
 arguments=("${@:2}")
+offline="not (wheels or tools)"
 cd "$checkout"
 
 # conda_environment PACKAGE... makes one in $folder/base.

@@ -72,7 +72,9 @@ def _has_only_failed_tests(program: Program) -> bool:
     if not has_ended or program.status <= 0 or any(python.broken_imports for python in pythons):
         return False
     endings = endings_of(program)
-    return all(one.part is Part.PROGRAM and one.evidence.run.outcome == "exit" for one in endings)
+    return all(
+        ending.part is Part.PROGRAM and ending.evidence.run.outcome == "exit" for ending in endings
+    )
 
 
 def _fix_command(inquiry: Inquiry) -> str | None:

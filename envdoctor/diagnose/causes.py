@@ -45,7 +45,9 @@ def confirmed_by(diagnosis: Diagnosis, candidates: Sequence[Candidate], case: Ca
     """
     if diagnosis.proof or diagnosis.hypothesis.mechanism is not overlapping_distributions.MECHANISM:
         return diagnosis
-    for pins in (one.pins for one in candidates if one.status is Status.PROMISING):
+    for pins in (
+        candidate.pins for candidate in candidates if candidate.status is Status.PROMISING
+    ):
         if pins and all(pin.install.way is Way.REINSTALL for pin in pins):
             return replace(diagnosis, proof=case.prove(pins, "see that the files are the cause"))
     return diagnosis
@@ -83,7 +85,7 @@ class Tester:
 
     @property
     def _wants_long_shots(self) -> bool:
-        """Whether routine overlaps are worth a test. They seldom cause an ordinary exception."""
+        """Return whether routine overlaps are worth a test. They seldom cause a plain exception."""
         evidence = self._case.evidence
         is_mundane = evidence.is_plain or evidence.run.out_of_memory
         return self._case.effort.tests_long_shots or not is_mundane
@@ -114,7 +116,7 @@ class Tester:
         return None
 
     def _is_worth_testing(self, score: float) -> bool:
-        """Beside a likely cause that cannot be tested, a far weaker one is not worth its trials."""
+        """Return False for a weak cause, beside a likely one that cannot be tested."""
         guesses = (hypothesis for hypothesis in self._standing if not hypothesis.needs_proof)
         best = max((hypothesis.score for hypothesis in guesses), default=0)
         return best < LIKELY or score >= best / 2
@@ -126,7 +128,7 @@ class Tester:
         )
 
     def _test(self, hypothesis: Hypothesis) -> Proof | None:
-        """One change that removes the failure proves it, whatever the others do."""
+        """Return a proof if any one of its changes removes the failure."""
         why, useless = f"test {_name(hypothesis)}", None
         for fix in self._case.fixes_to_test(hypothesis) if hypothesis.score >= LIKELY else ():
             if self._removes_just(fix, hypothesis) and (
@@ -177,7 +179,7 @@ class Tester:
         self._refuted[hypothesis] = change
 
     def _prove_symbols(self) -> _Proven | None:
-        """One search covers every moved binding, so it is made once."""
+        """Search all the moved bindings for the guilty ones, unless that has been done."""
         if self._has_tried_symbols:
             return None
         self._has_tried_symbols = True
@@ -209,7 +211,7 @@ class Tester:
     def _credited(
         self, hypothesis: Hypothesis, proof: Proof, likelier: Sequence[Hypothesis]
     ) -> Hypothesis:
-        """A change made for one hypothesis may have removed a likelier one's difference as well."""
+        """Return the likeliest hypothesis whose difference the proof's change has removed."""
         rivals = [other for other in likelier if other.difference and other not in self._refuted]
         if not rivals or not (treated := self._case.evidence_with(proof.changes)):
             return hypothesis
@@ -217,7 +219,10 @@ class Tester:
         return next(removed, hypothesis)
 
     def _test_refuted_together(self) -> _Proven | None:
-        """Where either of two causes is enough, the failure outlasts the removal of each."""
+        """Remove all the refuted causes at once.
+
+        Where either of two causes is enough, the failure outlasts the removal of each.
+        """
         why = "remove several causes together"
         cleared: dict[Change, Hypothesis] = {}
         for hypothesis, change in self._refuted.items():

@@ -29,7 +29,7 @@ class Diagnosis:
 
     @functools.cached_property
     def description(self) -> Description:
-        """Worked out once, since a fix may replace the files that it speaks of."""
+        """Return its words. They are kept, since a fix may replace the files they speak of."""
         return self.hypothesis.facts.describe(self.proof)
 
     @property
@@ -47,7 +47,7 @@ class Diagnosis:
 
     @property
     def script_cases(self) -> list[ScriptCase]:
-        """Its own case and those of the others, where they are failures of the steps."""
+        """Return its own case and those of the others, where they are failures of the steps."""
         cases = (diagnosis.case for diagnosis in (self, *self.others))
         return [case for case in cases if isinstance(case, ScriptCase)]
 

@@ -79,7 +79,7 @@ class ScriptCase(Case):
         return self._runner.meanwhile([self.experiment(changes)], why)
 
     def holds_again(self, changes: Sequence[Change], why: str, observe: Observe) -> bool:
-        """The repeat of a fix is a trial that its verification needs, if that fails without it."""
+        """Repeat a fix by a trial that its verification needs anyway, where there is one."""
         known, is_a_fix = self.search.known, not all(map(is_specific, changes))
         whole = known.with_exercises(known.steps)
         if is_a_fix and known.blamed_on.get(whole) == self.lines and self.tally().repeats == 1:
@@ -139,13 +139,18 @@ class ScriptCase(Case):
                 break
             trial = self._runner.rerun(retry, why)
         if is_same_damage(trial, self.failed):
-            return trial, next((one for one in lazy if one.signature == trial.signature), None)
+            return trial, next(
+                (calls for calls in lazy if calls.signature == trial.signature), None
+            )
         if trial.passed:  # so a trial that passes with some change shows less than it seemed to
             self._tally = Tally(self._tally.failed, self._tally.runs + 1)
         return self._stack_at_exit(why) or self.failed, None
 
     def _stack_at_exit(self, why: str) -> Trial | None:
-        """A race with the exit may need a plain script, which does nothing after its last line."""
+        """Return a failure of the plain script, with a stack.
+
+        A race with the exit may need a plain script, which does nothing after its last line.
+        """
         if not self.failure.at_exit:
             return None
         plain = as_plain_script(self.lines, self.failed, self.search.target)

@@ -29,13 +29,13 @@ class Way(Enum):
 
 
 @dataclass(frozen=True)
-class Contact:
+class Interaction:
     line: str
     way: Way
     subject: str  # the library or variable, for the debug log
 
 
-def find_contacts(runs: Sequence[Run], files: LocalFiles) -> list[Contact]:
+def find_interactions(runs: Sequence[Run], files: LocalFiles) -> list[Interaction]:
     """Return the ways in which one line's libraries can affect another's.
 
     A library counts for the line that loads it in the first of the runs that has it.
@@ -50,9 +50,11 @@ def find_contacts(runs: Sequence[Run], files: LocalFiles) -> list[Contact]:
         for bindings in _foreign_bindings(run, files):
             by_library += [(bindings.referrer, Way.SYMBOL), (bindings.provider, Way.PROVIDER)]
         by_library += [(path, Way.GLOBAL_SCOPE) for path in run.global_scope]
-    contacts = [Contact(loaders[path], way, path) for path, way in by_library if path in loaders]
-    contacts += [contact for run in runs for contact in _changes_of_state(run)]
-    return list(dict.fromkeys(contacts))
+    interactions = [
+        Interaction(loaders[path], way, path) for path, way in by_library if path in loaders
+    ]
+    interactions += [interaction for run in runs for interaction in _changes_of_state(run)]
+    return list(dict.fromkeys(interactions))
 
 
 def likely_culprits(failed: Run, files: LocalFiles) -> list[str]:
@@ -163,10 +165,10 @@ def _has_distinctive_symbol(bindings: Bindings) -> bool:
     return any(not is_standard(name) or is_facet_id(name) for name in symbols)
 
 
-def _changes_of_state(run: Run) -> Iterator[Contact]:
+def _changes_of_state(run: Run) -> Iterator[Interaction]:
     for line, effects in zip(run.lines, run.effects, strict=False):
-        yield from (Contact(line, Way.VARIABLE, name) for name in effects.variables)
+        yield from (Interaction(line, Way.VARIABLE, name) for name in effects.variables)
         if effects.dlopen_flags is not None:
-            yield Contact(line, Way.MODE, "the dlopen flags")
+            yield Interaction(line, Way.MODE, "the dlopen flags")
         if effects.float_mode is not None:
-            yield Contact(line, Way.MODE, "the floating-point mode")
+            yield Interaction(line, Way.MODE, "the floating-point mode")

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 
 from envdoctor.english import short
 from envdoctor.model.workload import Order
-from envdoctor.orders.interactions import Contact, Way, find_contacts
+from envdoctor.orders.interactions import Interaction, Way, find_interactions
 from envdoctor.orders.likely_pairs import likely_pairs
-from envdoctor.orders.time_budget import Allowance
+from envdoctor.orders.time_budget import TimeBudget
 from envdoctor.orders.trials import TargetOrderRunner
 from envdoctor.probe.runner import Runner
 from envdoctor.search.explorer import Explorer
@@ -30,62 +30,82 @@ class QuickPlan:
         self._target, self._explorer, self._orders = target, explorer, orders
         steps = set(explorer.known.usable_steps)
         surveys = [
-            each for each in orders.trials.values() if each.trace and steps <= set(each.lines)
+            trial for trial in orders.trials.values() if trial.trace and steps <= set(trial.lines)
         ]
-        self.allowance = Allowance(surveys, orders.trials, runner)
-        self._contacts = find_contacts(surveys, target.files)
-        self._native_contacts = [each for each in self._contacts if each.way is not Way.VARIABLE]
-        for each in self._contacts:
-            log.debug("%s can touch another: %s, %s", short(each.line), each.way.name, each.subject)
+        self.time_budget = TimeBudget(surveys, orders.trials, runner)
+        self._interactions = find_interactions(surveys, target.files)
+        self._native_interactions = [
+            interaction for interaction in self._interactions if interaction.way is not Way.VARIABLE
+        ]
+        for interaction in self._interactions:
+            log.debug(
+                "%s can touch another: %s, %s",
+                short(interaction.line),
+                interaction.way.name,
+                interaction.subject,
+            )
 
     @property
     def touching_steps(self) -> Order:
-        return self._steps_of(self._contacts)
+        return self._steps_of(self._interactions)
 
     def try_suspects_alone(self) -> None:
-        """What a line gets by itself shows what another takes from it, even where none fails."""
+        """Run alone each line that can affect another, to see what it gets by itself."""
         known = self._explorer.known
-        lines: Iterable[str] = [each.line for each in self._native_contacts]
-        if self.allowance.is_cheap and len(known.steps) <= FEW_STEPS:
+        lines: Iterable[str] = [interaction.line for interaction in self._native_interactions]
+        if self.time_budget.is_cheap and len(known.steps) <= FEW_STEPS:
             lines = known.problem.lines
         elif not known.failures:
             lines = [line for line in lines if line not in self._orders.solos]
-        self._explorer.try_alone(lines, self.allowance.has_time_for)
+        self._explorer.try_alone(lines, self.time_budget.has_time_for)
 
     def try_further_orders(self) -> None:
-        """The likeliest to fail come first, since the allowance may end at any point."""
-        explorer, allowance, solos = self._explorer, self.allowance, self._orders.solos
-        explorer.try_orders(self._orders_led_by_first_loaders(), lambda _: allowance.has_time_for())
+        """Run more orders, the likeliest to fail first, since the time may end at any point."""
+        explorer, time_budget, solos = self._explorer, self.time_budget, self._orders.solos
+        explorer.try_orders(
+            self._orders_led_by_first_loaders(), lambda _: time_budget.has_time_for()
+        )
         usable = {step: solos[step] for step in explorer.known.usable_steps if step in solos}
-        explorer.cover_pairs(likely_pairs(usable, self._target.files), allowance.grants)
-        explorer.cover(self._steps_of(self._native_contacts), allowance.grants)
-        explorer.cover(self.touching_steps, allowance.grants)
-        if allowance.is_cheap:
+        explorer.cover_pairs(likely_pairs(usable, self._target.files), time_budget.has_room)
+        explorer.cover(self._steps_of(self._native_interactions), time_budget.has_room)
+        explorer.cover(self.touching_steps, time_budget.has_room)
+        if time_budget.is_cheap:
             self._cover_all()
 
     def _orders_led_by_first_loaders(self) -> list[Order]:
-        """For each step whose contact is of that kind, all the steps with that one in front."""
+        """Return an order of all the steps for each that may do harm by coming first."""
         known = self._explorer.known
-        leaders = self._steps_of([each for each in self._contacts if each.way is Way.FIRST_LOADER])
+        leaders = self._steps_of(
+            [
+                interaction
+                for interaction in self._interactions
+                if interaction.way is Way.FIRST_LOADER
+            ]
+        )
         starts = [known.problem.alone(leader) for leader in leaders]
         return [tuple(dict.fromkeys((*start, *known.usable_steps))) for start in starts]
 
     def _cover_all(self) -> None:
-        """A clash that involves no library leaves no sign in a trace, and takes luck to meet."""
+        """Put any three steps in every order.
+
+        A clash that involves no library leaves no sign in a trace, and takes luck to meet.
+        """
         explorer, count = self._explorer, itertools.count()
 
-        def grants(order: Order) -> bool:
+        def has_room(order: Order) -> bool:
             known = explorer.known
-            is_quiet = not self._contacts and not known.failures and len(known.steps) > FEW_STEPS
+            is_quiet = (
+                not self._interactions and not known.failures and len(known.steps) > FEW_STEPS
+            )
             if is_quiet and next(count) >= MOST_QUIET_ORDERS:
                 return False
-            return self.allowance.grants(order)
+            return self.time_budget.has_room(order)
 
-        explorer.cover(explorer.known.usable_steps, grants)
+        explorer.cover(explorer.known.usable_steps, has_room)
 
-    def _steps_of(self, contacts: Sequence[Contact]) -> Order:
-        """With those that they need. An exercise counts for its step."""
+    def _steps_of(self, interactions: Sequence[Interaction]) -> Order:
+        """Return the steps behind these, and those that they need."""
         known = self._explorer.known
-        lines = {known.problem.owner(each.line) for each in contacts}
+        lines = {known.problem.owner(interaction.line) for interaction in interactions}
         lines.update(needed for line in list(lines) for needed in known.needs.get(line, ()))
         return tuple(step for step in known.usable_steps if step in lines)

@@ -36,7 +36,7 @@ class RiskFinder:
         return tuple(risk for risks in self._by_order.values() for risk in risks)
 
     def inspect_first_of(self, trials: Iterable[Trial], solos: Mapping[str, Run]) -> bool:
-        """False if there is none that passed and has yet to be inspected."""
+        """Inspect the first new one that passed. Return False if there is none."""
         for trial in trials:
             if trial.passed and trial.lines not in self._by_order:
                 self._by_order[trial.lines] = _risks_in(self._target.evidence(trial, solos))
@@ -45,12 +45,16 @@ class RiskFinder:
 
 
 def _risks_in(evidence: Evidence) -> list[Risk]:
-    doubts = (each for each in rank(evidence) if each.concern)
-    return [Risk(evidence, each) for each in doubts if _is_between_packages(each, evidence)]
+    doubts = (hypothesis for hypothesis in rank(evidence) if hypothesis.concern)
+    return [
+        Risk(evidence, hypothesis)
+        for hypothesis in doubts
+        if _is_between_packages(hypothesis, evidence)
+    ]
 
 
 def _is_between_packages(hypothesis: Hypothesis, evidence: Evidence) -> bool:
-    """The libraries of one package are built to be loaded together, in any order."""
+    """Return False within one package, whose libraries are built to be loaded together."""
     moved = hypothesis.difference
     if not isinstance(moved, Moved):
         return True
@@ -59,7 +63,7 @@ def _is_between_packages(hypothesis: Hypothesis, evidence: Evidence) -> bool:
 
 
 def orders_to_repeat(risks: Sequence[Risk], known: Knowledge) -> list[Order]:
-    """Just the steps between which a library or its own symbols were replaced, gravest first."""
+    """Return just the steps between which a library or its symbols were replaced, gravest first."""
     doubtful = [risk for risk in risks if risk.hypothesis.concern > Concern.ROUTINE]
     doubtful.sort(key=lambda risk: (-risk.hypothesis.concern, -risk.hypothesis.score))
     orders: dict[Order, None] = {}
@@ -74,16 +78,16 @@ def orders_to_repeat(risks: Sequence[Risk], known: Knowledge) -> list[Order]:
 
 
 def clash_left(evidence: Evidence, cause: Hypothesis, changes: Sequence[Change]) -> Concern:
-    """How much of a clash is left between the same parties, in a run with these changes."""
+    """Return how much of a clash is left between the same parties, in a run with these changes."""
     # To have every library use the system's one copy is the very purpose of loading that first.
     loaded = {change.path for change in changes if isinstance(change, LoadFirst)}
     shared = {path for path in loaded if not evidence.files.party(path)}
     concerns = [
-        each.concern
-        for each in rank(evidence)
-        if each.difference in evidence.differences
-        and set(each.parties) <= set(cause.parties)
-        and not (isinstance(each.difference, Moved) and each.difference.new in shared)
+        hypothesis.concern
+        for hypothesis in rank(evidence)
+        if hypothesis.difference in evidence.differences
+        and set(hypothesis.parties) <= set(cause.parties)
+        and not (isinstance(hypothesis.difference, Moved) and hypothesis.difference.new in shared)
     ]
     return max(concerns, default=Concern.NONE)
 

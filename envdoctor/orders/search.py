@@ -12,10 +12,10 @@ from envdoctor.evidence.evidence import Evidence
 from envdoctor.model.experiment import TRACED
 from envdoctor.model.trial import Run, Trial
 from envdoctor.model.workload import Order
+from envdoctor.orders.left_out import LeftOut, left_out_alone, rival_part
 from envdoctor.orders.likely_pairs import likely_pairs, reverse_may_differ
 from envdoctor.orders.quick_plan import QuickPlan
 from envdoctor.orders.risks import Risk, RiskFinder, orders_to_repeat
-from envdoctor.orders.skipped import LeftOut, excuse_alone, rival_part
 from envdoctor.orders.trials import Dismissed, TargetOrderRunner
 from envdoctor.probe.runner import Runner
 from envdoctor.search.explorer import Explorer
@@ -84,7 +84,7 @@ class Searcher:
             if not self._missing_module(failure):
                 on_failure(failure, self._orders.failed[failure.lines])
 
-        self._explorer = Explorer(self._problem, self._orders, self._excuse, tell)
+        self._explorer = Explorer(self._problem, self._orders, self._line_to_leave_out, tell)
         self._risks = RiskFinder(target)
         self._left_out: dict[str, LeftOut] = {}
         self._quick: QuickPlan | None = None
@@ -132,14 +132,17 @@ class Searcher:
             dict(self._left_out),
             self._risks.found,
             touching=quick.touching_steps if quick else None,
-            was_short_of_time=bool(quick and quick.allowance.was_short_of_time),
+            was_short_of_time=bool(quick and quick.time_budget.was_short_of_time),
         )
 
     def _repeat_doubtful_orders(self) -> None:
-        """Where a binding moved or a name was shadowed, a crash often comes one run in three."""
+        """Repeat the orders in which libraries overlap.
+
+        Where a binding moved or a name was shadowed, a crash often comes one run in three.
+        """
         self._inspect_all()
         for order in orders_to_repeat(self._risks.found, self._explorer.known):
-            if not self._quick or self._quick.allowance.has_time_for(repeats_to_see(RAREST_RATE)):
+            if not self._quick or self._quick.time_budget.has_time_for(repeats_to_see(RAREST_RATE)):
                 self._explorer.repeat(order)
         self._explorer.find_safe_order()
 
@@ -148,7 +151,7 @@ class Searcher:
         self._runner.progress.stage("Importing each package")
         explorer.try_alone(target.selection.doubtful)
         explorer.try_alone(
-            line for line in self._problem.lines if line not in explorer.known.excused
+            line for line in self._problem.lines if line not in explorer.known.left_out
         )
         self._refuse_missing_modules()
         self._has_solos = True
@@ -176,7 +179,7 @@ class Searcher:
         yield
         self._runner.progress.stage(ORDERS, trials=2)
         if _plan(explorer.known, self._target) is not Plan.EVERY_ORDER:
-            # If both have failed, the contacts still need one trace that reaches the last step.
+            # If both have failed, the interactions still need one trace that reaches the last step.
             explorer.find_safe_order()
         elif self.failures:
             explorer.try_every_order()
@@ -189,7 +192,7 @@ class Searcher:
         self._has_solos = True
         if _plan(explorer.known, self._target) is Plan.QUICK:
             self._quick.try_further_orders()
-        # Those orders may have excused so many steps that the rest can be tried in every order.
+        # Those orders may have left out so many steps that the rest can be tried in every order.
         if _plan(explorer.known, self._target) is Plan.EVERY_ORDER:
             explorer.try_every_order()
         self._refuse_missing_modules()
@@ -225,11 +228,11 @@ class Searcher:
         traced = [trial for trial in passed if trial.trace]
         return self._risks.inspect_first_of(traced or passed, self._orders.solos)
 
-    def _excuse(self, lines: Order) -> str | None:
-        """Of the shortest lines that fail, the one to do without, if we chose it ourselves."""
+    def _line_to_leave_out(self, lines: Order) -> str | None:
+        """Return which of these failing lines to do without, if we chose it ourselves."""
         line, left_out = lines[-1], None
         if lines == self._problem.alone(line):
-            left_out = excuse_alone(self._orders.trials[lines], self._target)
+            left_out = left_out_alone(self._orders.trials[lines], self._target)
         elif part := rival_part(lines, self._target):
             line, left_out = part, LeftOut(self._orders.failed[lines], is_worth_a_warning=False)
         if not left_out:

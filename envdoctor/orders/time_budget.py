@@ -19,7 +19,7 @@ PLAN_SHARE = 0.7
 MOST_SLOWDOWN = 5
 
 
-class Allowance:
+class TimeBudget:
     """It counts CPU time, so that a busy machine runs the same plan while the budget lasts."""
 
     def __init__(
@@ -29,7 +29,7 @@ class Allowance:
         self._trials, self._runner = trials, runner
         self._whole_cost = max(map(_cost, surveys), default=0)
         self._whole_seconds = max((trial.seconds for trial in surveys), default=0)
-        self._granted: set[Order] = set()
+        self._admitted: set[Order] = set()
         self._was_short_of_time = False
 
     @property
@@ -38,22 +38,24 @@ class Allowance:
 
     @property
     def was_short_of_time(self) -> bool:
-        """Whether the budget, and not the plan's own limit, has kept a trial from being run."""
+        """Return whether the budget, and not the plan's own limit, has held a trial back."""
         return self._was_short_of_time
 
     def has_time_for(self, trials: int = 1) -> bool:
-        """For these and the ones that are running, if each is as slow as the slowest so far."""
+        """Return whether the budget has room for `trials` more, at the slowest time seen."""
         runner = self._runner
         seconds = self._whole_seconds * (1 + trials / runner.jobs)
         has_time = runner.seconds + seconds <= PLAN_SHARE * runner.budget
         self._was_short_of_time |= not has_time
         return has_time
 
-    def grants(self, order: Order) -> bool:
-        spent = sum(_cost(self._trials[each]) for each in self._granted & self._trials.keys())
+    def has_room(self, order: Order) -> bool:
+        spent = sum(
+            _cost(self._trials[admitted]) for admitted in self._admitted & self._trials.keys()
+        )
         if spent >= max(LEAST_SECONDS, WHOLE_ORDERS * self._whole_cost) or not self.has_time_for():
             return False
-        self._granted.add(order)
+        self._admitted.add(order)
         return True
 
 

@@ -59,12 +59,12 @@ class TargetOrderRunner:
 
     @property
     def trials(self) -> Mapping[Order, Trial]:
-        """The trial that decides each order."""
+        """Return the trial that decides each order."""
         return self._trials
 
     @property
     def solos(self) -> dict[str, Run]:
-        """What each line does alone, if it passes: its own trial, or the start of a traced one."""
+        """Return the run of each line that passes alone: its own, or the start of a traced one."""
         passed = [trial for trial in self._trials.values() if trial.passed]
         solos = {trial.lines[0]: trial.first_line for trial in passed if trial.trace}
         return solos | {trial.lines[-1]: trial for trial in passed if self._is_solo(trial.lines)}
@@ -157,7 +157,7 @@ class TargetOrderRunner:
         again = self._runner.rerun(first.experiment, why)
         if not again.passed and first.trace:
             again = self._runner.rerun(self._target.experiment(order), why)
-        is_second_time = any(each.trial.lines == order for each in self._dismissed)
+        is_second_time = any(dismissed.trial.lines == order for dismissed in self._dismissed)
         reason = Reason.RARE
         if not again.passed and (is_second_time or again.at == first.at):
             reason = Reason.PROBE
@@ -209,7 +209,7 @@ class TargetOrderRunner:
         return lambda: any(self._target.files.symbols(path) for path in paths)
 
     def _experiment(self, order: Order, is_traced: bool = False) -> Experiment:
-        """An order that has been run is not run again just to watch it differently."""
+        """Return the order's experiment. One that has been run keeps the one that it had."""
         if order in self._trials:
             return self._trials[order].experiment
         watched = self._runner.trials_of(self._target.experiment(order, observe=WITH_A_STACK))
@@ -228,7 +228,10 @@ class TargetOrderRunner:
         return order[:-1] == self._target.script.step(order[-1]).needs
 
     def _as_plain_script(self, order: Order) -> Trial:
-        """A plain script does not say which line failed, so the shortest failing start tells."""
+        """Run the order without the probe.
+
+        A plain script does not say which line failed, so the shortest failing start tells.
+        """
         why = "run without the probe an order that fails under it"
 
         def run_start(length: int) -> Trial:
@@ -243,14 +246,17 @@ class TargetOrderRunner:
         return replace(whole, at=shortest - 1)
 
     def _has_collided(self, first: Trial) -> bool:
-        """A crash counts as a collision only if it mostly comes beside a copy of itself."""
+        """Return whether it failed only for the trial beside it.
+
+        A crash counts as a collision only if it mostly comes beside a copy of itself.
+        """
         if first.outcome != "signal":
             return True
-        if any(each.reason is Reason.COLLISION for each in self._dismissed):
+        if any(dismissed.reason is Reason.COLLISION for dismissed in self._dismissed):
             return True
         why = "see whether two copies of an order collide"
         experiment = self._target.experiment(first.lines)
-        failed = sum(not each.passed for each in self._runner.repeat(experiment, COPIES, why))
+        failed = sum(not trial.passed for trial in self._runner.repeat(experiment, COPIES, why))
         self._runner.disregard(experiment)
         return failed >= COPIES_THAT_COLLIDE
 

@@ -62,7 +62,7 @@ def suggestions(diagnosis: Diagnosis) -> list[Candidate]:
 
 
 def untested_candidates(diagnosis: Diagnosis) -> list[Candidate]:
-    """For a failure that is not run again, the changes that need only the shell count too."""
+    """Return the suggestions for a failure that is not run again, and any change to a variable."""
     changes = filter(is_specific, diagnosis.hypothesis.changes)
     in_the_shell = [Candidate((change,)) for change in changes if changed_variables([change], {})]
     return suggestions(diagnosis) + in_the_shell

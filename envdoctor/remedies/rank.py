@@ -65,7 +65,7 @@ def best_on_command(candidates: Iterable[Candidate]) -> Candidate | None:
 
 
 def drawbacks(candidate: Candidate) -> tuple[bool, bool, int]:
-    """A fix that ends the clash comes before one that moves it, and then the lesser change."""
+    """Return a key by which a fix that ends the clash comes first, and then the lesser change."""
     return (
         candidate.moves_the_clash,
         any(map(_names_a_private_module, candidate.changes)),
@@ -89,6 +89,6 @@ def invasiveness(change: Change) -> int:
 
 
 def _names_a_private_module(change: Change) -> bool:
-    """A program may bring in `torch._dynamo`, but no fix should rest on that name."""
+    """Return whether it rests on a name such as `torch._dynamo`, which may change."""
     rule = change.rule if isinstance(change, Reorder) else None
     return rule is not None and "._" in (names_in(rule.first).module or "")

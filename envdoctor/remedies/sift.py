@@ -32,8 +32,13 @@ def sift(
 
 
 def _essence(candidate: Candidate) -> frozenset[object]:
-    """A verified order holds every step, where a proposed one holds only a few."""
-    return frozenset(one.rule if isinstance(one, Reorder) else one for one in candidate.changes)
+    """Return what two forms of one candidate share.
+
+    A verified order holds every step, where a proposed one holds only a few.
+    """
+    return frozenset(
+        change.rule if isinstance(change, Reorder) else change for change in candidate.changes
+    )
 
 
 def _sift(diagnosis: Diagnosis, search: Search, runner: Runner, wants_all: bool) -> list[Candidate]:
@@ -70,7 +75,7 @@ def _sift_orders(diagnosis: Diagnosis, search: Search, runner: Runner) -> Iterat
 def _sift_for_a_command(
     diagnosis: Diagnosis, search: Search, runner: Runner
 ) -> Iterator[Candidate]:
-    """Its imports pass as they are, so they can show only that a change does them no harm."""
+    """See that each change does the imports no harm, which is all that passing ones can show."""
     changes: Sequence[Change] = list(propose_orders(diagnosis, search))
     if diagnosis.hypothesis.mechanism.is_native:
         changes = [*changes, *propose_changes(diagnosis)]

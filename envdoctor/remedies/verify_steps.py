@@ -50,7 +50,7 @@ class StepVerifier:
             own += sift(diagnosis, self._search, self._runner, wants_all, known=own)
 
     def verify(self) -> None:
-        """One diagnosis may get several fixes. Several diagnoses get one fix between them."""
+        """Verify the best fixes of one diagnosis, or one joint fix for several."""
         if len(self._candidates) > 1:
             is_fixed = self._add_joint(next(filter(None, map(self._verify, self._choices())), None))
         elif not (is_fixed := self._verify_each(*self._candidates)):
@@ -60,7 +60,11 @@ class StepVerifier:
             return
         best: _Choice = {}
         if len(self._candidates) > 1:
-            best = {each: some[0] for each in self._candidates if (some := self._best(each))}
+            best = {
+                diagnosis: some[0]
+                for diagnosis in self._candidates
+                if (some := self._best(diagnosis))
+            }
         can_be_split = not any(failure.alone for failure in self._failures)
         if can_be_split and self._add_joint((best and self._isolate(best)) or self._isolate({})):
             return
@@ -68,7 +72,10 @@ class StepVerifier:
             self._offer_by_itself(diagnosis, candidate)
 
     def suits_all(self, pins: Sequence[Pin]) -> bool:
-        """With other failures standing, the steps can only be tried with a joint fix."""
+        """Return whether all the steps pass with these releases.
+
+        With other failures standing, the steps can only be tried with a joint fix.
+        """
         whole = self._target.experiment(self._with_exercises(self._known.steps), pins)
         return len(self._candidates) > 1 or self._all_pass([whole], "try a release on all steps")
 
@@ -81,7 +88,7 @@ class StepVerifier:
         return ranked(promising, is_mismatch=diagnosis.evidence.alone)
 
     def _can_be_pasted(self, changes: Sequence[Change]) -> bool:
-        """Lines that go around one of our own exercises have no place in the user's program."""
+        """Return False if one goes around a built-in exercise, which the user's program lacks."""
         steps = self._target.script.steps
         wrapped = filter(None, (wrapped_step(change, steps) for change in changes))
         return all(step.role is not Role.EXERCISE for step in wrapped)
@@ -107,9 +114,13 @@ class StepVerifier:
         """Return the other proposals as untried, apart from those that are known to be poor."""
         own = self._candidates[diagnosis]
         good = [
-            one for one in self._best(diagnosis) if is_final(one) and not one.breaks_another_line
+            candidate
+            for candidate in self._best(diagnosis)
+            if is_final(candidate) and not candidate.breaks_another_line
         ]
-        poor = {change for one in own if one not in good for change in one.changes}
+        poor = {
+            change for candidate in own if candidate not in good for change in candidate.changes
+        }
         return [
             Candidate((change,), printed=self._printed(self._known.steps, [change], [diagnosis]))
             for change in propose_changes(diagnosis)
@@ -136,7 +147,9 @@ class StepVerifier:
         def total(chosen: Sequence[Candidate]) -> list[int]:
             return [sum(parts) for parts in zip(*map(drawbacks, chosen), strict=True)]
 
-        every = itertools.product(*(self._best(each)[:BEST_COMBINED] for each in self._candidates))
+        every = itertools.product(
+            *(self._best(diagnosis)[:BEST_COMBINED] for diagnosis in self._candidates)
+        )
         some = sorted(itertools.islice(every, MOST_COMBINATIONS_RANKED), key=total)
         for chosen in some[:MOST_COMBINATIONS_TRIED]:
             yield dict(zip(self._candidates, chosen, strict=True))
@@ -165,7 +178,9 @@ class StepVerifier:
 
     def _arrange(self, chosen: _Choice) -> tuple[Order, tuple[Change, ...]] | None:
         """Return an order that avoids each failure which the changes do not cure, and them."""
-        changes = dict.fromkeys(change for each in chosen.values() for change in each.changes)
+        changes = dict.fromkeys(
+            change for candidate in chosen.values() for change in candidate.changes
+        )
         cures = [change for change in changes if not isinstance(change, Reorder)]
         rules = [change.rule for change in changes if isinstance(change, Reorder)]
         uncured = [
@@ -185,7 +200,7 @@ class StepVerifier:
         return self._all_pass([experiment], "see that a fix cures each failure")
 
     def _has_passed_traced(self, experiment: Experiment) -> bool:
-        """One traced pass shows all that an untraced one would, where one pass is enough."""
+        """Return whether a traced pass makes this untraced trial needless."""
         traced = self._runner.trials_of(replace(experiment, observe=TRACED))
         is_enough = self._repeats == 1 and experiment.observe is Observe.LINES
         return is_enough and bool(traced) and all(trial.passed for trial in traced)
@@ -207,7 +222,7 @@ class StepVerifier:
         return None
 
     def _keeps_passing(self, candidate: Candidate) -> bool:
-        """Where libraries still overlap, one pass may have been luck."""
+        """Repeat a candidate with which libraries still overlap, since one pass may be luck."""
         if candidate.clash_left <= Concern.ROUTINE:
             return True
         experiment = self._experiment(candidate.lines, candidate.changes)
@@ -220,7 +235,7 @@ class StepVerifier:
         if not (arranged := self._arrange(chosen)):
             return None
         steps, changes = arranged
-        left = [each for each in self._candidates if each not in chosen]
+        left = [diagnosis for diagnosis in self._candidates if diagnosis not in chosen]
         failures = [failure for diagnosis in left for failure in _failures(diagnosis)]
         parts = partition(self._with_exercises(steps), failures, self._known)
         script, whole = self._target.script, (*steps, *self._checks())
@@ -237,7 +252,10 @@ class StepVerifier:
     def _experiment(
         self, lines: Order, changes: Sequence[Change], observe: Observe = Observe.LINES
     ) -> Experiment:
-        """The lines are in order already, and without the Reorder, known trials are reused."""
+        """Return the experiment, without any Reorder.
+
+        The lines are in order already, and without the Reorder, known trials are reused.
+        """
         others = (change for change in changes if not isinstance(change, Reorder))
         return self._target.experiment(lines, others, observe)
 
@@ -252,12 +270,14 @@ class StepVerifier:
         return True
 
     def _checks(self) -> Order:
-        return tuple(line for line in self._known.problem.checks if line not in self._known.excused)
+        return tuple(
+            line for line in self._known.problem.checks if line not in self._known.left_out
+        )
 
     def _with_exercises(self, steps: Order) -> Order:
         """Add even those that fail alone, since the fix must cure them too."""
         exercises = self._known.problem.exercises_after(steps)
-        return (*steps, *(line for line in exercises if line not in self._known.excused))
+        return (*steps, *(line for line in exercises if line not in self._known.left_out))
 
     def _printed(
         self, steps: Order, changes: Sequence[Change], diagnoses: Sequence[Diagnosis]

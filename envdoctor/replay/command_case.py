@@ -85,7 +85,10 @@ class CommandCase(Case):
         return judged(self._runner.rerun(replace(self._baseline, changes=()), why))
 
     def tally(self) -> Tally:
-        """It is measured once a change has passed, which also catches a run that skips the work."""
+        """Return how often it fails.
+
+        It is measured once a change has passed, which also catches a run that skips the work.
+        """
         self.measured = self.measured or self._measure()
         if self.measured.failed == 1:
             self._runner.stop(Unrepeatable(self.measured.runs))
@@ -101,7 +104,10 @@ class CommandCase(Case):
         return bool(one and other and is_same_ending(one.evidence, other.evidence))
 
     def is_same_damage(self, trial: Trial) -> bool:
-        """Damaged memory can make it crash or hang at another place each time."""
+        """Return whether it fails alike, or crashes or hangs anywhere.
+
+        Damaged memory can make it crash or hang at another place each time.
+        """
         is_alike = trial.outcome == self.failed.outcome and trial.outcome in ("signal", "hang")
         return is_alike or self.is_same_failure(trial)
 

@@ -82,15 +82,20 @@ def command_experiment(argv: Sequence[str], request: Request, runner: Runner) ->
 
 
 def judged(trial: Trial) -> Trial:
-    """A command that exits with 0 has still failed if a worker could not load its library."""
+    """Return it as failed if a worker could not load its library, whatever its status."""
     if trial.passed and failure_in(trial):
         return replace(trial, outcome="exception")
     return trial
 
 
 def failure_in(trial: Trial) -> Ending | None:
-    """A run that was stopped after `--passes-after` has no failure, however it then ended."""
+    """Return the ending that makes it a failure.
+
+    A run that was stopped after `--passes-after` has no failure, however it then ended.
+    """
     if not trial.program or (trial.passed and trial.status is None):
         return None
     failures = (ending for ending in endings_of(trial.program) if ending.is_failure)
-    return next((one for one in failures if not trial.passed or one.part is Part.WORKER), None)
+    return next(
+        (ending for ending in failures if not trial.passed or ending.part is Part.WORKER), None
+    )

@@ -45,7 +45,7 @@ def examine_imports(incident: Incident, request: Request, runner: Runner) -> Exa
     replayed, environment = _recorded(incident, incident.environment, files.installed)
     skip = request.config.skip
     actions = [
-        each for each in replayed.actions if not is_skipped(each.line, skip, files.installed)
+        action for action in replayed.actions if not is_skipped(action.line, skip, files.installed)
     ]
     chosen = Choice(actions[:MOST_STEPS])
     with contextlib.suppress(Stopped):
@@ -140,7 +140,10 @@ def _examine_just(
 
 
 def _on_the_whole(fix: Candidate, whole: Target) -> Experiment:
-    """The fix's own lines go where the first of them stood, in the fix's order."""
+    """Return the experiment of all the imports with the fix.
+
+    The fix's own lines go where the first of them stood, in the fix's order.
+    """
     lines = whole.script.lines
     first = min(map(lines.index, fix.lines))
     changes = (change for change in fix.changes if not isinstance(change, Reorder))
@@ -150,22 +153,27 @@ def _on_the_whole(fix: Candidate, whole: Target) -> Experiment:
 def _recorded(
     incident: Incident, environment: Environment, installed: Installed
 ) -> tuple[Replayed, Environment]:
-    """The environment gains the program's own additions to sys.path, where a step needs them."""
+    """Return the imports to replay, and their environment.
+
+    The environment gains the program's own additions to sys.path, where a step needs them.
+    """
     python, ending = incident.process, incident.ending
     if not python:
         return guessed_imports(ending.evidence, installed), environment
     if ending.evidence.run.passed:
         return broken_imports(python), environment
-    packages = {each.package for each in python.imports}
+    packages = {imported.package for imported in python.imports}
     packages |= {name for action in python.actions for name in action.inside}
     # What a package adds as it is imported, it will add again in the replay.
     own_imports = (imported for imported in python.imports if not imported.inside)
-    added = python.added_paths[: max((one.added_paths for one in own_imports), default=None)]
+    added = python.added_paths[
+        : max((imported.added_paths for imported in own_imports), default=None)
+    ]
     path = filter(None, (*added, environment.variables.get("PYTHONPATH")))
     extended = environment.with_variables({"PYTHONPATH": os.pathsep.join(path)})
     places = locate(environment.interpreter, packages, extended.variables)
     replayed = recorded_imports(python, ending.evidence, places, installed)
-    wanted = _packages_of(each.line for each in replayed.actions) & packages
+    wanted = _packages_of(action.line for action in replayed.actions) & packages
     usual = locate(environment.interpreter, wanted, environment.variables)
     if any(usual[name] != places[name] for name in wanted):
         return replayed, extended

@@ -28,7 +28,7 @@ class Replayed:
 
 
 def guessed_imports(failed: Evidence, installed: Installed) -> Replayed:
-    """For a program whose imports were not recorded, as under `python -I`, which has no hook.
+    """Guess them from the loaded libraries, where none was recorded, as under `python -I`.
 
     The kernel maps libraries from the top down, so the memory map, reversed, is their load order.
     """
@@ -40,11 +40,14 @@ def guessed_imports(failed: Evidence, installed: Installed) -> Replayed:
 def recorded_imports(
     python: PythonProcess, failed: Evidence, places: Mapping[str, str | None], installed: Installed
 ) -> Replayed:
-    """`places` holds the file or folder of each package that the program imported."""
+    """Return what to replay of the recorded actions.
+
+    `places` holds the file or folder of each package that the program imported.
+    """
     packages = _Packages(python, failed, places, installed)
     actions = _without_parents(list(packages.replayed()))
     raising = [a for a in actions if isinstance(a, Imported) and a.module in python.failed_imports]
-    survived = (each for each in raising if not packages.ended_the_program(each))
+    survived = (imported for imported in raising if not packages.ended_the_program(imported))
     broken = broken_imports(python).actions
     steps = tuple(map(_as_step, actions))
     return Replayed(
@@ -83,15 +86,20 @@ class _Packages:
         self._installed = installed
         self._own = {name for name in places if self._is_own(name)}
         self._native = {name for name in places if self._has_native_code(name)}
-        native_imports = [each for each in python.imports if each.package in self._native]
-        fatal = [each for each in native_imports if self.ended_the_program(each)]
-        self._ended_inside = {outer for each in fatal for outer in each.inside}
+        native_imports = [
+            imported for imported in python.imports if imported.package in self._native
+        ]
+        fatal = [imported for imported in native_imports if self.ended_the_program(imported)]
+        self._ended_inside = {outer for imported in fatal for outer in imported.inside}
         own_imports = (i for i in python.imports if i.package in self._own and places[i.package])
-        self._running_own_code = {name for each in own_imports for name in each.inside}
+        self._running_own_code = {name for imported in own_imports for name in imported.inside}
         self._wrappers = {name for name in places if self._is_wrapper(name, native_imports)}
 
     def replayed(self) -> Iterator[SeenAction]:
-        """A wrapper comes after what it brings, and not at all if the program died in that."""
+        """Return the actions to replay.
+
+        A wrapper comes after what it brings, and not at all if the program died in that.
+        """
         waiting: list[Imported] = []
         for action in self._python.actions:
             if not all(map(self._is_own_or_wrapper, action.inside)):
@@ -107,7 +115,7 @@ class _Packages:
         yield from reversed(waiting)
 
     def ended_the_program(self, action: Imported) -> bool:
-        """Whether the program ended because of this import.
+        """Return whether the program ended because of this import.
 
         Where there is only an exit status, as from pytest, any import that failed may be why.
         """
@@ -118,7 +126,7 @@ class _Packages:
             return True
         # The loader's own error has no frame in the package, but comes from the import's line.
         frames = (frame for raised in failed.raised for frame in raised.frames[:1])
-        lines = {(os.path.basename(each.file), each.line) for each in frames}
+        lines = {(os.path.basename(frame.file), frame.line) for frame in frames}
         if action.stack:
             importer = action.stack[0]
             if (os.path.basename(importer.file), importer.line) in lines:
@@ -145,7 +153,10 @@ class _Packages:
         return is_module_name(action.module)
 
     def _is_own(self, package: str) -> bool:
-        """One that cannot be found was loaded by other means, as pytest loads a test."""
+        """Return whether the package is the project's own.
+
+        One that cannot be found was loaded by other means, as pytest loads a test.
+        """
         place = self._places[package]
         if place is None:
             return True
@@ -183,20 +194,21 @@ class _Packages:
             return False
         # What a native package brings in for itself is no doing of the wrapper's.
         brought = {
-            each.package
-            for each in native_imports
-            if package in each.inside and self._native.isdisjoint(set(each.inside) - {package})
+            imported.package
+            for imported in native_imports
+            if package in imported.inside
+            and self._native.isdisjoint(set(imported.inside) - {package})
         }
         return len(brought) > 1 or bool(brought and package in self._ended_inside)
 
 
 def _is_built_from_this_project(distribution: Distribution) -> bool:
-    """As after `pip install .`."""
+    """Return whether it was installed from this project, as by `pip install .`."""
     return f"{Path.cwd().as_uri()}/".startswith(f"{distribution.origin}/")
 
 
 def _without_parents(actions: Sequence[SeenAction]) -> list[SeenAction]:
-    """`import a.b` is recorded as `a` and then `a.b`."""
+    """Drop the `a` that is recorded before each `a.b`."""
 
     def is_parent(action: SeenAction, following: SeenAction | None) -> bool:
         if not isinstance(action, Imported) or not isinstance(following, Imported):

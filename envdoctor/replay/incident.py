@@ -49,7 +49,10 @@ def incident_of(program: Program) -> Incident | None:
 
 
 def _starting_variables(python: PythonProcess | None) -> dict[str, str]:
-    """A wrapper may have changed them, and may have gone to another folder."""
+    """Return the variables with which that Python started.
+
+    A wrapper may have changed them, and may have gone to another folder.
+    """
     if not python or not python.variables:
         return probe_environment()
     variables = {n: value for n, value in python.variables.items() if "LD_DEBUG" not in n}

@@ -53,7 +53,7 @@ def _replay(incident: Incident, request: Request, runner: Runner) -> Inquiry:
 
 
 def _or_swallowed(inquiry: Inquiry) -> Inquiry:
-    """Where a program raises or exits for no known cause, a broken import is the first suspect."""
+    """Blame a broken import, if there is one, where the program fails for no known cause."""
     incident, examination, own = inquiry.incident, inquiry.examination, inquiry.diagnosis
     is_unexplained = own.hypothesis.mechanism in (python_error.MECHANISM, unknown.MECHANISM)
     is_quiet = incident.ending.is_failure and own.evidence.run.outcome in ("exception", "exit")
@@ -101,7 +101,10 @@ def inquire_on_command(
 
 
 def _guilty_diagnosis(examination: Examination, case: CommandCase) -> Diagnosis | None:
-    """A cause that is proven for the replay may make the program fail in another way."""
+    """Return the diagnosis of the replay whose proof holds for the command too.
+
+    A cause that is proven for the replay may make the program fail in another way.
+    """
     proven = [diagnosis for diagnosis in examination.diagnoses if diagnosis.proof]
     for diagnosis in proven[: effort.COMMAND.hypotheses]:
         changes = diagnosis.proof.changes if diagnosis.proof else ()

@@ -108,6 +108,9 @@ def _holds_a_secret(program: Program, known: dict[str, str]) -> bool:
     settings: dict[str, str] = {}
     for process in program.pythons.values():
         assigned = (action for action in process.actions if isinstance(action, Assigned))
-        settings |= {**process.variables, **{one.name: one.value or "" for one in assigned}}
+        settings |= {
+            **process.variables,
+            **{action.name: action.value or "" for action in assigned},
+        }
     text = repr(program)
     return any(holds_secret(*item) for item in settings.items()) or scrub(text, known) != text

@@ -37,7 +37,10 @@ def choose_imports(
     files: LocalFiles,
     runner: Runner,
 ) -> Choice:
-    """The lines in `raising` failed in the program, and would end a run of them all too early."""
+    """Return the imports that matter, and any few that fail by themselves.
+
+    The lines in `raising` failed in the program, and would end a run of them all too early.
+    """
     loads = sum(isinstance(action, Load) for action in actions)
     if loads < 2 or (raising and loads <= ALWAYS_KEPT):
         return Choice(actions)
@@ -47,7 +50,9 @@ def choose_imports(
     used = {name for line in checks for name in names_in(line).uses}
     unused = {line for line in chooser.idle_lines() if used.isdisjoint(names_in(line).defines)}
     if loads > ALWAYS_KEPT:
-        actions = [one for one in actions if one.line in needed or one.line not in unused]
+        actions = [
+            action for action in actions if action.line in needed or action.line not in unused
+        ]
     return Choice(actions, chooser.with_settings(needed) if needed else ())
 
 
@@ -61,14 +66,14 @@ class _Chooser:
         self._whole = runner.run(self._experiment(self._loads), WHY)
 
     def idle_lines(self) -> Iterator[str]:
-        """The imports that passed without loading a library or changing the process."""
+        """Yield the imports that passed without loading a library or changing the process."""
         whole = self._whole
         for line, effects in zip(whole.lines[: whole.at], whole.effects, strict=False):
             if line in self._loads and not self._changes_the_process(effects):
                 yield line
 
     def needed_to_fail(self) -> Order:
-        """Empty if all the imports pass, or if trying them again would cost too much."""
+        """Return the fewest that fail as all do. Return none if all pass, or cost too much."""
         whole = self._whole
         if whole.passed or whole.is_costly:
             return ()
@@ -80,10 +85,10 @@ class _Chooser:
         return shrink(active or reached, self._first_failing, keep_last=bool(whole.failing_line))
 
     def with_settings(self, loads: Order) -> _Actions:
-        """These loads, and the settings that came before the last of them."""
-        lines = [each.line for each in self._actions]
+        """Return these loads, and the settings that came before the last of them."""
+        lines = [action.line for action in self._actions]
         before = self._actions[: max(map(lines.index, loads), default=0) + 1]
-        return [each for each in before if isinstance(each, Variable) or each.line in loads]
+        return [action for action in before if isinstance(action, Variable) or action.line in loads]
 
     def _failing_pair(self) -> Order | None:
         """Follow the trace. The examination will need the pair's stack, and each of them alone."""
@@ -106,7 +111,7 @@ class _Chooser:
         return None
 
     def _experiment(self, loads: Order, observe: Observe = TRACED) -> Experiment:
-        """It is traced, so that the examination can use the same trial."""
+        """Return one that is traced, so that the examination can use the same trial."""
         order = own_order(self.with_settings(loads))
         environment = self._environment.with_variables(order.variables)
         return Experiment(environment, Script(order.steps), observe=observe)

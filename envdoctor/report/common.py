@@ -93,9 +93,9 @@ def describe_environment(
 def distributions_used(
     steps: Iterable[str], libraries: Iterable[str], installed: Installed
 ) -> set[Distribution]:
-    """The distributions that these steps import, or that own these libraries."""
+    """Return the distributions that these steps import, or that own these libraries."""
     modules = (module for step in steps for module in names_in(step).imports)
-    imported = {each for module in modules for each in installed.providing(module)}
+    imported = {package for module in modules for package in installed.providing(module)}
     return imported.union(filter(None, map(installed.owner, libraries)))
 
 
@@ -126,12 +126,12 @@ def _describe_cuda(environment: Environment, installed: Installed) -> record.Cud
         majors=tuple(cuda.cuda_majors(installed)),
         driver=cuda.driver_version(),
         toolkit=cuda.toolkit_version(environment.variables),
-        packages={each.name: each.version for each in packages},
+        packages={package.name: package.version for package in packages},
     )
 
 
 def _is_conflict(finding: Finding) -> bool:
-    """Where orders were run they decide. Otherwise the mechanism does."""
+    """Judge by the orders where any were run, and otherwise by the mechanism."""
     if finding.kind:
         return finding.kind in ("after-another", "every-order")
     return finding.mechanism in CLASHES

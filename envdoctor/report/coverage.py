@@ -49,7 +49,7 @@ def order_rows(search: Search) -> tuple[OrderRow, ...]:
 
 
 def order_passed(steps: Order, known: Knowledge) -> bool | None:
-    """None if there is no result. An order that is known to fail now and then has not passed."""
+    """Return None if there is no result, and False if it is known to fail now and then."""
     if not (found := known.result_of(steps)):
         return None
     order, result = found
@@ -76,7 +76,7 @@ def _of_every_order(search: Search) -> str:
     if counts["passed"] == counts.total():
         return f"All {counts.total():,} orders pass."
     states = ("passed", "failed", too_early, "gave no result")
-    parts = [f"{counts[each]:,} {each}" for each in states if counts[each]]
+    parts = [f"{counts[name]:,} {name}" for name in states if counts[name]]
     return f"Of {counts.total():,} orders, {listed(parts)}."
 
 
@@ -108,7 +108,7 @@ def _of_a_sample(search: Search, reach: Reach) -> str:
 
 
 def _share(part: int, whole: int) -> str:
-    """Rounded down, so that it never claims too much."""
+    """Return a percentage that is rounded down, so that it never claims too much."""
     return "all" if part == whole else f"{100 * part // whole}%"
 
 
@@ -155,7 +155,7 @@ def _detail(steps: Order, search: Search) -> str:
         return f"{seen.brief} in {name_of(trial.failing_line, script)}"
     if known.intermittent_failure_in(order):
         return "passed once, but holds lines that sometimes fail"
-    broken = known.unusable - known.excused - set(steps)
+    broken = known.unusable - known.left_out - set(steps)
     if left_out := [name_of(line, script) for line in known.problem.lines if line in broken]:
         return f"without {listed(left_out, most=2)}"
     return ""

@@ -76,7 +76,10 @@ class FindingBuilder:
         output: str | None = None,
         next_command: str | None = None,
     ) -> Finding:
-        """`seen` is how the user's own program ended, if this diagnosis explains that."""
+        """Return the finding.
+
+        `seen` is how the user's own program ended, if this diagnosis explains that.
+        """
         hypothesis, evidence, proof = diagnosis.hypothesis, diagnosis.evidence, diagnosis.proof
         run, files, description = evidence.run, evidence.files, diagnosis.description
         real = seen.evidence if seen and seen.evidence.python_frames else evidence
@@ -149,7 +152,7 @@ def reason_to_ignore(ids: Sequence[str], ignores: Sequence[Ignore]) -> str | Non
 
 
 def in_report_order(findings: Iterable[Finding]) -> tuple[Finding, ...]:
-    """Most severe first, conflicts before what fails alone, and one finding for each id."""
+    """Return one for each id: most severe first, and conflicts before what fails alone."""
 
     def precedence(finding: Finding) -> tuple[int, bool]:
         return _SEVERITIES.index(finding.severity), finding.kind in ("alone", "only-after-another")
@@ -191,7 +194,7 @@ def _with_hidden_package(cause: str, diagnosis: Diagnosis) -> str:
 
 
 def _libraries(diagnosis: Diagnosis) -> tuple[Library, ...]:
-    """Where nothing could be run again, the libraries on the stack may be all that there is."""
+    """Return those that are involved, and for a failure that was seen once, those on its stack."""
     evidence, paths = diagnosis.evidence, list(diagnosis.hypothesis.libraries)
     if not diagnosis.script_cases:
         paths += [frame.file for frame in evidence.frames if ".so" in frame.file]
@@ -206,8 +209,8 @@ def _describe_process(ending: Ending) -> str | None:
         return in_test
     if not crash.signal:
         waiting = (
-            f"Process {one.pid} waits{place_of(one, evidence.files)}."
-            for one in evidence.run.crashes
+            f"Process {waiter.pid} waits{place_of(waiter, evidence.files)}."
+            for waiter in evidence.run.crashes
         )
         return " ".join(filter(None, (*waiting, in_test)))
     role = "Child process" if crash.child else "Process"
@@ -226,9 +229,11 @@ def _describe_process(ending: Ending) -> str | None:
 
 
 def _variables_to_scrub(evidence: Evidence) -> dict[str, str]:
-    """A package may load a key from a file into the environment, as python-dotenv does."""
+    """Return the variables, with any key that a package has added, as python-dotenv does."""
     runs = (evidence.run, *evidence.twins.values())
-    changes = (item for run in runs for each in run.effects for item in each.variables.items())
+    changes = (
+        item for run in runs for effects in run.effects for item in effects.variables.items()
+    )
     added = {name: value for name, value in changes if value and holds_secret(name, value)}
     return {**evidence.variables, **added}
 

@@ -15,7 +15,7 @@ _RUNNABLE_FIELDS = ("reproducer", "command")
 
 
 def as_if_installed(report: Report, temporary: str, python: Interpreter, pin: Pin) -> Report:
-    """Paths become those of the user's environment, and commands make the temporary one again."""
+    """Put the user's own paths for the temporary environment's, which its commands make again."""
     site = str(site_of(python, Path(temporary)))
     own_site = next(iter(site_folders(python)), site)
     setup = overlay_command([pin], python, "trial")

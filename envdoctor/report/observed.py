@@ -16,7 +16,9 @@ def observed_warnings(evidence: Evidence) -> Iterator[Diagnosis]:
     """Yield what went wrong at shutdown and, where nothing failed, a library that did not load."""
     hypotheses = list(teardown.ignored_exceptions(evidence))
     if evidence.run.passed:
-        hypotheses += [one for one in rank(evidence) if one.score >= ONLY_WARNED_OF.weight][:1]
+        hypotheses += [
+            hypothesis for hypothesis in rank(evidence) if hypothesis.score >= ONLY_WARNED_OF.weight
+        ][:1]
     return (Diagnosis(evidence, hypothesis) for hypothesis in hypotheses)
 
 

@@ -45,9 +45,13 @@ def program_report(
     first = inquiries[0]
     incident, examination = first.incident, first.examination
     builder = _builder(first, config)
-    caught = [one for one in swallowed_in(incident, examination) if one is not first.diagnosis]
+    caught = [
+        diagnosis
+        for diagnosis in swallowed_in(incident, examination)
+        if diagnosis is not first.diagnosis
+    ]
     explained = [(d, ending) for ending in incident.endings[1:] for d in _explaining(ending, first)]
-    caught = [one for one in caught if one not in dict(explained)]
+    caught = [diagnosis for diagnosis in caught if diagnosis not in dict(explained)]
 
     own = [
         finding
@@ -64,10 +68,16 @@ def program_report(
             builder.build(diagnosis, _candidates(diagnosis, first), severity=severity, seen=ending)
         )
     own += [
-        one for ending in incident.endings for one in warning_findings(ending.evidence, builder)
+        finding
+        for ending in incident.endings
+        for finding in warning_findings(ending.evidence, builder)
     ]
 
-    used = [*caught, *(one.diagnosis for one in inquiries), *(one for one, _ in explained)]
+    used = [
+        *caught,
+        *(inquiry.diagnosis for inquiry in inquiries),
+        *(diagnosis for diagnosis, _ in explained),
+    ]
     errors = {finding.id: finding for finding in own if finding.severity == "error"}
     rest = in_report_order([*own, *_only_in_the_replay(first, used, builder)])
     findings = (*errors.values(), *(finding for finding in rest if finding.id not in errors))
@@ -137,7 +147,10 @@ def _candidates(diagnosis: Diagnosis, inquiry: Inquiry) -> Sequence[Candidate]:
 def _only_in_the_replay(
     inquiry: Inquiry, used: Sequence[Diagnosis], builder: FindingBuilder
 ) -> Iterator[Finding]:
-    """The program got past any other import that fails alone, as it does an optional one."""
+    """Yield the clashes of the replay that do not explain the program's failure.
+
+    The program got past any other import that fails alone, as it does an optional one.
+    """
     if not (examination := inquiry.examination):
         return
     for diagnosis, candidates in examination.candidates.items():
@@ -145,8 +158,14 @@ def _only_in_the_replay(
             yield builder.build(diagnosis, candidates, remarks=[_ONLY_IN_THE_REPLAY])
     if inquiry.incident.ending.evidence.run.passed:
         return
-    proven = {parties_id(one.hypothesis, one.lines) for one in used if one.proof}
-    yield from (one for one in lesser_findings(examination, builder, proven) if one.kind != "alone")
+    proven = {
+        parties_id(diagnosis.hypothesis, diagnosis.lines) for diagnosis in used if diagnosis.proof
+    }
+    yield from (
+        finding
+        for finding in lesser_findings(examination, builder, proven)
+        if finding.kind != "alone"
+    )
 
 
 def _libraries(ending: Ending, replayed: Report) -> tuple[Library, ...]:

@@ -64,12 +64,12 @@ def search_report(examination: Examination, findings: tuple[Finding, ...]) -> Re
     loaded = _loaded_by_each_step(search)
     paths = dict.fromkeys(itertools.chain(*loaded.values()))
     libraries = tuple(describe_library(path, target.files) for path in paths)
-    involved = [*paths, *(each.path for finding in findings for each in finding.libraries)]
+    involved = [*paths, *(library.path for finding in findings for library in finding.libraries)]
     exercises = (*known.problem.checks, *known.problem.exercises)
     return replace(
         new_report("scan", _verdict(findings, examination)),
         steps=known.steps,
-        exercises=tuple(line for line in exercises if line not in known.excused),
+        exercises=tuple(line for line in exercises if line not in known.left_out),
         not_exercised=_not_exercised(search),
         not_imported=_not_imported(search),
         skipped=_skipped(search),
@@ -112,22 +112,22 @@ def _stopped(examination: Examination) -> str | None:
 
 def _verdict(findings: Sequence[Finding], examination: Examination) -> Verdict:
     search, verdict = examination.search, verdict_of(findings)
-    is_unsure = any(each.reason is Reason.RARE for each in search.dismissed)
+    is_unsure = any(dismissed.reason is Reason.RARE for dismissed in search.dismissed)
     if verdict == "clean" and (_stopped(examination) or is_unsure or not search.known.steps):
         return "inconclusive"
     return verdict
 
 
 def _safe_order(search: Search) -> Order | None:
-    """An order that passed without one of the exercises is not known to be safe."""
+    """Return an order that has passed with every exercise."""
     known = search.known
-    if known.steps and known.unusable - known.excused <= set(known.steps):
+    if known.steps and known.unusable - known.left_out <= set(known.steps):
         return known.passing_order(known.steps)
     return None
 
 
 def _loaded_by_each_step(search: Search) -> dict[str, tuple[str, ...]]:
-    """The libraries that a step loads alone, or else those that it added to the longest trial."""
+    """Return the libraries that a step loads alone, or else adds to the longest trial."""
     known, loaded = search.known, {}
     together = max(search.trials.values(), key=lambda trial: trial.at, default=None)
     for step in known.steps:
@@ -142,8 +142,8 @@ def _loaded_by_each_step(search: Search) -> dict[str, tuple[str, ...]]:
 def _not_exercised(search: Search) -> dict[str, str]:
     entries = search.target.entries
     failing = {
-        entries[line].name: f"{_how_it_fails(each.trial)} by itself"
-        for line, each in search.left_out.items()
+        entries[line].name: f"{_how_it_fails(left_out.trial)} by itself"
+        for line, left_out in search.left_out.items()
         if line in entries
     }
     return {**search.target.not_exercised, **failing}
@@ -151,19 +151,19 @@ def _not_exercised(search: Search) -> dict[str, str]:
 
 def _not_imported(search: Search) -> Order:
     known, further = search.known, search.target.selection.further
-    excused = (line for line in known.problem.steps if line in known.excused)
-    return tuple(short(line) for line in excused if line not in further)
+    left_out = (line for line in known.problem.steps if line in known.left_out)
+    return tuple(short(line) for line in left_out if line not in further)
 
 
 def _skipped(search: Search) -> dict[str, str]:
     selection = search.target.selection
     skipped = dict(selection.skipped)
-    for line, each in search.left_out.items():
+    for line, left_out in search.left_out.items():
         if line not in selection.further:
             continue
-        is_alone = each.trial.lines == (line,)
+        is_alone = left_out.trial.lines == (line,)
         where = "by itself" if is_alone else "beside its package's other parts"
-        skipped[short(line)] = f"it {_how_it_fails(each.trial)} {where}"
+        skipped[short(line)] = f"it {_how_it_fails(left_out.trial)} {where}"
     return skipped
 
 
@@ -190,7 +190,9 @@ def _summary(report: Report, examination: Examination) -> Iterator[str]:
         yield f"some lines of {listed(unread)} could not be worked out"
     if report.stopped:
         yield f"the scan is incomplete, as {report.stopped}"
-    warnings = sum(one.severity == "warning" and not one.ignored for one in report.findings)
+    warnings = sum(
+        finding.severity == "warning" and not finding.ignored for finding in report.findings
+    )
     if warnings and report.verdict != "clean":  # or else the headline counts them
         yield plural(warnings, "warning")
     if ignored := sum(bool(finding.ignored) for finding in report.findings):

@@ -70,13 +70,13 @@ def _never_meet(sites: Sequence[ImportSite]) -> bool:
     return any(one.excludes(other) for one, other in itertools.combinations(sites, 2))
 
 
-def _without_excused(order: Order, search: Search) -> Order:
-    return tuple(step for step in order if step not in search.known.excused)
+def _without_left_out(order: Order, search: Search) -> Order:
+    return tuple(step for step in order if step not in search.known.left_out)
 
 
 def _passed(order: Order, search: Search) -> bool | None:
-    """None if the scan did not reach this order."""
-    steps = _without_excused(order, search)
+    """Return None if the scan did not reach this order."""
+    steps = _without_left_out(order, search)
     if search.known.unusable & set(steps):
         return False
     return order_passed(steps, search.known)
@@ -84,9 +84,11 @@ def _passed(order: Order, search: Search) -> bool | None:
 
 def _is_free_of(failures: Sequence[Failure], order: Order, search: Search) -> bool:
     known = search.known
-    steps = _without_excused(order, search)
+    steps = _without_left_out(order, search)
     lines = (*steps, *known.problem.exercises_after(steps))
-    if any(each.alone and not each.helpers and each.lines[-1] in lines for each in failures):
+    if any(
+        failure.alone and not failure.helpers and failure.lines[-1] in lines for failure in failures
+    ):
         return False
     passed = _passed(order, search)
     if passed is None:
@@ -98,4 +100,4 @@ def _is_free_of(failures: Sequence[Failure], order: Order, search: Search) -> bo
     if found := known.result_of(steps):
         order_as_run, _ = found
         blamed = known.blamed_on.get(order_as_run)
-    return not any(each.lines == blamed or known.holds(lines, each) for each in failures)
+    return not any(failure.lines == blamed or known.holds(lines, failure) for failure in failures)

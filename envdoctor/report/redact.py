@@ -49,7 +49,7 @@ class Identity:
 
 
 def without_secrets(report: Report) -> Report:
-    """Every format gets this. It also hides secrets that the user typed, or an old report kept."""
+    """Hide secrets, for every format, even those that were typed or that an old report kept."""
     variables = {name: value for name, value in os.environ.items() if holds_secret(name, value)}
     variables |= secrets_in_command(sys.argv)
 
@@ -68,7 +68,7 @@ def redact(report: Report, identity: Identity) -> Report:
     """Replace the home folder, the user's name and the host's. Commands still run afterwards."""
     packages = {word for step in report.steps for word in re.findall(r"\w+", step)}
     if report.environment:
-        packages |= {each.name for each in report.environment.packages}
+        packages |= {package.name for package in report.environment.packages}
     home = re.escape(identity.home) or _MATCHES_NOTHING
     own_home = _whole_path(home)
     any_home = _whole_path(home, *_OTHER_HOMES)
@@ -96,7 +96,10 @@ def _whole_path(*patterns: str) -> str:
 
 
 def _patterns(name: str, packages: set[str]) -> _NamePatterns:
-    """A name that could mean something else is matched only where it must be a user or a host."""
+    """Return the patterns of what to hide.
+
+    A name that could mean something else is matched only where it must be a user or a host.
+    """
     if not name:
         return _NamePatterns(_MATCHES_NOTHING, _MATCHES_NOTHING)
     word = re.escape(name)

@@ -35,8 +35,14 @@ def remedies_of(
 ) -> tuple[Remedy, ...]:
     """Return those that are worth showing, best first."""
     evidence = diagnosis.evidence
-    has_release = any(one.is_verified and _changes_packages(one) for one in candidates)
-    tried = {_shell(one, evidence) for one in candidates if one.status is not Status.UNTRIED}
+    has_release = any(
+        candidate.is_verified and _changes_packages(candidate) for candidate in candidates
+    )
+    tried = {
+        _shell(candidate, evidence)
+        for candidate in candidates
+        if candidate.status is not Status.UNTRIED
+    }
     remedies = []
     for candidate in ranked(candidates, is_mismatch=evidence.alone):
         if candidate.status is Status.UNTRIED:
@@ -64,11 +70,18 @@ def as_remedy(advice: Advice) -> Remedy:
 
 def is_fixed(candidates: Sequence[Candidate]) -> bool:
     """Return whether any fix lets all the lines run in one process."""
-    return any(one.status < Status.PROMISING and not one.includes(Isolate) for one in candidates)
+    return any(
+        candidate.status < Status.PROMISING and not candidate.includes(Isolate)
+        for candidate in candidates
+    )
 
 
 def rule_of(candidates: Sequence[Candidate]) -> str | None:
-    own = (one for one in candidates if one.status <= Status.PROMISING and not one.is_joint)
+    own = (
+        candidate
+        for candidate in candidates
+        if candidate.status <= Status.PROMISING and not candidate.is_joint
+    )
     for change in (change for candidate in own for change in candidate.changes):
         if isinstance(change, Reorder) and change.rule:
             return word_rule(change.rule)
@@ -76,9 +89,17 @@ def rule_of(candidates: Sequence[Candidate]) -> str | None:
 
 
 def tried_in_vain(candidates: Sequence[Candidate], diagnosis: Diagnosis) -> Iterator[str]:
-    tried = [one for one in candidates if one.status is not Status.UNTRIED and not one.is_joint]
-    orders = [one for one in tried if one.includes(Reorder)]
-    unhelpful = [one for one in orders if one.status is Status.FAILED and not one.reason]
+    tried = [
+        candidate
+        for candidate in candidates
+        if candidate.status is not Status.UNTRIED and not candidate.is_joint
+    ]
+    orders = [candidate for candidate in tried if candidate.includes(Reorder)]
+    unhelpful = [
+        candidate
+        for candidate in orders
+        if candidate.status is Status.FAILED and not candidate.reason
+    ]
     case = diagnosis.case
     if isinstance(case, ScriptCase) and not case.failure.alone and orders == unhelpful:
         known, plan = case.search.known, case.search.plan
@@ -174,4 +195,7 @@ def _changes_packages(candidate: Candidate) -> bool:
 
 def _is_the_cure(candidate: Candidate) -> bool:
     suggestions = [candidate.advice, *candidate.changes]
-    return any(isinstance(one, Advice | Install) and one.is_the_cure for one in suggestions)
+    return any(
+        isinstance(suggestion, Advice | Install) and suggestion.is_the_cure
+        for suggestion in suggestions
+    )

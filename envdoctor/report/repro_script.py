@@ -24,9 +24,14 @@ if any(os.environ.get(name) != value for name, value in _settings.items()):
 def portable_script(
     lines: Sequence[str], failed: Run, variables: Mapping[str, str], files: LocalFiles
 ) -> str:
-    """`variables` are those that the reproducer on this machine carries."""
+    """Return the reproducer as a script for another machine.
+
+    `variables` are those that the reproducer on this machine carries.
+    """
     needed = _needed(lines, failed, files)
-    pins = [f"{each.name}=={each.version}" for each in needed if _is_public(each, files)]
+    pins = [
+        f"{package.name}=={package.version}" for package in needed if _is_public(package, files)
+    ]
     settings = {name: value for name, value in variables.items() if "/" not in value}
     settings |= eager_imports(settings)
     header = [
@@ -53,7 +58,9 @@ def _comment(text: str) -> str:
 
 def _needed(lines: Sequence[str], failed: Run, files: LocalFiles) -> list[Distribution]:
     used = distributions_used(lines, failed.libraries, files.installed)
-    return sorted((each for each in used if not each.is_conda_record), key=lambda each: each.key)
+    return sorted(
+        (package for package in used if not package.is_conda_record), key=lambda each: each.key
+    )
 
 
 def _notes(
@@ -61,9 +68,11 @@ def _notes(
 ) -> Iterator[str]:
     if packages := _system_packages(failed, files):
         yield f"It also needs these Debian or Ubuntu packages: {' '.join(packages)}"
-    if own := [each.name for each in needed if not _is_public(each, files)]:
+    if own := [package.name for package in needed if not _is_public(package, files)]:
         yield f"It also needs these, which came from no public index: {', '.join(own)}"
-    if variants := [each.name for each in needed if "+" in each.version and not each.origin]:
+    if variants := [
+        package.name for package in needed if "+" in package.version and not package.origin
+    ]:
         yield f"These builds come from their makers' own index: {', '.join(variants)}"
     if any(map(files.is_shared, failed.libraries)):
         yield "It failed with conda's own libraries, so it may take a conda environment."
@@ -72,7 +81,7 @@ def _notes(
 
 
 def _system_packages(failed: Run, files: LocalFiles) -> list[str]:
-    """The Debian packages that hold the system libraries which a Python package asks for."""
+    """Return the Debian packages of the system libraries that a Python package asks for."""
     in_packages = [path for path in failed.libraries if files.party(path)]
     asked_for = {name for path in in_packages for name in needs(files, path)}
     asked_for |= {os.path.basename(load.name) for load in failed.loads if load.dlopened}
@@ -88,7 +97,7 @@ def _is_of_the_system(path: str, files: LocalFiles) -> bool:
 
 
 def _comes_with_any_linux(name: str) -> bool:
-    """Any Linux that has Python has these, so they are not worth a mention."""
+    """Return whether any Linux that has Python has this library."""
     return is_glibc(name) or is_libstdcxx(name) or name in ("libgcc_s.so.1", "libz.so.1")
 
 

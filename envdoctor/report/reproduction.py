@@ -106,7 +106,7 @@ def _kind(case: ScriptCase, diagnosis: Diagnosis) -> Kind:
         return "only-after-another"
     if case.failure.alone:
         return "alone"
-    if fails_in_every_order([one.failure for one in diagnosis.script_cases], case.search.known):
+    if fails_in_every_order([case.failure for case in diagnosis.script_cases], case.search.known):
         return "every-order"
     return "after-another"
 

@@ -27,11 +27,13 @@ def brief_stack(evidence: Evidence) -> tuple[str, ...]:
 
 def own_frame(evidence: Evidence) -> Frame | None:
     """Return the innermost frame of the user's own code."""
-    return next((one for one in _in_files(evidence) if not _package(one, evidence.files)), None)
+    return next(
+        (frame for frame in _in_files(evidence) if not _package(frame, evidence.files)), None
+    )
 
 
 def own_line(evidence: Evidence) -> str | None:
-    """The innermost line of the user's own code, else the innermost of all."""
+    """Return the innermost line of the user's own code, else the innermost of all."""
     frame = own_frame(evidence) or next(iter(_in_files(evidence)), None)
     return _file_and_line(frame) if frame else None
 
@@ -54,8 +56,8 @@ def with_library(function: str, frame: Frame, files: Files) -> str:
 
 
 def _in_files(evidence: Evidence) -> list[Frame]:
-    frames = (each for each in evidence.python_frames if not each.file.startswith("<"))
-    return [each for each in frames if not is_launcher(each.file, evidence.files)]
+    frames = (frame for frame in evidence.python_frames if not frame.file.startswith("<"))
+    return [frame for frame in frames if not is_launcher(frame.file, evidence.files)]
 
 
 def _native_row(frame: Frame, files: Files) -> str:
@@ -66,7 +68,7 @@ def _native_row(frame: Frame, files: Files) -> str:
 
 
 def _python_rows(frames: list[Frame], files: Files) -> Iterator[str]:
-    """The innermost frame and the user's own are shown. What only launched those is left out."""
+    """Show the innermost frame and the user's own, and none that only launched those."""
     own = [n for n, frame in enumerate(frames) if not _package(frame, files)][:OWN_FRAMES]
     shown = {0, *own}
     numbered = enumerate(frames[: max(shown) + 1])

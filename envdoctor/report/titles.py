@@ -44,7 +44,7 @@ def as_one_clause(title: str) -> str:
 
 
 def _program_title(hypothesis: Hypothesis, evidence: Evidence, subject: str) -> str:
-    """For a failure that was seen once, in a log or a watched run."""
+    """Return the title of a failure that was seen once, in a log or a watched run."""
     run = evidence.run
     if run.out_of_memory:
         return f"{subject} was killed (out of memory)"

@@ -30,7 +30,7 @@ def watched_sites(
             continue
         wanted.remove(imported.package)
         lines = source_lines(imported.stack, notebooks)
-        if found := next((each for each in lines if not is_launcher(each.file, files)), None):
+        if found := next((line for line in lines if not is_launcher(line.file, files)), None):
             site = _site(found.file, found.cell, found.line, imported.package)
             sites.setdefault(found, site)
     return tuple(sites.values())
@@ -46,7 +46,7 @@ def inferred_sites(steps: Order, selection: Selection) -> tuple[Site, ...]:
 
 
 def is_launcher(file: Path | str, files: Files) -> bool:
-    """Whether it is a console script that an installer wrote."""
+    """Return whether it is a console script that an installer wrote."""
     return bool(files.installed and Path(file).parent == Path(files.installed.python.prefix, "bin"))
 
 

@@ -44,7 +44,7 @@ def lesser_findings(
 ) -> Iterator[Finding]:
     """There is no finding about parties that an error covers, or that are `explained`."""
     search = examination.search
-    parts = (part for one in examination.diagnoses for part in (one, *one.others))
+    parts = (part for diagnosis in examination.diagnoses for part in (diagnosis, *diagnosis.others))
     yield from _risks(
         search, builder, {*explained, *(parties_id(p.hypothesis, p.lines) for p in parts)}
     )

@@ -27,8 +27,10 @@ HELPERS_TRIED = 8
 ALL_SUSPECT_UP_TO = 4  # with so few steps and no lead, a failure has every line run alone
 CLEAN_ROUNDS = 2  # the second plan retries what a step's own imports kept from happening
 
-Excuse = Callable[[Order], str | None]  # of lines that fail: the one to do without, if any will do
-Grant = Callable[[Order], bool]  # whether there is room for this order. One refusal ends a plan
+LeaveOut = Callable[
+    [Order], str | None
+]  # of lines that fail: the one to do without, if any will do
+HasRoom = Callable[[Order], bool]  # whether there is room for this order. One refusal ends a plan
 
 
 def _always(*_: object) -> bool:
@@ -45,10 +47,10 @@ class Explorer:
         self,
         problem: Problem,
         runner: OrderRunner,
-        excuse: Excuse,
+        line_to_leave_out: LeaveOut,
         on_failure: Callable[[Failure], object] = _always,
     ) -> None:
-        self._problem, self._runner, self._excuse = problem, runner, excuse
+        self._problem, self._runner, self._line_to_leave_out = problem, runner, line_to_leave_out
         self._on_failure = on_failure
         self._known = Knowledge(problem, problem.needs)
         self._costly: set[str] = set()  # lines that hang, or take all the memory, by themselves
@@ -79,7 +81,7 @@ class Explorer:
             is_steady = not failure.at_exit and not failure.tally.is_intermittent
             if failure not in old_failures and failure.alone and is_steady:
                 self._find_helpers(failure)
-        self._excuse_dependents()
+        self._leave_out_dependents()
 
     def try_both_ways(self) -> None:
         """Run the order as given and its reverse, again without any line that proves unusable."""
@@ -110,23 +112,23 @@ class Explorer:
         orders = dict.fromkeys((steps, steps[::-1], *rest))
         return (order for order in orders if not self._known.is_decided(order))
 
-    def try_orders(self, orders: Sequence[Order], grants: Grant = _always) -> None:
+    def try_orders(self, orders: Sequence[Order], has_room: HasRoom = _always) -> None:
         self._runner.expect(len(orders))
-        self._run(self._runnable_parts(orders), traced=len(orders), grants=grants)
+        self._run(self._runnable_parts(orders), traced=len(orders), has_room=has_room)
 
-    def cover(self, steps: Order, grants: Grant = _always) -> None:
+    def cover(self, steps: Order, has_room: HasRoom = _always) -> None:
         """Run orders of these steps until each has come first, and any three in every order."""
         if len(steps) > 1:
-            self._cover(steps, grants)
+            self._cover(steps, has_room)
 
-    def cover_pairs(self, likely: Sequence[Order] = (), grants: Grant = _always) -> None:
+    def cover_pairs(self, likely: Sequence[Order] = (), has_room: HasRoom = _always) -> None:
         """Run the `likely` pairs by themselves, and then those that no order has had.
 
         An order misses a pair where a third step imports one of the two early.
         """
         self._runner.expect(len(likely))
         steps = self._known.usable_steps
-        self._cover(steps, grants, pairs_only=True, trimmed=True, first=likely)
+        self._cover(steps, has_room, pairs_only=True, trimmed=True, first=likely)
 
     def find_safe_order(self) -> Order | None:
         """Build and try an order that avoids the known failures, if not every order was run."""
@@ -158,7 +160,7 @@ class Explorer:
     def _judge_alone(self, order: Order, result: Result) -> None:
         line = order[-1]
         is_blocked = self._known.unusable & self._problem.depends_on(line)
-        if is_blocked or (not result.passed and self._excuse(order)):
+        if is_blocked or (not result.passed and self._line_to_leave_out(order)):
             self._do_without(line)
         elif self._note(order, result):
             self._learn(unusable=self._known.unusable | {line})
@@ -167,9 +169,9 @@ class Explorer:
 
     def _do_without(self, line: str) -> None:
         known = self._known
-        self._learn(unusable=known.unusable | {line}, excused=known.excused | {line})
+        self._learn(unusable=known.unusable | {line}, left_out=known.left_out | {line})
 
-    def _excuse_dependents(self) -> None:
+    def _leave_out_dependents(self) -> None:
         for line in self._problem.lines:
             known = self._known
             if line not in known.tried_alone and known.unusable & self._problem.depends_on(line):
@@ -185,14 +187,16 @@ class Explorer:
             if usable and self._known.is_runnable(usable):
                 yield usable
 
-    def _run(self, arrangements: Iterable[Order], traced: int = 0, grants: Grant = _always) -> None:
+    def _run(
+        self, arrangements: Iterable[Order], traced: int = 0, has_room: HasRoom = _always
+    ) -> None:
         orders = (self._known.with_exercises(steps) for steps in arrangements)
-        for order, result in self._runner.run(itertools.takewhile(grants, orders), traced):
+        for order, result in self._runner.run(itertools.takewhile(has_room, orders), traced):
             self._note(order, result)
 
     def _note(self, order: Order, result: Result) -> Failure | None:
         """Record an order's result, and if it failed, the failure behind it."""
-        if not result.passed and self._is_excused(order, result):
+        if not result.passed and self._holds_a_left_out_line(order, result):
             return None
         result, failure = self._settle(order, result)
         known = self._known
@@ -217,8 +221,8 @@ class Explorer:
                 brings[line] = tuple(dict.fromkeys((*brings.get(line, ()), *brought)))
         self._learn(brings=brings)
 
-    def _is_excused(self, order: Order, result: Result) -> bool:
-        """Run the lines behind a failed order alone, and say whether it holds an excused one."""
+    def _holds_a_left_out_line(self, order: Order, result: Result) -> bool:
+        """Run the lines behind a failed order alone, and return whether any is left out."""
         ran, known = order[: result.at + 1], self._known
         self._learn(unsettled=order)
         suspects = order[result.at : result.at + 1]
@@ -228,19 +232,19 @@ class Explorer:
             suspects = leads[0]
         elif len(self._problem.steps) <= ALL_SUSPECT_UP_TO and not known.failures:
             suspects = self._problem.lines
-        while not self._known.excused.intersection(ran):
+        while not self._known.left_out.intersection(ran):
             with self._runner.following(leads):
                 self.try_alone(suspects)
-            if self._known.excused.intersection(ran) or self._known.failure_behind(order, result):
+            if self._known.left_out.intersection(ran) or self._known.failure_behind(order, result):
                 break
             suspects = shortest_failing(order, result, self._known, self._runner)
             if self._known.tried_alone.issuperset(suspects):
                 is_solo = suspects == self._problem.alone(suspects[-1])
-                if not is_solo and (line := self._excuse(suspects)):
+                if not is_solo and (line := self._line_to_leave_out(suspects)):
                     self._do_without(line)
                 break
         self._learn(unsettled=known.unsettled)
-        return bool(self._known.excused.intersection(ran))
+        return bool(self._known.left_out.intersection(ran))
 
     def _settle(self, order: Order, result: Result) -> tuple[Result, Failure | None]:
         """Return the order's true result.
@@ -273,12 +277,15 @@ class Explorer:
     def _cover(
         self,
         steps: Order,
-        grants: Grant,
+        has_room: HasRoom,
         pairs_only: bool = False,
         trimmed: bool = False,
         first: Sequence[Order] = (),
     ) -> None:
-        """The `first` orders are traced, and share the CPUs with the start of the plan."""
+        """Run planned orders, and plan again after each new failure.
+
+        The `first` orders are traced, and share the CPUs with the start of the plan.
+        """
         clean_rounds = 0
         for _ in range(MOST_REPLANS):
             known = self._known
@@ -288,7 +295,7 @@ class Explorer:
             leading = map(known.with_exercises, self._runnable_parts(first))
             left = [order for order in leading if order not in known.results]
             orders = itertools.chain(left, map(self._with_safe_exercises, plan))
-            if self._run_plan(itertools.takewhile(grants, orders), traced=len(left)):
+            if self._run_plan(itertools.takewhile(has_room, orders), traced=len(left)):
                 clean_rounds += 1
             if clean_rounds == CLEAN_ROUNDS:
                 return

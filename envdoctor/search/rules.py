@@ -14,7 +14,9 @@ def find_rule(failures: Sequence[Failure], known: Knowledge) -> tuple[Rule, Orde
     first = failures[0]
     if first.helpers:
         return Rule(first.helpers[-1], first.lines[-1]), (*first.helpers, *first.lines)
-    failed = [known.unfold(order) for one in failures for order in known.orders_failed_by(one)]
+    failed = [
+        known.unfold(order) for failure in failures for order in known.orders_failed_by(failure)
+    ]
     passed = _passing_orders(failures, known)
     steps = [line for line in first.pattern if line in known.problem.steps]
     for early, late in reversed(list(itertools.combinations(steps, 2))):

@@ -25,14 +25,14 @@ class Knowledge:
     # Lines that had run before they were tried alone, and so cannot pass only the first time.
     rerun_alone: frozenset[str] = frozenset()
     unusable: frozenset[str] = frozenset()  # lines that cannot pass in any order
-    excused: frozenset[str] = frozenset()  # those of them that do not count as failures
+    left_out: frozenset[str] = frozenset()  # those of them that do not count as failures
     unsettled: Order | None = None  # seen to fail, and not yet confirmed
     gave_up: bool = False
 
     @functools.cached_property
     def steps(self) -> Order:
         """Return the steps, without those of our own choosing that turned out not to import."""
-        return tuple(step for step in self.problem.steps if step not in self.excused)
+        return tuple(step for step in self.problem.steps if step not in self.left_out)
 
     @functools.cached_property
     def usable_steps(self) -> Order:

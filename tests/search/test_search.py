@@ -57,7 +57,7 @@ def steps_of(count):
 
 
 def explore(steps, world, every_order, alone_first=True):
-    explorer = Explorer(Problem(steps), world, excuse=lambda lines: None)
+    explorer = Explorer(Problem(steps), world, line_to_leave_out=lambda lines: None)
     explorer.try_alone(steps if alone_first else ())
     explorer.try_both_ways()
     explorer.try_every_order() if every_order else explorer.cover(steps)

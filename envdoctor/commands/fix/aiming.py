@@ -26,7 +26,9 @@ def aimed_at_command(
     parts = [aim(change, failing, script) for change in candidate.changes]
     if not all(parts):
         return
-    aimed = tuple(_with_hidden_culprit(one, diagnosis, process) for part in parts for one in part)
+    aimed = tuple(
+        _with_hidden_culprit(change, diagnosis, process) for part in parts for change in part
+    )
     packages = packages_involved(diagnosis, script)
     by_guards = tuple(
         OnImport(change, packages) if packages and _suits_a_guard(change) else change
@@ -46,7 +48,7 @@ def _suits_a_guard(change: Change) -> bool:
 
 def _failing_lines(diagnosis: Diagnosis) -> list[Order]:
     failures = [case.failure for case in diagnosis.script_cases]
-    return [(*one.helpers, *one.lines) for one in failures] or [lines_behind(diagnosis)]
+    return [(*failure.helpers, *failure.lines) for failure in failures] or [lines_behind(diagnosis)]
 
 
 def _with_hidden_culprit(aimed: Change, diagnosis: Diagnosis, process: PythonProcess) -> Change:
@@ -59,7 +61,9 @@ def _with_hidden_culprit(aimed: Change, diagnosis: Diagnosis, process: PythonPro
         return aimed
     owners = filter(None, map(installed.owner, diagnosis.hypothesis.libraries[:CLASHING_LIBRARIES]))
     clashing = {package.partition(".")[0] for owner in owners for package in owner.packages}
-    brought = {one.package for one in process.imports if aimed.packages & set(one.inside)}
+    brought = {
+        imported.package for imported in process.imports if aimed.packages & set(imported.inside)
+    }
     hidden = clashing & brought
     if isinstance(aimed.change, ImportFirst):
         hidden.discard(aimed.change.module.partition(".")[0])

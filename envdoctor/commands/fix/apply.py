@@ -72,7 +72,10 @@ class Applier:
         inquiries: Sequence[Inquiry],
         files: LocalFiles,
     ) -> tuple[str, str]:
-        """Building the report here also reads the libraries that an install will replace."""
+        """Return what the change does, and its commands and patch.
+
+        Building the report here also reads the libraries that an install will replace.
+        """
         finding = program_report(inquiries, self._request.config).findings[0]
         summary = upper_first(summary_of(fix.aimed, files))
         costs = (word(pin, files).cost for pin in fix.pins)

@@ -12,7 +12,7 @@ class Consent:
 
     @property
     def lacks_download(self) -> bool:
-        """Whether other releases were worth a try, and that was not allowed."""
+        """Return whether other releases were worth a try, and that was not allowed."""
         return self._may_download is False
 
     def to_download(self, reason: str) -> bool:
@@ -23,7 +23,10 @@ class Consent:
         return self._may_download
 
     def to_change(self, preview: tuple[str, str], installs: bool, needs_hook: bool) -> bool:
-        """`preview` is what the change does, and then its commands and patch."""
+        """Return whether the change may be made.
+
+        `preview` is what the change does, and then its commands and patch.
+        """
         request = self._request
         if request.apply and not installs and (request.into == "environment" or not needs_hook):
             return True

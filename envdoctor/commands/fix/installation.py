@@ -30,7 +30,11 @@ class Installation:
         self._steps = [(manager_for(pin.install, installed), pin.install) for pin in pins]
         self._prefix = Path(installed.python.prefix).resolve()
         records = {record for pin in pins for record in pin.removed}
-        old = [f"{one.name} {one.version}" for one in installed.everything if one.record in records]
+        old = [
+            f"{package.name} {package.version}"
+            for package in installed.everything
+            if package.record in records
+        ]
         when = f"with {listed(old)}" if old else "without it"
         self._why = f"Set by `envdoctor fix`: {when}, the program fails ({finding_id})."
         self._edits = [e for tool, install in self._steps for e in tool.edits(install, self._why)]
@@ -60,7 +64,7 @@ class Installation:
             yield unified_diff(self._edits).rstrip()
 
     def snapshot(self) -> Snapshot:
-        names = (name_in(line) for _, one in self._steps for line in (*one.add, *one.remove))
+        names = (name_in(line) for _, step in self._steps for line in (*step.add, *step.remove))
         return Snapshot(self._prefix, str(time.time_ns()), tuple(map(canonicalize_name, names)))
 
     def carry_out(self, snapshot: Snapshot, guards: Sequence[Edit], runner: Runner) -> None:

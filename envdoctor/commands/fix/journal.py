@@ -180,7 +180,10 @@ def _as_it_stands(applied: Applied) -> Applied:
 
 
 def _set_aside(applied: Applied) -> None:
-    """Nothing tells a change by the installer from one that the user has made since."""
+    """Save the files as they are now, before they are put back.
+
+    Nothing tells a change by the installer from one that the user has made since.
+    """
     for edit in applied.edits:
         set_aside_in(applied).mkdir(exist_ok=True)
         (set_aside_in(applied) / Path(edit.path).name).write_bytes(edit.after)
@@ -257,11 +260,11 @@ def _read(journal: Path) -> Applied:
             raise UsageError(f"{journal} has format {document['format']}; upgrade envdoctor")
         edits = tuple(
             Edit(
-                each["path"],
-                None if each["before"] is None else base64.b64decode(each["before"]),
-                base64.b64decode(each["after"]),
+                file["path"],
+                None if file["before"] is None else base64.b64decode(file["before"]),
+                base64.b64decode(file["after"]),
             )
-            for each in document["files"]
+            for file in document["files"]
         )
         folder, folder_id = Path(document["folder"]), document.get("folder_id")
         applied = Applied(journal, folder, document["summary"], edits, folder_id)

@@ -43,7 +43,10 @@ def fix_report(
     request: Request,
     runner: Runner,
 ) -> Report:
-    """`first` is the first run of the command, if that has ended."""
+    """Return the report.
+
+    `first` is the first run of the command, if that has ended.
+    """
     if inquiries:
         report = _of_failures(inquiries, applier, request, runner.stopped)
     else:
@@ -60,7 +63,10 @@ def fix_report(
 
 
 def undo_report(applied: Applied, undone: Applied) -> Report:
-    """`undone` is the part of the fix that was still there."""
+    """Return the report.
+
+    `undone` is the part of the fix that was still there.
+    """
     files = _changed(undone)
     summary = f"the fix ({applied.summary}) was taken out of {listed(files)}."
     if not files:
@@ -102,7 +108,9 @@ def _of_one_run(first: Trial | None, request: Request, runner: Runner) -> Report
 def _of_failures(
     inquiries: Sequence[Inquiry], applier: Applier, request: Request, stopped: Stopped | None
 ) -> Report:
-    fix = next(filter(None, (best_on_command(one.candidates) for one in inquiries[::-1])), None)
+    fix = next(
+        filter(None, (best_on_command(inquiry.candidates) for inquiry in inquiries[::-1])), None
+    )
     shown = fix
     if fix and fix.status is Status.UNFINISHED:
         hint = "" if isinstance(stopped, Unrepeatable | WriteRefused) else f" {_LONG_JOB_HINT}"
@@ -132,7 +140,9 @@ def _of_failures(
 
 def _with_fix(inquiry: Inquiry, fix: Candidate | None) -> Inquiry:
     own = best_on_command(inquiry.candidates)
-    candidates = [fix if fix and one is own else one for one in inquiry.candidates]
+    candidates = [
+        fix if fix and candidate is own else candidate for candidate in inquiry.candidates
+    ]
     return dataclasses.replace(inquiry, candidates=candidates)
 
 

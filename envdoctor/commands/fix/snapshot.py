@@ -88,7 +88,7 @@ class Snapshot:
         known = {*changes.written, *changes.replaced}
         keys = {*self.packages, *(package.key for package in _packages(self._files).values())}
         now = _packages(self.prefix).items()
-        if later := [one.key for record, one in now if one.key in keys and record not in known]:
+        if later := [path.key for record, path in now if path.key in keys and record not in known]:
             raise CannotWrite(
                 f"another release of {listed(later)} has been installed since the fix"
             )
@@ -134,7 +134,9 @@ class Snapshot:
 
     def _without_later_installs(self, changes: _Changes) -> _Changes:
         before, now = _packages(self._files), _packages(self.prefix)
-        later = {one.key for record, one in now.items() if record not in before} - {*self.packages}
+        later = {path.key for record, path in now.items() if record not in before} - {
+            *self.packages
+        }
         packages = (*before.values(), *now.values())
         theirs = {file for package in packages if package.key in later for file in package.files}
         return _Changes(*([path for path in side if path not in theirs] for side in changes))

@@ -82,12 +82,12 @@ class CommandVerifier:
 
     @property
     def _inquiries(self) -> list[Inquiry]:
-        """Those of the earlier failures, and then this one's as it stands."""
+        """Return those of the earlier failures, and then this one's as it stands."""
         own = replace(self._inquiry, diagnosis=self._diagnosis, candidates=self._candidates)
         return [*(self._earlier._inquiries if self._earlier else ()), own]
 
     def _try_in_turn(self) -> None:
-        """Those that must move a setting of the project's come after the others."""
+        """Try the candidates by rank, and last those that must move a setting of the project's."""
         for may_move in (False, True):
             for candidate in self._promising():
                 if self._is_settled or self._tried == MOST_TRIED:
@@ -101,7 +101,11 @@ class CommandVerifier:
 
         def left() -> list[Candidate]:
             statuses = (Status.VERIFIED_ON_STEPS, Status.PROMISING)
-            return [one for one in self._ranked() if one.status in statuses and not one.is_joint]
+            return [
+                candidate
+                for candidate in self._ranked()
+                if candidate.status in statuses and not candidate.is_joint
+            ]
 
         yield from (first := left()[:1])
         if self._case.search:
@@ -110,7 +114,10 @@ class CommandVerifier:
         yield from (candidate for candidate in left() if candidate not in first)
 
     def _try_other_diagnoses(self) -> None:
-        """Where a failure of the replay has no cause to test, only its cure can tie it to this."""
+        """Try the fixes of the replay's other failures.
+
+        Where a failure of the replay has no cause to test, only its cure can tie it to this.
+        """
         own, examination = self._diagnosis, self._inquiry.examination
         if not examination or own.script_cases or own.proof or self.best:
             return
@@ -126,7 +133,10 @@ class CommandVerifier:
                 self._diagnosis, self._candidates = own, own_candidates
 
     def _try_releases(self) -> None:
-        """Beside a fix that needs the user's shell, it tries only what the evidence names."""
+        """Search for other releases, with the user's consent.
+
+        Beside a fix that needs the user's shell, it tries only what the evidence names.
+        """
         so_far = self._earlier.best if self._earlier else None
         is_past_it = self.best and self.best.status is Status.GETS_FURTHER
         diagnosis = self._diagnosis
@@ -144,7 +154,7 @@ class CommandVerifier:
         self.notices += filter(None, [search.notice])
         self._candidates += found
         self._diagnosis = confirmed_by(self._diagnosis, found, self._case)
-        for candidate in (one for one in found if one.status is Status.PROMISING):
+        for candidate in (candidate for candidate in found if candidate.status is Status.PROMISING):
             self._update(candidate, self._try(candidate, may_move=True))
 
     def _try(self, candidate: Candidate, may_move: bool) -> Candidate:
@@ -240,7 +250,10 @@ class CommandVerifier:
             if broken := wanted.intersection((*unfinished, *python.failed_imports)):
                 return f"the import of {min(broken)} then fails"
         reached = {imported.package for python in pythons for imported in python.imports}
-        if not involved.intersection(one.package for one in self._process.imports) <= reached:
+        if (
+            not involved.intersection(imported.package for imported in self._process.imports)
+            <= reached
+        ):
             return "the command then ends before the failing import; can it be run twice?"
         return None
 

@@ -23,7 +23,10 @@ def read_if_there(path: Path) -> bytes | None:
 
 
 def replace_files(contents: Mapping[Path, bytes | None]) -> None:
-    """None removes a file. All that needs room on the disk is done before any file changes."""
+    """Write all these files, or none.
+
+    None removes a file. All that needs room on the disk is done before any file changes.
+    """
     with contextlib.ExitStack() as cleanup:
         path = Path()  # the file in hand, which an error names
         done = []
@@ -38,15 +41,15 @@ def replace_files(contents: Mapping[Path, bytes | None]) -> None:
                 _put(draft, path)
                 done.append(path)
         except BaseException as error:
-            for each in done:
-                _put(copies[each], each)
+            for file in done:
+                _put(copies[file], file)
             if isinstance(error, OSError):
                 raise CannotWrite(f"cannot write {path}: {error.strerror}") from None
             raise
 
 
 def _draft(path: Path, data: bytes | None, cleanup: contextlib.ExitStack) -> Path | None:
-    """A new file beside `path`, with its owner and mode, that a rename can put in its place."""
+    """Write a new file beside `path`, with its owner and mode, for a rename to put in place."""
     if data is None:
         return None
     draft = path.with_name(f".envdoctor-{secrets.token_hex(6)}")

@@ -54,7 +54,7 @@ def _finding_case(finding: Finding, classname: str, fail_on: FailOn) -> Element:
 
 
 def describe(finding: Finding) -> str:
-    """A finding as plain paragraphs, for a CI system's own display."""
+    """Return a finding as plain paragraphs, for a CI system's own display."""
     parts = [f"{finding.cause} ({labels.standing(finding)})"]
     if finding.exception:
         parts.append(finding.exception)

@@ -14,7 +14,10 @@ _KEY_CUDA_PACKAGES = re.compile(r"runtime|cudart|cudatoolkit|cudnn|nccl|nvjitlin
 
 
 def inert(rendered: str) -> str:
-    """A CI runner obeys `::` at the start of a line, however indented, and `##[` anywhere."""
+    """Break up whatever a CI runner would take for a command.
+
+    A CI runner obeys `::` at the start of a line, however indented, and `##[` anywhere.
+    """
     return re.sub(r"(?m)^([^\S\n]*):(?=:)", r"\1: ", rendered).replace("##[", "## [")
 
 
@@ -56,19 +59,21 @@ def headline(report: Report) -> str:
         return "compared"
     if report.verdict == "clean" and report.not_imported:
         return f"clean, but {listed(report.not_imported)} could not be imported"
-    warnings = sum(one.severity == "warning" and not one.ignored for one in report.findings)
+    warnings = sum(
+        finding.severity == "warning" and not finding.ignored for finding in report.findings
+    )
     if report.verdict == "clean" and warnings:
         return f"passed, with {plural(warnings, 'warning')}"
     return report.verdict
 
 
 def is_only_a_listing(report: Report) -> bool:
-    """Whether `compare` was given no command, and so listed the differences without a test."""
+    """Return whether `compare` was given no command, and so tested nothing."""
     return report.command == "compare" and report.command_runs is None
 
 
 def difference_row(difference: Difference) -> tuple[str, str, str]:
-    """Its name, and its state on each side."""
+    """Return its name, and its state on each side."""
     absent = "unset" if difference.kind == "variable" else "absent"
     good = absent if difference.good is None else difference.good
     bad = absent if difference.bad is None else difference.bad
@@ -76,7 +81,7 @@ def difference_row(difference: Difference) -> tuple[str, str, str]:
 
 
 def cuda_line(cuda: Cuda) -> str:
-    """The versions that most often decide a mismatch."""
+    """Return the versions that most often decide a mismatch."""
     title = "CUDA"
     if len(cuda.majors) > 1:
         title = f"CUDA {listed(cuda.majors)}, mixed"
@@ -92,7 +97,7 @@ def cuda_line(cuda: Cuda) -> str:
 
 
 def standing(finding: Finding) -> str:
-    """How far the finding can be trusted."""
+    """Return the line that says how far the finding can be trusted."""
     text = finding.mechanism
     if finding.confidence == "confirmed":
         text += ", confirmed by experiment"
@@ -146,8 +151,8 @@ def maintainer_line(finding: Finding) -> str | None:
 
 
 def marked_symbols(finding: Finding) -> list[str]:
-    others = [each for each in finding.symbols if each not in finding.proven_symbols]
-    proven = [f"{each}  (proven)" for each in finding.proven_symbols]
+    others = [symbol for symbol in finding.symbols if symbol not in finding.proven_symbols]
+    proven = [f"{symbol}  (proven)" for symbol in finding.proven_symbols]
     return (proven + others)[:SYMBOLS_SHOWN]
 
 

@@ -92,8 +92,12 @@ def _parts(report: Report, verbose: bool) -> Iterator[_Part]:
 
 def _differences(report: Report) -> str:
     rows = [
-        (*map(_code, labels.difference_row(each)), each.kind, "**guilty**" if each.guilty else "")
-        for each in report.differences
+        (
+            *map(_code, labels.difference_row(difference)),
+            difference.kind,
+            "**guilty**" if difference.guilty else "",
+        )
+        for difference in report.differences
     ]
     heading = ("Difference", "Good", "Bad", "Kind", "Result")
     table = _table(heading, rows[:DIFFERENCES_SHOWN])
@@ -133,7 +137,8 @@ def _environment(where: Environment, version: str) -> list[str]:
         facts |= where.cuda.packages
     settings = [(_plain(name), _code(value)) for name, value in facts.items()]
     packages = [
-        (_plain(each.name), _plain(each.version), _plain(each.installer)) for each in where.packages
+        (_plain(package.name), _plain(package.version), _plain(package.installer))
+        for package in where.packages
     ]
     return [
         _table(("Setting", "Value"), settings),
@@ -185,7 +190,7 @@ def _remedy(remedy: Remedy, label: str) -> Iterator[str]:
 
 
 def _evidence(finding: Finding, priority: int) -> Iterator[_Part]:
-    """The output is the first of these to be cut, and the libraries are the last."""
+    """Yield the folded parts. The output is the first to be cut, and the libraries are the last."""
     if finding.libraries:
         body = [_libraries(finding.libraries, _LIBRARY_COLUMNS)]
         if finding.symbols:
@@ -202,13 +207,13 @@ def _evidence(finding: Finding, priority: int) -> Iterator[_Part]:
 def _libraries(libraries: Sequence[Library], columns: Sequence[str]) -> str:
     rows = [
         (
-            _code(each.path.rpartition("-packages/")[2]),
-            _plain(labels.owner_of(each)),
-            _code(each.build_id or ""),
-            _plain(each.found_by or ""),
-            _plain(each.compiler or ""),
+            _code(library.path.rpartition("-packages/")[2]),
+            _plain(labels.owner_of(library)),
+            _code(library.build_id or ""),
+            _plain(library.found_by or ""),
+            _plain(library.compiler or ""),
         )
-        for each in libraries
+        for library in libraries
     ]
     return _table(columns, [row[: len(columns)] for row in rows])
 
@@ -221,7 +226,7 @@ def _table(heads: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 
 def _table_row(cells: Sequence[str]) -> str:
-    """A bar ends a cell even inside code, so each bar that has no backslash yet is given one."""
+    """Join the cells, and escape each bar in them, since one ends a cell even inside code."""
     escaped = [re.sub(r"(?<!\\)\|", r"\\|", cell) for cell in cells]
     return f"| {' | '.join(escaped)} |"
 
@@ -232,7 +237,7 @@ def _folded(summary: str, body: Sequence[str]) -> str:
 
 
 def _prose(text: str) -> str:
-    """Our sentences mark code with backticks. All else in them, and in what they quote, is text."""
+    """Escape a sentence, apart from the code that it marks with backticks."""
     pieces = re.split(r"`([^`]+)`", text)
     return "".join(
         _code(piece) if index % 2 else _plain(piece) for index, piece in enumerate(pieces)

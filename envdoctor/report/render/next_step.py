@@ -15,7 +15,9 @@ def next_step(report: Report) -> NextStep | None:
     """Return None where nothing is wrong."""
     if report.command_passes and report.changed_files:
         return NextStep("run your program as usual.")
-    findings = [one for one in report.findings if one.severity != "note" and not one.ignored]
+    findings = [
+        finding for finding in report.findings if finding.severity != "note" and not finding.ignored
+    ]
     if findings:
         return _about(findings[0], report)
     if report.stopped and "budget" in report.stopped:

@@ -42,7 +42,9 @@ class _Writer:
         self._remedies_shown: list[Remedy] = []
 
     def report(self, report: Report) -> None:
-        shown = [one for one in report.findings if one.severity != "note" or self._verbose]
+        shown = [
+            finding for finding in report.findings if finding.severity != "note" or self._verbose
+        ]
         for finding in shown:
             self._finding(finding, report)
         is_brief = not shown and not self._verbose and report.verdict == "clean"
@@ -64,7 +66,7 @@ class _Writer:
                 self._page.line(step.command, "cyan")
 
     def _finding(self, finding: Finding, report: Report) -> None:
-        """The cause and the best fix come first, so that they are on the first screen."""
+        """Write the cause and the best fix first, so that they are on the first screen."""
         page = self._page
         label = "IGNORED" if finding.ignored else finding.severity.upper()
         colour = _COLOURS[finding.severity]
@@ -157,16 +159,18 @@ class _Writer:
         page.line()
 
     def _differences(self, report: Report) -> None:
-        """Once one is proven guilty, the others are of little interest."""
+        """List the guilty differences, or if there is none, the likeliest."""
         page = self._page
         shown = list(report.differences)
         if not self._verbose:
-            shown = [each for each in shown if each.guilty] or shown[:DIFFERENCES_LISTED]
-        column = max(len(each.name) for each in shown)
+            shown = [difference for difference in shown if difference.guilty] or shown[
+                :DIFFERENCES_LISTED
+            ]
+        column = max(len(difference.name) for difference in shown)
         page.prose("Differences, likeliest cause first:", style="bold")
-        for each in shown:
-            name, good, bad = labels.difference_row(each)
-            mark = "GUILTY  " if each.guilty else INDENT
+        for difference in shown:
+            name, good, bad = labels.difference_row(difference)
+            mark = "GUILTY  " if difference.guilty else INDENT
             text = f"{name:{column}}  {good} → {bad}"
             page.prose(text, label=mark, label_style="bold red", hang=True)
         if rest := len(report.differences) - len(shown):
@@ -202,7 +206,7 @@ class _Writer:
         self._page.line()
 
     def _order_table(self, rows: Sequence[OrderRow]) -> None:
-        """A detail goes in a column of its own where it fits, and otherwise in brackets."""
+        """List the orders, with each detail in a column where that fits, or else in brackets."""
         column = max(len(arrows(row.steps)) for row in rows)
         for row in rows:
             mark, colour = _MARKS[row.passed]
@@ -270,7 +274,9 @@ def _full_evidence(finding: Finding) -> dict[str, Sequence[str]]:
         "Native stack, innermost first:": finding.native_stack,
         "Python stack, innermost first:": finding.python_stack,
         "Symbols:": labels.marked_symbols(finding),
-        "Libraries:": [f"{each.path} ({labels.owner_of(each)})" for each in finding.libraries],
+        "Libraries:": [
+            f"{library.path} ({labels.owner_of(library)})" for library in finding.libraries
+        ],
         "It also fails as:": [arrows(lines) for lines in finding.also],
         "Confirmed by:": [finding.experiment] if finding.experiment else [],
     }

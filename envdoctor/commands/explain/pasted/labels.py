@@ -22,7 +22,10 @@ _SEVERITIES: dict[str, Severity] = {"error": "error", "warning": "warning", "not
 
 
 def new_finding(label: str, title: str) -> Finding:
-    """An ignored finding does not show its severity, and counts for no more than a warning."""
+    """Return a finding with only its title.
+
+    An ignored finding does not show its severity, and counts for no more than a warning.
+    """
     return Finding(
         id="",
         severity=_SEVERITIES.get(label.lower(), "warning"),
@@ -80,21 +83,26 @@ def with_maintainer_line(finding: Finding, line: str) -> Finding:
 
 
 def whole_report(command: str, headline: str, summary: str, findings: Sequence[Finding]) -> Report:
-    """The headline is the verdict, unless it is missing or says "fixed" or "compared"."""
-    if nameless := next((each for each in findings if not each.id), None):
+    """Return the report of these findings.
+
+    The headline is the verdict, unless it is missing or says "fixed" or "compared".
+    """
+    if nameless := next((finding for finding in findings if not finding.id), None):
         raise UsageError(
             f"this report is cut off in the finding {nameless.title[:80]!r}; paste it whole"
         )
     stated = headline.lower().partition(",")[0]
-    verdict = next((each for each in get_args(Verdict) if each == stated), verdict_of(findings))
+    verdict = next(
+        (verdict for verdict in get_args(Verdict) if verdict == stated), verdict_of(findings)
+    )
     if verdict in ("conflict", "broken") and not findings:
         raise UsageError("this envdoctor report has lost its findings; paste it whole")
-    steps = tuple(dict.fromkeys(step for each in findings for step in each.steps))
+    steps = tuple(dict.fromkeys(step for finding in findings for step in finding.steps))
     return replace(new_report(command, verdict, summary), findings=tuple(findings), steps=steps)
 
 
 def _steps_in(reproducer: str) -> tuple[str, ...]:
-    """Each statement after `-c`."""
+    """Return each statement after `-c`."""
     try:
         *_, option, code = shlex.split(reproducer)
     except ValueError:

@@ -34,7 +34,7 @@ def read(source: str) -> Report | None:
     blocks = list(itertools.takewhile(lambda block: block.kind != "h2", blocks))
     summary = "".join(block.text for block in blocks[:1] if block.kind == "p")
     starts = [
-        at for at, each in enumerate(blocks) if each.kind == "h3" and _FINDING.match(each.text)
+        at for at, block in enumerate(blocks) if block.kind == "h3" and _FINDING.match(block.text)
     ]
     parts = (blocks[start:end] for start, end in itertools.pairwise([*starts, len(blocks)]))
     report = labels.whole_report(found[1], found[2], summary, list(map(_finding, parts)))
@@ -65,14 +65,14 @@ def _blocks(source: str) -> Iterator[_Block]:
 
 
 def _text(node: "SyntaxTreeNode") -> str:
-    """As the record had it, where backticks mark code."""
+    """Return it as the record had it, where backticks mark code."""
     pieces = []
-    for each in node.walk():
-        if each.type == "code_inline":
-            pieces.append(f"`{each.content}`")
-        elif each.type == "text":
-            pieces.append(each.content)
-        elif each.type == "softbreak":
+    for inner in node.walk():
+        if inner.type == "code_inline":
+            pieces.append(f"`{inner.content}`")
+        elif inner.type == "text":
+            pieces.append(inner.content)
+        elif inner.type == "softbreak":
             pieces.append(" ")
     return "".join(pieces)
 
@@ -115,7 +115,7 @@ def _with_prose(finding: Finding, block: _Block) -> Finding:
 
 
 def _with_code(finding: Finding, block: _Block) -> Finding:
-    """A fence belongs to what stands before it."""
+    """Add a fenced block to the part of the finding that stands before it."""
     lines = tuple(block.text.split("\n"))
     if finding.id:
         return replace(finding, next_command=block.text) if block.kind == "sh" else finding

@@ -24,7 +24,10 @@ def read_pasted(pasted: str) -> tuple[Report, str] | None:
 
 
 def _from(found: re.Match[str], pasted: str) -> str:
-    """Every row loses as many columns as the first, which hold a quote mark or a timestamp."""
+    """Return the text from the match on, without its margin.
+
+    Every row loses as many columns as the first, which hold a quote mark or a timestamp.
+    """
     start = pasted.rfind("\n", 0, found.start()) + 1
     margin = pasted[start : found.start()]
     rows = pasted[start : start + MOST_CHARACTERS].split("\n")

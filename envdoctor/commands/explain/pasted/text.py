@@ -69,7 +69,7 @@ def _finding(rows: Sequence[str]) -> Finding:
 
 
 def _paragraphs(rows: Sequence[str]) -> Iterator[tuple[list[str], list[str]]]:
-    """Each one's prose, and the code that follows it."""
+    """Yield each one's prose, and the code that follows it."""
     for has_text, group in itertools.groupby(rows, bool):
         if has_text:
             paragraph = list(group)
@@ -101,7 +101,10 @@ def _with_paragraph(finding: Finding, prose: Sequence[str], code: str) -> Findin
 
 
 def _with_code(finding: Finding, code: str) -> Finding:
-    """A patch is left out, since a terminal does not keep its blank lines and tabs."""
+    """Add the code to the last remedy.
+
+    A patch is left out, since a terminal does not keep its blank lines and tabs.
+    """
     lines, last = tuple(code.split("\n")), finding.remedies[-1]
     if code.startswith(("--- ", "+", "-", "@@", " ")):
         return finding

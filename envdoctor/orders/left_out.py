@@ -17,11 +17,11 @@ class LeftOut:
     is_worth_a_warning: bool = True
 
 
-def excuse_alone(trial: Trial, target: Target) -> LeftOut | None:
-    """For a line that fails by itself. None if its native code or its release is at fault."""
+def left_out_alone(trial: Trial, target: Target) -> LeftOut | None:
+    """Leave out a line that fails by itself, unless its native code or release is at fault."""
     selection, line = target.selection, trial.lines[-1]
     if line in selection.further:
-        return _excuse_further(trial, target)
+        return _further_module_left_out(trial, target)
     role = target.script.step(line).role
     is_our_choice = role is Role.EXERCISE or (selection.discovered and role is Role.STEP)
     is_optional = line in selection.optional
@@ -37,7 +37,7 @@ def excuse_alone(trial: Trial, target: Target) -> LeftOut | None:
 
 
 def rival_part(lines: Order, target: Target) -> str | None:
-    """Of lines that fail together and are all one package's, the further module to do without.
+    """Return the further module to do without, where one package's lines fail together.
 
     A package that ships several builds of one extension loads only one of them.
     """
@@ -48,8 +48,11 @@ def rival_part(lines: Order, target: Target) -> str | None:
     return next((line for line in reversed(lines) if line in selection.further), None)
 
 
-def _excuse_further(trial: Trial, target: Target) -> LeftOut | None:
-    """A private module may need its package to prepare it, or be built for another CPU."""
+def _further_module_left_out(trial: Trial, target: Target) -> LeftOut | None:
+    """Leave out a further module, unless its failure is a fault.
+
+    A private module may need its package to prepare it, or be built for another CPU.
+    """
     is_public = not is_private(label(trial.lines[-1]))
     if trial.signal == "SIGILL":
         return LeftOut(trial, is_worth_a_warning=False)
