@@ -66,7 +66,7 @@ def what_fails(failure: Failure, run: Run, script: Script) -> str:
         helpers = [name_of(step, script) for step in failure.helpers]
         return f"{last} works only after {listed(helpers)}"
     if not failure.alone:
-        return f"{last} {verb} after {listed(before) or 'another part of it'}"
+        return f"{last} {verb} after {listed(before) or 'an earlier line'}"
     if names_in(lines[-1]).module:
         return f"{last} {verb} on import"
     return f"{last} {verb} when it is used" if script.step(lines[-1]).owner else f"{last} {verb}"

@@ -109,5 +109,5 @@ class _LostThreads:
             f"threads but none of the threads themselves, so {effect}.",
             one_branch(evidence, library, leaf),
             (spawn,),
-            headline=f"A forked worker {verb}, as it lacks the threads of {owner}",
+            headline=f"A forked worker {verb} without the threads of {owner}",
         )

@@ -22,6 +22,7 @@ MECHANISM = Mechanism("teardown", is_native=False)
 STOPS_AT_EXIT = Sign("it hangs or crashes in a library's clean-up code", LIKELY)
 LONGEST_MESSAGE = 200
 
+_SHUTTING_DOWN = "Python runtime state: finalizing"  # in a fatal error, of any thread
 _EXITING = re.compile(r"(__GI_)?exit$|__run_exit_handlers|Py_Finalize|Py_Exit")
 
 
@@ -33,7 +34,8 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
     crash, frame = evidence.crash, evidence.telling_frame
     if not crash or not frame or (evidence.is_a_combination and crash.signal):
         return
-    if any(_EXITING.match(outer.function) for outer in crash.native):
+    is_in_clean_up = any(_EXITING.match(outer.function) for outer in crash.native)
+    if is_in_clean_up or _SHUTTING_DOWN in evidence.run.output:
         libraries = [native.file for native in evidence.library_frames]
         yield Hypothesis(
             MECHANISM,

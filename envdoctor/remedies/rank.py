@@ -18,6 +18,7 @@ from envdoctor.model.change import (
     SetVariable,
 )
 from envdoctor.source.names import names_in
+from envdoctor.source.program_order import without_flags
 
 _CLEANING = "taking away a setting that the user has"
 _LISTS_OF_FOLDERS = ("LD_LIBRARY_PATH", "PYTHONPATH")  # a new value only leaves some out
@@ -68,15 +69,15 @@ def drawbacks(candidate: Candidate) -> tuple[bool, bool, int]:
     """Return a key by which a fix that ends the clash comes first, and then the lesser change."""
     return (
         candidate.moves_the_clash,
-        any(map(_names_a_private_module, candidate.changes)),
+        any(map(_is_a_fragile_order, candidate.changes)),
         max(map(invasiveness, candidate.changes)),
     )
 
 
 def is_final(candidate: Candidate) -> bool:
     """Return whether it is so good that no other need be looked for."""
-    moves_the_clash, is_private, _ = drawbacks(candidate)
-    return candidate.status <= Status.PROMISING and not moves_the_clash and not is_private
+    moves_the_clash, is_fragile, _ = drawbacks(candidate)
+    return candidate.status <= Status.PROMISING and not moves_the_clash and not is_fragile
 
 
 def invasiveness(change: Change) -> int:
@@ -88,7 +89,9 @@ def invasiveness(change: Change) -> int:
     return _LEAST_INVASIVE_FIRST.index(type(change))
 
 
-def _names_a_private_module(change: Change) -> bool:
-    """Return whether it rests on a name such as `torch._dynamo`, which may change."""
-    rule = change.rule if isinstance(change, Reorder) else None
-    return rule is not None and "._" in (names_in(rule.first).module or "")
+def _is_a_fragile_order(change: Change) -> bool:
+    """Return whether it moves a call of the user's, or rests on a name such as `torch._dynamo`."""
+    if not isinstance(change, Reorder) or not change.rule:
+        return False
+    moved = names_in(without_flags(change.rule.first))
+    return "._" in (moved.module or "") or not moved.only_imports

@@ -12,6 +12,7 @@ from envdoctor.environment.machine import has_gpu
 from envdoctor.environment.metadata import Distribution
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.files import LocalFiles
+from envdoctor.evidence.log.left_behind import with_gdb_stack
 from envdoctor.knowledge.catalogue import Entry, entries_for
 from envdoctor.model.change import Change
 from envdoctor.model.effort import SCAN, THOROUGH, Effort
@@ -46,6 +47,7 @@ class Target:
         crashes = [crash for crash in run.crashes if crash.signal != "SIGKILL"]
         # A crash of the process itself comes before any child's.
         crash = min(crashes, key=lambda crash: crash.child, default=None)
+        crash = crash and with_gdb_stack(crash)
         variables = self.environment.variables
         if isinstance(run, Trial):
             variables = variables_with(run.experiment.changes, variables)

@@ -225,3 +225,35 @@ def test_fix_takes_a_notebook(site, has_ipython):
     assert "import beta" in "".join(
         json.loads((site.work / "study/a.ipynb").read_text())["cells"][0]["source"]
     )
+
+
+@pytest.mark.parametrize("attempt", range(4))
+def test_reading_the_stacks_does_not_turn_ctrl_c_away_from_the_main_thread(site, attempt):
+    """Any thread can take the signal while the main one is stopped, so this is a race."""
+    source = """
+        import os, threading
+        never = threading.Lock()
+        never.acquire()
+        for _ in range(3):
+            if not os.fork():
+                never.acquire()
+        for _ in range(20):
+            threading.Thread(target=never.acquire, daemon=True).start()
+        never.acquire()
+        """
+    site.write("app.py", source)
+    said = site.root / "said"
+
+    def with_ctrl_c():
+        os.setsid()
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    with open(said, "w") as file:
+        arguments = ("--timeout=1", "--", site.python, "app.py")
+        with site.start("run", *arguments, stderr=file, preexec_fn=with_ctrl_c) as run:
+            wait_until(lambda: "seems stuck" in said.read_text())
+            os.killpg(run.pid, signal.SIGINT)
+            wait_until(lambda: run.poll() is not None, must=False)
+            run.kill()
+
+    assert run.returncode == -signal.SIGINT

@@ -1,6 +1,7 @@
 """Complete the record of a crash with what gdb, or the program's own crash handler, wrote."""
 
 import contextlib
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,15 +15,21 @@ CLOCK_SLACK_SECONDS = 0.05  # the kernel stamps files from a coarse clock, which
 
 
 def with_logged_stack(crash: Crash, since: float) -> Crash:
-    frames = read_gdb_stack(crash.log.splitlines()).frames
+    """Return it with gdb's stack, or with that of a log which it has left since then."""
     has_no_stack = not crash.log and not crash.python
     if crash.child and has_no_stack and (logged := crash_in_folder(crash.folder, since)):
-        frames = logged.native
-    if not frames:
-        return crash
+        return _with_frames(crash, logged.native)
+    return with_gdb_stack(crash)
+
+
+def with_gdb_stack(crash: Crash) -> Crash:
+    return _with_frames(crash, read_gdb_stack(crash.log.splitlines()).frames)
+
+
+def _with_frames(crash: Crash, frames: Sequence[Frame]) -> Crash:
     # gdb names no file for the program's own code, or for a library that has debug information.
     native = tuple(Frame(frame.function, frame.file or crash.program) for frame in frames)
-    return replace(crash, native=native)
+    return replace(crash, native=native or crash.native)
 
 
 def crash_in_folder(folder: str, since: float) -> Crash | None:

@@ -11,6 +11,7 @@ _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _PTRACE_GETEVENTMSG, _PTRACE_GETSIGINFO = 0x4201, 0x4202
 _PTRACE_GETREGSET, _PTRACE_SETREGSET = 0x4204, 0x4205
 _NT_PRSTATUS = 1  # the set of general registers
+_TGKILL = {"x86_64": 234, "aarch64": 131}  # glibc has a function for it only from 2.30
 _MOST_REGISTERS = 64
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -56,6 +57,12 @@ def signal_sender(thread: int) -> int | None:
     """Return who sent the signal at which a traced thread has stopped, or None for the kernel."""
     code, field = signal_info(thread)
     return field & 0xFFFFFFFF if code <= 0 else None
+
+
+def signal_main_thread(pid: int, number: int) -> bool:
+    """Send the signal to that very thread. Return False if that cannot be done."""
+    call = _TGKILL.get(os.uname().machine)
+    return call is not None and _libc.syscall(call, pid, pid, number) == 0
 
 
 def read_registers(thread: int) -> list[int]:

@@ -35,6 +35,8 @@ from envdoctor.probe.ptrace.syscalls import (
     ptrace,
     read_position,
     read_proc,
+    signal_info,
+    signal_main_thread,
     signal_sender,
     threads,
 )
@@ -57,8 +59,10 @@ DETACH_SECONDS = 5
 
 _CONT, _DETACH, _SEIZE, _INTERRUPT, _LISTEN = 7, 17, 0x4206, 0x4207, 0x4208
 _FORK, _VFORK, _CLONE, _EXEC, _EXIT, _STOP = 1, 2, 3, 4, 6, 128
+_SI_TKILL = -6  # the code of a signal that was sent to one thread
 _EXITKILL = 1 << 20  # if the tracer is killed, so is all that it traces
 _OPTIONS = _EXITKILL + sum(1 << event for event in (_FORK, _VFORK, _CLONE, _EXEC, _EXIT))
+_REQUESTS_TO_END = {signal.SIGINT, signal.SIGTERM}
 _JOB_CONTROL = {signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
 
 
@@ -93,6 +97,7 @@ class Tracer:
         self._programs = {root}  # the processes that are no mere copies of their parents
         self._kills = limits.memory_kills()
         self._leaving: set[int] = set()
+        self._frozen: set[int] = set()  # the processes that were stopped for their stacks
         self._stopped: deque[tuple[int, int]] = deque()
 
     def handle(self, thread: int, status: int) -> None:
@@ -125,6 +130,7 @@ class Tracer:
     def where_it_waits(self, pid: int) -> Crash:
         """Return the stacks of a process that is alive. It runs on once `handle` is next called."""
         self._freeze(pid, self._delivering)
+        self._frozen.add(pid)
         return self._with_stacks(self._describe(pid, None), pid)
 
     def _step(self, thread: int, status: int) -> None:
@@ -136,11 +142,15 @@ class Tracer:
             return
         self._traced.add(thread)
         number, event = os.WSTOPSIG(status), status >> 16
-        if not event and thread == self.root and (sender := signal_sender(thread)):
+        main = self._passed_over(thread, number) if not event else None
+        is_for_the_root = not event and (main or thread) == self.root
+        if is_for_the_root and (sender := signal_sender(thread)) and sender != os.getpid():
             self.signals_received[number] = sender
-        if not event and number in FAULTS:
+        if main and signal_main_thread(main, number):
+            number = 0
+        elif not event and number in FAULTS:
             self._fault(thread, number)
-        elif not event and number in (signal.SIGINT, signal.SIGTERM):
+        elif not event and number in _REQUESTS_TO_END:
             self._note_request_to_end(thread, number)
         elif event == _EXEC:
             self._prepare(thread)
@@ -154,6 +164,18 @@ class Tracer:
         elif event == _EXIT and thread != self.root:
             self._note_exit(thread, event_message(thread))
         self._resume(thread, number, event)
+
+    def _passed_over(self, thread: int, number: int) -> int | None:
+        """Return the main thread, if a request to end has missed it since it was frozen.
+
+        Python runs its handlers there, so a main thread that waits for a lock would never see it.
+        """
+        if number not in _REQUESTS_TO_END or signal_info(thread)[0] == _SI_TKILL:
+            return None
+        main = int(proc_status(thread).get("Tgid", thread))
+        if main == thread or main not in self._frozen:
+            return None
+        return None if has_signal(proc_status(main), number, "SigBlk") else main
 
     def _resume(self, thread: int, number: int, event: int) -> None:
         deliver = 0 if event else number

@@ -5,6 +5,8 @@ from typing import NamedTuple
 from envdoctor.english import lower_first
 from envdoctor.report.record import Finding, Remedy, Report
 
+LONGEST_REPEATED = 100  # characters of a fix's summary
+
 
 class NextStep(NamedTuple):
     sentence: str
@@ -59,6 +61,8 @@ def _carry_out(remedy: Remedy, report: Report) -> NextStep:
         if remedy.shell:
             return NextStep(f"{summary}:", "\n".join(remedy.shell))
         return NextStep(f"{summary}.")
+    if len(summary) > LONGEST_REPEATED:
+        return NextStep("make the change that is shown above.")
     if report.command == "scan" and remedy.verified and not remedy.shell:
         return NextStep(
             f"{summary}, as shown above. `envdoctor fix YOUR_SCRIPT.py` writes that for you."
