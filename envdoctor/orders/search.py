@@ -149,10 +149,7 @@ class Searcher:
     def _try_thoroughly(self) -> Iterator[None]:
         explorer, target = self._explorer, self._target
         self._runner.progress.stage("Importing each package")
-        explorer.try_alone(target.selection.doubtful)
-        explorer.try_alone(
-            line for line in self._problem.lines if line not in explorer.known.left_out
-        )
+        explorer.try_alone(self._problem.lines)
         self._refuse_missing_modules()
         self._has_solos = True
         yield

@@ -59,8 +59,6 @@ def examine_imports(incident: Incident, request: Request, runner: Runner) -> Exa
     environment = environment.with_variables(order.variables)
     environment = runner.hold(with_display_for(order.lines, environment, files.installed, request))
     selection = _selection(chosen.mattering, request.then, replayed.survived)
-    raising = tuple(line for line in selection.steps if line in replayed.failed)
-    selection = replace(selection, doubtful=raising)
     request = replace(request, try_versions=False)  # releases are tried on the command itself
     if failed.run.passed:
         request = _without_exercises(request)
@@ -68,10 +66,10 @@ def examine_imports(incident: Incident, request: Request, runner: Runner) -> Exa
     bulletins = ReplayBulletins(
         runner.progress, lambda found: is_replayed_by(failed, incident.process, found.evidence)
     )
-    if chosen.failing:
-        brief = _examine_just(chosen.failing, whole, runner, bulletins)
-        if diagnosis_behind(incident.ending, incident.process, brief):
-            return brief
+    for few in filter(None, (_fatal_import(chosen.mattering, replayed), chosen.failing)):
+        examination = _examine_just(few, whole, runner, bulletins)
+        if diagnosis_behind(incident.ending, incident.process, examination):
+            return examination
     return examine(whole, runner, bulletins)
 
 
@@ -116,6 +114,22 @@ def _selection(
 
 def _without_exercises(request: Request) -> Request:
     return replace(request, config=msgspec.structs.replace(request.config, builtin_exercises=False))
+
+
+def _fatal_import(
+    actions: Sequence[Load | Variable], replayed: Replayed
+) -> Sequence[Load | Variable]:
+    """Return the import whose error ended the program, with the settings before it.
+
+    Return nothing if the program got past another error, which may be the deeper one.
+    """
+    for place, action in enumerate(actions):
+        if action.line in replayed.failed and not replayed.survived:
+            return [
+                *(earlier for earlier in actions[:place] if isinstance(earlier, Variable)),
+                action,
+            ]
+    return ()
 
 
 def _examine_just(

@@ -227,10 +227,11 @@ class Explorer:
         self._learn(unsettled=order)
         suspects = order[result.at : result.at + 1]
         self._learn(rerun_alone=known.rerun_alone | (set(suspects) - known.tried_alone))
+        is_solo = order == self._problem.alone(order[-1])
         leads = [] if known.failure_behind(order, result) else self._runner.leads(order)
         if leads:
             suspects = leads[0]
-        elif len(self._problem.steps) <= ALL_SUSPECT_UP_TO and not known.failures:
+        elif len(self._problem.steps) <= ALL_SUSPECT_UP_TO and not (known.failures or is_solo):
             suspects = self._problem.lines
         while not self._known.left_out.intersection(ran):
             with self._runner.following(leads):
@@ -239,8 +240,8 @@ class Explorer:
                 break
             suspects = shortest_failing(order, result, self._known, self._runner)
             if self._known.tried_alone.issuperset(suspects):
-                is_solo = suspects == self._problem.alone(suspects[-1])
-                if not is_solo and (line := self._line_to_leave_out(suspects)):
+                are_several = suspects != self._problem.alone(suspects[-1])
+                if are_several and (line := self._line_to_leave_out(suspects)):
                     self._do_without(line)
                 break
         self._learn(unsettled=known.unsettled)
