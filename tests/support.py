@@ -133,6 +133,12 @@ class Site:
         (self.work / name).write_bytes(textwrap.dedent(text).encode())
         return str(self.work / name)
 
+    def has_only(self, tool):
+        """Advice names the installer that is on PATH, so hide the machine's own."""
+        (self.root / "tools").mkdir()
+        (self.root / "tools" / tool).symlink_to("/bin/false")
+        self.variables["PATH"] = f"{self.root}/tools:{os.defpath}"
+
     def restricted(self, *modes):
         """A prefix for a command, which takes away each of these. restrict.c lists them."""
         build.compile_library(self.root, "restrict", build.HERE / "restrict.c")

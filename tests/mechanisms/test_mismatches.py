@@ -106,6 +106,7 @@ def test_advice_is_for_the_installer_that_was_used(site, installer, start):
     needing(site, "plugin", old, "parse_v1", python="import core\n" + LOCALLY, requires=["core>=3"])
     site.native("pip")
     installed_by(site, installer)
+    site.has_only(installer)
 
     (command,) = first_commands(only_error(site.scan("plugin")))
 
@@ -178,6 +179,7 @@ def two_owners(site):
 
 @pytest.mark.parametrize("writer", ["pip", "conda"])
 def test_an_overwritten_library_is_tied_to_the_failure(site, writer):
+    site.has_only(writer)
     file = two_owners(site)
     if writer == "pip":
         build.add_distribution(site.packages, "comm-old", "vendor")
@@ -333,6 +335,7 @@ def test_a_lower_bound_from_long_ago_is_not_taken_for_the_build(site, bound, ver
 
 
 def test_two_conda_packages_that_share_only_a_link_are_an_overlap(site):
+    site.has_only("conda")
     folder, flag = site.root / "env/lib", "-Wl,-soname,libdb.so.0"
     link = folder / "libdb.so.0"
     for package, file, symbol in (("libdb", "0.9", "db_load"), ("db", "0.8", "db_open")):
