@@ -62,6 +62,7 @@ def test_a_warning_is_never_under_the_word_clean(site):
     done = scan(site)
 
     assert done.returncode == 0 and "\nPassed, with 1 warning: " in done.stdout
+    assert "\nNext: nothing, if your program works." in done.stdout
 
 
 def test_no_fix_holds_an_exercise_of_ours(site):

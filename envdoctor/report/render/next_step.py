@@ -43,14 +43,16 @@ def command_heading(report: Report) -> str:
 
 
 def _about(finding: Finding, report: Report) -> NextStep:
+    is_only_a_risk = report.command == "scan" and finding.kind != "alone"
+    has_a_way_on = finding.next_command or finding.remedies
+    if finding.severity == "warning" and (is_only_a_risk or not has_a_way_on):
+        return NextStep("nothing, if your program works. If it fails, run `envdoctor fix` on it.")
     if finding.next_command:
         return NextStep(command_heading(report), finding.next_command)
     if finding.remedies:
         return _carry_out(finding.remedies[0], report)
     if finding.mechanism == "python-error":
         return NextStep("correct the error that is shown above.")
-    if finding.severity == "warning":
-        return NextStep("nothing, if your program works. If it fails, run `envdoctor fix` on it.")
     whom = finding.report_to or "the maintainers of the package"
     return NextStep(f"run this again with `--output report.md`, and send that file to {whom}.")
 
