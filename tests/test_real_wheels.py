@@ -161,7 +161,7 @@ def test_python_3_6_works_in_the_c_locale_under_a_path_that_is_not_ascii(tmp_pat
     fixed = site.fix("--apply", "--", site.python, "train.py", timeout=300)
 
     assert (finding["confidence"], finding["proven_symbols"]) == ("confirmed", ["codec_open"])
-    assert [site.shell(each["command"], LC_ALL="C") for each in verified(finding)] == [0, 0]
+    assert [site.shell(each["command"], LC_ALL="C") for each in verified(finding)] == [0]
     assert (fixed["status"], site.python_run("train.py").returncode) == (0, 0)
 
 

@@ -1,6 +1,7 @@
 """Progress and questions on stderr, and the signals that end the work early."""
 
 import contextlib
+import logging
 import os
 import select
 import signal
@@ -168,7 +169,8 @@ def showing_progress(is_quiet: bool = False) -> Iterator[Progress]:
     The first Ctrl-C or SIGTERM asks for a partial report. A second one just ends it.
     """
     progress: Progress = ProgressLines(is_quiet)
-    if os.isatty(STDERR) and os.environ.get("TERM") != "dumb":
+    is_logging = logging.getLogger("envdoctor").isEnabledFor(logging.DEBUG)  # over the bar
+    if os.isatty(STDERR) and os.environ.get("TERM") != "dumb" and not is_logging:
         progress = ProgressBar(is_quiet)
 
     def stop(number: int, _: object) -> None:

@@ -21,8 +21,11 @@ _SHOWN = re.compile(
     HDF5_PLUGIN_PATH | ARROW_DEFAULT_MEMORY_POOL""",
     re.VERBOSE,
 )
-# What any new shell has, and so a reproducer need not carry.
-_OF_ANY_SHELL = re.compile(r"PATH|HOME|USER|LOGNAME|LANG|LC_\w+|TMPDIR|DISPLAY|XAUTHORITY|XDG_\w+")
+# A reproducer need not carry these: any new shell has them, or they only say where bytecode goes.
+_OF_ANY_SHELL = re.compile(
+    r"PATH|HOME|USER|LOGNAME|LANG|LC_\w+|TMPDIR|DISPLAY|XAUTHORITY|XDG_\w+"
+    r"|PYTHON(DONTWRITEBYTECODE|PYCACHEPREFIX)"
+)
 # Any package may read any variable, so all count but those that differ between like runs.
 _VOLATILE = re.compile(
     r"_|PWD|OLDPWD|SHLVL|TERM\w*|COLUMNS|LINES|(NO|FORCE)_COLOR|HOSTNAME|XAUTHORITY|WINDOWID|TMPDIR"
