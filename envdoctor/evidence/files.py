@@ -23,6 +23,11 @@ def is_libstdcxx(path: str) -> bool:
     return stem(path) == "libstdc++"
 
 
+def is_runtime(path: str) -> bool:
+    """Return whether it is glibc's or GCC's, which keep each symbol the same in every release."""
+    return is_glibc(path) or is_libstdcxx(path) or stem(path) == "libgcc_s"
+
+
 class Files:
     """Files on another machine, as in a pasted log: there is only their path to go by."""
 

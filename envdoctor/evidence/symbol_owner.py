@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass
 
 from envdoctor.elf.names import brief, demangle
-from envdoctor.evidence.files import is_glibc, is_libstdcxx
+from envdoctor.evidence.files import is_glibc, is_runtime
 from envdoctor.evidence.loader_errors import Unresolved
 from envdoctor.evidence.observation import Observation
 from envdoctor.evidence.shadows import served
@@ -49,14 +49,10 @@ def owner_of(error: Unresolved, observation: Observation) -> Owner | None:
         if owner := _most_alike(error.symbol, candidates, observation):
             return owner
     # No library has a similar name, so the owner is known only if there is just one candidate.
-    remaining = by_tag or [path for path in linked if files.party(path) and not _is_runtime(path)]
+    remaining = by_tag or [path for path in linked if files.party(path) and not is_runtime(path)]
     if len(remaining) == 1:
         return Owner(remaining[0])
     return None
-
-
-def _is_runtime(path: str) -> bool:
-    return is_glibc(path) or is_libstdcxx(path) or os.path.basename(path).startswith("libgcc_s")
 
 
 def _common_length(first: str, second: str) -> int:

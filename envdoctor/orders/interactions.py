@@ -5,8 +5,9 @@ unique symbol, a library that they share, or the state of the process.
 """
 
 import functools
+import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -32,7 +33,7 @@ class Way(Enum):
 class Interaction:
     line: str
     way: Way
-    subject: str  # the library or variable, for the debug log
+    through: str  # the library or variable, for the debug log
 
 
 def find_interactions(runs: Sequence[Run], files: LocalFiles) -> list[Interaction]:
@@ -45,7 +46,11 @@ def find_interactions(runs: Sequence[Run], files: LocalFiles) -> list[Interactio
         for path, at in run.libraries.items():
             if STARTUP < at < len(run.lines) and not is_glibc(path):
                 loaders.setdefault(path, run.lines[at])
-    by_library = [*_ambiguous_names(runs, files), *_first_loaders(runs, files)]
+    by_library = [
+        *_ambiguous_names(runs, files),
+        *_looking_past_the_environment(runs, files),
+        *_first_loaders(runs, files),
+    ]
     for run in runs:
         for bindings in _foreign_bindings(run, files):
             by_library += [(bindings.referrer, Way.SYMBOL), (bindings.provider, Way.PROVIDER)]
@@ -73,6 +78,21 @@ def likely_culprits(failed: Run, files: LocalFiles) -> list[str]:
 
     nearest_first = [line for line in reversed(range(failed.at)) if any(signs(line))]
     return [failed.lines[line] for line in sorted(nearest_first, key=signs, reverse=True)]
+
+
+def displacing_steps(solos: Mapping[str, Run], runs: Sequence[Run], files: LocalFiles) -> list[str]:
+    """Return, for each of the environment's own libraries, a step that alone loads another copy."""
+    own = {name: path for name, path in _served_in(runs, files).items() if files.is_shared(path)}
+    steps: dict[str, str] = {}
+    for step, solo in solos.items():
+        for name, path in served(solo, files).items():
+            if name in own and not files.identical(path, own[name]):
+                steps.setdefault(name, step)
+    return list(steps.values())
+
+
+def _served_in(runs: Sequence[Run], files: LocalFiles) -> dict[str, str]:
+    return {name: path for run in runs for name, path in served(run, files).items()}
 
 
 def _ambiguous_names(runs: Sequence[Run], files: LocalFiles) -> Iterator[tuple[str, Way]]:
@@ -109,6 +129,29 @@ def _serves_unrelated_package(path: str, user: str, files: LocalFiles) -> bool:
     return provider.key not in files.installed.all_required(user_owner)
 
 
+def _looking_past_the_environment(
+    runs: Sequence[Run], files: LocalFiles
+) -> Iterator[tuple[str, Way]]:
+    """Yield each package's first library that would not find the environment's own by itself.
+
+    conda's Python reaches its lib folder through an RPATH, which the loader ignores for a library
+    that has a RUNPATH. That library gets the system's copy, unless a third line has come first.
+    """
+    folders = {
+        name: os.path.dirname(path)
+        for name, path in _served_in(runs, files).items()
+        if files.is_shared(path)
+    }
+    first_of_package: dict[str, str] = {}
+    for user in dict.fromkeys(path for run in runs for path in run.libraries):
+        library = files.library(user)
+        if library and library.runpath:
+            wanted = {folders[name] for name in library.needed if name in folders}
+            if wanted - set(map(os.path.realpath, files.search_folders(user))):
+                first_of_package.setdefault(files.who(user), user)
+    return ((user, Way.NAME) for user in first_of_package.values())
+
+
 def _first_loaders(runs: Sequence[Run], files: LocalFiles) -> Iterator[tuple[str, Way]]:
     """Yield the libraries for which it matters who loads them first.
 
@@ -116,7 +159,7 @@ def _first_loaders(runs: Sequence[Run], files: LocalFiles) -> Iterator[tuple[str
 
     A third line that loads it earlier hides this from every trace, so the files must tell.
     """
-    names = {name: path for run in runs for name, path in served(run, files).items()}
+    names = _served_in(runs, files)
     for path in dict.fromkeys(path for run in runs for path in run.libraries):
         if not (party := files.party(path)) or is_libstdcxx(path):
             continue

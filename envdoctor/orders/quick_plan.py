@@ -2,11 +2,12 @@
 
 import itertools
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from envdoctor.english import short
+from envdoctor.model.trial import Run
 from envdoctor.model.workload import Order
-from envdoctor.orders.interactions import Interaction, Way, find_interactions
+from envdoctor.orders.interactions import Interaction, Way, displacing_steps, find_interactions
 from envdoctor.orders.likely_pairs import likely_pairs
 from envdoctor.orders.time_budget import TimeBudget
 from envdoctor.orders.trials import TargetOrderRunner
@@ -29,11 +30,11 @@ class QuickPlan:
     ) -> None:
         self._target, self._explorer, self._orders = target, explorer, orders
         steps = set(explorer.known.usable_steps)
-        surveys = [
+        self._surveys = [
             trial for trial in orders.trials.values() if trial.trace and steps <= set(trial.lines)
         ]
-        self.time_budget = TimeBudget(surveys, orders.trials, runner)
-        self._interactions = find_interactions(surveys, target.files)
+        self.time_budget = TimeBudget(self._surveys, orders.trials, runner)
+        self._interactions = find_interactions(self._surveys, target.files)
         self._native_interactions = [
             interaction for interaction in self._interactions if interaction.way is not Way.VARIABLE
         ]
@@ -42,7 +43,7 @@ class QuickPlan:
                 "%s can touch another: %s, %s",
                 short(interaction.line),
                 interaction.way.name,
-                interaction.subject,
+                interaction.through,
             )
 
     @property
@@ -62,26 +63,28 @@ class QuickPlan:
     def try_further_orders(self) -> None:
         """Run more orders, the likeliest to fail first, since the time may end at any point."""
         explorer, time_budget, solos = self._explorer, self.time_budget, self._orders.solos
-        explorer.try_orders(
-            self._orders_led_by_first_loaders(), lambda _: time_budget.has_time_for()
-        )
         usable = {step: solos[step] for step in explorer.known.usable_steps if step in solos}
+        explorer.try_orders(
+            self._orders_led_by_first_loaders(usable), lambda _: time_budget.has_time_for()
+        )
         explorer.cover_pairs(likely_pairs(usable, self._target.files), time_budget.has_room)
         explorer.cover(self._steps_of(self._native_interactions), time_budget.has_room)
         explorer.cover(self.touching_steps, time_budget.has_room)
         if time_budget.is_cheap:
             self._cover_all()
 
-    def _orders_led_by_first_loaders(self) -> list[Order]:
+    def _orders_led_by_first_loaders(self, solos: Mapping[str, Run]) -> list[Order]:
         """Return an order of all the steps for each that may do harm by coming first."""
         known = self._explorer.known
-        leaders = self._steps_of(
+        with_copies = self._steps_of(
             [
                 interaction
                 for interaction in self._interactions
                 if interaction.way is Way.FIRST_LOADER
             ]
         )
+        displacing = displacing_steps(solos, self._surveys, self._target.files)
+        leaders = dict.fromkeys((*displacing, *with_copies))
         starts = [known.problem.alone(leader) for leader in leaders]
         return [tuple(dict.fromkeys((*start, *known.usable_steps))) for start in starts]
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from envdoctor.english import arrows
 from envdoctor.evidence.evidence import Evidence
+from envdoctor.evidence.files import is_runtime
 from envdoctor.mechanisms.ranking import rank
 from envdoctor.model.change import Change, LoadFirst
 from envdoctor.model.hypothesis import Concern, Hypothesis, Moved, Shadowed
@@ -64,7 +65,7 @@ def _is_between_packages(hypothesis: Hypothesis, evidence: Evidence) -> bool:
 
 def orders_to_repeat(risks: Sequence[Risk], known: Knowledge) -> list[Order]:
     """Return just the steps between which a library or its symbols were replaced, gravest first."""
-    doubtful = [risk for risk in risks if risk.hypothesis.concern > Concern.ROUTINE]
+    doubtful = [risk for risk in risks if _may_fail_by_chance(risk.hypothesis)]
     doubtful.sort(key=lambda risk: (-risk.hypothesis.concern, -risk.hypothesis.score))
     orders: dict[Order, None] = {}
     for risk in doubtful:
@@ -75,6 +76,14 @@ def orders_to_repeat(risks: Sequence[Risk], known: Knowledge) -> list[Order]:
                 log.debug("in doubt: %s, for %s %s", arrows(steps), cause.difference, cause.symbols)
                 orders[order] = None
     return list(orders)[:MOST_REPEATED]
+
+
+def _may_fail_by_chance(hypothesis: Hypothesis) -> bool:
+    """Return False for another release of the runtime, which either loads and works or does not."""
+    difference = hypothesis.difference
+    if hypothesis.concern is Concern.SUBSTITUTED and isinstance(difference, Shadowed):
+        return not is_runtime(difference.winner)
+    return hypothesis.concern > Concern.ROUTINE
 
 
 def clash_left(evidence: Evidence, cause: Hypothesis, changes: Sequence[Change]) -> Concern:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from envdoctor.environment.metadata import Distribution
 from envdoctor.environment.variables import eager_imports, is_set_in_time
-from envdoctor.evidence.files import LocalFiles, is_glibc, is_libstdcxx
+from envdoctor.evidence.files import LocalFiles, is_runtime
 from envdoctor.evidence.shadows import needs
 from envdoctor.install.provenance import provenance, why_from_no_index
 from envdoctor.knowledge.system_libraries import providers_of
@@ -98,7 +98,7 @@ def _is_of_the_system(path: str, files: LocalFiles) -> bool:
 
 def _comes_with_any_linux(name: str) -> bool:
     """Return whether any Linux that has Python has this library."""
-    return is_glibc(name) or is_libstdcxx(name) or name in ("libgcc_s.so.1", "libz.so.1")
+    return is_runtime(name) or name == "libz.so.1"
 
 
 def _lines_that_set(variables: Mapping[str, str]) -> Iterator[str]:

@@ -1,9 +1,11 @@
 """The quick plan runs few trials, and still finds what the order and its reverse do not."""
 
 import os
+from pathlib import Path
 
 import pytest
 
+from fixtures import build
 from tests.support import GLOBALLY, LOCALLY, SEGFAULT, findings
 
 pytestmark = pytest.mark.slow
@@ -75,6 +77,26 @@ def test_a_package_that_harms_only_as_the_first_loader_leads_an_order(site):
         site.compiled(name, user, shared)
     site.compiled("culprit", f"{user} int level(void) {{ return 0; }}", shared)
     site.compiled("victim", user, shared, on_import="REQUIRE(use())")
+    site.native("slow", SLOW)
+
+    assert failing_steps(site.scan()) == [["culprit", "victim"]]
+
+
+def test_a_wheel_that_by_itself_misses_one_of_condas_libraries_leads_an_order(site):
+    soname, code = "-Wl,-soname,libcxx.so.6", "void old(void) {}"
+    systems = site.library(str(site.root / "system/libcxx.so.6"), code, soname)
+    condas = site.library(
+        str(site.root / "env/lib/libcxx.so.6"), code + " void new(void) {}", soname
+    )
+    build.add_conda_package(site.root / "env", "libcxx", [Path(condas)])
+    for name, library, function in (
+        ("a_shield", condas, "old"),
+        ("culprit", systems, "old"),
+        ("victim", condas, "new"),
+        ("z_shield", condas, "old"),
+    ):
+        flags = (library, f"-Wl,-rpath,{os.path.dirname(library)}")
+        site.compiled(name, f"void {function}(void);", *flags, on_import=f"{function}()")
     site.native("slow", SLOW)
 
     assert failing_steps(site.scan()) == [["culprit", "victim"]]

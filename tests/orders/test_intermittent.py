@@ -46,6 +46,18 @@ def test_a_rare_crash_is_found_where_a_name_was_shadowed_in_the_other_order(site
     assert (finding["mechanism"], finding["confidence"]) == ("shadowed-library", "confirmed")
 
 
+def test_another_release_of_the_compilers_runtime_is_not_run_again_and_again(site):
+    for name, value in (("first", 1), ("second", 2)):
+        code = f"int unwind(void) {{ return {value}; }}"
+        runtime = site.library(f"{name}/libgcc_s.so.9", code, "-Wl,-soname,libgcc_s.so.9")
+        flags = (runtime, "-Wl,-rpath,$ORIGIN")
+        site.compiled(name, "int unwind(void);", *flags, on_import="unwind()")
+
+    report = site.scan("first", "second")
+
+    assert (report["verdict"], len(report["trials"])) == ("clean", 4)
+
+
 def test_an_order_that_sometimes_crashes_is_neither_safe_nor_a_fix(site):
     both = "int left(void) {{ return {}; }} int right(void) {{ return {}; }}"
     rarely = "REQUIRE(left() || !unlucky())"
