@@ -227,7 +227,9 @@ def _what_works(report: Report, search: Search) -> str:
     orders = "every order" if report.coverage.exhaustive else "each order tried"
     if not all(modules):
         return f"{len(lines)} lines pass in {orders}" if len(lines) > 1 else "the line passes"
-    packages = list(dict.fromkeys(module.partition(".")[0] for module in modules if module))
+    optional = {names_in(line).module for line in search.target.selection.further}
+    main = [module for module in modules if module not in optional] or modules
+    packages = list(dict.fromkeys(module.partition(".")[0] for module in main if module))
     if len(packages) == 1:
         return f"{packages[0]} imports and works" if report.exercises else f"{packages[0]} imports"
     verbs = "import and work" if report.exercises else "import"

@@ -87,12 +87,15 @@ def main_package(distribution: Distribution, native: Sequence[str] = ()) -> str 
 
 
 def extensions(distribution: Distribution, installed: Installed) -> dict[str, str]:
-    """Return each extension module's file, largest first. A plain lib*.so is no module."""
+    """Return each extension module's file, largest first.
+
+    A plain lib*.so is no module. MPI.mpich.abi3.so is one build of MPI, which its package picks.
+    """
     found = {}
+    tagged = tuple(suffix for suffix in installed.python.suffixes if suffix != ".so")
     for file in distribution.native_files:
         base, _, suffix = os.path.basename(file).partition(".")
-        is_library = suffix == "so" and base.startswith("lib")
-        is_module = f".{suffix}" in installed.python.suffixes and not is_library
+        is_module = file.endswith(tagged) or (suffix == "so" and not base.startswith("lib"))
         module = os.path.join(os.path.dirname(file), base).replace("/", ".")
         if is_module and _is_shipped(file, module) and not _TEST_EXTENSION.search(module):
             found[module.removesuffix(".__init__")] = distribution.path(file)

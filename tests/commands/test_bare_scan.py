@@ -108,6 +108,30 @@ def test_packages_with_no_record_or_no_metadata_are_scanned(site):
     assert site.scan()["steps"] == ["import copied", "import MixedCase"]
 
 
+def test_a_module_with_several_builds_is_imported_though_its_package_does_not(site):
+    site.library("parallel/COMM.fast.abi3.so", "ON_IMPORT()")
+    (site.packages / "parallel/__init__.py").write_text("")
+    picker = "import ctypes; ctypes.CDLL('libfast_transport.so.1')"
+    (site.packages / "parallel/COMM.py").write_text(picker)
+    build.add_distribution(site.packages, "parallel")
+
+    (finding,) = findings(site.scan())
+
+    assert (finding["mechanism"], finding["steps"]) == ("missing-library", ["import parallel.COMM"])
+
+
+def test_an_optional_module_is_not_counted_as_a_package(site):
+    site.native("other")
+    for name in ("tool", "tool_extras"):
+        site.library(f"{name}/_native.so", "ON_IMPORT()")
+        (site.packages / name / "__init__.py").write_text(LOCALLY)
+    site.distribution("tool", "tool", "tool_extras")
+
+    report = site.scan()
+
+    assert len(report["steps"]) == 3 and "2 packages import together" in report["summary"]
+
+
 def with_parts(site, name, parts):
     """A distribution whose own import leaves out these extensions: {file: C code}."""
     site.native(name)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from envdoctor.english import arrows, listed, lower_first, short, upper_first
+from envdoctor.english import arrows, listed, lower_first, plural, short, upper_first
 from envdoctor.report.last_words import last_words
 from envdoctor.report.record import Environment, Finding, OrderRow, Remedy, Report
 from envdoctor.report.render import labels
@@ -222,7 +222,7 @@ class _Writer:
         page = self._page
         libraries = {library.path: library for library in report.libraries}
         for step, paths in report.loaded.items():
-            page.prose(f"{short(step)} loads {len(paths)} shared objects", style="bold")
+            page.prose(f"{short(step)} loads {plural(len(paths), 'shared object')}", style="bold")
             for library in (libraries[path] for path in paths if path in libraries):
                 name = library.soname or library.path.rpartition("/")[2]
                 page.line(f"{INDENT}{name}  ({labels.owner_of(library)})")
