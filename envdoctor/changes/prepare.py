@@ -11,7 +11,7 @@ from envdoctor.changes.code import apply_changes
 from envdoctor.changes.startup_hook import relocating_source, startup_sources
 from envdoctor.changes.variables import variables_with
 from envdoctor.environment.interpreter import find_interpreter
-from envdoctor.environment.venvs import activated, python_of
+from envdoctor.environment.venvs import activated, pointed_at, python_of
 from envdoctor.errors import Stopped
 from envdoctor.install.overlay import Overlay
 from envdoctor.install.temporary_env import Assembler
@@ -58,7 +58,7 @@ class _JobWriter:
             prefix=environment.interpreter.prefix,
         )
         if pins := tuple(_pins_in(experiment.changes)):
-            job = _moved(job, self._prefix_with(pins, environment.interpreter), pins)
+            job = _moved(job, self._prefix_with(pins, environment.interpreter))
         overlays: list[str] = []
         if rebind := _rebind_in(experiment.changes):
             python = self._interpreter_at(job.program) if pins else environment.interpreter
@@ -150,13 +150,9 @@ def _distribution_name(record: str) -> str:
     return Path(record).name.partition("-")[0].lower()
 
 
-def _moved(job: Job, prefix: Path, pins: Sequence[Pin]) -> Job:
+def _moved(job: Job, prefix: Path) -> Job:
     """Return the job as it runs in the temporary environment at this prefix."""
-    variables = activated(job.variables, str(prefix))
-    for pin in pins:
-        if pin.prefix:  # as in LD_LIBRARY_PATH=$CONDA_PREFIX/lib
-            old, new = f"{job.prefix}/", f"{pin.prefix}/"
-            variables = {name: value.replace(old, new) for name, value in variables.items()}
+    variables = activated(pointed_at(job.variables, job.prefix, prefix), str(prefix))
     return replace(job, program=python_of(prefix), variables=variables, prefix=str(prefix))
 
 

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from envdoctor.model.environment import Interpreter
-from envdoctor.protection.barrier import Zone
+from envdoctor.protection.barrier import Zone, is_within
+from envdoctor.protection.working_folder import is_environment
 
 SNAPSHOTS = ".envdoctor-undo"  # in an environment, the files that `fix` has replaced
 # In a prefix, and no part of that environment: conda's base holds the others, and its downloads.
@@ -47,6 +48,27 @@ def activated(variables: Mapping[str, str], prefix: str) -> dict[str, str]:
     """Return the variables as the `activate` script would leave them."""
     path = os.pathsep.join((f"{prefix}/bin", variables.get("PATH", os.defpath)))
     return {**variables, "PATH": path, "VIRTUAL_ENV": prefix}
+
+
+def pointed_at(variables: Mapping[str, str], original: str, prefix: Path) -> dict[str, str]:
+    """Return the variables with each path into an environment leading into its temporary copy.
+
+    So LD_LIBRARY_PATH finds the release on trial, and a cache that is kept there can be written.
+    """
+    if not is_environment(original) or is_within(os.getcwd(), original):
+        return dict(variables)
+
+    def moved(path: str) -> str:
+        if not path.startswith(f"{original}/"):
+            return path
+        copy = f"{prefix}{path.removeprefix(original)}"
+        is_left_out = os.path.lexists(path) and not os.path.lexists(copy)
+        return path if is_left_out else copy
+
+    return {
+        name: os.pathsep.join(map(moved, value.split(os.pathsep)))
+        for name, value in variables.items()
+    }
 
 
 def python_of(prefix: Path | str) -> str:

@@ -7,6 +7,7 @@ from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.observation import has_symbol_name, packages_imported_by
 from envdoctor.model.environment import is_in_site_packages
 from envdoctor.model.program import PythonProcess
+from envdoctor.model.stack import Frame
 from envdoctor.model.trial import EXIT, Run, Signature
 
 FRAMES_COMPARED = 3  # the innermost alone may be a library's one way to abort
@@ -35,6 +36,23 @@ def is_same_ending(one: Evidence, other: Evidence) -> bool:
     if _kind(one) != _kind(other):
         return False
     return one.run.status == other.run.status and _innermost_place(one) == _innermost_place(other)
+
+
+def comes_sooner(new: Evidence, old: Evidence, python: PythonProcess) -> bool:
+    """Return whether a command's `new` failure is at an earlier line than `old` was in `python`."""
+    if python.is_exiting and not old.run.exception and not old.python_frames:
+        return bool(new.python_frames)
+    for frame, old_frame in zip(_own_frames(new), _own_frames(old), strict=False):
+        if (frame.file, frame.function) != (old_frame.file, old_frame.function):
+            break
+        if frame.line != old_frame.line:
+            return frame.line < old_frame.line
+    return False
+
+
+def _own_frames(evidence: Evidence) -> list[Frame]:
+    """Return those that are in no installed package, outermost first."""
+    return [frame for frame in evidence.python_frames[::-1] if not is_in_site_packages(frame.file)]
 
 
 def across_releases(evidence: Evidence) -> tuple[object, ...]:

@@ -163,11 +163,16 @@ class Run:
         return self.outcome == "hang" or self.signal == "SIGALRM" or self.out_of_memory
 
     @property
+    def could_not_write(self) -> bool:
+        """Return whether it failed, and printed the error with which the barrier refuses."""
+        return not self.passed and os.strerror(errno.EROFS) in self.output
+
+    @property
     def failed_for_protection(self) -> bool:
         """Return whether a write that was refused may be all that made it fail."""
         if not self.refused_writes or self.passed:
             return False
-        if os.strerror(errno.EROFS) in self.output:
+        if self.could_not_write:
             return True
         return self.outcome in ("exception", "exit") and "ImportError" not in self.output
 

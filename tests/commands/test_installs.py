@@ -105,6 +105,48 @@ def test_the_users_own_pin_is_kept_where_another_change_will_do(site, requiremen
     assert (fix(site, "--yes")["status"], releases(site)) == (0, expected)
 
 
+WRITES_A_CACHE = "import frames, os\nopen({} + '/lock', 'w').close()\n"
+
+
+def test_a_variable_that_leads_into_the_environment_leads_into_the_one_on_trial(site):
+    mismatch(site)
+    cache = site.root / "env/cache"
+    cache.mkdir()
+    site.write("main.py", WRITES_A_CACHE.format("os.environ['CACHE']"))
+
+    report = fix(site, "--try-versions", env={"CACHE": str(cache)})
+
+    assert verified(findings(report)[0])[0]["shell"][0].endswith("arrays==1.1")
+    assert list(cache.iterdir()) == []
+
+
+def test_a_run_that_the_protection_of_the_environment_stops_is_no_further_failure(site):
+    mismatch(site)
+    site.write("main.py", WRITES_A_CACHE.format(repr(str(site.root / "env"))))
+
+    (finding,) = findings(fix(site, "--try-versions"))
+
+    assert "it would write to your environment while on trial" in str(finding["tried"])
+    assert not (site.root / "env/lock").exists()
+
+
+def test_a_release_with_which_the_program_fails_sooner_has_not_got_past_the_failure(site):
+    mismatch(site)
+    site.write(
+        "main.py",
+        """import arrays, frames_user, ctypes
+ctypes.CDLL(None).new_api
+frames_user.load()
+""",
+    )
+    site.module("frames_user", "def load():\n    import frames")
+
+    report = fix(site, "--try-versions")
+
+    (finding,) = findings(report)
+    assert "gets past" not in report["summary"] and "arrays==1" not in str(finding["remedies"])
+
+
 def test_a_release_that_breaks_a_package_which_the_command_never_imports_is_not_installed(site):
     mismatch(site)
     install(site, "model", "1.0", **user_of("arrays", "new_api"))

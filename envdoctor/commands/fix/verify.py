@@ -11,6 +11,7 @@ from envdoctor.commands.fix.apply import Applier
 from envdoctor.diagnose.causes import confirmed_by
 from envdoctor.errors import Stopped
 from envdoctor.evidence.own_error import is_own_error
+from envdoctor.evidence.same_failure import comes_sooner
 from envdoctor.model.candidate import Candidate, Patch, Status
 from envdoctor.model.change import OnImport, Substitute
 from envdoctor.model.program import PythonProcess
@@ -255,6 +256,9 @@ class CommandVerifier:
             <= reached
         ):
             return "the command then ends before the failing import; can it be run twice?"
+        ending = failure_in(trial)
+        if ending and comes_sooner(ending.evidence, self._case.evidence, self._process):
+            return "the command then fails at an earlier line"
         return None
 
     def _ranked(self) -> list[Candidate]:

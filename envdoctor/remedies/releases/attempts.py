@@ -63,7 +63,10 @@ class Attempts:
         if not attempt.trial:
             why = f"try to {' and '.join(pin.install.summary for pin in attempt.pins)}"
             attempt.trial = self._case.run(attempt.pins, why)
-            attempt.failure = None if attempt.trial.passed else self._failure_in(attempt.trial)
+            if attempt.trial.could_not_write and not self._case.failed.could_not_write:
+                attempt.problem = "it would write to your environment while on trial"
+            elif not attempt.trial.passed:
+                attempt.failure = self._failure_in(attempt.trial)
         return attempt
 
     def suspects_after(self, attempt: Attempt, earlier: Suspects) -> Suspects | None:
