@@ -111,7 +111,7 @@ def test_packages_with_no_record_or_no_metadata_are_scanned(site):
 def test_a_module_with_several_builds_is_imported_though_its_package_does_not(site):
     site.library("parallel/COMM.fast.abi3.so", "ON_IMPORT()")
     (site.packages / "parallel/__init__.py").write_text("")
-    picker = "import ctypes; ctypes.CDLL('libfast_transport.so.1')"
+    picker = "import ctypes; getattr(ctypes, 'CDLL')('libfast_transport.so.1')"
     (site.packages / "parallel/COMM.py").write_text(picker)
     build.add_distribution(site.packages, "parallel")
 

@@ -131,20 +131,15 @@ def test_a_run_that_the_protection_of_the_environment_stops_is_no_further_failur
 
 
 def test_a_release_with_which_the_program_fails_sooner_has_not_got_past_the_failure(site):
-    mismatch(site)
-    site.write(
-        "main.py",
-        """import arrays, frames_user, ctypes
-ctypes.CDLL(None).new_api
-frames_user.load()
-""",
-    )
-    site.module("frames_user", "def load():\n    import frames")
+    site.publish("arrays", "1.1", **provider("old_api"))
+    install(site, "arrays", "2.0", **provider("new_api"))
+    on_first_use = "import arrays\ndef use():\n    from . import _native\n"
+    install(site, "frames", "1.0", **user_of("arrays", "old_api") | {"python": on_first_use})
+    site.write("main.py", "import ctypes, frames\nctypes.CDLL(None).new_api\nframes.use()\n")
 
-    report = fix(site, "--try-versions")
+    (finding,) = findings(fix(site, "--try-versions"))
 
-    (finding,) = findings(report)
-    assert "gets past" not in report["summary"] and "arrays==1" not in str(finding["remedies"])
+    assert "install arrays==1.1 (the command then fails at an earlier line)" in finding["tried"]
 
 
 def test_a_release_that_breaks_a_package_which_the_command_never_imports_is_not_installed(site):

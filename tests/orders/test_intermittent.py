@@ -53,9 +53,9 @@ def test_another_release_of_the_compilers_runtime_is_not_run_again_and_again(sit
         flags = (runtime, "-Wl,-rpath,$ORIGIN")
         site.compiled(name, "int unwind(void);", *flags, on_import="unwind()")
 
-    report = site.scan("first", "second")
+    done = site.envdoctor("scan", "--python", site.python, "--debug", "first", "second")
 
-    assert (report["verdict"], len(report["trials"])) == ("clean", 4)
+    assert (done.returncode, done.stderr.count("] trial ")) == (0, 4)
 
 
 def test_an_order_that_sometimes_crashes_is_neither_safe_nor_a_fix(site):

@@ -250,15 +250,15 @@ class CommandVerifier:
             unfinished = () if trial.passed else python.unfinished_imports[-1:]
             if broken := wanted.intersection((*unfinished, *python.failed_imports)):
                 return f"the import of {min(broken)} then fails"
+        ending = failure_in(trial)
+        if ending and comes_sooner(ending.evidence, self._case.evidence, self._process):
+            return "the command then fails at an earlier line"
         reached = {imported.package for python in pythons for imported in python.imports}
         if (
             not involved.intersection(imported.package for imported in self._process.imports)
             <= reached
         ):
             return "the command then ends before the failing import; can it be run twice?"
-        ending = failure_in(trial)
-        if ending and comes_sooner(ending.evidence, self._case.evidence, self._process):
-            return "the command then fails at an earlier line"
         return None
 
     def _ranked(self) -> list[Candidate]:
