@@ -59,7 +59,7 @@ class Tester:
     ) -> None:
         """`earlier` holds the diagnoses of the other failures so far."""
         self._case, self._ranked = case, ranked
-        self._proven_parties = [set(other.hypothesis.parties) for other in earlier if other.proof]
+        self._proven_sets = [set(other.hypothesis.involved) for other in earlier if other.proof]
         self._refuted: dict[Hypothesis, Change] = {}  # each with the change that did not help
         self._has_tried_symbols = False
         for hypothesis in ranked:
@@ -154,7 +154,7 @@ class Tester:
             return False
         likely = (other for other in self._standing if other.difference and other.score >= LIKELY)
         removed = [other for other in likely if other.difference not in treated.differences]
-        are_its_own = all(set(other.parties) <= set(hypothesis.parties) for other in removed)
+        are_its_own = all(set(other.involved) <= set(hypothesis.involved) for other in removed)
         return hypothesis in removed and are_its_own
 
     def _refutes(self, change: Change, hypothesis: Hypothesis) -> bool:
@@ -185,7 +185,7 @@ class Tester:
         self._has_tried_symbols = True
         moved = [other for other in self._ranked if isinstance(other.difference, Moved)]
         # A finding shows the symbols of one failure, and each search for them is slow.
-        is_new = not self._first_guess or set(self._first_guess.parties) not in self._proven_parties
+        is_new = not self._first_guess or set(self._first_guess.involved) not in self._proven_sets
         is_long_shot = all(hypothesis.score < LIKELY for hypothesis in moved)
         try:
             search = SymbolSearch(self._case)
@@ -240,4 +240,4 @@ class Tester:
 
 
 def _name(hypothesis: Hypothesis) -> str:
-    return f"{hypothesis.mechanism.name} of {' and '.join(hypothesis.parties)}"
+    return f"{hypothesis.mechanism.name} of {' and '.join(hypothesis.involved)}"

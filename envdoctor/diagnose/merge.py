@@ -36,4 +36,4 @@ def _has_same_cause(one: Diagnosis, other: Diagnosis) -> bool:
     # The mechanism can differ with the order, and one culprit can have several victims.
     is_same_culprit = first.libraries[:1] == second.libraries[:1]
     has_same_symbol = bool(set(first.symbols[:1]) & set(second.symbols[:1]))
-    return set(first.parties) == set(second.parties) or (is_same_culprit and has_same_symbol)
+    return set(first.involved) == set(second.involved) or (is_same_culprit and has_same_symbol)

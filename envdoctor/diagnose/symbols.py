@@ -64,10 +64,10 @@ class SymbolSearch:
 
     def _narrowed(self, enough: _Symbols) -> tuple[_Symbols, bool]:
         """Return fewer symbols that still cure it, and whether none of them can be left out."""
-        allowance = self._case.narrowing_trials
-        if math.log2(len(enough)) >= allowance:  # too few trials to isolate even one symbol
+        spare_trials = self._case.narrowing_trials
+        if math.log2(len(enough)) >= spare_trials:  # too few trials to isolate even one symbol
             return enough, False
-        limit = self._trials + allowance
+        limit = self._trials + spare_trials
         for fewer, are_fewest in narrow(enough, self._cures):
             log.debug("%d symbols are enough", len(fewer))
             if are_fewest or self._trials >= limit:

@@ -14,7 +14,7 @@ class Symptom(NamedTuple):
     detail: str = ""
 
     @property
-    def brief(self) -> str:
+    def in_short(self) -> str:
         return self.detail or self.verb
 
     def after(self, text: str) -> str:

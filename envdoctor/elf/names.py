@@ -36,7 +36,7 @@ def _cxx_runtime() -> ctypes.CDLL | None:
         return None
 
 
-def brief(symbol: str) -> str:
+def short_symbol(symbol: str) -> str:
     """Return a demangled name without its return type, parameters, templates and version."""
     text = symbol[:LONGEST].partition("@")[0].replace("(anonymous namespace)::", "")
     prefix, of, text = text.rpartition(" for ")  # "vtable for X"

@@ -42,7 +42,7 @@ class Installed:
             return next((candidate for candidate in top if relative in candidate.files), None)
         return None
 
-    def party(self, path: str) -> str | None:
+    def package_of(self, path: str) -> str | None:
         """Return the name of a file's distribution, or of the package whose folder holds it."""
         if owner := self.owner(path):
             return owner.name

@@ -45,7 +45,7 @@ def _is_in_import_of_a_package(raised: Raised, observation: Observation) -> bool
 
     A package that cannot be imported has often lost its native part, and hidden that.
     """
-    in_packages = (frame for frame in raised.frames if observation.files.party(frame.file))
+    in_packages = (frame for frame in raised.frames if observation.files.package_of(frame.file))
     is_importing = any(
         frame.function == "<module>" and frame.file.endswith("__init__.py") for frame in in_packages
     )

@@ -48,32 +48,32 @@ class Files:
     def identical(self, first: str, second: str) -> bool:
         return first == second
 
-    def party(self, path: str) -> str | None:
+    def package_of(self, path: str) -> str | None:
         """Return the package that a file came with. The last site-packages in its path tells."""
         packages = _IN_PACKAGE.findall(os.path.normpath(path))
         return packages[-1] if packages else None
 
-    def first_party(self, paths: Iterable[str]) -> str | None:
+    def first_package(self, paths: Iterable[str]) -> str | None:
         """Return the package of the first of these files that came with one."""
         for path in paths:
-            if party := self.party(path):
-                return party
+            if package := self.package_of(path):
+                return package
         return None
 
-    def distribution(self, party: str) -> str:
+    def distribution(self, package: str) -> str:
         """Return the name by which an installer knows it."""
-        return distribution_of(party)
+        return distribution_of(package)
 
     def is_installed(self, module: str) -> bool:
         return self.installed is not None and bool(self.installed.providing(module))
 
-    def release(self, party: str) -> str:
+    def release(self, package: str) -> str:
         """Return its name, with the version where that is known, as in "torch 2.5.1"."""
-        return self.distribution(party)
+        return self.distribution(package)
 
     def is_python(self, path: str) -> bool:
         name = os.path.basename(path)
-        return name.startswith(("python", "libpython")) and not self.party(path)
+        return name.startswith(("python", "libpython")) and not self.package_of(path)
 
     def is_shared(self, path: str) -> bool:
         """Return whether it is in the environment's own lib folder, as conda's libraries are."""
@@ -114,11 +114,11 @@ class Files:
     def describe(self, path: str) -> str:
         """Return the file's name with its owner's, as in "torch's libshm.so"."""
         name = self.short(path)
-        party = self.party(path)
+        package = self.package_of(path)
         if self.is_shared(path) and not self.is_python(path):
             return f"the environment's {name}"
-        if party:
-            return f"{party}'s {name}"
+        if package:
+            return f"{package}'s {name}"
         if self.is_python(path):
             return f"Python's {name}"
         if path.startswith(("/usr/lib", "/lib")):
@@ -127,7 +127,7 @@ class Files:
 
     def who(self, path: str) -> str:
         """Return a name for the file's owner that is the same on every machine."""
-        return self.party(path) or stem(path)
+        return self.package_of(path) or stem(path)
 
 
 class LocalFiles(Files):
@@ -152,24 +152,24 @@ class LocalFiles(Files):
     def identical(self, first: str, second: str) -> bool:
         return self._elf.identical(first, second)
 
-    def party(self, path: str) -> str | None:
-        return self.installed.party(path)
+    def package_of(self, path: str) -> str | None:
+        return self.installed.package_of(path)
 
-    def distribution(self, party: str) -> str:
-        if self.installed.named(party) or self.installed.conda_package(party):
-            return party
-        if providers := self.installed.providing(party):
+    def distribution(self, package: str) -> str:
+        if self.installed.named(package) or self.installed.conda_package(package):
+            return package
+        if providers := self.installed.providing(package):
             return providers[0].name
-        return party
+        return package
 
-    def release(self, party: str) -> str:
-        if found := self.installed.named(party) or self.installed.conda_package(party):
+    def release(self, package: str) -> str:
+        if found := self.installed.named(package) or self.installed.conda_package(package):
             return f"{found.name} {found.version}"
-        return party
+        return package
 
     def is_python(self, path: str) -> bool:
         return self.installed.python.is_own(path)
 
     def is_shared(self, path: str) -> bool:
         is_in_lib = os.path.dirname(path) == os.path.realpath(f"{self.installed.python.prefix}/lib")
-        return is_in_lib and self.party(path) is not None
+        return is_in_lib and self.package_of(path) is not None

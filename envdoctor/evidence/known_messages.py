@@ -83,11 +83,11 @@ def _has_context(text: str, row: KnownFailure) -> bool:
 def _is_its_package(name: str, row: KnownFailure) -> bool:
     """Return whether the row can be about this package.
 
-    A row with no `package` pattern fits any package but those that it names as parties.
+    A row with no `package` pattern fits any package but those that it names as `involved`.
     """
     if row.package:
         return bool(re.fullmatch(row.package, name, re.IGNORECASE))
-    return name.lower() not in row.parties
+    return name.lower() not in row.involved
 
 
 def _tidy(name: str, value: str) -> str:

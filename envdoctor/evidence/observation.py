@@ -94,12 +94,12 @@ class Observation:
         paths = [raised.path or "" for raised in reversed(self.raised)]
         paths += [frame.file for raised in reversed(self.raised) for frame in raised.frames]
         paths += [frame.file for frame in (*self.frames, *self.python_frames)]
-        parties = filter(None, map(self.files.party, paths))
+        of_files = filter(None, map(self.files.package_of, paths))
         # Cython gives its frames the paths that they had in the source tree.
         compiled = (path.partition("/")[0] for path in paths if _CYTHON_SOURCE.fullmatch(path))
         named = packages_imported_by(self.run.failing_line)
         installed = (name for name in named if self.files.is_installed(name))
-        found = dict.fromkeys((*parties, *installed, *compiled, *reversed(self.imports)))
+        found = dict.fromkeys((*of_files, *installed, *compiled, *reversed(self.imports)))
         return [package for package in found if not is_test_runner(package)]
 
     @functools.cached_property
@@ -117,8 +117,8 @@ class Observation:
 
     def distribution_behind(self, path: str, other_than: str = "") -> str | None:
         """Return the distribution of this file, else the one in which the failure came."""
-        for party in (self.files.party(path), *self.packages):
-            if party and (name := self.files.distribution(party)) != other_than:
+        for package in (self.files.package_of(path), *self.packages):
+            if package and (name := self.files.distribution(package)) != other_than:
                 return name
         return None
 
@@ -161,7 +161,7 @@ class Observation:
     def package_frame(self) -> Frame | None:
         """Return the innermost Python frame in an installed package."""
         for frame in self.python_frames:
-            if self.files.party(frame.file) in self.packages:
+            if self.files.package_of(frame.file) in self.packages:
                 return frame
         return None
 
@@ -169,7 +169,7 @@ class Observation:
     def telling_frame(self) -> Frame | None:
         """Return the innermost native frame in a package, else in any library."""
         for frame in self.library_frames:
-            if self.files.party(frame.file):
+            if self.files.package_of(frame.file):
                 return frame
         return next(iter(self.library_frames), None)
 
@@ -207,11 +207,11 @@ class Observation:
 
     def is_hidden(self, path: str) -> bool:
         """Return whether the file's package is one that no line names."""
-        party, installed = self.files.party(path), self.files.installed
-        if not party or not installed:
+        name, installed = self.files.package_of(path), self.files.installed
+        if not name or not installed:
             return False
-        packages = [party]
-        if owner := installed.named(party):
+        packages = [name]
+        if owner := installed.named(name):
             packages = owner.packages
         named = {name for line in self.run.lines for name in packages_imported_by(line)}
         return not any(package.partition(".")[0] in named for package in packages)

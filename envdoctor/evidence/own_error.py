@@ -30,7 +30,7 @@ def is_own_ctypes_call(evidence: Evidence) -> bool:
     if not evidence.crash or not evidence.crash.signal:
         return False
     is_through_ctypes = any("/_ctypes." in frame.file for frame in evidence.crash.native)
-    is_a_packages = any(evidence.files.party(frame.file) for frame in evidence.frames)
+    is_a_packages = any(evidence.files.package_of(frame.file) for frame in evidence.frames)
     return is_through_ctypes and not is_a_packages and not any(frames_in_packages(evidence))
 
 
@@ -49,10 +49,10 @@ def frames_in_packages(evidence: Evidence) -> Iterator[Frame]:
 
     def is_not_the_programs(frame: Frame) -> bool:
         has_no_file = frame.file.startswith("<frozen") or frame.file.endswith((".pyx", ".pxi"))
-        return has_no_file or files.is_python(frame.file) or bool(files.party(frame.file))
+        return has_no_file or files.is_python(frame.file) or bool(files.package_of(frame.file))
 
     below = itertools.takewhile(is_not_the_programs, evidence.python_frames)
-    return (frame for frame in below if files.party(frame.file))
+    return (frame for frame in below if files.package_of(frame.file))
 
 
 def _shows_where(evidence: Evidence) -> bool:
@@ -72,5 +72,5 @@ def _is_a_refusal(evidence: Evidence, frames: list[Frame]) -> bool:
     if any(link.type in ("ImportError", "ModuleNotFoundError") for link in evidence.raised):
         return False
     line = linecache.getline(frames[0].file, frames[0].line).lstrip()
-    is_one_package = len({evidence.files.party(frame.file) for frame in frames}) == 1
+    is_one_package = len({evidence.files.package_of(frame.file) for frame in frames}) == 1
     return is_one_package and line.startswith(("raise ", "assert "))

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from envdoctor.elf import mangling
-from envdoctor.elf.names import brief, demangle
+from envdoctor.elf.names import demangle, short_symbol
 from envdoctor.elf.records import GLOBAL, TLS, WRITABLE
 from envdoctor.evidence.files import is_libstdcxx
 from envdoctor.evidence.moves import Group, Move
@@ -127,7 +127,7 @@ class _Activity:
         run, lazy, frames = observation.run, observation.lazy, observation.frames[:TOP_FRAMES]
         self.files, self.has_damaged_heap = observation.files, observation.has_damaged_heap
         self.bound = bindings_of(run)
-        self.on_stack = {brief(frame.function) for frame in frames}
+        self.on_stack = {short_symbol(frame.function) for frame in frames}
         self.bindings: list[Bindings] = []
         self.last_calls: set[bytes] = set()
         if lazy and lazy.trace:
@@ -198,7 +198,7 @@ class _GroupSigns:
             yield ADDRESS_TAKEN
         on_stack = self._activity.on_stack
         is_affordable = len(self._group.moves) < MOST_MOVES_DEMANGLED
-        if on_stack and is_affordable and brief(demangle(move.name)) in on_stack:
+        if on_stack and is_affordable and short_symbol(demangle(move.name)) in on_stack:
             yield ON_THE_STACK
 
     def _of_code(self, move: Move) -> Iterator[Sign]:

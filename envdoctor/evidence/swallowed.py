@@ -68,7 +68,7 @@ def _never_found(observation: Observation) -> FailedLoad | None:
 def _source_near_the_failure(observation: Observation) -> str:
     """Return that of the innermost frames in packages, and of the modules beside the first."""
     frames = (frame for raised in observation.raised for frame in raised.frames[:NEAR_FRAMES])
-    files = [frame.file for frame in frames if observation.files.party(frame.file)]
+    files = [frame.file for frame in frames if observation.files.package_of(frame.file)]
     imported = (file for effects in observation.run.effects for file in effects.modules.values())
     folders = set(map(os.path.dirname, files[:1]))
     files += [file for file in imported if file and os.path.dirname(file) in folders]
@@ -83,7 +83,7 @@ def _is_behind_the_failure(load: FailedLoad, observation: Observation) -> bool:
     if not load.exists:
         is_named = _is_named(load, observation.exception_text)
         return load.line == run.at and (is_named or _is_used_as_none(load, observation))
-    if raised and observation.files.party(load.root):
+    if raised and observation.files.package_of(load.root):
         return _is_missed_by_its_package(load, raised, observation)
     if load.line != run.at:
         return False
@@ -107,9 +107,9 @@ def _is_used_as_none(load: FailedLoad, observation: Observation) -> bool:
 
 
 def _is_missed_by_its_package(load: FailedLoad, raised: Raised, observation: Observation) -> bool:
-    files, package = observation.files, observation.files.party(load.root)
+    files, package = observation.files, observation.files.package_of(load.root)
     frames = [frame for link in raised.chain() for frame in link.frames]
-    own = [frame for frame in frames if files.party(frame.file) == package]
+    own = [frame for frame in frames if files.package_of(frame.file) == package]
     if any(files.contains(load.root, name) for name in _QUALIFIED_NAME.findall(raised.message)):
         return True  # the exception names something of the library's, as in `torchvision::nms`
     if load.line == observation.run.at and any(frame.function == "<module>" for frame in own):

@@ -4,7 +4,7 @@ import bisect
 import os
 from dataclasses import dataclass
 
-from envdoctor.elf.names import brief, demangle
+from envdoctor.elf.names import demangle, short_symbol
 from envdoctor.evidence.files import is_glibc, is_runtime
 from envdoctor.evidence.loader_errors import Unresolved
 from envdoctor.evidence.observation import Observation
@@ -44,12 +44,14 @@ def owner_of(error: Unresolved, observation: Observation) -> Owner | None:
         for name, versions in library.versions_needed.items()
         if error.version in versions and name in here
     ]
-    others = [path for path in observation.libraries if path != user and files.party(path)]
+    others = [path for path in observation.libraries if path != user and files.package_of(path)]
     for candidates in (by_tag, linked, others):
         if owner := _most_alike(error.symbol, candidates, observation):
             return owner
     # No library has a similar name, so the owner is known only if there is just one candidate.
-    remaining = by_tag or [path for path in linked if files.party(path) and not is_runtime(path)]
+    remaining = by_tag or [
+        path for path in linked if files.package_of(path) and not is_runtime(path)
+    ]
     if len(remaining) == 1:
         return Owner(remaining[0])
     return None
@@ -74,7 +76,7 @@ def _most_alike(symbol: str, candidates: list[str], observation: Observation) ->
     length, path, name = max(neighbours, key=lambda scored: scored[0], default=(0, "", ""))
     if length < shortest:
         return None
-    is_namesake = brief(demangle(name)) == brief(demangle(symbol))
+    is_namesake = short_symbol(demangle(name)) == short_symbol(demangle(symbol))
     return Owner(path, name if is_namesake else None)
 
 

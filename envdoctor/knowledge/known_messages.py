@@ -33,7 +33,7 @@ class KnownFailure(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_o
     system: Literal["Linux", "macOS", "Windows", "any"] = "Linux"
     title: str = ""
     cause: str = ""
-    parties: tuple[str, ...] = ()
+    involved: tuple[str, ...] = ()
     fix: tuple[Fix, ...] = ()
     lookup: dict[str, str] = {}
     facts: dict[str, str] = {}

@@ -23,8 +23,10 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
         return
     dropped = dropped_name(evidence)
     if dropped and _is_written_there(dropped):
-        parties = (dropped.user.name, dropped.provider.name)
-        yield Hypothesis(MECHANISM, _describe(dropped, evidence), (NAME_MISSING,), parties=parties)
+        involved = (dropped.user.name, dropped.provider.name)
+        yield Hypothesis(
+            MECHANISM, _describe(dropped, evidence), (NAME_MISSING,), involved=involved
+        )
 
 
 def _is_written_there(dropped: DroppedName) -> bool:

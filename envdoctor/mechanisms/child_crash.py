@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from envdoctor.elf.names import brief
+from envdoctor.elf.names import short_symbol
 from envdoctor.english import upper_first
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.observation import has_symbol_name
@@ -29,14 +29,14 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
     if not crash or not crash.child or not crash.signal:
         return
     child = _Child(evidence, crash)
-    party, libraries = "python", child.libraries
+    package, libraries = "python", child.libraries
     if not child.is_python:
-        party, libraries = child.name, [crash.program, *libraries]
+        package, libraries = child.name, [crash.program, *libraries]
     yield Hypothesis(
         MECHANISM,
         child,
         (CHILD_DIED,),
-        parties=(party,),
+        involved=(package,),
         libraries=tuple(filter(None, libraries)),
         symbols=tuple(frame.function for frame in child.named_frames[:MOST_SYMBOLS]),
         blame=child.owner,
@@ -66,7 +66,7 @@ class _Child:
 
     @property
     def owner(self) -> str | None:
-        return self.evidence.files.first_party([self.crash.program, *self.libraries[:1]])
+        return self.evidence.files.first_package([self.crash.program, *self.libraries[:1]])
 
     @property
     def was_killed(self) -> bool:
@@ -124,7 +124,7 @@ class _Child:
             if ".so" not in frame.file:
                 code = "its own code"
             depth = "in" if frame is crash.native[0] else "under"
-            return f" in {code}, {depth} `{brief(frame.function)}`"
+            return f" in {code}, {depth} `{short_symbol(frame.function)}`"
         if crash.python:
             return f" at {os.path.basename(crash.python[0].file)} line {crash.python[0].line}"
         return ""

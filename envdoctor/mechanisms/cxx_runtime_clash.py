@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from envdoctor.elf import mangling
-from envdoctor.elf.names import brief, demangle
+from envdoctor.elf.names import demangle, short_symbol
 from envdoctor.elf.records import TLS
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.files import is_libstdcxx
@@ -73,7 +73,7 @@ class _PrivateRuntime(MovedSymbols):
         )
         for frame in evidence.frames[:TOP_FRAMES]:
             if frame.file == private and "std::" in frame.function:
-                cause += f" The crash is in its `{brief(frame.function)}`."
+                cause += f" The crash is in its `{short_symbol(frame.function)}`."
                 break
         return Description(
             cause,
@@ -113,10 +113,10 @@ def _from_stack(evidence: Evidence) -> Iterator[Hypothesis]:
         MECHANISM,
         _OnTheStack(evidence, inner, caller),
         (RUNS_ELSEWHERE,),
-        parties=(files.who(inner.file),),
+        involved=(files.who(inner.file),),
         libraries=(inner.file, *filter(None, [caller]), *runtimes),
         symbols=tuple(frame.function for frame in frames if frame.file == inner.file),
-        blame=files.party(inner.file),
+        blame=files.package_of(inner.file),
     )
 
 
@@ -128,11 +128,13 @@ class _OnTheStack:
 
     def describe(self, proof: Proof | None) -> Description:
         files, library = self.evidence.files, self.frame.file
-        function = brief(self.frame.function)
+        function = short_symbol(self.frame.function)
         part = "std::locale" if "locale" in function else function
         advice = []
-        if party := files.party(library):
-            advice.append(Advice(f"Import {party} first, before anything else that loads C++ code"))
+        if package := files.package_of(library):
+            advice.append(
+                Advice(f"Import {package} first, before anything else that loads C++ code")
+            )
         return Description(
             f"{files.describe(library)} has its own copy of the C++ runtime's `{part}`, and the "
             f"crash is there, in `{function}`{self._reached_from()}. Such a copy shares part of "

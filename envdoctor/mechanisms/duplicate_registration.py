@@ -44,7 +44,7 @@ def _hypothesis(evidence: Evidence, match: Match) -> Hypothesis:
     facts = _Registered(evidence, match, name, pair)
     if not pair:
         signs = (HOLDERS_UNKNOWN,)
-        return Hypothesis(MECHANISM, facts, signs, parties=(name,), libraries=tuple(holders))
+        return Hypothesis(MECHANISM, facts, signs, involved=(name,), libraries=tuple(holders))
     first, second = pair
     to_try: list[Change] = []
     if first in evidence.run.global_scope:
@@ -54,10 +54,10 @@ def _hypothesis(evidence: Evidence, match: Match) -> Hypothesis:
         facts,
         (LIBRARY_SAID_SO,),
         tuple(to_try),
-        parties=(files.who(first), files.who(second)),
+        involved=(files.who(first), files.who(second)),
         libraries=pair,
         symbols=(name,),
-        blame=files.party(second),
+        blame=files.package_of(second),
     )
 
 

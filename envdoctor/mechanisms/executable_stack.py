@@ -26,9 +26,9 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
             *changes.set_tunable(evidence, "glibc.rtld.execstack=2"),
             *changes.load_first(evidence, path),
         ),
-        parties=(evidence.files.who(path),),
+        involved=(evidence.files.who(path),),
         libraries=(path,),
-        blame=evidence.files.party(path),
+        blame=evidence.files.package_of(path),
     )
 
 

@@ -54,8 +54,8 @@ def _candidate(evidence: Evidence, name: str, value: str) -> Hypothesis | None:
     files, said = evidence.files, evidence.exception_text or evidence.said
     is_mentioned = name in said or f"{value.rstrip('/')}/" in said
     # A failure that names no package, as in a call from the user's own line, may be in any.
-    packages = evidence.packages or list(filter(None, map(files.party, evidence.libraries)))
-    own = (path for path in evidence.libraries if files.party(path) in packages)
+    packages = evidence.packages or list(filter(None, map(files.package_of, evidence.libraries)))
+    own = (path for path in evidence.libraries if files.package_of(path) in packages)
     reader = next((path for path in own if files.contains(path, f"{name}\0")), None)
     if reader:
         sign = READ_AND_NAMED if is_mentioned else READ_BY_A_LIBRARY
@@ -70,7 +70,7 @@ def _candidate(evidence: Evidence, name: str, value: str) -> Hypothesis | None:
         _ForeignData(evidence, name, value, package, reader),
         (sign,),
         (SetVariable(name, None),),
-        parties=(package, name),
+        involved=(package, name),
         libraries=(reader,) if reader else (),
         difference=Inherited(name),
     )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from envdoctor.elf.names import brief, stem
+from envdoctor.elf.names import short_symbol, stem
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.observation import has_symbol_name
 from envdoctor.knowledge.packages import settings_for_fork
@@ -38,7 +38,7 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
     forks = [replace(evidence, crash=crash) for crash in evidence.run.crashes if crash.is_fork]
     frames = [frame for fork in forks for frame in fork.library_frames]
     in_runtime = [frame for frame in frames if is_openmp_runtime(evidence, frame.file)]
-    in_package = [frame for frame in frames if evidence.files.party(frame.file)]
+    in_package = [frame for frame in frames if evidence.files.package_of(frame.file)]
     if in_runtime:
         yield _hypothesis(evidence, [*in_runtime, *frames], STUCK_IN_OPENMP)
     elif in_package:
@@ -75,7 +75,7 @@ def _hypothesis(evidence: Evidence, frames: list[Frame], sign: Sign) -> Hypothes
         _LostThreads(evidence, frames[0], sign),
         (sign,),
         tuple(changes),
-        parties=(evidence.files.who(libraries[0]),),
+        involved=(evidence.files.who(libraries[0]),),
         libraries=libraries,
     )
 
@@ -91,7 +91,7 @@ class _LostThreads:
         pool = "its threads" if self.sign is STUCK_IN_A_PACKAGE else "its OpenMP threads"
         place = "inside that library"
         if has_symbol_name(self.frame):
-            place = f"in `{brief(self.frame.function)}`"
+            place = f"in `{short_symbol(self.frame.function)}`"
         effect = f"it waits for them for ever, {place}"
         leaf, verb = "waits, in the child, for threads that are gone", "hangs"
         if self.sign is STOPPED_ITSELF:

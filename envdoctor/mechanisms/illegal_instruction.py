@@ -35,7 +35,7 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
         MECHANISM,
         facts,
         (SIGILL_TOGETHER if evidence.twins else SIGILL_ALONE,),
-        parties=(facts.who,),
+        involved=(facts.who,),
         libraries=(path,) if path else (),
         symbols=tuple(frame.function for frame in evidence.frames[:1] if frame.function.strip("?")),
     )

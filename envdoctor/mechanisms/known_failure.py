@@ -48,7 +48,7 @@ def detect(evidence: Evidence, mechanisms: Mapping[str, Mechanism]) -> Iterator[
             _Known(evidence, match),
             (_sign(row, evidence),),
             tuple(settings),
-            parties=match.fill_all(row.parties) or (row.id,),
+            involved=match.fill_all(row.involved) or (row.id,),
             lacks_device=row.lacks_device,
         )
 

@@ -87,7 +87,7 @@ class _NotFound:
             self,
             (sign,),
             tuple(to_try),
-            parties=tuple(map(files.who, [self.name, *users])),
+            involved=tuple(map(files.who, [self.name, *users])),
             libraries=(*users, *filter(None, [self.copy])),
             blame=self.package if self._is_package_at_fault() else None,
             lacks_device=self.known is not None and self.known.row.lacks_device,
@@ -146,7 +146,7 @@ class _NotFound:
             return False
         required = (installed.named(wanted.name) for wanted in installed.requirements(own))
         declared = {own.name, *(package.name for package in required if package)}
-        return self.evidence.files.party(self.copy) in declared
+        return self.evidence.files.package_of(self.copy) in declared
 
     def _explanation(self) -> tuple[str, list[Suggestion]]:
         if self.copy:
@@ -157,7 +157,7 @@ class _NotFound:
             why = self.known.fill(self.known.row.cause) + self._installed_cuda()
             return why, self._build_for_installed_cuda()
         owner = self.evidence.distribution_behind(self.name)
-        if owner and (has_hash(self.name) or self.evidence.files.party(self.name)):
+        if owner and (has_hash(self.name) or self.evidence.files.package_of(self.name)):
             why = (
                 f"It should have come with {owner}. If it is there, then it was built for another "
                 "CPU, since the loader says the same of such a file."
@@ -271,10 +271,10 @@ def _undeclared(evidence: Evidence) -> Iterator[Hypothesis]:
         _Undeclared(evidence, user, provider, str(error)),
         (HELPER_DEFINES_IT,),
         tuple(changes.load_first(evidence, provider, globally=True)),
-        parties=(files.who(user), files.who(provider)),
+        involved=(files.who(user), files.who(provider)),
         libraries=(user, provider),
         symbols=(str(error),),
-        blame=files.party(user),
+        blame=files.package_of(user),
     )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from envdoctor.elf.names import brief, stem
+from envdoctor.elf.names import short_symbol, stem
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.observation import has_symbol_name
 from envdoctor.evidence.own_error import is_own_ctypes_call
@@ -32,17 +32,17 @@ def hypothesis(evidence: Evidence, standing: Sequence[Hypothesis]) -> Hypothesis
         return None
     if is_own_ctypes_call(evidence):
         libraries = (frame.file,) if frame else ()
-        return Hypothesis(MECHANISM, _BadCall(evidence), parties=("ctypes",), libraries=libraries)
+        return Hypothesis(MECHANISM, _BadCall(evidence), involved=("ctypes",), libraries=libraries)
     if not frame or not _stands_alone(evidence, standing):
         return None
     named = [native.function for native in evidence.frames if has_symbol_name(native)]
     return Hypothesis(
         MECHANISM,
         _Bug(evidence, frame),
-        parties=(evidence.files.who(frame.file),),
+        involved=(evidence.files.who(frame.file),),
         libraries=tuple(dict.fromkeys(native.file for native in evidence.library_frames)),
         symbols=tuple(named[:MOST_SYMBOLS]),
-        blame=evidence.files.party(frame.file),
+        blame=evidence.files.package_of(frame.file),
     )
 
 
@@ -53,7 +53,7 @@ def _stands_alone(evidence: Evidence, standing: Sequence[Hypothesis]) -> bool:
     if evidence.run.failing_line in evidence.twins:
         return False
     if evidence.has_damaged_heap:  # the library on the stack has only noticed that
-        return evidence.alone and len(set(map(evidence.files.party, evidence.libraries))) <= 2
+        return evidence.alone and len(set(map(evidence.files.package_of, evidence.libraries))) <= 2
     on_the_stack = {frame.file for frame in evidence.frames}
     return not any(
         isinstance(other.difference, Moved | Shadowed)
@@ -79,13 +79,13 @@ class _Bug:
         place = ""
         if has_symbol_name(frame):
             is_innermost = evidence.crash and frame == evidence.crash.native[0]
-            place = f", {'in' if is_innermost else 'under'} `{brief(frame.function)}`"
+            place = f", {'in' if is_innermost else 'under'} `{short_symbol(frame.function)}`"
         if frame.source:
             place += f" ({frame.source})"
         why = "No other import changes the libraries on its stack"
         if evidence.alone:
             why = "It does so with nothing else imported"
-        owner = evidence.files.party(frame.file) or stem(frame.file)
+        owner = evidence.files.package_of(frame.file) or stem(frame.file)
         return Description(
             f"{evidence.files.describe(frame.file)} {_what_happened(evidence)}{place}. {why}, so "
             "the fault is in that code or in what it was given, and is no conflict.",
@@ -95,7 +95,7 @@ class _Bug:
 
     def _advice(self) -> Iterator[Suggestion]:
         files = self.evidence.files
-        if package := files.party(self.frame.file):
+        if package := files.package_of(self.frame.file):
             yield advice.upgrade(self.evidence, files.distribution(package), ", which may mend it")
             yield Advice("Report it to its maintainers, with the page that `-o report.md` writes")
         elif not self.frame.source:

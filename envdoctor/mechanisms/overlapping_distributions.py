@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
-from envdoctor.elf.names import brief, stem
+from envdoctor.elf.names import short_symbol, stem
 from envdoctor.english import plural
 from envdoctor.environment.installed import Installed
 from envdoctor.environment.metadata import Distribution
@@ -54,7 +54,7 @@ def _behind_the_loader_error(evidence: Evidence) -> Iterator[Hypothesis]:
         MECHANISM,
         _Overwritten(evidence, overwrite, user),
         (LACKS_THE_SYMBOL,),
-        parties=tuple(rival.name for rival in (overwrite.loser, overwrite.writer) if rival),
+        involved=tuple(rival.name for rival in (overwrite.loser, overwrite.writer) if rival),
         libraries=tuple(filter(None, (overwrite.path, user))),
         symbols=(str(error),),
     )
@@ -69,7 +69,7 @@ class _Overwritten:
     def describe(self, proof: Proof | None) -> Description:
         evidence, files = self.evidence, self.evidence.files
         path, loser, writer = self.overwrite.path, self.overwrite.loser, self.overwrite.writer
-        symbol = brief(str(evidence.unresolved))
+        symbol = short_symbol(str(evidence.unresolved))
         if path == self.user:
             lack = f"That copy needs `{symbol}`, which the libraries beside it lack."
         elif self.user:
@@ -111,7 +111,7 @@ def _in_imported_packages(evidence: Evidence, installed: Installed) -> Iterator[
                 MECHANISM,
                 _Overlap(evidence, first, second, package, tuple(shared)),
                 (_sign(evidence, package, places, (first, second)),),
-                parties=(first.name, second.name),
+                involved=(first.name, second.name),
                 libraries=tuple(native[:MOST_LIBRARIES]),
                 concern=Concern.HARMFUL if native else Concern.ROUTINE,
             )

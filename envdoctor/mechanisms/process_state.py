@@ -64,7 +64,7 @@ def _set_too_late(evidence: Evidence) -> Iterator[Hypothesis]:
     for name, value in settings[:MOST_LATE_VARIABLES]:
         for index, earlier in enumerate(run.effects[: run.at]):
             shared = (file for module, file in earlier.modules.items() if module in own.modules)
-            in_packages = (file for file in shared if file and evidence.files.party(file))
+            in_packages = (file for file in shared if file and evidence.files.package_of(file))
             reader = next((file for file in in_packages if _reads(file, name)), None)
             if reader and name not in earlier.variables:
                 yield Hypothesis(
@@ -72,7 +72,7 @@ def _set_too_late(evidence: Evidence) -> Iterator[Hypothesis]:
                     _SetTooLate(evidence, index, name, value, reader),
                     (READ_TOO_EARLY,),
                     (SetVariable(name, value),),
-                    parties=(evidence.files.who(reader), name),
+                    involved=(evidence.files.who(reader), name),
                     needs_proof=True,
                 )
                 break
@@ -93,7 +93,7 @@ def _is_set_by_failing_line(evidence: Evidence, name: str, value: str | None) ->
 def _float_mode(evidence: Evidence, index: int) -> Hypothesis:
     sign = WRONG_RESULT if evidence.run.exception else CHANGED_STATE
     # Nothing in a file marks the one that did it, so these are only the candidates.
-    libraries = tuple(filter(evidence.files.party, evidence.run.effects[index].libraries))
+    libraries = tuple(filter(evidence.files.package_of, evidence.run.effects[index].libraries))
     facts = _FloatMode(evidence, index)
     return _hypothesis(evidence, index, State.FLOAT_MODE, facts, sign, libraries, Concern.HARMFUL)
 
@@ -119,21 +119,21 @@ def _hypothesis(
     libraries: tuple[str, ...] = (),
     concern: Concern = Concern.NONE,
 ) -> Hypothesis:
-    party = _party_of_line(evidence, index)
+    package = _package_of_line(evidence, index)
     return Hypothesis(
         MECHANISM,
         facts,
         (sign,),
         tuple(changes.restore(evidence, what)),
-        parties=(party, what.value if isinstance(what, State) else what),
+        involved=(package, what.value if isinstance(what, State) else what),
         libraries=libraries,
-        blame=party or None,
+        blame=package or None,
         difference=Altered(what),
         concern=concern,
     )
 
 
-def _party_of_line(evidence: Evidence, index: int) -> str:
+def _package_of_line(evidence: Evidence, index: int) -> str:
     """Return the package of the line's first import, or "" if it has none."""
     imports = names_in(evidence.run.lines[index]).imports
     if not imports:
@@ -145,7 +145,7 @@ def _party_of_line(evidence: Evidence, index: int) -> str:
 
 
 def _who(evidence: Evidence, index: int) -> str:
-    return _party_of_line(evidence, index) or "an earlier line"
+    return _package_of_line(evidence, index) or "an earlier line"
 
 
 @dataclass(frozen=True)

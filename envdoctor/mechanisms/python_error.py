@@ -16,7 +16,7 @@ def hypothesis(evidence: Evidence, exception: Raised) -> Hypothesis:
     facts = _Ordinary(evidence, exception)
     if evidence.run.lines:
         return Hypothesis(MECHANISM, facts)
-    return Hypothesis(MECHANISM, facts, parties=(exception.root.type, facts.party or ""))
+    return Hypothesis(MECHANISM, facts, involved=(exception.root.type, facts.package or ""))
 
 
 @dataclass(frozen=True)
@@ -25,9 +25,9 @@ class _Ordinary:
     exception: Raised
 
     @property
-    def party(self) -> str | None:
+    def package(self) -> str | None:
         if frames := self.exception.root.frames:
-            return self.evidence.files.party(frames[0].file)
+            return self.evidence.files.package_of(frames[0].file)
         return None
 
     def describe(self, proof: Proof | None) -> Description:
@@ -41,10 +41,12 @@ class _Ordinary:
             sentences.append("It comes only when these lines run together.")
         sentences.append("Nothing points to a conflict between native libraries.")
         lacking = module_that_lacks_it(self.evidence)
-        if self.evidence.files.installed or not self.party or lacking in (None, self.party):
+        if self.evidence.files.installed or not self.package or lacking in (None, self.package):
             return Description(" ".join(sentences))
-        sentences.insert(1, f"{self.party} may have been written for another release of {lacking}.")
-        upgrade = Advice(f"Upgrade {self.party}, or go back to an older {lacking}")
+        sentences.insert(
+            1, f"{self.package} may have been written for another release of {lacking}."
+        )
+        upgrade = Advice(f"Upgrade {self.package}, or go back to an older {lacking}")
         return Description(" ".join(sentences), advice=(upgrade,))
 
     def _where(self) -> str:
@@ -52,8 +54,8 @@ class _Ordinary:
         if not frames or frames[0].file.startswith("<"):
             return ""
         file = os.path.basename(frames[0].file.replace("\\", "/"))
-        if self.party:
-            return f" in {self.party}, {file} line {frames[0].line}"
+        if self.package:
+            return f" in {self.package}, {file} line {frames[0].line}"
         return f" in {file} line {frames[0].line}"
 
 

@@ -44,7 +44,7 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
         _OtherLibraries(evidence, program, swaps),
         (CHILD_GETS_OTHERS,),
         (changes.without_folders(evidence, "LD_LIBRARY_PATH", {swap.folder for swap in swaps}),),
-        parties=(os.path.basename(program), "LD_LIBRARY_PATH"),
+        involved=(os.path.basename(program), "LD_LIBRARY_PATH"),
         libraries=tuple(path for swap in swaps for path in (swap.winner, swap.displaced)),
         needs_proof=not any(files.name(swap.winner) in evidence.said for swap in swaps),
     )
@@ -65,8 +65,8 @@ def _in_a_log(evidence: Evidence) -> Iterator[Hypothesis]:
             advice=(unset,),
             headline=f"{program} gets the wrong {os.path.basename(library)}",
         )
-        parties = (program, "LD_LIBRARY_PATH")
-        yield Hypothesis(MECHANISM, description, (CHILD_GETS_OTHERS,), (), parties, (library,))
+        involved = (program, "LD_LIBRARY_PATH")
+        yield Hypothesis(MECHANISM, description, (CHILD_GETS_OTHERS,), (), involved, (library,))
 
 
 def _swaps(program: str, folders: list[str], files: Files) -> Iterator[_Swap]:

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from envdoctor.elf.names import brief, has_hash, stem
+from envdoctor.elf.names import has_hash, short_symbol, stem
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.files import is_glibc
 from envdoctor.evidence.loader_errors import Unresolved
@@ -57,7 +57,7 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
             MECHANISM,
             _OlderFile(evidence, error),
             (VERSION_NOT_FOUND,),
-            parties=(evidence.files.who(error.provider), evidence.files.who(error.user)),
+            involved=(evidence.files.who(error.provider), evidence.files.who(error.user)),
             libraries=tuple(filter(None, (error.provider, error.user))),
             symbols=(str(error),),
         )
@@ -81,7 +81,7 @@ class _ShadowedName:
             self,
             tuple(signs),
             tuple(self._changes()),
-            parties=self.parties,
+            involved=self.involved,
             libraries=tuple(libraries),
             symbols=tuple(symbol for _, symbol in self.missing[:MOST_SYMBOLS]),
             blame=None if self._is_caused_by_setup else self.blame,
@@ -122,16 +122,16 @@ class _ShadowedName:
 
     @property
     def blame(self) -> str | None:
-        party = self.evidence.files.party
+        package_of = self.evidence.files.package_of
         if self.load and self.evidence.files.is_shared(self.shadow.displaced):
-            return party(self.shadow.winner) or party(self.load.requester)
-        return party(self.shadow.winner) or party(self.shadow.displaced)
+            return package_of(self.shadow.winner) or package_of(self.load.requester)
+        return package_of(self.shadow.winner) or package_of(self.shadow.displaced)
 
     @property
-    def parties(self) -> tuple[str, str]:
+    def involved(self) -> tuple[str, str]:
         files, winner = self.evidence.files, self.shadow.winner
-        first_loader = files.party(self.load.requester) if self.load else None
-        return files.party(winner) or first_loader or files.who(winner), files.who(self.user)
+        first_loader = files.package_of(self.load.requester) if self.load else None
+        return files.package_of(winner) or first_loader or files.who(winner), files.who(self.user)
 
     @functools.cached_property
     def _winner_needs(self) -> set[str]:
@@ -167,7 +167,7 @@ class _ShadowedName:
             # that with a wheel's private instance would mix two packages' versions of it.
             _, expected = self.crossed_copies
             for path in twin.libraries:
-                if files.name(path) == expected and not files.party(path):
+                if files.name(path) == expected and not files.package_of(path):
                     yield from changes.load_first(evidence, path, globally=True)
 
     def describe(self, proof: Proof | None) -> Description:
@@ -176,8 +176,8 @@ class _ShadowedName:
         if self.load:
             arrival += f" (found by {self.load.rule})"
         leaves = [f"gets that file, not {describe(shadow.displaced)}"]
-        leaves += [f"{brief(symbol)} is missing" for _, symbol in self.missing[:1]]
-        who, owner = evidence.files.who, evidence.files.party(shadow.winner)
+        leaves += [f"{short_symbol(symbol)} is missing" for _, symbol in self.missing[:1]]
+        who, owner = evidence.files.who, evidence.files.package_of(shadow.winner)
         whose = f"{owner}'s" if owner else "another"
         return Description(
             f"{arrival}. The loader keeps one library for each name, so {describe(self.user)} gets "
@@ -211,7 +211,7 @@ class _ShadowedName:
         if self.missing:
             user, symbol = self.missing[0]
             user = self.evidence.files.describe(user)
-            return f"That copy lacks `{brief(symbol)}`, which {user} needs."
+            return f"That copy lacks `{short_symbol(symbol)}`, which {user} needs."
         if self.crossed_copies:
             theirs, ours = self.crossed_copies
             return (
@@ -228,7 +228,7 @@ class _ShadowedName:
             return None
         if self.crossed_copies and has_hash(name):
             return f"Make the hash in the name of {name} cover the libraries that it is linked to."
-        if not files.party(self.shadow.winner) and not files.party(self.shadow.displaced):
+        if not files.package_of(self.shadow.winner) and not files.package_of(self.shadow.displaced):
             return None
         if self.load and files.is_shared(self.shadow.displaced):
             return (
@@ -272,10 +272,10 @@ class _OlderFile:
         if conda and package and files.is_shared(provider):
             summary = f"Upgrade conda's {package}"
             yield Install(summary, (package,), way=Way.UPGRADE, from_conda=True, is_the_cure=False)
-        elif conda and not files.party(provider):
+        elif conda and not files.package_of(provider):
             preload = f'export LD_PRELOAD="$CONDA_PREFIX"/lib/{shlex.quote(name)}'
             yield Advice(f"Load the environment's own {name} first", (preload,))
-        if party := files.party(self.error.user):
-            summary = f"Import {party} first, before the other packages"
-            yield Advice(summary, python=(f"import {party}",))
+        if user := files.package_of(self.error.user):
+            summary = f"Import {user} first, before the other packages"
+            yield Advice(summary, python=(f"import {user}",))
         yield Advice("Unset LD_LIBRARY_PATH, if it is set", ("unset LD_LIBRARY_PATH",))

@@ -46,7 +46,7 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
             facts,
             (HIDES_A_PACKAGE,),
             (change,),
-            parties=(names[0],),
+            involved=(names[0],),
             needs_proof=not facts.other_python,
         )
 

@@ -45,9 +45,9 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
         _ReserveUsedUp(evidence, victim, tuple(users), sizes, largest),
         (loader_sign(evidence),),
         tuple(to_try),
-        parties=tuple(files.who(path) for path in (victim, *users[:1])),
+        involved=tuple(files.who(path) for path in (victim, *users[:1])),
         libraries=tuple(filter(None, (victim, *users))),
-        blame=files.party(largest) if sizes else None,
+        blame=files.package_of(largest) if sizes else None,
     )
 
 

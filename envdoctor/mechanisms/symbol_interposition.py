@@ -25,7 +25,7 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
         if group.new in evidence.run.global_scope:
             to_try += changes.keep_local(evidence, group.new)
             to_try += changes.restore(evidence, State.DLOPEN_FLAGS)
-            if not evidence.files.party(group.new):
+            if not evidence.files.package_of(group.new):
                 culprit = group.referrer  # a system library cannot be asked to hide its interface
         is_standard = mangling.is_standard(suspect.best.name)
         is_own_variable = suspect.has(*VARIABLE_SIGNS) and not is_standard
@@ -46,7 +46,7 @@ class _Interposed(MovedSymbols):
 
     def _headline(self) -> str:
         files, group = self.evidence.files, self.suspect.group
-        victim, owner = files.who(group.referrer), files.party(group.new)
+        victim, owner = files.who(group.referrer), files.package_of(group.new)
         if not owner:
             return f"{victim} uses the wrong copy of {stem(group.new).removeprefix('lib')}"
         namespace = self.symbol.rpartition(" ")[2].partition("::")[0]

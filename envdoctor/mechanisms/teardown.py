@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from envdoctor.elf.names import brief
+from envdoctor.elf.names import short_symbol
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.observation import has_symbol_name
 from envdoctor.model.hypothesis import (
@@ -41,9 +41,9 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
             MECHANISM,
             _AtExit(evidence, frame),
             (STOPS_AT_EXIT,),
-            parties=(evidence.files.who(frame.file),),
+            involved=(evidence.files.who(frame.file),),
             libraries=tuple(dict.fromkeys((frame.file, *libraries))),
-            blame=evidence.files.party(frame.file),
+            blame=evidence.files.package_of(frame.file),
         )
 
 
@@ -52,15 +52,15 @@ def ignored_exceptions(evidence: Evidence) -> Iterator[Hypothesis]:
     if not evidence.at_shutdown:
         return
     raised = evidence.at_shutdown[0]
-    party = evidence.files.first_party(frame.file for frame in raised.frames)
-    facts = _Ignored(raised, party, evidence.kept_working)
-    yield Hypothesis(MECHANISM, facts, parties=(raised.type, party or ""), blame=party)
+    package = evidence.files.first_package(frame.file for frame in raised.frames)
+    facts = _Ignored(raised, package, evidence.kept_working)
+    yield Hypothesis(MECHANISM, facts, involved=(raised.type, package or ""), blame=package)
 
 
 def failing_close(raised: Raised, is_second_call: bool) -> Hypothesis:
     """Return the hypothesis for a Gym environment whose close() raises."""
     facts = _FailingClose(raised, "twice" if is_second_call else "once")
-    return Hypothesis(MECHANISM, facts, parties=("close",))
+    return Hypothesis(MECHANISM, facts, involved=("close",))
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class _AtExit:
 
     def describe(self, proof: Proof | None) -> Description:
         files, frame = self.evidence.files, self.frame
-        place = f", in `{brief(frame.function)}`" if has_symbol_name(frame) else ""
+        place = f", in `{short_symbol(frame.function)}`" if has_symbol_name(frame) else ""
         verb, why = "crashes", "it was left with something still in use"
         if self.evidence.run.outcome == "hang":
             verb, why = "waits for ever", "one of its threads is still at work, and needs Python"
@@ -89,7 +89,7 @@ class _AtExit:
 @dataclass(frozen=True)
 class _Ignored:
     raised: Raised
-    party: str | None
+    package: str | None
     kept_working: bool
 
     def describe(self, proof: Proof | None) -> Description:
@@ -102,7 +102,7 @@ class _Ignored:
             )
         else:
             when = "at shutdown, after the work had finished"
-            code = f"clean-up code in {self.party}" if self.party else "clean-up code"
+            code = f"clean-up code in {self.package}" if self.package else "clean-up code"
             cause = (
                 f"The program had finished its work. Afterwards, while Python shut down, {code} "
                 f"{error} This is not a native conflict, and it does not affect the results."

@@ -56,9 +56,9 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
         _Runtimes(evidence, tuple(runtimes), match),
         (sign,),
         tuple(to_try),
-        parties=tuple(files.who(path) for path in runtimes[:2]),
+        involved=tuple(files.who(path) for path in runtimes[:2]),
         libraries=(*runtimes, *filter(None, [evidence.last_constructor])),
-        blame=files.party(evidence.last_constructor or ""),
+        blame=files.package_of(evidence.last_constructor or ""),
     )
 
 

@@ -37,5 +37,5 @@ class _Shared(MovedSymbols):
             self.chain,
             lasting_fix=f"Build {files.short(group.new)} with -fno-gnu-unique, or hide the bundled "
             "C++ symbols with a version script.",
-            headline=f"{self.parties} share C++ variables",
+            headline=f"{self.involved} share C++ variables",
         )

@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from envdoctor.elf.names import brief, demangle
+from envdoctor.elf.names import demangle, short_symbol
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.loader_errors import first_match
 from envdoctor.evidence.observation import has_symbol_name
@@ -71,7 +71,7 @@ class _Seen:
         """Advise importing a package first if it crashed in its import, and no order was tried."""
         evidence, frame = self.evidence, self.evidence.package_frame
         if evidence.crash and frame and frame.function == "<module>" and not evidence.run.lines:
-            package = evidence.files.party(frame.file)
+            package = evidence.files.package_of(frame.file)
             summary = f"Import {package} first, before the other packages"
             yield Advice(summary, python=(f"import {package}",))
 
@@ -80,11 +80,12 @@ class _Seen:
         if evidence.has_damaged_heap:
             yield "the C library found its heap damaged, which native code did some time before"
         if check := first_match(evidence.text, "Assertion", _ASSERTION):
-            yield f"an assertion failed in `{brief(check[2])}`, at {os.path.basename(check[1])}"
+            function, file = short_symbol(check[2]), os.path.basename(check[1])
+            yield f"an assertion failed in `{function}`, at {file}"
         if frame := evidence.telling_frame:
             place = f"it stopped in {files.describe(frame.file)}"
             if has_symbol_name(frame):
-                place += f", in `{brief(frame.function)}`"
+                place += f", in `{short_symbol(frame.function)}`"
             yield place
         elif (last := evidence.last_constructor) and not files.is_python(last):
             yield f"the last library to start was {files.describe(last)}"
@@ -93,7 +94,7 @@ class _Seen:
             if frame.function == "<module>":
                 doing = "importing"
             place = f"at line {frame.line} of {os.path.basename(frame.file)}"
-            yield f"Python was {doing} {files.party(frame.file)}, {place}"
+            yield f"Python was {doing} {files.package_of(frame.file)}, {place}"
 
     def _differences(self) -> Iterator[str]:
         evidence, describe = self.evidence, self.evidence.files.describe
@@ -101,7 +102,7 @@ class _Seen:
         for shadow in shadows[:MOST_OF_A_KIND]:
             yield f"{describe(shadow.winner)} took the place of {describe(shadow.displaced)}"
         for suspect in self.suspects:
-            group, symbol = suspect.group, brief(demangle(suspect.best.name))
+            group, symbol = suspect.group, short_symbol(demangle(suspect.best.name))
             yield f"{describe(group.referrer)} took `{symbol}` from {describe(group.new)}"
         earlier = evidence.run.effects[: evidence.run.at]
         names = (name for effects in earlier for name in effects.variables)

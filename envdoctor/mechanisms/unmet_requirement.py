@@ -19,7 +19,10 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
     if not evidence.unmet or is_own_error(evidence):
         return
     files, said = evidence.files, evidence.said.lower()
-    in_use = {*map(files.distribution, evidence.packages), *map(files.party, evidence.libraries)}
+    in_use = {
+        *map(files.distribution, evidence.packages),
+        *map(files.package_of, evidence.libraries),
+    }
     for unmet in evidence.unmet:
         other = unmet.provider
         if not other or not (other.name in in_use or other.key in said.replace("_", "-")):
@@ -35,7 +38,7 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
             abi_mismatch.MECHANISM if is_native else api_mismatch.MECHANISM,
             description,
             (RULED_OUT,),
-            parties=(unmet.user.name, other.name),
+            involved=(unmet.user.name, other.name),
             libraries=(*on_the_stack[:1], *(path for path in evidence.libraries if path in theirs)),
         )
         return

@@ -128,7 +128,7 @@ class Hypothesis:
     facts: Facts
     signs: tuple[Sign, ...] = ()
     changes: tuple[Change, ...] = ()  # each should remove the cause
-    parties: tuple[str, ...] = ()  # who is involved; with the mechanism, the finding's id
+    involved: tuple[str, ...] = ()  # packages or libraries; with the mechanism, the finding's id
     libraries: tuple[str, ...] = ()  # most involved first
     symbols: tuple[str, ...] = ()
     blame: str | None = None  # the package whose tracker should get the report, if it is at fault

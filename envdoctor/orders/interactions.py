@@ -120,8 +120,13 @@ def _serves_unrelated_package(path: str, user: str, files: LocalFiles) -> bool:
 
     By itself, such a user would find the system's library.
     """
-    party = files.party(path)
-    if not party or party == files.party(user) or files.is_shared(path) or files.is_python(user):
+    package = files.package_of(path)
+    if (
+        not package
+        or package == files.package_of(user)
+        or files.is_shared(path)
+        or files.is_python(user)
+    ):
         return False
     user_owner, provider = files.installed.owner(user), files.installed.owner(path)
     if not user_owner or not provider:
@@ -161,10 +166,10 @@ def _first_loaders(runs: Sequence[Run], files: LocalFiles) -> Iterator[tuple[str
     """
     names = _served_in(runs, files)
     for path in dict.fromkeys(path for run in runs for path in run.libraries):
-        if not (party := files.party(path)) or is_libstdcxx(path):
+        if not (package := files.package_of(path)) or is_libstdcxx(path):
             continue
         shared = [names[name] for name in needs(files, path) if name in names]
-        shared = [path for path in shared if files.party(path) != party]
+        shared = [path for path in shared if files.package_of(path) != package]
         table = files.symbols(path)
         is_copied = any(_copies_part_of(path, table, files) for path in shared)
         if is_copied or any(map(is_facet_id, table.unique)):
@@ -192,7 +197,9 @@ def _foreign_bindings(run: Run, files: LocalFiles) -> Iterator[Bindings]:
     for bindings in run.bindings:
         lines = {loaded.get(bindings.referrer, STARTUP), loaded.get(bindings.provider, STARTUP)}
         is_between_lines = len(lines) == 2 and STARTUP not in lines
-        if not is_between_lines or files.party(bindings.referrer) == files.party(bindings.provider):
+        if not is_between_lines or files.package_of(bindings.referrer) == files.package_of(
+            bindings.provider
+        ):
             continue
         is_linked = bindings.provider in linked_to(bindings.referrer)
         if not is_linked and _has_distinctive_symbol(bindings):

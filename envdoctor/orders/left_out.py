@@ -20,15 +20,15 @@ class LeftOut:
 def left_out_alone(trial: Trial, target: Target) -> LeftOut | None:
     """Leave out a line that fails by itself, unless its native code or release is at fault."""
     selection, line = target.selection, trial.lines[-1]
-    if line in selection.further:
-        return _further_module_left_out(trial, target)
+    if line in selection.optional:
+        return _optional_module_left_out(trial, target)
     role = target.script.step(line).role
     is_our_choice = role is Role.EXERCISE or (selection.discovered and role is Role.STEP)
-    is_optional = line in selection.optional
-    if not is_our_choice and not is_optional:
+    may_be_caught = line in selection.caught
+    if not is_our_choice and not may_be_caught:
         return None
     guess = best_guess(target.evidence(trial, {}, alone=True))
-    is_caught = is_optional and trial.exception
+    is_caught = may_be_caught and trial.exception
     is_explained = guess.mechanism.is_native or guess.mechanism is api_mismatch.MECHANISM
     is_at_fault = trial.outcome == "signal" or (is_explained and not is_caught)
     if is_at_fault and not guess.lacks_device:
@@ -37,7 +37,7 @@ def left_out_alone(trial: Trial, target: Target) -> LeftOut | None:
 
 
 def rival_part(lines: Order, target: Target) -> str | None:
-    """Return the further module to do without, where one package's lines fail together.
+    """Return the optional module to do without, where one package's lines fail together.
 
     A package that ships several builds of one extension loads only one of them.
     """
@@ -45,11 +45,11 @@ def rival_part(lines: Order, target: Target) -> str | None:
     owners = {selection.owners.get(script.step(line).owner or line) for line in lines}
     if len(lines) == 1 or len(owners) > 1 or None in owners:
         return None
-    return next((line for line in reversed(lines) if line in selection.further), None)
+    return next((line for line in reversed(lines) if line in selection.optional), None)
 
 
-def _further_module_left_out(trial: Trial, target: Target) -> LeftOut | None:
-    """Leave out a further module, unless its failure is a fault.
+def _optional_module_left_out(trial: Trial, target: Target) -> LeftOut | None:
+    """Leave out an optional module, unless its failure is a fault.
 
     A private module may need its package to prepare it, or be built for another CPU.
     """

@@ -59,8 +59,8 @@ def _is_between_packages(hypothesis: Hypothesis, evidence: Evidence) -> bool:
     moved = hypothesis.difference
     if not isinstance(moved, Moved):
         return True
-    parties = {evidence.files.party(path) for path in (moved.referrer, moved.old, moved.new)}
-    return len(parties) > 1 or None in parties
+    packages = set(map(evidence.files.package_of, (moved.referrer, moved.old, moved.new)))
+    return len(packages) > 1 or None in packages
 
 
 def orders_to_repeat(risks: Sequence[Risk], known: Knowledge) -> list[Order]:
@@ -87,15 +87,15 @@ def _may_fail_by_chance(hypothesis: Hypothesis) -> bool:
 
 
 def clash_left(evidence: Evidence, cause: Hypothesis, changes: Sequence[Change]) -> Concern:
-    """Return how much of a clash is left between the same parties, in a run with these changes."""
+    """Return how much of a clash is left between the same packages, with these changes."""
     # To have every library use the system's one copy is the very purpose of loading that first.
     loaded = {change.path for change in changes if isinstance(change, LoadFirst)}
-    shared = {path for path in loaded if not evidence.files.party(path)}
+    shared = {path for path in loaded if not evidence.files.package_of(path)}
     concerns = [
         hypothesis.concern
         for hypothesis in rank(evidence)
         if hypothesis.difference in evidence.differences
-        and set(hypothesis.parties) <= set(cause.parties)
+        and set(hypothesis.involved) <= set(cause.involved)
         and not (isinstance(hypothesis.difference, Moved) and hypothesis.difference.new in shared)
     ]
     return max(concerns, default=Concern.NONE)

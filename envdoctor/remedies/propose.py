@@ -91,4 +91,4 @@ def _may_depend_on_the_order(diagnosis: Diagnosis) -> bool:
     hypothesis, frame = diagnosis.hypothesis, diagnosis.evidence.telling_frame
     if hypothesis.mechanism.is_native:
         return isinstance(hypothesis.difference, Moved | Shadowed)
-    return bool(frame and diagnosis.evidence.files.party(frame.file))
+    return bool(frame and diagnosis.evidence.files.package_of(frame.file))

@@ -98,7 +98,7 @@ def swallowed_in(incident: Incident, examination: Examination | None) -> list[Di
 
 
 def _selection(
-    actions: Sequence[Load | Variable], then: Sequence[str] = (), optional: Iterable[str] = ()
+    actions: Sequence[Load | Variable], then: Sequence[str] = (), caught: Iterable[str] = ()
 ) -> Selection:
     order = own_order(actions)
     checks = tuple(line for line in tidy(then) if line not in order.lines)
@@ -106,7 +106,7 @@ def _selection(
         order.lines,
         checks,
         discovered=True,
-        optional=frozenset((*optional, *checks)),
+        caught=frozenset((*caught, *checks)),
         orders=(order.lines,),
         own_orders=(order,),
     )

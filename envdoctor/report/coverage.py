@@ -149,10 +149,10 @@ def _detail(steps: Order, search: Search) -> str:
         trial = search.trials[order]
         seen = symptom(trial)
         if trial.died_in_pause:
-            return f"{seen.brief} in a background thread"
+            return f"{seen.in_short} in a background thread"
         if not trial.failing_line:
-            return f"{seen.brief} at exit"
-        return f"{seen.brief} in {name_of(trial.failing_line, script)}"
+            return f"{seen.in_short} at exit"
+        return f"{seen.in_short} in {name_of(trial.failing_line, script)}"
     if known.intermittent_failure_in(order):
         return "passed once, but holds lines that sometimes fail"
     broken = known.unusable - known.left_out - set(steps)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from envdoctor.changes.summary import summary_of
 from envdoctor.config import Ignore
 from envdoctor.diagnose.diagnosis import Diagnosis
-from envdoctor.elf.names import brief, demangle
+from envdoctor.elf.names import demangle, short_symbol
 from envdoctor.english import as_sentences, listed, plural, upper_first
 from envdoctor.environment.secrets import holds_secret, scrub
 from envdoctor.evidence.endings import Ending
@@ -38,7 +38,7 @@ MOST_PYTHON_FRAMES = 20
 OUTPUT_LINES = 30
 LONGEST_ROW = 600
 LONGEST_FUNCTION = 300
-MOST_PARTIES = 8  # named in the description of a process
+MOST_PACKAGES = 8  # named in the description of a process
 MOST_SENTENCES = 4  # in a cause
 
 _SEVERITIES = ("error", "warning", "note")
@@ -138,7 +138,7 @@ class FindingBuilder:
             sites = watched_sites(reproduction.steps, libraries, self.incident)
             frame = own_frame(self.incident.ending.evidence)
             if diagnosis.hypothesis.mechanism is native_bug.MECHANISM and frame:
-                culprit = diagnosis.hypothesis.parties[0]
+                culprit = diagnosis.hypothesis.involved[0]
                 return (Site(file=shown_path(frame.file), line=frame.line, module=culprit),)
             return sites
         return (
@@ -221,8 +221,10 @@ def _describe_process(ending: Ending) -> str | None:
         text += f", at {line}"
     if crash.libraries:
         text += f", with {len(crash.libraries)} libraries loaded"
-    if parties := list(dict.fromkeys(filter(None, map(evidence.files.party, crash.libraries)))):
-        text += f", among them those of {', '.join(parties[:MOST_PARTIES])}"
+    if packages := list(
+        dict.fromkeys(filter(None, map(evidence.files.package_of, crash.libraries)))
+    ):
+        text += f", among them those of {', '.join(packages[:MOST_PACKAGES])}"
     if ending.alike:
         text += f". {plural(ending.alike, 'other worker')} died there too"
     return " ".join(filter(None, (f"{text}.", in_test)))
@@ -264,7 +266,7 @@ def _experiment(proof: Proof | None, proven: Sequence[str], files: Files) -> str
     if not patches:
         return f"{treatment}, and it passes; with that change aimed at nothing, it still fails"
     count = len({name for patch in patches for name in (*patch.hidden, *patch.renamed)})
-    symbols = listed([f"`{brief(symbol)}`" for symbol in proven]) or plural(count, "symbol")
+    symbols = listed([f"`{short_symbol(symbol)}`" for symbol in proven]) or plural(count, "symbol")
     return f"{treatment} to stop sharing {symbols}, and it passes; with an exact copy, it fails"
 
 

@@ -11,7 +11,7 @@ from envdoctor.report.record import Library
 def describe_library(path: str, files: Files, load: Lookup | None = None) -> Library:
     record = Library(path=path, distribution=None)
     if not files.installed:
-        record = replace(record, distribution=files.party(path))
+        record = replace(record, distribution=files.package_of(path))
     elif owner := files.installed.owner(path):
         record = replace(record, distribution=owner.name, version=owner.version)
     if load:

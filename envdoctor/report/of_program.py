@@ -8,7 +8,7 @@ from envdoctor.config import Config
 from envdoctor.diagnose.diagnosis import Diagnosis
 from envdoctor.english import lower_first, plural
 from envdoctor.evidence.endings import Ending
-from envdoctor.mechanisms.shared.ids import parties_id
+from envdoctor.mechanisms.shared.ids import involved_id
 from envdoctor.model.candidate import Candidate
 from envdoctor.remedies.propose import untested_candidates
 from envdoctor.replay.command_case import CommandCase
@@ -159,7 +159,7 @@ def _only_in_the_replay(
     if inquiry.incident.ending.evidence.run.passed:
         return
     proven = {
-        parties_id(diagnosis.hypothesis, diagnosis.lines) for diagnosis in used if diagnosis.proof
+        involved_id(diagnosis.hypothesis, diagnosis.lines) for diagnosis in used if diagnosis.proof
     }
     yield from (
         finding

@@ -150,16 +150,16 @@ def _not_exercised(search: Search) -> dict[str, str]:
 
 
 def _not_imported(search: Search) -> Order:
-    known, further = search.known, search.target.selection.further
+    known, optional = search.known, search.target.selection.optional
     left_out = (line for line in known.problem.steps if line in known.left_out)
-    return tuple(short(line) for line in left_out if line not in further)
+    return tuple(short(line) for line in left_out if line not in optional)
 
 
 def _skipped(search: Search) -> dict[str, str]:
     selection = search.target.selection
     skipped = dict(selection.skipped)
     for line, left_out in search.left_out.items():
-        if line not in selection.further:
+        if line not in selection.optional:
             continue
         is_alone = left_out.trial.lines == (line,)
         where = "by itself" if is_alone else "beside its package's other parts"
@@ -227,7 +227,7 @@ def _what_works(report: Report, search: Search) -> str:
     orders = "every order" if report.coverage.exhaustive else "each order tried"
     if not all(modules):
         return f"{len(lines)} lines pass in {orders}" if len(lines) > 1 else "the line passes"
-    optional = {names_in(line).module for line in search.target.selection.further}
+    optional = {names_in(line).module for line in search.target.selection.optional}
     main = [module for module in modules if module not in optional] or modules
     packages = list(dict.fromkeys(module.partition(".")[0] for module in main if module))
     if len(packages) == 1:

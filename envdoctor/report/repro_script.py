@@ -82,7 +82,7 @@ def _notes(
 
 def _system_packages(failed: Run, files: LocalFiles) -> list[str]:
     """Return the Debian packages of the system libraries that a Python package asks for."""
-    in_packages = [path for path in failed.libraries if files.party(path)]
+    in_packages = [path for path in failed.libraries if files.package_of(path)]
     asked_for = {name for path in in_packages for name in needs(files, path)}
     asked_for |= {os.path.basename(load.name) for load in failed.loads if load.dlopened}
     names = {files.name(path) for path in failed.libraries if _is_of_the_system(path, files)}
@@ -93,7 +93,7 @@ def _system_packages(failed: Run, files: LocalFiles) -> list[str]:
 def _is_of_the_system(path: str, files: LocalFiles) -> bool:
     if not path.startswith(("/usr/lib", "/lib")):
         return False
-    return not files.party(path) and not files.is_python(path)
+    return not files.package_of(path) and not files.is_python(path)
 
 
 def _comes_with_any_linux(name: str) -> bool:

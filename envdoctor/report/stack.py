@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 
-from envdoctor.elf.names import brief
+from envdoctor.elf.names import short_symbol
 from envdoctor.english import listed, plural
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.files import Files
@@ -63,7 +63,7 @@ def _in_files(evidence: Evidence) -> list[Frame]:
 def _native_row(frame: Frame, files: Files) -> str:
     if not frame.function or frame.function.startswith(_IN_PLACE_OF_A_NAME):
         return with_library("unnamed code", frame, files)
-    row = with_library(brief(frame.function), frame, files)
+    row = with_library(short_symbol(frame.function), frame, files)
     return f"{row} ({frame.source})" if frame.source else row
 
 
@@ -83,7 +83,7 @@ def _python_rows(frames: list[Frame], files: Files) -> Iterator[str]:
 
 def _package(frame: Frame, files: Files) -> str | None:
     if is_in_site_packages(frame.file):
-        return files.party(frame.file)
+        return files.package_of(frame.file)
     if files.installed and files.installed.python.is_own(os.path.realpath(frame.file)):
         return "Python"
     if not files.installed and re.search(r"/lib(64)?/python3\.\d+/", frame.file):

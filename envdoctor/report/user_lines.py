@@ -65,5 +65,5 @@ def _packages(steps: Order, libraries: Sequence[Library], files: LocalFiles) -> 
     for library in libraries[:MOST_LIBRARIES]:
         if owner := files.installed.owner(library.path):
             yield from (package.partition(".")[0] for package in owner.packages)
-        elif party := files.party(library.path):
-            yield party
+        elif name := files.package_of(library.path):
+            yield name

@@ -8,7 +8,7 @@ from envdoctor.diagnose.symptoms import name_of, symptom
 from envdoctor.english import listed
 from envdoctor.examine import Examination
 from envdoctor.mechanisms import unknown
-from envdoctor.mechanisms.shared.ids import parties_id
+from envdoctor.mechanisms.shared.ids import involved_id
 from envdoctor.model.hypothesis import Concern, Description, Moved, Shadowed
 from envdoctor.model.trial import Trial
 from envdoctor.model.workload import Order
@@ -42,11 +42,11 @@ _UNSETTLED = "The scan ended before that could be confirmed or explained."
 def lesser_findings(
     examination: Examination, builder: FindingBuilder, explained: Collection[str] = ()
 ) -> Iterator[Finding]:
-    """There is no finding about parties that an error covers, or that are `explained`."""
+    """There is no finding about packages that an error covers, or that are `explained`."""
     search = examination.search
     parts = (part for diagnosis in examination.diagnoses for part in (diagnosis, *diagnosis.others))
     yield from _risks(
-        search, builder, {*explained, *(parties_id(p.hypothesis, p.lines) for p in parts)}
+        search, builder, {*explained, *(involved_id(p.hypothesis, p.lines) for p in parts)}
     )
     for line, left_out in search.left_out.items():
         if line in search.known.problem.steps and left_out.is_worth_a_warning:
@@ -64,7 +64,7 @@ def _risks(
     notes: dict[str, Diagnosis] = {}
     for evidence, hypothesis in search.risks:
         risk = Diagnosis(evidence, hypothesis)
-        if parties_id(hypothesis, risk.lines) not in explained:
+        if involved_id(hypothesis, risk.lines) not in explained:
             (warnings if hypothesis.concern is Concern.HARMFUL else notes).setdefault(risk.id, risk)
 
     def finding(risk: Diagnosis, severity: Severity, remark: str) -> Finding:
@@ -118,7 +118,7 @@ def _failed_once(
 ) -> Finding:
     evidence = search.evidence(trial)
     names = listed([name_of(line, search.target.script) for line in trial.lines[: trial.at + 1]])
-    title = f"A run of {names} failed once ({symptom(trial).brief})"
+    title = f"A run of {names} failed once ({symptom(trial).in_short})"
     facts = Description(f"{title}. {explanation}", headline=title)
     hypothesis = replace(unknown.hypothesis(evidence), facts=facts)
     return builder.build(Diagnosis(evidence, hypothesis), severity=severity)

@@ -16,7 +16,7 @@ from envdoctor.source.names import is_module_name
 
 MOST_CANDIDATES = 5
 NATIVE_MODULES_TRIED = 2
-MOST_FURTHER = 40  # modules to try in one distribution; mypyc makes an extension of every file
+MOST_OPTIONAL = 40  # modules to try in one distribution; mypyc makes an extension of every file
 _LOADS_BY_HAND = re.compile(rb"(?:CDLL|LoadLibrary|\.dlopen|load_library)\((?!None)|ctypes\.cdll\b")
 _LOADER_WORDS = (b"CDLL(", b"LoadLibrary(", b".dlopen(", b"load_library(", b"ctypes.cdll")
 _NOT_SHIPPED_CODE = re.compile(r"(^|/)(tests?|testing|examples?|_vendor|vendored)/|__main__")
@@ -55,7 +55,7 @@ def candidate_modules(distribution: Distribution, installed: Installed) -> list[
     return list(dict.fromkeys(candidates))[:MOST_CANDIDATES]
 
 
-def further_modules(distribution: Distribution, installed: Installed) -> list[str]:
+def optional_modules(distribution: Distribution, installed: Installed) -> list[str]:
     """Return imports that may load more native code: packages, public modules, private ones."""
     native = list(extensions(distribution, installed))
     holders = [name for name in distribution.packages if _holds_native_code(distribution, name)]
@@ -67,7 +67,7 @@ def further_modules(distribution: Distribution, installed: Installed) -> list[st
     def precedence(module: str) -> tuple[bool, int, int, str]:
         return is_private(module), rank.get(module, -1), module.count("."), module
 
-    return sorted(filter(is_module_name, modules), key=precedence)[:MOST_FURTHER]
+    return sorted(filter(is_module_name, modules), key=precedence)[:MOST_OPTIONAL]
 
 
 def is_private(module: str) -> bool:

@@ -23,8 +23,8 @@ from envdoctor.steps.main_imports import find_main_imports, is_in_catalogue, loa
 from envdoctor.steps.selection import Selection, Wanted
 from envdoctor.steps.stdlib import exposed_extensions
 
-# Further modules may double the number of steps. A plan for so many still takes only seconds.
-MOST_FURTHER_STEPS = MOST_STEPS
+# Optional modules may double the number of steps. A plan for so many still takes only seconds.
+MOST_OPTIONAL_STEPS = MOST_STEPS
 
 
 def choose_steps(
@@ -143,9 +143,9 @@ def _to_try(distribution: Distribution, wanted: Wanted, installed: Installed) ->
     first = native_modules.candidate_modules(distribution, installed)[:1]
     if not wanted.selection.discovered:
         return first
-    further = native_modules.further_modules(distribution, installed)
+    optional = native_modules.optional_modules(distribution, installed)
     return list(
-        dict.fromkeys((*first, *(module for module in further if not wanted.skips(module))))
+        dict.fromkeys((*first, *(module for module in optional if not wanted.skips(module))))
     )
 
 
@@ -183,7 +183,7 @@ def _named_step(step: str | Distribution, found: _Found) -> str:
 def _with_all_that_is_native(wanted: Wanted, found: _Found, files: LocalFiles) -> Selection:
     """Select each distribution's main and optional modules, and then the standard library's."""
     owners: dict[str, str] = {}
-    further: set[str] = set()
+    optional: set[str] = set()
     skipped = dict(wanted.selection.skipped)
     for distribution in _in_order(found):
         if main := found.main.get(distribution):
@@ -194,18 +194,18 @@ def _with_all_that_is_native(wanted: Wanted, found: _Found, files: LocalFiles) -
                 continue
             if lack := _lack(tried):
                 skipped[module] = lack
-            elif len(further) == MOST_FURTHER_STEPS:
-                skipped[module] = f"it is past the limit of {MOST_FURTHER_STEPS} further modules"
+            elif len(optional) == MOST_OPTIONAL_STEPS:
+                skipped[module] = f"it is past the limit of {MOST_OPTIONAL_STEPS} optional modules"
             else:
                 owners[line] = distribution.key
-                further.add(line)
+                optional.add(line)
     exposed = exposed_extensions(found.trials, files)
     standard = [f"import {module}" for module in exposed if not wanted.skips(module)]
     return replace(
         wanted.selection,
         steps=tuple(dict.fromkeys((*owners, *standard))),
         owners=owners,
-        further=frozenset((*further, *standard)),
+        optional=frozenset((*optional, *standard)),
         skipped=skipped,
     )
 

@@ -40,7 +40,7 @@ class ImportSite:
 class ScriptSteps:
     name: str
     order: OwnOrder
-    optional: frozenset[str]  # steps that the script may do without
+    caught: frozenset[str]  # steps that the script may do without
     sites: Mapping[str, ImportSite]  # by step
     files: tuple[Path, ...]
     notices: tuple[str, ...]
@@ -65,7 +65,7 @@ def read_script(file: Path, installed: Installed, skip: Sequence[str]) -> Script
             raise UsageError(f"{file}: {not_installed(package, installed)}")
     in_order = _without_superseded_imports(followed.reached)
     actions, sites = _actions_and_sites(in_order, places, skip, installed)
-    optional = (step for step, site in sites.items() if site.module.partition(".")[0] not in needed)
+    caught = (step for step, site in sites.items() if site.module.partition(".")[0] not in needed)
     is_order_certain = (
         len(in_order) == len(followed.reached)
         and all(site.is_certain for site in sites.values())
@@ -75,7 +75,7 @@ def read_script(file: Path, installed: Installed, skip: Sequence[str]) -> Script
     return ScriptSteps(
         name=str(file),
         order=own_order(actions),
-        optional=frozenset(optional),
+        caught=frozenset(caught),
         sites=sites,
         files=followed.files,
         notices=tuple(_notices(followed, unread, absent)),

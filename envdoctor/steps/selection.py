@@ -24,14 +24,14 @@ class Selection:
     steps: Order = ()
     then: Order = ()
     discovered: bool = False  # the user never named them, so an ordinary failure is a warning
-    optional: frozenset[str] = frozenset()  # in a script that may catch any error from them
+    caught: frozenset[str] = frozenset()  # in a script that may catch any error from them
     orders: tuple[Order, ...] = ()  # if set, only these are tried
     scripts: tuple[ScriptSteps, ...] = ()  # that steps were taken from
     own_orders: tuple[OwnOrder, ...] = ()  # of scripts or of a program, which place the settings
     judged: tuple[Order, ...] = ()  # if set, a failure that is in none of these is only a warning
     names: Mapping[str, str] = field(default_factory=dict)  # for steps too long to quote
     owners: Mapping[str, str] = field(default_factory=dict)  # a discovered step: its distribution
-    further: frozenset[str] = frozenset()  # steps for an optional part of a package, or of Python
+    optional: frozenset[str] = frozenset()  # steps for an optional part of a package, or of Python
     doubtful: Order = ()  # steps that have failed once already, as they were discovered
     skipped: Mapping[str, str] = field(default_factory=dict)  # a name: why it has no step
     notices: tuple[str, ...] = ()
@@ -96,7 +96,7 @@ def read_request(request: Request, installed: Installed) -> Wanted:
     selection = Selection(
         then=tuple(then),
         discovered=is_bare,
-        optional=frozenset(step for script in scripts for step in script.optional),
+        caught=frozenset(step for script in scripts for step in script.caught),
         scripts=scripts,
         own_orders=tuple(script.order for script in scripts),
         skipped={distribution.name: "you asked to skip it" for distribution in unwanted} | skipped,

@@ -158,7 +158,7 @@ def test_the_disk_cache_follows_the_file(library, tmp_path):
     ],
 )
 def test_brief_names(mangled, expected):
-    assert names.brief(names.demangle(mangled, "V_1")) == expected
+    assert names.short_symbol(names.demangle(mangled, "V_1")) == expected
 
 
 def test_the_nameless_row_of_a_section_is_no_export():

@@ -11,7 +11,7 @@ from envdoctor.commands.audit.package import Package
 from envdoctor.commands.audit.runtime_flaws import check_pieces
 from envdoctor.commands.audit.version_script import hide_symbols
 from envdoctor.elf.mangling import is_guard, is_standard
-from envdoctor.elf.names import brief, demangle, short_name
+from envdoctor.elf.names import demangle, short_name, short_symbol
 from envdoctor.english import listed, plural
 from envdoctor.mechanisms import cxx_runtime_clash, symbol_interposition, unique_symbol
 from envdoctor.model.hypothesis import Advice, Mechanism
@@ -177,5 +177,5 @@ def _load_locally(place: str) -> Advice:
 
 def _named(symbols: Sequence[str]) -> str:
     telling = sorted(symbols, key=is_guard)[:MOST_SYMBOLS]
-    names = dict.fromkeys(brief(demangle(name)) for name in telling)
+    names = dict.fromkeys(short_symbol(demangle(name)) for name in telling)
     return listed([f"`{name}`" for name in names][:SYMBOLS_NAMED])

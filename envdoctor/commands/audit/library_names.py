@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from envdoctor.commands.audit.flaw import Flaw
 from envdoctor.commands.audit.package import Package
-from envdoctor.elf.names import brief, demangle, stem
+from envdoctor.elf.names import demangle, short_symbol, stem
 from envdoctor.english import listed
 from envdoctor.evidence.files import is_libstdcxx
 from envdoctor.mechanisms import shadowed_library
@@ -92,7 +92,7 @@ def _of_rivals(rivals: Sequence[_Rival], package: Package) -> Flaw:
     ]
     if first.missing:
         sentences.append(
-            f"{first.neighbour.name} needs `{brief(demangle(first.missing[0]))}`, which "
+            f"{first.neighbour.name} needs `{short_symbol(demangle(first.missing[0]))}`, which "
             f"{package.name}'s {package.name_of(first.file)} lacks."
         )
     advice = _RENAME

@@ -8,7 +8,7 @@ from envdoctor.commands.audit.flaw import Flaw
 from envdoctor.commands.audit.package import Package
 from envdoctor.commands.audit.runtime_pieces import ExportedPiece, find_pieces
 from envdoctor.commands.audit.version_script import hide_symbols
-from envdoctor.elf.names import brief, demangle, short_name
+from envdoctor.elf.names import demangle, short_name, short_symbol
 from envdoctor.english import listed, plural
 from envdoctor.mechanisms import cxx_runtime_clash
 from envdoctor.model.hypothesis import Advice
@@ -61,7 +61,7 @@ def _flaw(
     victim = package.name if first.route is Route.NONE else VICTIMS
     sentences = [
         f"{short_name(first.file)} exports {plural(len(first.symbols), 'symbol')} of "
-        f"{first.piece.name}, such as `{brief(demangle(first.symbols[0]))}`.",
+        f"{first.piece.name}, such as `{short_symbol(demangle(first.symbols[0]))}`.",
         _ROUTES[first.route].format(package=package.name, place=places.get(first.file)),
         f"Then {first.piece.harm}.",
     ]

@@ -79,7 +79,7 @@ def _next_command(mechanism: Mechanism, evidence: Evidence, named: str | None) -
 
 
 def _fails_in_import(evidence: Evidence) -> bool:
-    in_packages = (frame for frame in _frames(evidence) if evidence.files.party(frame.file))
+    in_packages = (frame for frame in _frames(evidence) if evidence.files.package_of(frame.file))
     is_import_error = any(raised.type == "ImportError" for raised in evidence.raised)
     return is_import_error or any(frame.function == "<module>" for frame in in_packages)
 
@@ -92,8 +92,8 @@ def _frames(evidence: Evidence) -> list[Frame]:
 def _steps(evidence: Evidence) -> list[str]:
     """Return the packages in the order of their mention, and last the one in which it failed."""
     importing = (frame for frame in _frames(evidence) if frame.function == "<module>")
-    parties = filter(None, (evidence.files.party(frame.file) for frame in importing))
-    last = [*parties, *evidence.packages][:1]
+    packages = filter(None, (evidence.files.package_of(frame.file) for frame in importing))
+    last = [*packages, *evidence.packages][:1]
     suspects = (name for name in evidence.imports if name in evidence.packages)
     others = [name for name in suspects if not is_ordinary_bystander(name)]
     names = [*(name for name in others if name not in last), *last]
@@ -109,7 +109,7 @@ def _script(evidence: Evidence) -> str | None:
 def outermost_own_file(frames: Sequence[Frame], files: Files) -> str | None:
     """Return the outermost of the user's own files whose top-level code was running."""
     for frame in reversed(frames):
-        is_own = not files.party(frame.file) and "/lib/python" not in frame.file
+        is_own = not files.package_of(frame.file) and "/lib/python" not in frame.file
         if is_own and frame.function == "<module>" and frame.file.endswith(".py"):
             return frame.file
     return None

@@ -38,7 +38,7 @@ def broken_contract(check: str, raised: Raised) -> Hypothesis | None:
     is_own = raised.type == "AssertionError" and raised.frames[0].file == "<string>"
     if not is_own or check not in _CONTRACTS:
         return None
-    return Hypothesis(MECHANISM, _Broken(_CONTRACTS[check], raised), parties=(check,))
+    return Hypothesis(MECHANISM, _Broken(_CONTRACTS[check], raised), involved=(check,))
 
 
 @dataclass(frozen=True)

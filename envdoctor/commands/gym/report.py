@@ -53,7 +53,7 @@ def _findings_of(check: Check, target: Target) -> Iterator[Finding]:
     hypothesis = check.breach or best_guess(evidence)
     if hypothesis.mechanism in (python_error.MECHANISM, unknown.MECHANISM):
         # The check's own imports say nothing about who is involved.
-        hypothesis = dataclasses.replace(hypothesis, parties=(check.name,))
+        hypothesis = dataclasses.replace(hypothesis, involved=(check.name,))
     is_measured = hypothesis.mechanism is env_contract.MECHANISM
     diagnosis = Diagnosis(evidence, hypothesis, Proof() if is_measured else None)
     command = reproducer(check.trial.lines, check.trial, target) if check.reproduces else None

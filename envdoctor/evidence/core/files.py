@@ -96,5 +96,5 @@ class _InEnvironment(_Readable, LocalFiles):
         super().__init__(stale)
         self.installed = installed
 
-    def party(self, path: str) -> str | None:
-        return super().party(path) or Files.party(self, path)
+    def package_of(self, path: str) -> str | None:
+        return super().package_of(path) or Files.package_of(self, path)

@@ -106,7 +106,9 @@ def _with_clashes(evidence: CoreEvidence, core: Core) -> CoreEvidence:
     files = evidence.files
     involved = [frame.file for frame in evidence.frames[:TOP_FRAMES] if frame.file]
     if not involved and (frame := evidence.package_frame):  # a wild jump leaves no native stack
-        involved = [path for path in core.bases if files.party(path) == files.party(frame.file)]
+        involved = [
+            path for path in core.bases if files.package_of(path) == files.package_of(frame.file)
+        ]
     if not involved:
         return evidence
     clashes = Clashes(core, files, dict.fromkeys(involved))

@@ -62,9 +62,9 @@ def _hypothesis(evidence: Evidence, path: str, problem: str, sign: Sign) -> Hypo
     package = evidence.distribution_behind(path)
     facts = _Foreign(evidence, path, problem, package)
     if not path:
-        return Hypothesis(MECHANISM, facts, (sign,), parties=(package or "",))
-    party = evidence.files.who(path)
-    return Hypothesis(MECHANISM, facts, (sign,), parties=(party,), libraries=(path,))
+        return Hypothesis(MECHANISM, facts, (sign,), involved=(package or "",))
+    involved = (evidence.files.who(path),)
+    return Hypothesis(MECHANISM, facts, (sign,), involved=involved, libraries=(path,))
 
 
 def _refused_files(evidence: Evidence) -> Iterator[tuple[str, str]]:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from envdoctor.elf.names import brief, demangle
+from envdoctor.elf.names import demangle, short_symbol
 from envdoctor.environment.builds import build_variant, public_version
 from envdoctor.environment.metadata import Distribution
 from envdoctor.evidence.evidence import Evidence
@@ -48,7 +48,7 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
         user, wanted = _missing_part(evidence)
         signs = (loader_sign(evidence), FRAMEWORK_LIBRARY)
     framework = framework_owning(wanted)
-    if not framework or files.party(user) == framework.name:
+    if not framework or files.package_of(user) == framework.name:
         return
     package = evidence.distribution_behind(user, other_than=framework.name)
     facts = _OtherBuild(evidence, framework, user, package, wanted)
@@ -57,7 +57,7 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
         MECHANISM,
         facts,
         signs,
-        parties=(files.party(user) or package or "", framework.name),
+        involved=(files.package_of(user) or package or "", framework.name),
         libraries=tuple(filter(None, (user, owner))),
         symbols=(str(error),) if error else (),
     )
@@ -115,7 +115,7 @@ class _OtherBuild:
 
     def describe(self, proof: Proof | None) -> Description:
         evidence, files, name = self.evidence, self.evidence.files, self.framework.name
-        wanted = self.wanted if ".so" in self.wanted else brief(demangle(self.wanted))
+        wanted = self.wanted if ".so" in self.wanted else short_symbol(demangle(self.wanted))
         who = files.release(self.package) if self.package else "The extension"
         user = f"Its {files.short(self.user)}" if self.user else "It"
         return Description(

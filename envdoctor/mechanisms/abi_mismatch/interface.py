@@ -42,7 +42,7 @@ def _built_before(interface: ChangedInterface, evidence: Evidence) -> str | None
     files = evidence.files
     provider = files.installed.named(interface.provider) if files.installed else None
     version = as_version(provider.version) if provider else None
-    is_loaded = any(files.party(path) == interface.provider for path in evidence.libraries)
+    is_loaded = any(files.package_of(path) == interface.provider for path in evidence.libraries)
     if not version or version < Version(interface.since) or not is_loaded:
         return None
     if not (frame := evidence.telling_frame):
@@ -56,13 +56,13 @@ def _hypothesis(evidence: Evidence, match: Match, extension: str, sign: Sign) ->
     files = evidence.files
     provider = files.distribution(match.fill(match.row.facts["provider"]))
     user = evidence.distribution_behind(extension, other_than=provider)
-    theirs = [path for path in evidence.libraries if files.party(path) == provider]
-    own = [extension] if user and files.party(extension) == user else []
+    theirs = [path for path in evidence.libraries if files.package_of(path) == provider]
+    own = [extension] if user and files.package_of(extension) == user else []
     return Hypothesis(
         MECHANISM,
         _ChangedInterface(evidence, match, user, provider),
         (sign,),
-        parties=(user or "a compiled package", provider),
+        involved=(user or "a compiled package", provider),
         libraries=(*own, *theirs[-1:]),
     )
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from envdoctor.elf.names import brief
+from envdoctor.elf.names import short_symbol
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.files import is_glibc
 from envdoctor.evidence.loader_errors import Unresolved
@@ -36,14 +36,14 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
         return
     facts = _MissingSymbol(evidence, error, user, owner, evidence.distribution_behind(user))
     libraries = tuple(filter(None, (user, owner)))
-    parties = [files.who(path) for path in libraries]
+    involved = [files.who(path) for path in libraries]
     if not user and evidence.packages:
-        parties.append(evidence.packages[0])
+        involved.append(evidence.packages[0])
     yield Hypothesis(
         MECHANISM,
         facts,
         (OWNER_FOUND if owner else SYMBOL_MISSING,),
-        parties=tuple(parties),
+        involved=tuple(involved),
         libraries=libraries,
         symbols=(str(error),),
         blame=facts.blame,
@@ -78,7 +78,7 @@ class _MissingSymbol:
         return None
 
     def describe(self, proof: Proof | None) -> Description:
-        evidence, symbol = self.evidence, brief(str(self.error))
+        evidence, symbol = self.evidence, short_symbol(str(self.error))
         need = f"{self._with_release(self.user) or self.package or 'A library'} needs `{symbol}`"
         why, remedies = self._explanation()
         lasting_fix = None

@@ -35,4 +35,4 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
         ),
         headline=f"{package} was built for another Python",
     )
-    yield Hypothesis(MECHANISM, description, (TWO_VERSIONS,), parties=(package,))
+    yield Hypothesis(MECHANISM, description, (TWO_VERSIONS,), involved=(package,))

@@ -26,7 +26,7 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
     keys = _registry_keys(evidence, type_name)
     if not keys:
         return
-    in_failing_package = [path for path in keys if files.party(path) in evidence.packages[:1]]
+    in_failing_package = [path for path in keys if files.package_of(path) in evidence.packages[:1]]
     user = (in_failing_package or list(keys))[-1]
     others = [path for path, key in keys.items() if key != keys[user]]
     if not others:
@@ -36,7 +36,7 @@ def detect(evidence: Evidence) -> Iterator[Hypothesis]:
         MECHANISM,
         _SplitRegistry(evidence, type_name, user, other, keys[user], keys[other]),
         (LIBRARY_SAID_SO,),
-        parties=(files.who(user), files.who(other)),
+        involved=(files.who(user), files.who(other)),
         libraries=(user, other),
         symbols=(type_name,),
     )
@@ -55,7 +55,7 @@ def _registry_keys(evidence: Evidence, type_name: str) -> dict[str, str]:
     files = evidence.files
     mangled = "".join(f"{len(part)}{part}" for part in type_name.partition("<")[0].split("::"))
     keys = {}
-    for path in filter(files.party, evidence.libraries):
+    for path in filter(files.package_of, evidence.libraries):
         key = files.string_from(path, _KEY)
         if key and files.contains(path, mangled):
             keys[path] = key

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from envdoctor.elf import mangling
-from envdoctor.elf.names import brief, demangle
+from envdoctor.elf.names import demangle, short_symbol
 from envdoctor.elf.records import UNIQUE
 from envdoctor.english import listed, plural
 from envdoctor.evidence.evidence import Evidence
@@ -56,17 +56,17 @@ class MovedSymbols:
             self,
             self.suspect.signs,
             tuple(changes),
-            parties=self._party_names(),
+            involved=self._involved_names(),
             libraries=(self.culprit, group.referrer, group.new, group.old, *self._siblings()),
             symbols=self.suspect.symbols,
-            blame=files.party(self.culprit),
+            blame=files.package_of(self.culprit),
             difference=group.difference,
             concern=Concern.HARMFUL if is_harmful else self._lesser_concern(),
         )
 
     @property
     def symbol(self) -> str:
-        return brief(demangle(self.suspect.best.name))
+        return short_symbol(demangle(self.suspect.best.name))
 
     @property
     def others(self) -> str:
@@ -102,7 +102,7 @@ class MovedSymbols:
             return "Two separate builds now share one variable, which either may change or free."
         if suspect.stayed:
             return (
-                f"But `{brief(demangle(suspect.stayed))}` still comes from "
+                f"But `{short_symbol(demangle(suspect.stayed))}` still comes from "
                 f"{self._old_provider('its own code')}, so two implementations work on the same "
                 "data."
             )
@@ -124,10 +124,10 @@ class MovedSymbols:
         )
 
     @property
-    def parties(self) -> str:
-        return listed(list(dict.fromkeys(self._party_names())))
+    def involved(self) -> str:
+        return listed(list(dict.fromkeys(self._involved_names())))
 
-    def _party_names(self) -> tuple[str, ...]:
+    def _involved_names(self) -> tuple[str, ...]:
         """Return the owners of the two libraries.
 
         Which C++ library happens to meet a private runtime varies, so libstdc++ is left out.

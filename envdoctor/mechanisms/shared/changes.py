@@ -84,9 +84,9 @@ def import_first(evidence: Evidence, libraries: Iterable[str]) -> list[Change]:
         return []
     imported = {name for twin in evidence.twins.values() for name in twin.modules}
     changes: list[Change] = []
-    for party in dict.fromkeys(map(evidence.files.who, filter(evidence.is_hidden, libraries))):
-        modules = [party]
-        if owner := installed.named(party):
+    for package in dict.fromkeys(map(evidence.files.who, filter(evidence.is_hidden, libraries))):
+        modules = [package]
+        if owner := installed.named(package):
             modules = candidate_modules(owner, installed)
         if modules and modules[0] in imported:
             changes.append(ImportFirst(modules[0]))

@@ -33,7 +33,7 @@ def swallowed_note(evidence: Evidence) -> str:
     """Return a further sentence, with its leading space, if the loader's error was swallowed."""
     if not (load := evidence.swallowed):
         return ""
-    who = evidence.files.party(load.root) or f"The code that asked for {stem(load.root)}"
+    who = evidence.files.package_of(load.root) or f"The code that asked for {stem(load.root)}"
     if raised := evidence.run.exception:
         return f" {who} hides that error, and the {raised.type} follows from it."
     return f" {who} hides that error, and the failure follows from it."

@@ -37,7 +37,7 @@ class Suspects:
         """Return those that the cause names, those in which it failed, and those imported."""
         hypotheses = [part.hypothesis for part in (self._diagnosis, *self._diagnosis.others)]
         evidence = self._evidence
-        names = [name for cause in hypotheses for name in (cause.blame, *cause.parties) if name]
+        names = [name for cause in hypotheses for name in (cause.blame, *cause.involved) if name]
         paths = [raised.path or "" for raised in evidence.raised]
         paths += [frame.file for frame in (*evidence.frames, *frames_in_packages(evidence))]
         found = [*self._named(names), *self._owners(paths)]
@@ -112,7 +112,7 @@ class Suspects:
         found = dict.fromkeys((*self.packages.dependencies(package), *undeclared))
         cause = self._diagnosis.hypothesis
         if cause.mechanism is api_mismatch.MECHANISM and self._diagnosis.is_evident:
-            found = dict.fromkeys(other for other in found if other.name in cause.parties)
+            found = dict.fromkeys(other for other in found if other.name in cause.involved)
         loaded = self._owners(self._evidence.libraries)
 
         def unlikeliness(other: Distribution) -> tuple[int, ...]:
