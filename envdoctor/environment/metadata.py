@@ -19,6 +19,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from envdoctor.environment.interpreter import locate
+from envdoctor.environment.secrets import without_login
 from envdoctor.model.environment import Interpreter, is_in_site_packages
 from envdoctor.model.index import Indexes
 from envdoctor.storage import read_or_empty
@@ -178,7 +179,7 @@ def _as_requirement(spec: str) -> str:
 
 def _channel(channel: str) -> str:
     """Return a channel without its login, token and platform, and a well-known one as its name."""
-    channel = re.sub(r"(?<=://)[^/]*@|/t/[^/]+|/(linux-\w+|noarch)/?$|/$", "", channel)
+    channel = re.sub(r"/t/[^/]+|/(linux-\w+|noarch)/?$|/$", "", without_login(channel))
     if re.search(r"(^|anaconda\.com/)pkgs/\w+$", channel):
         return "defaults"
     return re.sub(r"^https://[\w.]*anaconda\.org/(?=conda-forge$)|^<unknown>$", "", channel)
@@ -258,7 +259,7 @@ def _origin(link: Mapping[str, Any], installer: str) -> str | None:
     url, vcs = link.get("url"), link.get("vcs_info")
     if not isinstance(url, str) or installer == "conda":
         return None
-    url = re.sub(r"(?<=://)(?!git@)[^/]*@", "", url)
+    url = without_login(url)
     if isinstance(vcs, dict):
         url = f"{vcs.get('vcs')}+{url}@{vcs.get('commit_id')}"
     if folder := link.get("subdirectory"):

@@ -67,6 +67,11 @@ def scrub(text: str, variables: Mapping[str, str]) -> str:
     return text
 
 
+def without_login(text: str) -> str:
+    """Take the user's name and password out of each address. git's own `git@` is no login."""
+    return re.sub(r"(?<=://)(?!git@)[^/\s]*@", "", text)
+
+
 def secrets_in_command(argv: Sequence[str]) -> dict[str, str]:
     """Return the secrets that a command is given, as variables that `scrub` hides."""
     words = list(argv)

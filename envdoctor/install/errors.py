@@ -3,6 +3,8 @@
 import re
 from typing import NamedTuple
 
+from envdoctor.environment.secrets import without_login
+
 LONGEST_QUOTE = 200
 
 
@@ -60,6 +62,4 @@ def error_in(output: str, debug_output: str = "") -> InstallerError:
         if re.search(row.pattern, text):
             return InstallerError(row.meaning, row.is_about_index)
     last = "".join(output.strip().splitlines()[-1:])
-    return InstallerError(
-        f"the installer said: {re.sub(r'://[^/ ]*@', '://', last)[:LONGEST_QUOTE]}"
-    )
+    return InstallerError(f"the installer said: {without_login(last)[:LONGEST_QUOTE]}")

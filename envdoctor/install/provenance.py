@@ -73,10 +73,6 @@ def why_from_no_index(distribution: Distribution) -> str | None:
     return None
 
 
-def without_login(url: str) -> str:
-    return re.sub(r"(?<=://)[^/]*@", "", url)
-
-
 def is_same_release(first: Distribution, second: Distribution) -> bool:
     """Return whether the two have the same code, which no stranger's namesake has."""
 

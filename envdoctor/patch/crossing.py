@@ -7,8 +7,10 @@ use any installed package that this one does not.
 """
 
 import builtins
+import itertools
 import sys
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from envdoctor.graph import leading_to
@@ -48,41 +50,76 @@ def check_crossing(
 
     In the run that failed, the line `seen` brought the package in, through these `importers`.
     """
-    last = _statement_at(seen, project)
-    last_actions = project.outlines[seen.file].every_action if seen else []
-    is_by_a_call = not any(
-        isinstance(action, Import) and action.statement is last for action in last_actions
-    )
-    bringers = {package} if is_by_a_call else {package, *importers}
+    goal = _Goal.of(package, importers, seen, project)
     starts = {(insertion.statement, insertion.file) for insertion in insertions}
     if context.seen:
         starts.add((_statement_at(context.seen, project), context.seen.file))
 
-    ends = {seen.file} if seen else set()
-    for file, outline in project.outlines.items():
-        if any(imports_installed(action, bringers, project) for action in outline.every_action):
-            ends.add(file)
+    def is_guarded(action: Action | None, file: Path) -> bool:
+        statement = action.statement if action else None
+        places = {(statement, file), (statement and statement.outermost, file)}
+        return bool(places & starts) or imports_installed(action, context.triggers, project)
 
-    for entry in _entry_points(ends, project, context):
-        start: Statement | None = None
-        crossed: list[tuple[Action, Path]] | None = None
-        for action, file in _RunOrder(project).of(entry):
-            statement = action.statement if action else None
-            is_named = imports_installed(action, bringers, project)
-            if is_named or (is_by_a_call and last and statement is last):
-                for earlier, its_file in crossed or ():
-                    if not _is_harmless(earlier, project, None if is_named else packages_used):
-                        place = describe_place(earlier, its_file)
-                        raise CannotPlace(f"it would import {package} before {place}")
-                break
-            is_guarded = {(statement, file), (statement and statement.outermost, file)} & starts
-            if crossed is None and (
-                is_guarded or imports_installed(action, context.triggers, project)
-            ):
-                start, crossed = statement, []
-            # To go before the statement that brings the other package in is the guard's purpose.
-            if crossed is not None and action and statement is not start:
-                crossed.append((action, file))
+    for entry in _entry_points(goal.files, project, context):
+        before, last = _until(goal, _RunOrder(project).of(entry))
+        if not last:
+            continue
+        used = None if goal.is_named_by(last) else packages_used
+        for action, file in _crossed(before, is_guarded):
+            if not _is_harmless(action, project, used):
+                place = describe_place(action, file)
+                raise CannotPlace(f"it would import {package} before {place}")
+
+
+@dataclass(frozen=True)
+class _Goal:
+    """Where the program itself brings the package in."""
+
+    project: Project
+    names: set[str]  # an import of any of these does
+    call: Statement | None  # or this statement, which imports nothing by name
+    seen: SourceLine | None
+
+    @classmethod
+    def of(
+        cls, package: str, importers: Collection[str], seen: SourceLine | None, project: Project
+    ) -> "_Goal":
+        statement = _statement_at(seen, project)
+        actions = project.outlines[seen.file].every_action if seen else []
+        if any(isinstance(action, Import) and action.statement is statement for action in actions):
+            return cls(project, {package, *importers}, None, seen)
+        return cls(project, {package}, statement, seen)
+
+    @property
+    def files(self) -> set[Path]:
+        outlines = self.project.outlines
+        files = {
+            file for file in outlines if any(map(self.is_named_by, outlines[file].every_action))
+        }
+        return files | {self.seen.file} if self.seen else files
+
+    def is_named_by(self, action: Action) -> bool:
+        return imports_installed(action, self.names, self.project)
+
+
+def _until(goal: _Goal, run: Iterable[_Placed]) -> tuple[list[_Placed], Action | None]:
+    """Return what is done before the goal, and the action that reaches it, if any does."""
+    before: list[_Placed] = []
+    for action, file in run:
+        if action and (goal.is_named_by(action) or action.statement is goal.call):
+            return before, action
+        before.append((action, file))
+    return before, None
+
+
+def _crossed(
+    run: Sequence[_Placed], is_guarded: Callable[[Action | None, Path], bool]
+) -> list[tuple[Action, Path]]:
+    """Return the actions after the first guard, but not the statement that it guards."""
+    rest = list(itertools.dropwhile(lambda placed: not is_guarded(*placed), run))
+    first = rest[0][0] if rest else None
+    guarded = first.statement if first else None
+    return [(action, file) for action, file in rest if action and action.statement is not guarded]
 
 
 def _statement_at(line: SourceLine | None, project: Project) -> Statement | None:

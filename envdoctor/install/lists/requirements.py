@@ -19,6 +19,7 @@ from packaging.utils import (
 )
 
 from envdoctor.environment.installed import holds
+from envdoctor.environment.secrets import without_login
 from envdoctor.errors import UsageError
 from envdoctor.install.indexes import index_at
 from envdoctor.install.lists.model import Listed, PackageList, Source, joined
@@ -29,7 +30,6 @@ _VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")  # the only form that pip expands
 _NAMED_LINK = re.compile(r"[\w.-]+(\[.*\])? *@ *[\w+]+:")
 _LINK = re.compile(r"[./~]|[\w.-]+/|[\w+]+://|file:|[^@]+\.(whl|tar\.gz|zip)$")
 _EGG = re.compile(r"[#&]egg=([A-Za-z0-9][\w.-]*)")
-_CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@")
 
 
 def read_decoded(file: Path) -> str:
@@ -98,7 +98,7 @@ def at_link(requirement: Requirement, link: str, place: str, hashes: tuple[str, 
     if ":" not in link:
         link = Path(os.path.expanduser(link)).absolute().as_uri()
     if not (wheel := _wheel_in(link)):
-        return Listed(requirement, place, Source.ELSEWHERE, _CREDENTIALS.sub("", link))
+        return Listed(requirement, place, Source.ELSEWHERE, without_login(link))
     requirement.specifier = Requirement(wheel).specifier
     return Listed(requirement, place, Source.WHEEL, link, hashes)
 
@@ -170,4 +170,4 @@ def _of_options(options: Values, folder: Path) -> PackageList:
 
 def quoted(text: str) -> str:
     """Return the start of a line for a message, without any login."""
-    return repr(_CREDENTIALS.sub("", text)[:LONGEST_QUOTE])
+    return repr(without_login(text)[:LONGEST_QUOTE])

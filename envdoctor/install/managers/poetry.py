@@ -12,12 +12,13 @@ from packaging.utils import canonicalize_name
 from envdoctor.environment.builds import as_version
 from envdoctor.environment.installed import Installed
 from envdoctor.environment.projects.files import read_toml, table, tables
+from envdoctor.environment.secrets import without_login
 from envdoctor.install.indexes import index_at
 from envdoctor.install.managers import manifest
 from envdoctor.install.managers.manager import Call, name_in
 from envdoctor.install.managers.manifest import Declared
 from envdoctor.install.managers.pip import Pip
-from envdoctor.install.provenance import provenance, without_login
+from envdoctor.install.provenance import provenance
 from envdoctor.model.change import Install, Way
 from envdoctor.model.index import Index
 

@@ -14,22 +14,15 @@ All of that is done within the user's own pins first, and only then beyond them.
 
 import bisect
 import contextlib
-import datetime
-import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
-from packaging.version import Version
 
 from envdoctor.changes.resolve_install import Resolver
 from envdoctor.diagnose.case import Case
 from envdoctor.diagnose.diagnosis import Diagnosis
 from envdoctor.english import listed
-from envdoctor.environment.builds import series
-from envdoctor.environment.installed import Installed, is_allowed
+from envdoctor.environment.installed import Installed
 from envdoctor.environment.metadata import Distribution
 from envdoctor.install.errors import InstallerError
 from envdoctor.install.managers.choose import conda_manager, wheel_manager
@@ -39,6 +32,7 @@ from envdoctor.model.change import Install, Pin
 from envdoctor.model.environment import Environment
 from envdoctor.probe.runner import Runner
 from envdoctor.remedies.releases.attempts import Attempt, Attempts, Plan, overstepped
+from envdoctor.remedies.releases.choices import Choices
 from envdoctor.remedies.releases.neighbours import broken_neighbour
 from envdoctor.remedies.releases.suspects import Suspects
 from envdoctor.search.nearest import nearest_working
@@ -85,21 +79,17 @@ class ReleaseSearch:
         """Prepare the search. `suits` is a last test of releases with which the case passes."""
         self._diagnosis, self._environment, self._runner = diagnosis, environment, runner
         self._resolver, self._suits = Resolver(installed, runner), suits
-        self._attempts = Attempts(case, self._resolver)
+        self._attempts, self._choices = Attempts(case, self._resolver), Choices(self._resolver)
         self._start = _Position((), Suspects(diagnosis, installed), (self._attempts.first_failure,))
         self._own_pins = wheel_manager(installed).own_pins()
         if installed.is_conda:
             self._own_pins += conda_manager(installed).own_pins()
-        self._limits: Sequence[Requirement] = ()
         self._strategies: Sequence[_Strategy] = ()
         self._most_plans = 0
-        self._went_back: dict[Install, tuple[Distribution, Version]] = {}
         self._cleared: set[Distribution] = set()  # it fails as before with their old releases
-        self._furthest: tuple[int, Attempt | None] = (0, None)
-        self._obstacles: dict[str, None] = {}  # why some releases could not be tried
-        self._ladder = functools.cache(self._releases_beside)
-        self._released = functools.cache(self._resolver.released)
-        self._versions_on = functools.cache(self._resolver.versions_on)
+        self._furthest: Attempt | None = None  # of those that end in another failure
+        self._most_failures_passed = 0
+        self._index_error: str | None = None  # that ended the search
 
     def suspects(self, only_named: bool) -> list[str]:
         """Return the names of the packages that it would try first. It needs no network."""
@@ -117,8 +107,8 @@ class ReleaseSearch:
         try:
             found = self._search(only_named)
         except InstallerError as error:
-            self._obstacles = {str(error): None}
-        best = self._attempts.made[found] if found else self._furthest[1]
+            self._index_error = str(error)
+        best = self._attempts.made[found] if found else self._furthest
         failed = []
         for plan, attempt in self._attempts.made.items():
             if attempt is not best and not attempt.works and (attempt.trial or attempt.problem):
@@ -139,17 +129,19 @@ class ReleaseSearch:
         attempts = self._attempts.made.values()
         if any(attempt.works for attempt in attempts):
             return None
-        reasons = list(self._obstacles)
+        reasons = [self._index_error] if self._index_error else list(self._choices.obstacles)
         if not reasons and not any(attempt.trial or attempt.problem for attempt in attempts):
             names = listed([package.name for package in self._start.suspects.blamed])
             reasons = [f"the index has no other release of {names}" if names else "none is blamed"]
         return f"Other releases could not be tried: {'; '.join(reasons)}." if reasons else None
 
     def _search(self, only_named: bool) -> Plan | None:
+        """Try the quick strategies and then all, first within the user's pins and then beyond."""
         quick = (self._named, self._of_the_day)
         rounds = [quick[:1]] if only_named else [quick, (*quick, self._newer, self._older)]
         for limits in dict.fromkeys((tuple(self._own_pins), ())):
-            self._limits, self._most_plans = limits, len(self._attempts.made) + MOST_PLANS
+            self._choices.limits = limits
+            self._most_plans = len(self._attempts.made) + MOST_PLANS
             with contextlib.suppress(_OutOfPlans):
                 for strategies in rounds:
                     self._strategies = strategies
@@ -176,7 +168,7 @@ class ReleaseSearch:
         return self._first_of((*plans, tuple(position.suspects.unmet)), position)
 
     def _of_the_day(self, position: _Position) -> Plan | None:
-        for going_back in itertools.islice(self._days(position.suspects), MOST_DAYS):
+        for going_back in itertools.islice(self._choices.by_day(position.suspects), MOST_DAYS):
             everything = tuple(going_back.values())
             plans = dict.fromkeys((*(everything[:count] for count in LIKELIEST), everything))
             if plan := self._first_of(plans, position):
@@ -194,21 +186,6 @@ class ReleaseSearch:
         ]
         return self._walk(packages, False, position)
 
-    def _days(self, suspects: Suspects) -> Iterator[dict[Distribution, Install]]:
-        """Yield, for each blamed package, oldest first, what takes the others back to its day."""
-        days = {package: day for package in suspects.blamed if (day := self._released(package))}
-        for package in sorted(days, key=days.__getitem__):
-            others = tuple(suspects.around(package))
-            versions = self._versions_on(days[package] + datetime.timedelta(days=1), others)
-            going_back = {}
-            for other in others:
-                then = versions.get(other)
-                if then and then < Version(other.version) and self._may_move(other, then):
-                    going_back[other] = _install(other, f"<={then}", then)
-                    self._went_back[going_back[other]] = other, then
-            if going_back:
-                yield going_back
-
     def _walk(
         self, packages: Sequence[Distribution], upwards: bool, position: _Position
     ) -> Plan | None:
@@ -216,7 +193,7 @@ class ReleaseSearch:
             attempt = self._attempt((*position.plan, install))
             return bool(attempt.trial) and attempt.failure not in position.failures
 
-        ladders = (self._allowed(package, upwards) for package in packages)
+        ladders = (self._choices.beside(package, upwards) for package in packages)
         left = list(itertools.islice(filter(None, ladders), MOST_WALKED))
         while left and (nearest := nearest_working(left, gets_past, MOST_STEPS)):
             if plan := self._first_of([(nearest,)], position):
@@ -236,8 +213,8 @@ class ReleaseSearch:
             if attempt.failure is None or attempt.failure in position.failures:
                 continue
             suspects = self._attempts.suspects_after(attempt, position.suspects)
-            if len(position.failures) > self._furthest[0]:
-                self._furthest = len(position.failures), attempt
+            if len(position.failures) > self._most_failures_passed:
+                self._furthest, self._most_failures_passed = attempt, len(position.failures)
             if suspects and len(position.failures) < MOST_FAILURES:
                 further = _Position(plan, suspects, (*position.failures, attempt.failure))
                 if found := self._mend(further):
@@ -259,14 +236,9 @@ class ReleaseSearch:
 
     def _moved_up(self, install: Install, plan: Plan) -> Plan:
         """Return the plan with the newest release that works in place of that of the day."""
-        if install not in self._went_back:
-            return plan
-        package, then = self._went_back[install]
-        is_one_series = series(then) == series(Version(package.version))
         plans = [
             tuple(newer if other is install else other for other in plan)
-            for version, newer in self._ladder(package, False, then).items()
-            if is_one_series or series(version) != series(Version(package.version))
+            for newer in self._choices.newer_than(install)
         ]
         return (*plans, plan)[bisect.bisect_left(plans, True, key=self._works)]
 
@@ -286,45 +258,8 @@ class ReleaseSearch:
     def _attempt(self, plan: Plan) -> Attempt:
         if plan not in self._attempts.made and len(self._attempts.made) >= self._most_plans:
             raise _OutOfPlans
-        return self._attempts.make(plan, self._limits)
+        return self._attempts.make(plan, self._choices.limits)
 
     @property
     def _has_time(self) -> bool:
         return self._runner.seconds < SHARE_FOR_POLISH * self._runner.budget
-
-    def _may_move(self, package: Distribution, version: Version) -> bool:
-        return all(is_allowed(str(version), limit) for limit in self._limits_on(package))
-
-    def _limits_on(self, package: Distribution) -> list[Requirement]:
-        return [limit for limit in self._limits if canonicalize_name(limit.name) == package.key]
-
-    def _allowed(self, package: Distribution, upwards: bool) -> list[Install]:
-        exact = Requirement(f"pinned=={package.version}").specifier
-        if any(limit.specifier == exact for limit in self._limits_on(package)):
-            return []  # without asking the index
-        ladder = self._ladder(package, upwards, None)
-        return [install for version, install in ladder.items() if self._may_move(package, version)]
-
-    def _releases_beside(
-        self, package: Distribution, upwards: bool, end: Version | None
-    ) -> dict[Version, Install]:
-        """Return each release of its own series, and the last of every other, nearest first."""
-        found: dict[Install, Version] = {}
-        try:
-            versions = self._resolver.versions(package, upwards)
-            for version in itertools.takewhile(lambda version: not end or version > end, versions):
-                if series(version) == series(Version(package.version)):
-                    found.setdefault(_install(package, f"=={version.public}", version), version)
-                else:
-                    name = series(version)
-                    found.setdefault(_install(package, f"=={name}.*", name), version)
-        except InstallerError as error:
-            if error.is_about_index:
-                raise
-            self._obstacles[str(error)] = None
-        return {version: install for install, version in found.items()}
-
-
-def _install(package: Distribution, specifier: str, shown: Version | str) -> Install:
-    requirement = package.name + specifier
-    return Install(f"{package.name} {shown}", (requirement,), from_conda=package.is_conda_record)
