@@ -139,7 +139,7 @@ class Evidence(Observation):
     @functools.cached_property
     def unmet(self) -> list[Need]:
         """Return the requirements that do not hold, unless the failing line passes alone."""
-        if self.run.passed or self.run.failing_line in self.twins:
+        if self.run.passed or self.passes_alone:
             return []
         return list(unmet_needs(self))
 

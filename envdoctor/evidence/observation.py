@@ -44,6 +44,11 @@ class Observation:
         return {line: self.solos[line] for line in self.run.lines if line in self.solos}
 
     @property
+    def passes_alone(self) -> bool:
+        """Return whether the line that failed has passed by itself."""
+        return self.run.failing_line in self.twins
+
+    @property
     def is_a_combination(self) -> bool:
         """Return whether it has several lines, and the one that failed passes alone."""
         return len(self.twins) > 1 and self.run.failing_line in (*self.twins, EXIT)

@@ -17,7 +17,7 @@ NAME_MISSING = Sign("one package uses a name that another lacks", LIKELY)
 
 def detect(evidence: Evidence) -> Iterator[Hypothesis]:
     """Yield a missing name, unless the failing line passes alone and so has all its names."""
-    if not evidence.run.exception or evidence.run.failing_line in evidence.twins:
+    if not evidence.run.exception or evidence.passes_alone:
         return
     if evidence.swallowed or not (evidence.is_ordinary or is_in_an_import(evidence)):
         return

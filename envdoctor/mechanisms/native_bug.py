@@ -50,7 +50,7 @@ def _stands_alone(evidence: Evidence, standing: Sequence[Hypothesis]) -> bool:
     """Return whether it crashed by itself, or no other import changes what is on its stack."""
     if not evidence.run.lines:  # a log or a core file cannot rule out the other imports
         return False
-    if evidence.run.failing_line in evidence.twins:
+    if evidence.passes_alone:
         return False
     if evidence.has_damaged_heap:  # the library on the stack has only noticed that
         return evidence.alone and len(set(map(evidence.files.package_of, evidence.libraries))) <= 2
@@ -90,7 +90,7 @@ class _Bug:
             f"{evidence.files.describe(frame.file)} {_what_happened(evidence)}{place}. {why}, so "
             "the fault is in that code or in what it was given, and is no conflict.",
             advice=tuple(self._advice()),
-            headline=f"{owner} crashes by a bug of its own",
+            headline=f"{owner} crashes in its own code",
         )
 
     def _advice(self) -> Iterator[Suggestion]:

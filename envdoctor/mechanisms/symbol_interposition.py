@@ -47,13 +47,15 @@ class _Interposed(MovedSymbols):
     def _headline(self) -> str:
         files, group = self.evidence.files, self.suspect.group
         victim, owner = files.who(group.referrer), files.package_of(group.new)
-        if not owner:
-            return f"{victim} uses the wrong copy of {stem(group.new).removeprefix('lib')}"
+        name = stem(group.new).removeprefix("lib")
+        is_a_copy = self.symbol.lower().startswith(name.lower()) or name in stem(group.old)
+        if not owner and is_a_copy:
+            return f"{victim} uses the wrong copy of {name}"
         namespace = self.symbol.rpartition(" ")[2].partition("::")[0]
         what = f"`{self.symbol}`" if namespace in (self.symbol, "std") else namespace
         if owner == victim:
             return f"{victim} mixes two of its own copies of {what}"
-        return f"{victim} uses {owner}'s copy of {what}"
+        return f"{victim} uses {files.who(group.new)}'s copy of {what}"
 
     def _arrival(self) -> str:
         evidence, provider = self.evidence, self.suspect.group.new

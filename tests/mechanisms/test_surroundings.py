@@ -204,6 +204,36 @@ def test_a_silent_crash_of_an_extension_for_numpy_1(site, name, mechanism):
     assert finding["libraries"][0]["distribution"] == "clouds"
 
 
+def test_an_extension_for_numpy_1_is_also_found_where_the_programs_own_call_crashes(site):
+    site.native("numpy", version="2.0.0")
+    code = """
+        const char *names[] = {"numpy.core.multiarray", "_ARRAY_API"};
+        void (*volatile slot)(void); int calls; void move(void) { slot(); calls++; }
+    """
+    site.compiled("clouds", code, python=f"import numpy\n{LOCALLY}")
+    call = "ctypes.CDLL(clouds._native.__file__).move()"
+    site.write("main.py", f"import ctypes, numpy, clouds\n{call}\n")
+
+    finding = only_error(site.fix("--", site.python, "main.py"))
+
+    assert finding["id"] == "abi-mismatch:clouds+numpy"
+
+
+@pytest.mark.parametrize(
+    ("symbol", "headline"),
+    [
+        ("edit_mode", "reader uses the wrong copy of edit"),
+        ("keymap", "reader uses libedit's copy of `keymap`"),
+    ],
+)
+def test_a_library_is_called_a_copy_only_of_what_it_is(site, symbol, headline):
+    edit = site.library(str(site.root / "libedit.so"), f"int {symbol}(void) {{ return 0; }}")
+    site.native("shell", f"import ctypes; ctypes.CDLL({edit!r}, ctypes.RTLD_GLOBAL)")
+    site.compiled("reader", f"int {symbol}(void) {{ return 1; }}", on_import=f"REQUIRE({symbol}())")
+
+    assert only_error(site.scan("shell", "reader"))["title"].endswith(headline)
+
+
 def test_overwritten_files_are_proven_by_a_reinstall_that_keeps_both_packages(site):
     (site.packages / "modules").mkdir()
     for name, release in (("plots", 9), ("solids", 8)):

@@ -30,7 +30,7 @@ BUILT_BEFORE = Sign("it crashed in an extension from before a change of interfac
 def detect(evidence: Evidence) -> Iterator[Hypothesis]:
     if match := match_with_fact(evidence, MECHANISM, "provider"):
         yield _hypothesis(evidence, match, evidence.last_constructor or "", LIBRARY_SAID_SO)
-    elif evidence.run.signal in ("SIGSEGV", "SIGBUS") and not evidence.twins:
+    elif evidence.run.signal in ("SIGSEGV", "SIGBUS") and not evidence.passes_alone:
         for interface in changed_interfaces():
             if extension := _built_before(interface, evidence):
                 row = next(row for row in known_failures() if row.id == interface.message)
