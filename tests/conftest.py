@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, settings
 
 from envdoctor.environment.variables import shown
 from fixtures import build
-from tests.support import ROOT, Site
+from tests.support import PROCESSOR_SETTINGS, ROOT, Site
 
 settings.register_profile(
     "seeded",
@@ -29,14 +29,19 @@ def pytest_runtest_makereport(item, call):
     return report
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _no_settings_of_the_machine():
+    """A report would print them, also one that a module's own fixture makes."""
+    for name in shown(os.environ).keys() - PROCESSOR_SETTINGS.keys():
+        del os.environ[name]
+
+
 @pytest.fixture(autouse=True)
 def _own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     for name in ("GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY", "FORCE_COLOR", "NO_COLOR"):
         monkeypatch.delenv(name, raising=False)
-    for name in shown(os.environ):  # a report would print the machine's own settings
-        monkeypatch.delenv(name)
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -24,6 +25,12 @@ COMMAND = [sys.executable, "-P", "-m", "envdoctor"]
 SCHEMA = json.loads((ROOT / "docs/report.schema.json").read_text())
 VALIDATOR = jsonschema.Draft202012Validator(SCHEMA)
 LONGEST_SECONDS = 120
+# Old builds of OpenBLAS crash on some processors without these, so every process keeps them.
+PROCESSOR_SETTINGS = {
+    name: os.environ[name]
+    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+    if name in os.environ
+}
 SEGFAULT = "import os; os.kill(os.getpid(), 11)"
 LOCALLY = "from . import _native\n"
 GLOBALLY = (
@@ -216,7 +223,7 @@ class Site:
             command,
             shell=True,
             cwd=self.work,
-            env=env,
+            env=PROCESSOR_SETTINGS | env,
             capture_output=True,
             timeout=LONGEST_SECONDS,
         ).returncode
@@ -246,6 +253,13 @@ def checked(text):
     report = json.loads(text)
     VALIDATOR.validate(report)
     return report
+
+
+def without_processor_settings(text):
+    """Return a report's text as it is on a machine that needs none."""
+    for name, value in PROCESSOR_SETTINGS.items():
+        text = re.sub(rf"(with )?{name}={re.escape(value)}\s", "", text)
+    return text
 
 
 def findings(report, severity="error"):

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.support import ROOT
+from tests.support import ROOT, without_processor_settings
 
 pytestmark = pytest.mark.wheels
 FOLDER = "/tmp/example"  # as the manual names it
@@ -43,7 +43,8 @@ def outputs(tmp_path_factory):
         text=True,
         timeout=600,
     )
-    printed = done.stdout.replace(folder, FOLDER).split(f"{NEXT_BLOCK}\n")
+    output = without_processor_settings(done.stdout).replace(folder, FOLDER)
+    printed = output.split(f"{NEXT_BLOCK}\n")
     return list(zip(commands, printed, strict=True))
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import GLOBALLY, LOCALLY
+from tests.support import GLOBALLY, LOCALLY, without_processor_settings
 
 TRAIN = "import alpha\n\nprint('ready')\nimport beta\n"
 
@@ -33,7 +33,8 @@ def test_the_whole_report(site, command):
 
     site.envdoctor(command, "-o", "../report.txt", *sides, "--", site.python, "train.py")
 
-    shown = (site.root / "report.txt").read_text().replace(str(site.root), "/home/me")
+    written = without_processor_settings((site.root / "report.txt").read_text())
+    shown = written.replace(str(site.root), "/home/me")
     pinned = Path(__file__).with_name("reports") / f"{command}.txt"
     if os.environ.get("UPDATE_REPORTS"):
         pinned.write_text(shown)

@@ -17,7 +17,13 @@ import pytest
 from envdoctor.report.record import from_json
 from envdoctor.report.render import text
 from fixtures import build
-from tests.support import findings, glibc_version, verified
+from tests.support import (
+    PROCESSOR_SETTINGS,
+    findings,
+    glibc_version,
+    verified,
+    without_processor_settings,
+)
 
 
 def settings_of(name):
@@ -67,13 +73,15 @@ def scan_and_check(site, settings):
 
 
 def as_on_any_machine(report, site):
+    for name in PROCESSOR_SETTINGS:
+        del report["environment"]["variables"][name]
     written = json.dumps(report, ensure_ascii=False).replace(str(site.root), "/home/josé")
     written = written.replace(report["environment"]["python_version"], "3.x")
     written = re.sub(r"timeout \d+ ", "timeout N ", written)
     written = re.sub(r"python3\.\d+", "python3.x", written)
     written = re.sub(r"It looked in /[^\"]*?\. ", "It looked in the system's folders. ", written)
     written = re.sub(r"; this one lacks [\w, ]+", "", written)
-    shown = text.render(from_json(json.loads(written)))
+    shown = text.render(from_json(json.loads(without_processor_settings(written))))
     return shown.replace("failed 2 of 2 runs", "failed 5 of 5 runs")  # a slow failure gets fewer
 
 

@@ -110,7 +110,8 @@ def test_the_user_s_own_ld_preload_and_ld_debug(site):
     (finding,) = findings(site.scan(env={"LD_PRELOAD": "libresolv.so.2", "LD_DEBUG": "files"}))
 
     assert finding["mechanism"] == "symbol-interposition"
-    assert finding["reproducer"].startswith("LD_PRELOAD=libresolv.so.2 /")
+    assert finding["reproducer"].startswith("LD_PRELOAD=libresolv.so.2 ")
+    assert "LD_DEBUG" not in finding["reproducer"]
 
 
 def test_a_slow_import_on_a_busy_machine_is_no_hang(site):
