@@ -19,6 +19,7 @@ from envdoctor.steps.target import Target
 QUICK_SECONDS = 1.5
 RUNS = 5  # to confirm a failure that is quick, or that does not always come
 RUNS_TO_FIND_A_CRASH = 20  # a crash is not explained away as readily as an exception
+RUNS_WITHOUT_PAUSE = 4  # a thread races the exit, and on a busy machine it sometimes wins
 # To see whether a crash is a collision, copies of its order are run side by side. Of each two,
 # one gets the file or port, so about half of them would fail.
 COPIES = 10
@@ -176,7 +177,7 @@ class TargetOrderRunner:
         """Return the trial, or a failure that its pause for new threads has kept away.
 
         A thread that is still at work can hang the exit. Imports start threads all the time, so
-        they get one such run between them, and each of the user's own last lines gets another.
+        they get one such run between them. Each of the user's own last lines gets a few.
         """
         last = trial.lines[-1]
         is_own = self._target.script.step(last).role is not Role.EXERCISE
@@ -185,11 +186,12 @@ class TargetOrderRunner:
         if not trial.passed or not trial.has_paused or is_known:
             return trial
         quick = self._target.experiment(trial.lines, observe=Observe.LINES | Observe.QUICK_EXIT)
-        again = self._runner.run(quick, "see that it also passes with no pause before its exit")
-        if not again.passed:
-            self._seen_to_exit = None
-            self._runner.never_pause()
-            return again
+        why = "see that it also passes with no pause before its exit"
+        for again in self._runner.repeat(quick, RUNS_WITHOUT_PAUSE if kind else 1, why):
+            if not again.passed:
+                self._seen_to_exit = None
+                self._runner.never_pause()
+                return again
         if self._seen_to_exit is not None:
             self._seen_to_exit.add(kind)
         return trial

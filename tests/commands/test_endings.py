@@ -106,6 +106,23 @@ def test_a_hang_at_exit_is_not_cured_by_the_pause_for_new_threads(site):
     assert "`shut_pool`" in finding["cause"]
 
 
+def test_a_thread_that_beats_the_exit_once_earns_no_clean_verdict(site):
+    code = f"""
+        #include <stdlib.h>
+        #include <sys/stat.h>
+        static volatile int is_done;
+        static void *work(void *none) {{ usleep(300000); is_done = 1; return 0; }}
+        static void shut_pool(void) {{ REQUIRE(is_done || !mkdir("{site.root}/luck", 0700)); }}
+        void start(void) {{ pthread_t id; atexit(shut_pool); pthread_create(&id, 0, work, 0); }}
+    """
+    python = "import ctypes\nstart = ctypes.CDLL(__path__[0] + '/_native.so').start\n"
+    site.compiled("reader", code, python=python)
+
+    report = site.scan("reader", "--then", "import reader; reader.start()")
+
+    assert [finding["mechanism"] for finding in findings(report)] == ["teardown"]
+
+
 @pytest.mark.parametrize(
     ("body", "words"),
     [
