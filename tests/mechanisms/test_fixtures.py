@@ -43,11 +43,11 @@ def tmp_path(tmp_path):
     return tmp_path / "josé"
 
 
-def scan_and_check(site, settings):
+def scan_and_check(site, settings, *more):
     expect = settings["expect"]
     options = [f"--then={line}" for line in settings.get("then", [])]
     options.append(f"--timeout={settings.get('timeout', 60)}")
-    report = site.scan(*settings["steps"], *options, env=settings.get("variables"))
+    report = site.scan(*settings["steps"], *options, *more, env=settings.get("variables"))
 
     assert (report["verdict"], report["status"]) == (expect["verdict"], 1)
     (finding,) = findings(report)
@@ -90,7 +90,8 @@ def test_fixture(site, name):
     if glibc_version() < tuple(settings_of(name).get("oldest_glibc", ())):
         pytest.skip("its fix needs a newer glibc")
 
-    report = scan_and_check(site, site.fixture(name))
+    # An idle CPU would try further fixes, and timing would decide which the report lists as tried.
+    report = scan_and_check(site, site.fixture(name), "--jobs=1")
 
     shown, pinned = as_on_any_machine(report, site), REPORTS / f"{name}.txt"
     if os.environ.get("UPDATE_REPORTS"):
