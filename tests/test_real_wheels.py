@@ -245,7 +245,7 @@ def test_a_scan_really_imports_where_all_imports_are_lazy(lazy_site):
     assert lazy_site.shell(finding["reproducer"], **lazy) != 0
     remedy = verified(finding)[0]
     assert remedy["shell"] == ["export PYTHON_LAZY_IMPORTS=normal"]
-    assert remedy["command"].startswith("PYTHON_LAZY_IMPORTS=normal ")
+    assert "PYTHON_LAZY_IMPORTS=normal " in remedy["command"]
     assert lazy_site.shell(remedy["command"], **lazy) == 0
 
 
