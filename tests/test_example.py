@@ -9,7 +9,7 @@ import pytest
 
 from tests.support import ROOT, without_processor_settings
 
-pytestmark = pytest.mark.wheels
+pytestmark = [pytest.mark.wheels, pytest.mark.xdist_group("example")]  # it is followed once
 FOLDER = "/tmp/example"  # as the manual names it
 NEXT_BLOCK = "=== the next block ==="
 LEFT_OUT = "…"

@@ -21,6 +21,7 @@ from tests.support import ROOT, Site, findings, require, verified
 
 pytestmark = pytest.mark.wheels
 UV = uv.find_uv_bin()
+in_one_worker = pytest.mark.xdist_group("simulators")  # each would install torch for itself
 
 
 def install(folder, *requirements):
@@ -59,6 +60,7 @@ def old_python(version, tmp_path):
     return require(f"python{version}")
 
 
+@in_one_worker
 def test_torch_mujoco_and_vizdoom_are_clean(trio):
     report = trio.scan("torch", "mujoco", "vizdoom", timeout=600)
 
@@ -67,6 +69,7 @@ def test_torch_mujoco_and_vizdoom_are_clean(trio):
     assert not list(trio.work.iterdir())
 
 
+@in_one_worker
 @pytest.mark.parametrize("name", ["InvertedPendulum-v5", "VizdoomBasic-v1"])
 def test_real_environments_are_clean(trio, name):
     report = trio.report("gym", name, "--no-exercise")
@@ -74,6 +77,7 @@ def test_real_environments_are_clean(trio, name):
     assert (report["verdict"], findings(report, "warning")) == ("clean", [])
 
 
+@in_one_worker
 def test_vizdoom_s_engine_is_named_when_it_dies(trio):
     _, report = trio.run(
         """
