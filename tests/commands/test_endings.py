@@ -28,6 +28,19 @@ def test_fix_notices_a_hang_and_mends_it(site):
     assert report["status"] == 0 and "OMP_NUM_THREADS" in (site.work / "app.py").read_text()
 
 
+def test_a_stuck_command_is_killed_and_its_handler_saves_nothing(site):
+    checkpoint = site.root / "checkpoint"
+    code = (
+        "import signal, threading\n"
+        f"signal.signal(signal.SIGTERM, lambda *_: open({str(checkpoint)!r}, 'w'))\n"
+        "threading.Event().wait()"
+    )
+
+    report = site.fix("--timeout=1", "--", site.python, "-c", code)
+
+    assert (findings(report)[0]["outcome"], checkpoint.exists()) == ("hang", False)
+
+
 @pytest.mark.parametrize(
     "code",
     [

@@ -80,13 +80,17 @@ class CommandSupervisor:
                 self._output = (self._output + os.read(output, 1 << 20))[-OUTPUT_BYTES:]
             watch.read_events()
             watch.look(tracer)
-            if not is_ending and watch.stuck_seconds >= self._job.stuck_seconds:
+            if not is_ending and self._is_stuck(watch):
                 watch.note_waiting(tracer)
                 return
 
+    def _is_stuck(self, watch: Watch) -> bool:
+        return watch.stuck_seconds >= self._job.stuck_seconds
+
     def _ask_to_end(self, watch: Watch, tracer: Tracer, output: int) -> None:
+        """Give the command time to finish what it writes. One that is stuck writes nothing."""
         tracer.before_interruption = lambda: None
-        if self._status is None:
+        if self._status is None and not self._is_stuck(watch):
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(tracer.root, signal.SIGTERM)
             self._follow(watch, tracer, output, GRACE_SECONDS, is_ending=True)
