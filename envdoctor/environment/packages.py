@@ -94,12 +94,16 @@ class Packages:
     def dependencies(self, package: Distribution) -> list[Distribution]:
         """Return the direct ones, and then all that those require."""
         direct = self.direct_dependencies(package)
-        rest = reachable(direct, self._edges) - {package, *direct}
-        return [*direct, *sorted(rest, key=lambda other: other.name)]
+        return [*direct, *(other for other in self.needed_by(direct) if other != package)]
 
     def dependents(self, packages: Collection[Distribution]) -> list[Distribution]:
         """Return all that require one of these, directly or through others."""
         found = leading_to(packages, self._edges).difference(packages)
+        return sorted(found, key=lambda package: package.name)
+
+    def needed_by(self, packages: Collection[Distribution]) -> list[Distribution]:
+        """Return all that one of these requires, directly or through others."""
+        found = reachable(packages, self._edges).difference(packages)
         return sorted(found, key=lambda package: package.name)
 
     @functools.cached_property

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from tests import indexes
-from tests.indexes import install, mismatch, provider, releases, user_of
+from tests.indexes import install, mismatch, only_publish, provider, releases, user_of
 from tests.support import LOCALLY, SEGFAULT, findings, verified, wait_until
 
 pytestmark = pytest.mark.slow
@@ -153,6 +153,28 @@ def test_a_release_that_breaks_a_package_which_the_command_never_imports_is_not_
     assert "arrays 1.1 (`import model` then fails)" in findings(report)[0]["tried"]
 
 
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+@pytest.mark.parametrize("has_other_user", [False, True])
+def test_dependencies_that_are_tied_to_each_other_move_together(site, installer, has_other_user):
+    install(site, "arrays", "2.0", **provider("new_api"))
+    for version, api, put in (("1.0", "old_api", install), ("2.0", "new_api", only_publish)):
+        put(site, "pickles", version)
+        put(site, "workers", version, requires=[f"pickles=={version}"])
+        requires = {"requires": ["arrays", f"pickles=={version}", "workers"]}
+        put(site, "frames", version, **user_of("arrays", api) | requires)
+    if has_other_user:
+        install(site, "queues", "1.0", requires=["workers<2"])
+    site.write("main.py", "import frames\n")
+    if installer == "uv":
+        use_uv(site)
+    before = releases(site)
+
+    fix(site, "--yes")
+
+    moved = ["arrays-2.0", "frames-2.0", "pickles-2.0", "workers-2.0"]
+    assert releases(site) == (before if has_other_user else moved)
+
+
 def test_one_failure_behind_another_gets_one_fix(site):
     mismatch(site)
     install(site, "codec", "1.0", on_import="REQUIRE(0)")
@@ -175,7 +197,7 @@ def test_the_day_when_it_worked_is_cut_down_and_moved_up(site, installer):
         for year, version in enumerate(("1.0", "1.1", "1.2", "2.0", "2.1"), 2021):
             days[f"{name} {version}"] = f"{year}-01-01"
             source = f"{LOCALLY}SIZES = {[1] if version < '2' else []}\n"
-            put = install if version == "2.1" else indexes.only_publish
+            put = install if version == "2.1" else only_publish
             put(site, name, version, python=source)
     source = "import colours, maths\ndef first():\n    return maths.SIZES[0]\n"
     install(site, "topics", "1.0", python=source, requires=["colours", "maths"])

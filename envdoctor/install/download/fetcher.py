@@ -65,12 +65,13 @@ class Fetcher:
         return list(self._fetch_all(wanted.packages, wanted).values())
 
     def fetch_with_dependencies(
-        self, wanted: PackageList, dependents: Sequence[Distribution] = ()
+        self, wanted: PackageList, followers: Sequence[Distribution] = ()
     ) -> list[Distribution]:
-        """Return all that installing these would add or replace, without breaking `dependents`.
+        """Return all that installing these would add or replace.
 
-        The installer resolves what may come from the user's usual indexes. The rest is fetched
-        beforehand, and then counts as installed.
+        `followers` are installed packages that move too if they must. The installer resolves what
+        may come from the user's usual indexes. The rest is fetched beforehand, and then counts as
+        installed.
         """
         installed = self._installed
         self._find_sources(  # all in one call of the installer
@@ -88,11 +89,11 @@ class Fetcher:
         # A list with hashes already names every dependency.
         asked = [listed for listed in wanted.packages if not listed.hashes]
         has_extras = any(listed.requirement.extras for listed in asked)
-        is_whole = len(apart) == len(asked) and not (has_extras or dependents or self._unmet(added))
+        is_whole = len(apart) == len(asked) and not (has_extras or followers or self._unmet(added))
         if not asked or is_whole:
             return list(added.values())
         lines = [listed.bare_line if listed in apart else listed.line for listed in asked]
-        lines += [dependent.name for dependent in dependents if as_version(dependent.version)]
+        lines += [follower.name for follower in followers if as_version(follower.version)]
         resolved = self._resolve(lines, {listed.key for listed in asked}, added, wanted)
         return list((added | resolved).values())
 

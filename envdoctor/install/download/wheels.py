@@ -72,21 +72,30 @@ class WheelReleases:
     def _with_dependencies(
         self, wanted: Sequence[Listed], removed: Sequence[Distribution]
     ) -> list[Distribution]:
-        """Fetch these, and let what requires them move too. Other packages keep what they need."""
+        """Fetch these, and let their dependents move too, and what any of them requires.
+
+        The other packages stay, and keep what they need.
+        """
+        packages = self._packages
         present = list(filter(None, (self._installed.named(listed.key) for listed in wanted)))
-        may_move = {*present, *self._packages.dependents(present)}
-        dependents, constraints = [], []
-        for package in self._packages.all:
-            if package.is_conda_record or package in removed or package in present:
-                continue
-            if package in may_move:
-                dependents.append(package)
-            else:
-                met = (need for need in self._packages.needs(package) if need.is_met)
-                constraints += [need.wanted for need in met if need.requirement.specifier]
-        dependents.sort(key=lambda package: package.name)
+        dependents = packages.dependents(present)
+        # An installer keeps the packages that it meets first nearest to their installed releases.
+        may_move = [*dependents, *packages.needed_by([*present, *dependents])]
+        kept = [
+            package
+            for package in packages.all
+            if not (package.is_conda_record or package in removed or package in present)
+        ]
+        constraints = (
+            need.wanted
+            for package in kept
+            if package not in may_move
+            for need in packages.needs(package)
+            if need.is_met and need.requirement.specifier
+        )
         listing = PackageList(tuple(wanted), constraints=tuple(constraints))
-        return self._fetcher.fetch_with_dependencies(listing, dependents)
+        followers = [package for package in may_move if package in kept]
+        return self._fetcher.fetch_with_dependencies(listing, followers)
 
     def _listed(self, requirement: str, source: Indexes) -> Listed:
         """Return a requirement with its index. A missing package takes its dependent's."""
