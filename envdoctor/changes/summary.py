@@ -108,12 +108,17 @@ def word_rule(rule: Rule) -> str:
 
 def _what_it_replaces(pin: Pin, files: Files) -> str:
     packages = files.installed.everything if files.installed else ()
-    old = [
-        f"{package.name} {package.version}" for package in packages if package.record in pin.removed
+    old = [package for package in packages if package.record in pin.removed]
+    rebuilt = {package.requirement for package in old}.intersection(pin.install.brought)
+    replaced = [
+        f"{package.name} {package.version}" for package in old if package.requirement not in rebuilt
     ]
-    sentences = [f"It replaces {listed(old, MOST_NAMED)}."] if old else []
-    if pin.install.brought:
-        sentences.append(f"It brings {listed(pin.install.brought, MOST_NAMED)} along.")
+    brought = [
+        f"another build of {line}" if line in rebuilt else line for line in pin.install.brought
+    ]
+    sentences = [f"It replaces {listed(replaced, MOST_NAMED)}."] if replaced else []
+    if brought:
+        sentences.append(f"It brings {listed(brought, MOST_NAMED)} along.")
     return " ".join(sentences)
 
 

@@ -150,7 +150,7 @@ def read_conda(prefix: str) -> Iterator[Distribution]:
                 "conda",
                 prefix,
                 hashes,
-                requires=tuple(_as_requirement(str(spec)) for spec in record.get("depends") or ()),
+                requires=conda_requirements(record),
                 record=str(file),
                 is_conda_record=True,
                 channel=_channel(str(record.get("channel") or "")),
@@ -168,9 +168,14 @@ def conda_day(record: Mapping[str, Any]) -> datetime.date | None:
     return None
 
 
+def conda_requirements(record: Mapping[str, Any]) -> tuple[str, ...]:
+    return tuple(_as_requirement(str(spec)) for spec in record.get("depends") or ())
+
+
 def _as_requirement(spec: str) -> str:
     """Return one of conda's dependencies in Python's notation, or just its name if it has none."""
     name, version, *_ = (*spec.split(), "", "")
+    version = re.sub(r"(?<=\d)\*", ".*", version)  # old builds have `python 2.7*`
     try:
         return str(Requirement(name + (f"=={version}" if version[:1].isdigit() else version)))
     except InvalidRequirement:

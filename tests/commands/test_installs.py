@@ -105,6 +105,22 @@ def test_the_users_own_pin_is_kept_where_another_change_will_do(site, requiremen
     assert (fix(site, "--yes")["status"], releases(site)) == (0, expected)
 
 
+def test_no_release_is_fetched_beyond_one_that_drags_a_package_off_its_pin(site):
+    for version in ("2.0", "3.0", "4.0", "5.0"):
+        site.publish("frames", version, requires=["arrays>=3"])
+    site.publish("arrays", "3.0", **provider("new_api"))
+    install(site, "arrays", "2.0", **provider("new_api"))
+    install(site, "frames", "1.0", **user_of("arrays", "old_api"))
+    site.publish("frames", "0.9")
+    site.write("main.py", "import frames\n")
+    site.write("requirements.txt", "frames\narrays==2.0\n")
+
+    downloads = fix(site, "--yes", "--debug")["stderr"].count("/wanted.txt")
+
+    assert releases(site) == ["arrays-2.0", "frames-0.9"]
+    assert downloads == 4  # frames 2.0 and 0.9, and the two installed releases to see their source
+
+
 WRITES_A_CACHE = "import frames, os\nopen({} + '/lock', 'w').close()\n"
 
 

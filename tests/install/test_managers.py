@@ -1,6 +1,7 @@
 """Each tool that manages a project, for real and offline: the fix outlasts its sync, and undoes."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -181,12 +182,56 @@ def test_a_conda_environment(site, channel, program):
     assert (site.undo().returncode, (project_files(site), everything_in(prefix))) == (0, before)
 
 
-@pytest.mark.tools
-def test_a_pixi_workspace(site, channel):
+def pixi_workspace(site, channel, dependencies):
     require("pixi")
     workspace = f'[workspace]\nchannels = ["{channel.url}"]\nplatforms = ["{Channel.SUBDIR}"]\n'
-    site.write("pixi.toml", f'{workspace}[dependencies]\npy-frames = "1.0.*"  # ours\n')
+    site.write("pixi.toml", f"{workspace}[dependencies]\n{dependencies}")
     must(site, "pixi", "install")
+
+
+@pytest.mark.tools
+def test_a_pinned_package_that_is_tied_to_the_release_moves_with_it(site, channel):
+    for year, version in enumerate(("1.0", "1.1", "2.0"), 2021):
+        channel.add("arrays", version, f"{year}-01-01", {}, [f"libarrays {version}.*"])
+    pixi_workspace(site, channel, 'py-frames = "1.0.*"\narrays = ">=2.0,<3"\n')
+
+    assert mend(site, "pixi", "run", "python", "main.py") == ["pixi add arrays==1.1 libarrays==1.1"]
+
+
+def add_python_package(channel, name, version, day, source, depends):
+    """conda calls it NAME-base, as it does matplotlib."""
+    info = f"{name}-{version}.dist-info"
+    files = {
+        f"{name}.py": source,
+        f"{info}/METADATA": f"Name: {name}\nVersion: {version}\n",
+        f"{info}/INSTALLER": "conda\n",
+        f"{info}/RECORD": f"{name}.py,,\n",
+    }
+    content = {f"{SITE}/{path}": text.encode() for path, text in files.items()}
+    channel.add(f"{name}-base", version, day, content, depends)
+
+
+@pytest.mark.tools
+def test_a_day_before_this_python_leads_to_the_oldest_release_that_is_built_for_it(site, channel):
+    for year, version in enumerate(("1.0", "1.1", "2.0", "2.1", "3.0", "3.1", "3.2"), 2011):
+        python = "python 2.7*" if version < "2" else "python >=3"
+        source = "def register(): pass" if version < "3" else ""
+        add_python_package(channel, "plots", version, f"{year}-01-01", source, [python])
+    source = "import plots\nplots.register()"
+    add_python_package(channel, "styles", "1.0", "2012-06-01", source, ["python", "plots-base"])
+    site.write("main.py", "import styles\n")
+    pixi_workspace(site, channel, 'styles-base = "1.0.*"\n')
+
+    report = site.fix("--yes", "--", "pixi", "run", "python", "main.py", timeout=300)
+
+    tried = re.findall(r"to try to install (\S+)\.", report["stderr"])
+    assert (report["status"], tried[0]) == (0, "plots-base==2.0")
+    assert verified(findings(report)[0])[0]["shell"] == ["pixi add plots-base==2.1"]
+
+
+@pytest.mark.tools
+def test_a_pixi_workspace(site, channel):
+    pixi_workspace(site, channel, 'py-frames = "1.0.*"  # ours\n')
     prefix = site.work / ".pixi/envs/default"
     before = project_files(site), everything_in(prefix)
 

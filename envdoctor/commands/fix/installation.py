@@ -30,10 +30,12 @@ class Installation:
         self._steps = [(manager_for(pin.install, installed), pin.install) for pin in pins]
         self._prefix = Path(installed.python.prefix).resolve()
         records = {record for pin in pins for record in pin.removed}
+        named = (line for pin in pins for line in (*pin.install.asked, *pin.install.remove))
+        keys = {canonicalize_name(name_in(line)) for line in named}
         old = [
             f"{package.name} {package.version}"
             for package in installed.everything
-            if package.record in records
+            if package.record in records and package.key in keys
         ]
         when = f"with {listed(old)}" if old else "without it"
         self._why = f"Set by `envdoctor fix`: {when}, the program fails ({finding_id})."

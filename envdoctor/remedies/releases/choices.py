@@ -17,6 +17,8 @@ from envdoctor.install.errors import InstallerError
 from envdoctor.model.change import Install
 from envdoctor.remedies.releases.suspects import Suspects
 
+ASKED_AT_FIRST = 6  # dependencies, as conda takes a call of seconds for each
+
 
 class Choices:
     """It asks the index each question once."""
@@ -30,20 +32,17 @@ class Choices:
         self._released = functools.cache(resolver.released)
         self._versions_on = functools.cache(resolver.versions_on)
 
-    def by_day(self, suspects: Suspects) -> Iterator[dict[Distribution, Install]]:
-        """Yield, for each blamed package, oldest first, what takes the others back to its day."""
+    def by_day(self, suspects: Suspects) -> Iterator[Iterator[tuple[Distribution, Install]]]:
+        """Yield, for each blamed package, oldest first, what takes the others back to its day.
+
+        The likeliest come first, and the index is asked about the rest only once they are wanted.
+        """
         days = {package: day for package in suspects.blamed if (day := self._released(package))}
         for package in sorted(days, key=days.__getitem__):
-            others = tuple(suspects.around(package))
-            versions = self._versions_on(days[package] + datetime.timedelta(days=1), others)
-            going_back = {}
-            for other in others:
-                then = versions.get(other)
-                if then and then < Version(other.version) and self._may_move(other, then):
-                    going_back[other] = _install(other, f"<={then}", then)
-                    self._went_back[going_back[other]] = other, then
-            if going_back:
-                yield going_back
+            day_after = days[package] + datetime.timedelta(days=1)
+            going_back = self._back_to(day_after, tuple(suspects.around(package)))
+            if first := next(going_back, None):
+                yield itertools.chain([first], going_back)
 
     def newer_than(self, install: Install) -> list[Install]:
         """Return the releases between one of `by_day` and the installed one, newest first."""
@@ -64,6 +63,20 @@ class Choices:
             return []  # without asking the index
         ladder = self._ladder(package, upwards, None)
         return [install for version, install in ladder.items() if self._may_move(package, version)]
+
+    def _back_to(
+        self, day: datetime.date, packages: tuple[Distribution, ...]
+    ) -> Iterator[tuple[Distribution, Install]]:
+        for some in filter(None, (packages[:ASKED_AT_FIRST], packages[ASKED_AT_FIRST:])):
+            versions = self._versions_on(day, some)
+            for package in some:
+                then = versions.get(package)
+                if not then and package is packages[0]:  # the day may be before this Python's
+                    then = min(self._ladder(package, False, None), default=None)
+                if then and then < Version(package.version) and self._may_move(package, then):
+                    install = _install(package, f"<={then}", then)
+                    self._went_back[install] = package, then
+                    yield package, install
 
     def _may_move(self, package: Distribution, version: Version) -> bool:
         return all(is_allowed(str(version), limit) for limit in self._limits_on(package))

@@ -44,7 +44,7 @@ MOST_STEPS = 10  # of a walk through the releases in one direction
 MOST_WALKED = 3  # packages
 MOST_DAYS = 2  # each of another failing package
 MOST_FAILURES = 5  # one behind the other
-LIKELIEST = (1, 4)  # so many dependencies go back at first, and then all of them
+GOING_BACK = (1, 3, None)  # the likeliest dependency, then three more, and then all the rest
 SHARE_FOR_POLISH = 0.5  # of the budget. After that, a plan that works is taken as it is.
 
 
@@ -169,12 +169,15 @@ class ReleaseSearch:
 
     def _of_the_day(self, position: _Position) -> Plan | None:
         for going_back in itertools.islice(self._choices.by_day(position.suspects), MOST_DAYS):
-            everything = tuple(going_back.values())
-            plans = dict.fromkeys((*(everything[:count] for count in LIKELIEST), everything))
-            if plan := self._first_of(plans, position):
-                return plan
-            if self._attempt((*position.plan, *everything)).failure == position.failures[-1]:
-                self._cleared.update(going_back)
+            gone_back: dict[Distribution, Install] = {}
+            for count in GOING_BACK:
+                more = dict(itertools.islice(going_back, count))
+                gone_back |= more
+                if more and (plan := self._first_of([tuple(gone_back.values())], position)):
+                    return plan
+            everything = self._attempt((*position.plan, *gone_back.values()))
+            if everything.failure == position.failures[-1]:
+                self._cleared.update(gone_back)
         return None
 
     def _newer(self, position: _Position) -> Plan | None:
@@ -190,9 +193,15 @@ class ReleaseSearch:
         self, packages: Sequence[Distribution], upwards: bool, position: _Position
     ) -> Plan | None:
         def gets_past(install: Install) -> bool:
-            attempt = self._attempt((*position.plan, install))
+            if install in too_far:
+                return False
+            attempt = self._attempt(plan := (*position.plan, install))
+            if overstepped(self._attempts.made[plan].pins, self._choices.limits):
+                ladder = next(ladder for ladder in left if install in ladder)
+                too_far.update(ladder[ladder.index(install) :])
             return bool(attempt.trial) and attempt.failure not in position.failures
 
+        too_far: set[Install] = set()  # a nearer release already drags a package off its pin
         ladders = (self._choices.beside(package, upwards) for package in packages)
         left = list(itertools.islice(filter(None, ladders), MOST_WALKED))
         while left and (nearest := nearest_working(left, gets_past, MOST_STEPS)):

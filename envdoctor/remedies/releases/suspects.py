@@ -112,7 +112,8 @@ class Suspects:
         found = dict.fromkeys((*self.packages.dependencies(package), *undeclared))
         cause = self._diagnosis.hypothesis
         if cause.mechanism is api_mismatch.MECHANISM and self._diagnosis.is_evident:
-            found = dict.fromkeys(other for other in found if other.name in cause.involved)
+            involved = self._named(cause.involved)
+            found = dict.fromkeys(other for other in found if other in involved)
         loaded = self._owners(self._evidence.libraries)
 
         def unlikeliness(other: Distribution) -> tuple[int, ...]:
