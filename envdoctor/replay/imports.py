@@ -149,6 +149,8 @@ class _Packages:
         if package in self._wrappers & self._ended_inside:
             return False
         if action.module in self._python.failed_imports:
+            if self._is_absent(action.module) and not self._own.issuperset(action.inside):
+                return False  # the error is that of the package which has asked for it
             return package in self._native or self.ended_the_program(action)
         return is_module_name(action.module)
 
@@ -176,6 +178,14 @@ class _Packages:
             return bool(place and place.endswith(".so"))
         path = Path(place, *inner)
         return any(Path(f"{path}{suffix}").exists() for suffix in self._installed.python.suffixes)
+
+    def _is_absent(self, module: str) -> bool:
+        """Return whether its package has no such part, as where `from a import b` finds no `b`."""
+        package, *inner = module.split(".")
+        if not (place := self._places[package]) or not inner:
+            return False
+        path = Path(place, *inner)
+        return not path.exists() and not any(path.parent.glob(f"{path.name}.*"))
 
     def _has_native_code(self, package: str) -> bool:
         place = self._places[package]

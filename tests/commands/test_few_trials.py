@@ -7,6 +7,7 @@ import signal
 import pytest
 
 from envdoctor.diagnose.causes import WHOLE_LIBRARY
+from fixtures import build
 from tests.commands.test_promises import TURN
 from tests.support import GLOBALLY, findings, verified, wait_until
 
@@ -154,3 +155,21 @@ def test_run_keeps_no_secret_on_the_disk(site):
     kept.unlink()
     site.run("import os\nos.environ['DB_PASSWORD'] = 'assigned-2468'\nimport alpha, beta")
     assert not list(cache.iterdir())
+
+
+@pytest.mark.parametrize("is_caught", [False, True])
+def test_a_name_that_a_package_misses_in_another_is_not_replayed_as_a_module(site, is_caught):
+    site.native("maths")
+    site.native("tables")
+    missing = "from maths import trapz"
+    if is_caught:
+        missing = f"try: {missing}\nexcept ImportError: pass\nmaths.simps"
+    site.write(site.packages / "survival/__init__.py", f"import tables, maths\n{missing}")
+    build.add_distribution(site.packages, "survival")
+    site.write("main.py", "import survival\n")
+
+    report = site.fix("--debug", "--", site.python, "main.py")
+
+    assert findings(report)[0]["mechanism"] == "api-mismatch"
+    replayed = [lines for why, lines in trials_in(report["stderr"]) if why == "try an order"]
+    assert replayed == ["survival"]
