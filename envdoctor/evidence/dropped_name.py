@@ -10,11 +10,11 @@ from envdoctor.environment.metadata import Distribution
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.own_error import calls_in_packages
 from envdoctor.model.stack import Frame
+from envdoctor.source.names import imported_in
 from envdoctor.storage import read_or_empty
 
 MOST_FILES_READ = 3000  # in the search for where a class or a function is defined
 
-_IMPORTED = re.compile(r"(?m)^\s*(?:from|import)\s+(\w+)")
 # CPython's own messages. `owner` is a module, or else a class or function to look for.
 _IN_A_MODULE = (
     r"ImportError: cannot import name '(?P<name>\w+)' from '(?P<owner>[\w.]+)'",
@@ -54,11 +54,6 @@ def module_that_lacks_it(evidence: Evidence) -> str | None:
     found = next(filter(None, matches), None)
     package = found["owner"].partition(".")[0] if found else None
     return None if package in sys.stdlib_module_names else package
-
-
-def imported_in(file: str) -> list[str]:
-    """Return the top-level modules that a source file imports."""
-    return list(dict.fromkeys(_IMPORTED.findall(read_or_empty(file))))
 
 
 def _candidates(

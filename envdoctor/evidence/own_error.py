@@ -3,11 +3,14 @@
 import builtins
 import itertools
 import linecache
+import re
 from collections.abc import Iterator
 
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.model.stack import Frame, Raised
+from envdoctor.source.names import imported_in
 
+_CLASS = re.compile(r"<class '(\w+)\.")
 _LOOKUPS = ("__getattr__", "__getattribute__")  # these raise for whoever asked for the name
 
 
@@ -73,4 +76,20 @@ def _is_a_refusal(evidence: Evidence, frames: list[Frame]) -> bool:
         return False
     line = linecache.getline(frames[0].file, frames[0].line).lstrip()
     is_one_package = len({evidence.files.package_of(frame.file) for frame in frames}) == 1
-    return is_one_package and line.startswith(("raise ", "assert "))
+    is_on_purpose = is_one_package and line.startswith(("raise ", "assert "))
+    return is_on_purpose and not _refuses_anothers_object(evidence, frames[0])
+
+
+def _refuses_anothers_object(evidence: Evidence, refusing: Frame) -> bool:
+    """Return whether the error names a class of a package that the program does not import.
+
+    The program has not made such an object, so a dependency has handed it over.
+    """
+    files, frames = evidence.files, evidence.python_frames
+    own = (frame.file for frame in frames if not files.package_of(frame.file))
+    imported = {name for file in own if not files.is_python(file) for name in imported_in(file)}
+    if not files.installed or not imported:
+        return False
+    named = set(_CLASS.findall(str(evidence.run.exception))) - imported
+    makers = {package for name in named for package in files.installed.providing(name)}
+    return bool(makers - {files.installed.owner(refusing.file)})

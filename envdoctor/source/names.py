@@ -5,13 +5,16 @@ import builtins
 import functools
 import json
 import keyword
+import re
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from envdoctor.environment.c_locale import portable
+from envdoctor.storage import read_or_empty
 
 _STAR = "*"
+_IMPORTED = re.compile(r"(?m)^\s*(?:from|import)\s+(\w+)")
 
 
 @dataclass(frozen=True)
@@ -121,3 +124,8 @@ def label(line: str) -> str:
 
 def is_module_name(name: str) -> bool:
     return all(part.isidentifier() and not keyword.iskeyword(part) for part in name.split("."))
+
+
+def imported_in(file: str) -> list[str]:
+    """Return the top-level modules that a source file imports, whichever Python it is for."""
+    return list(dict.fromkeys(_IMPORTED.findall(read_or_empty(file))))

@@ -25,6 +25,11 @@ def works(site):
     return site.python_run("main.py").returncode == 0
 
 
+def only_index(url):
+    settings = {"PIP_NO_INDEX": "0", "PIP_FIND_LINKS": " ", "PIP_INDEX_URL": url}
+    return settings | {"PIP_CONFIG_FILE": os.devnull, "no_proxy": "127.0.0.1"}
+
+
 def use_uv(site):
     for installer in site.packages.glob("*/INSTALLER"):
         installer.write_text("uv\n")
@@ -220,8 +225,7 @@ def test_the_day_when_it_worked_is_cut_down_and_moved_up(site, installer):
     site.write("main.py", "import topics\ntopics.first()\n")
 
     with indexes.serving(site.root / "index", days) as url:
-        settings = {"PIP_NO_INDEX": "0", "PIP_FIND_LINKS": " ", "PIP_INDEX_URL": url}
-        settings |= {"PIP_CONFIG_FILE": os.devnull, "no_proxy": "127.0.0.1"}
+        settings = only_index(url)
         if installer == "uv":
             use_uv(site)
             settings |= {"UV_NO_INDEX": "0", "UV_OFFLINE": "0", "UV_DEFAULT_INDEX": url}
@@ -230,6 +234,24 @@ def test_the_day_when_it_worked_is_cut_down_and_moved_up(site, installer):
 
     assert releases(site) == ["colours-2.1", "maths-1.2", "topics-1.0"]
     assert "colours==1.0 and maths==1.0" in report["stderr"]
+
+
+def test_a_change_that_only_the_oldest_release_of_another_needed_is_dropped(site):
+    """`learn` 1.0 needs `maths` 1, and `learn` 2.0 has dropped what `coder` calls."""
+    days = {"coder 1.0": "2021-03-01", "maths 1.0": "2020-01-01", "learn 1.0": "2021-01-01"}
+    site.publish("maths", "1.0", python="OLD = 1")
+    install(site, "maths", "2.0", python="")
+    site.publish("learn", "1.0", python="from maths import OLD\ntags = 1", requires=["maths"])
+    site.publish("learn", "1.5", python="tags = 1", requires=["maths"])
+    install(site, "learn", "2.0", python="", requires=["maths"])
+    install(site, "coder", "1.0", python="from learn import tags", requires=["learn"])
+    site.write("main.py", "import coder\n")
+
+    with indexes.serving(site.root / "index", days) as url:
+        report = fix(site, "--yes", env=only_index(url))
+
+    assert "learn==1.0 and maths==1.0" in report["stderr"]
+    assert releases(site) == ["coder-1.0", "learn-1.5", "maths-2.0"]
 
 
 def test_a_requirement_that_was_left_out_is_installed(site):
@@ -267,6 +289,25 @@ def test_the_programs_own_error_downloads_nothing(site, mistake):
 
     assert (report["status"], releases(site)) == (1, ["tables-2.0"])
     assert "] ran " not in report["stderr"]
+
+
+@pytest.mark.parametrize(("imports", "status"), [("store", 0), ("store\nimport tables", 1)])
+def test_a_refused_object_that_only_a_dependency_can_have_made_is_not_the_programs_error(
+    site, imports, status
+):
+    site.publish("tables", "1.0", python="def column(): return []")
+    install(site, "tables", "2.0", python="class Text: pass\ndef column(): return Text()")
+    source = (
+        "import tables\n"
+        "def save():\n"
+        "    if not isinstance(column := tables.column(), list):\n"
+        "        raise TypeError(f'cannot write {type(column)}')\n"
+    )
+    install(site, "store", "1.0", python=source, requires=["tables"])
+    site.write("main.py", f"import {imports}\nstore.save()\n")
+
+    assert fix(site, "--yes")["status"] == status
+    assert ("tables-1.0" in releases(site)) == (status == 0)
 
 
 def test_a_test_run_that_cannot_import_a_package_is_mended(site):

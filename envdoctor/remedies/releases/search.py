@@ -244,8 +244,12 @@ class ReleaseSearch:
         return None if attempt.problem else plan
 
     def _moved_up(self, install: Install, plan: Plan) -> Plan:
-        """Return the plan with the newest release that works in place of that of the day."""
-        plans = [
+        """Return the plan with the newest release that works in place of that of the day.
+
+        That may be the installed one, now that another package has moved up.
+        """
+        plans = [tuple(other for other in plan if other is not install)]
+        plans += [
             tuple(newer if other is install else other for other in plan)
             for newer in self._choices.newer_than(install)
         ]

@@ -11,13 +11,12 @@ from envdoctor.environment.builds import as_version
 from envdoctor.environment.installed import Installed
 from envdoctor.environment.metadata import Distribution
 from envdoctor.environment.packages import Packages
-from envdoctor.evidence.dropped_name import imported_in
 from envdoctor.evidence.own_error import frames_in_packages, is_in_an_import
 from envdoctor.install.managers.manager import name_in, release_in
 from envdoctor.mechanisms import api_mismatch
 from envdoctor.model.change import Install, Way
 from envdoctor.remedies.propose import suggestions
-from envdoctor.source.names import names_in
+from envdoctor.source.names import imported_in, names_in
 
 MOST_BLAMED = 4
 
