@@ -425,3 +425,24 @@ def test_a_trap_is_a_crash(site):
 
     assert (report["verdict"], findings(report)[0]["signal"]) == ("broken", "SIGTRAP")
     assert done.returncode != 0
+
+
+def test_a_thread_that_has_just_ended_does_not_cost_the_python_stack(site):
+    code = """
+        static void *end(void *none) { return 0; }
+        static void *churn(void *none) {
+            for (pthread_t id;;) if (!pthread_create(&id, 0, end, 0)) pthread_detach(id);
+        }
+        void crash_in_a_crowd(void) {
+            pthread_t id;
+            for (int i = 0; i < 4; i++) pthread_create(&id, 0, churn, 0);
+            usleep(20000);
+            *(volatile int *)0 = 0;
+        }
+    """
+    library = site.library("libcrowd.so", code)
+
+    for _ in range(5):
+        _, report = site.run(f"import ctypes\nctypes.CDLL({str(library)!r}).crash_in_a_crowd()")
+
+        assert findings(report)[0]["python_stack"] == [f"<module> at {site.work}/train.py:2"]

@@ -11,7 +11,8 @@ from envdoctor.english import listed
 from envdoctor.evidence.core.clashes import Clashes
 from envdoctor.evidence.core.files import files_of, is_interpreter
 from envdoctor.evidence.evidence import Evidence
-from envdoctor.evidence.log.stacks import Region, read_gdb_stack
+from envdoctor.evidence.log.left_behind import own_gdb_stack
+from envdoctor.evidence.log.stacks import Region
 from envdoctor.evidence.moves import Group
 from envdoctor.evidence.shadows import Shadow
 from envdoctor.evidence.suspects import TOP_FRAMES, rank_suspects
@@ -83,10 +84,7 @@ def _native_stack(core: Core, stacks: Stacks) -> tuple[Frame, ...]:
     native = stacks.native
     if not native and os.path.isfile(core.program):
         regions = [Region(start, end, path) for start, end, _, path in core.mappings]
-        logged = read_gdb_stack(gdb_backtrace(core).splitlines(), regions).frames
-        native = tuple(
-            replace(frame, file=frame.file and os.path.realpath(frame.file)) for frame in logged
-        )
+        native = own_gdb_stack(gdb_backtrace(core), regions)
     if any(frame.file for frame in native):
         return native
     # After a call to an address with no code, only the caller is known.

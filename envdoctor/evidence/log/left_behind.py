@@ -1,13 +1,14 @@
 """Complete the record of a crash with what gdb, or the program's own crash handler, wrote."""
 
 import contextlib
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from envdoctor.evidence.log.clean import clean
 from envdoctor.evidence.log.crashes import read_crash
-from envdoctor.evidence.log.stacks import read_gdb_stack
+from envdoctor.evidence.log.stacks import Region, read_gdb_stack
 from envdoctor.model.stack import Crash, Frame
 
 MOST_LOG_BYTES = 2 * 1024**2
@@ -23,7 +24,15 @@ def with_logged_stack(crash: Crash, since: float) -> Crash:
 
 
 def with_gdb_stack(crash: Crash) -> Crash:
-    return _with_frames(crash, read_gdb_stack(crash.log.splitlines()).frames)
+    return _with_frames(crash, own_gdb_stack(crash.log))
+
+
+def own_gdb_stack(backtrace: str, memory_map: Sequence[Region] = ()) -> tuple[Frame, ...]:
+    """Read one from this machine. gdb gives paths as the loader has them, with links and `..`."""
+    frames = read_gdb_stack(backtrace.splitlines(), memory_map).frames
+    return tuple(
+        replace(frame, file=frame.file and os.path.realpath(frame.file)) for frame in frames
+    )
 
 
 def _with_frames(crash: Crash, frames: Sequence[Frame]) -> Crash:

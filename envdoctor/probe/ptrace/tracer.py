@@ -306,8 +306,11 @@ class Tracer:
         deadline = time.monotonic() + 1
         while running and time.monotonic() < deadline:
             for thread in list(running):
-                # Exits are left for the caller, who needs the root's status.
                 flags = os.WSTOPPED | os.WNOHANG | os.WNOWAIT | WAIT_ALL
+                # pystack reads no stack while a thread that has ended is still listed. The main
+                # thread's exit is left for the caller, who needs the root's status.
+                if thread != pid:
+                    flags |= os.WEXITED
                 try:
                     if not os.waitid(os.P_PID, thread, flags):
                         continue
