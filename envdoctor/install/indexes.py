@@ -45,8 +45,8 @@ def host_of(index: Index) -> str:
     return urllib.parse.urlsplit(index.url).netloc.rpartition("@")[2]
 
 
-def folder_of(index: Index) -> Path | None:
-    address = urllib.parse.urlsplit(index.url)
+def folder_at(url: str) -> Path | None:
+    address = urllib.parse.urlsplit(url)
     return Path(urllib.parse.unquote(address.path)) if address.scheme == "file" else None
 
 

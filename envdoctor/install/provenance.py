@@ -19,11 +19,12 @@ from envdoctor.environment.installed import Installed
 from envdoctor.environment.metadata import Distribution, is_code
 from envdoctor.environment.projects.files import project_folders, read_toml, table, tables
 from envdoctor.errors import UsageError
-from envdoctor.install.indexes import index_at, named_indexes
+from envdoctor.install.indexes import folder_at, index_at, named_indexes
 from envdoctor.install.lists.model import PackageList
 from envdoctor.install.lists.reader import read_package_list
 from envdoctor.install.lists.requirements import read_decoded
 from envdoctor.model.index import PYPI, Index, Indexes
+from envdoctor.source.own_modules import project_root
 
 _LISTS = ("uv.lock", "poetry.lock", "pylock.toml", "requirements*.txt", "requirements/*.txt")
 
@@ -63,6 +64,18 @@ def provenance(installed: Installed) -> Provenance:
     for folder, manifest in reversed(manifests.items()):
         _read_poetry_sources(table(manifest, "tool", "poetry"), folder, found)
     return found
+
+
+def own_project(installed: Installed) -> Distribution | None:
+    """Return the project around the working folder, if it is installed from there.
+
+    What it requires are the user's own pins, which a fix may change, and not a package's needs.
+    """
+    root = project_root(Path.cwd())
+    for distribution in installed.distributions.values():
+        if (folder := folder_at(distribution.origin or "")) and folder.resolve() == root:
+            return distribution
+    return None
 
 
 def why_from_no_index(distribution: Distribution) -> str | None:

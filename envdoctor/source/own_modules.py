@@ -37,8 +37,9 @@ def packages_above(file: Path) -> list[Path]:
     return [init for init in inits if init != file]
 
 
-def project_root(file: Path) -> Path | None:
-    for folder in file.parents:
+def project_root(start: Path) -> Path | None:
+    """Return the nearest project that holds this file or folder."""
+    for folder in (start, *start.parents):
         is_marked = any((folder / name).exists() for name in PROJECT_MARKERS)
         if is_marked and folder != Path.home():
             return folder

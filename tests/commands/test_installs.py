@@ -1,5 +1,6 @@
 """`fix` finds the right release, installs it with the real pip or uv, and can take that back."""
 
+import json
 import os
 import shutil
 import signal
@@ -8,6 +9,7 @@ import sys
 
 import pytest
 
+from fixtures import build
 from tests import indexes
 from tests.indexes import install, mismatch, only_publish, provider, releases, user_of
 from tests.support import LOCALLY, SEGFAULT, findings, verified, wait_until
@@ -108,6 +110,39 @@ def test_the_users_own_pin_is_kept_where_another_change_will_do(site, requiremen
     site.write("requirements.txt", requirements)
 
     assert (fix(site, "--yes")["status"], releases(site)) == (0, expected)
+
+
+def test_a_pyproject_with_no_lock_has_its_pins_kept_and_gets_the_release(site):
+    mismatch(site)
+    site.publish("frames", "2.0", **user_of("arrays", "new_api"))
+    site.write("pyproject.toml", '[project]\ndependencies = ["frames", "arrays>=2"]\n')
+    before = site.contents()
+
+    assert (fix(site, "--yes")["status"], releases(site)) == (0, ["arrays-2.0", "frames-2.0"])
+
+    assert (site.work / "pyproject.toml").read_text().endswith('["frames==2.0", "arrays>=2"]\n')
+    assert (site.undo().returncode, site.contents()) == (0, before)
+
+
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+@pytest.mark.parametrize(
+    ("file", "advice"), [("pyproject.toml", "Install it again"), ("setup.py", "Unless that is")]
+)
+def test_the_pins_of_a_project_that_is_itself_installed_yield_last(site, installer, file, advice):
+    mismatch(site)
+    pins = ["frames==1.0", "arrays==2.0"]
+    site.write(file, f"[project]\ndependencies = {json.dumps(pins)}\n")
+    build.add_distribution(site.packages, "lab", requires=pins)
+    link = {"url": site.work.as_uri(), "dir_info": {"editable": True}}
+    (site.packages / "lab-1.0.dist-info/direct_url.json").write_text(json.dumps(link))
+    if installer == "uv":
+        use_uv(site)
+
+    report = fix(site, "--yes")
+
+    assert (report["status"], works(site)) == (0, True)
+    assert "works with your own arrays==2.0" in json.dumps(findings(report)[0])
+    assert f"installed as requiring arrays==2.0. {advice}" in " ".join(report["notices"])
 
 
 def test_no_release_is_fetched_beyond_one_that_drags_a_package_off_its_pin(site):

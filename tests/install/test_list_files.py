@@ -1,4 +1,4 @@
-"""A release goes into requirements.txt or environment.yml, and every other byte stays."""
+"""A release goes into requirements.txt or pyproject.toml, and every other byte stays."""
 
 import sys
 import tempfile
@@ -72,3 +72,58 @@ def test_one_that_is_removed_stays_as_a_comment():
     assert edited({"requirements.txt": b"frames==1\n"}, removal) == {
         "requirements.txt": b"# why\n# frames==1\n"
     }
+
+
+def pyproject(lists, end="\n", encoding="utf-8"):
+    text = f'# ours\n[project]\nname = "lab"\n{lists}\n\n[tool.other]\nkey   = 1\n'
+    return {"pyproject.toml": text.replace("\n", end).encode(encoding)}
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ('dependencies = ["rich"]', '# why\ndependencies = ["rich", "click==1.1"]'),
+        (
+            'dependencies = [\n  "rich",  # colours\n]',
+            'dependencies = [\n  "rich",  # colours\n  # why\n  "click==1.1",\n]',
+        ),
+        (
+            'dependencies = [\n  "Click[x]>=2",  # options\n  "rich",\n]',
+            'dependencies = [\n  # why\n  "Click[x]==1.1",  # options\n  "rich",\n]',
+        ),
+        (
+            'dependencies = ["rich"]\n[project.optional-dependencies]\n'
+            'old = ["click<1"]\nnew = ["click>2"]',
+            'dependencies = ["rich"]\n[project.optional-dependencies]\n'
+            'old = ["click<1"]\n# why\nnew = ["click==1.1"]',
+        ),
+    ],
+)
+def test_a_pyproject_gets_the_pin_in_its_own_layout(old, new, end, encoding):
+    install = Install.of_releases(["click==1.1"], ["helper==2"])
+
+    assert edited(pyproject(old, end, encoding), install) == pyproject(new, end, encoding)
+
+
+def test_beside_a_requirements_file_a_pyproject_changes_only_where_it_forbids_the_release():
+    files = pyproject('dependencies = ["click>=1", "rich>=2"]') | {"requirements.txt": b"click\n"}
+
+    after = edited(files, Install.of_releases(["click==1.1", "rich==1.0"]))
+
+    assert after["pyproject.toml"].count(b'["click>=1", "rich==1.0"]') == 1
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        pyproject('dependencies = ["click>=2"]') | {"poetry.lock": b""},
+        pyproject('dependencies = ["click>=2", "not-installed-here"]'),
+        pyproject('dynamic = ["dependencies"]'),
+        pyproject("dependencies = [what"),
+    ],
+    ids=["locked", "of another environment", "dynamic", "damaged"],
+)
+def test_a_pyproject_that_is_not_pips_list_for_this_environment_is_left_alone(files):
+    assert edited(files, Install.of_releases(["click==1.1"])) == files

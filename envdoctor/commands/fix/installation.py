@@ -42,7 +42,7 @@ class Installation:
         self._edits = [e for tool, install in self._steps for e in tool.edits(install, self._why)]
         self._rewritten = [file for tool, _ in self._steps for file in tool.rewrites]
         self.left_to_do = [
-            notice for tool, install in self._steps if (notice := tool.left_to_do(install))
+            todo for tool, install in self._steps for todo in tool.left_to_do(install)
         ]
 
     @property

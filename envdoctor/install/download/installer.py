@@ -24,7 +24,7 @@ from envdoctor.environment.metadata import Distribution, listing, read_distribut
 from envdoctor.environment.variables import with_variables
 from envdoctor.environment.venvs import make_venv, site_of
 from envdoctor.install.errors import error_in
-from envdoctor.install.indexes import Choice, folder_of
+from envdoctor.install.indexes import Choice, folder_at
 from envdoctor.model.index import Indexes
 
 _STAND_IN = "envdoctor stand-in"
@@ -127,7 +127,7 @@ class Installer(ABC):
         if has_passed:
             return
         details = ""
-        if not indexes or not all(map(folder_of, indexes)):
+        if not indexes or not all(folder_at(index.url) for index in indexes):
             # Only its debug log tells a refused login from a missing release.
             details = self._call([*self._command(stage), "-vv", *arguments], indexes)[1]
         raise error_in(output, details)

@@ -17,7 +17,7 @@ from envdoctor.environment.builds import as_version
 from envdoctor.environment.installed import Installed
 from envdoctor.environment.venvs import python_of
 from envdoctor.install.download.installer import Execute, Installer
-from envdoctor.install.indexes import Choice, folder_of, pip_choosing, pip_indexes
+from envdoctor.install.indexes import Choice, folder_at, pip_choosing, pip_indexes
 from envdoctor.model.change import NEW_PYTHON
 from envdoctor.model.index import Indexes
 from envdoctor.storage import read_or_empty
@@ -84,7 +84,7 @@ class PipInstaller(Installer):
         """Read the dates from the index's pages through pip's session, as pip shows none."""
         pages: dict[str, str] = {}
         for index in indexes or self.indexes:
-            if not index.is_flat and not folder_of(index):
+            if not index.is_flat and not folder_at(index.url):
                 pages |= {f"{index.url}/{canonicalize_name(name)}/": name for name in names}
         (answer := self._empty_stage / "pages.json").unlink(missing_ok=True)
         if pages:

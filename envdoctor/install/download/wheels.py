@@ -12,7 +12,7 @@ from envdoctor.environment.metadata import Distribution
 from envdoctor.environment.packages import Packages
 from envdoctor.install.download.fetcher import Fetcher, pin_of
 from envdoctor.install.lists.model import Listed, PackageList
-from envdoctor.install.provenance import provenance, why_from_no_index
+from envdoctor.install.provenance import own_project, provenance, why_from_no_index
 from envdoctor.model.change import Install, Pin, Way
 from envdoctor.model.index import Indexes
 
@@ -81,10 +81,11 @@ class WheelReleases:
         dependents = packages.dependents(present)
         # An installer keeps the packages that it meets first nearest to their installed releases.
         may_move = [*dependents, *packages.needed_by([*present, *dependents])]
+        without_a_say = (*removed, *present, own_project(self._installed))
         kept = [
             package
             for package in packages.all
-            if not (package.is_conda_record or package in removed or package in present)
+            if not (package.is_conda_record or package in without_a_say)
         ]
         constraints = (
             need.wanted

@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from envdoctor.environment.projects.files import tables
 from envdoctor.errors import UsageError
-from envdoctor.install.indexes import folder_of, index_at
+from envdoctor.install.indexes import folder_at, index_at
 from envdoctor.install.lists.documents import parse_toml
 from envdoctor.install.lists.markers import is_needed, is_possible
 from envdoctor.install.lists.model import Listed, PackageList, Source
@@ -296,7 +296,7 @@ def _index(place: str | None, lock: Path) -> Index | None:
     if not place:
         return None
     index = index_at(place, _start_of(place, lock))
-    folder = folder_of(index)
+    folder = folder_at(index.url)
     is_flat = bool(folder and os.path.isdir(folder) and any(folder.glob("*.whl")))
     return replace(index, is_flat=is_flat)
 

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from packaging.requirements import Requirement
+
 from envdoctor.environment.installed import Installed
 from envdoctor.environment.projects import uv
 from envdoctor.environment.projects.files import project_folders
@@ -15,6 +17,7 @@ from envdoctor.install.managers.pixi import Pixi
 from envdoctor.install.managers.poetry import Poetry
 from envdoctor.install.managers.printed import OtherLock, Unwritable, why_not_writable
 from envdoctor.install.managers.uv_project import UvProject
+from envdoctor.install.provenance import own_project
 from envdoctor.model.change import Install
 
 
@@ -46,6 +49,16 @@ def conda_manager(installed: Installed) -> Conda | Pixi:
 @functools.cache
 def wheel_manager(installed: Installed) -> Manager:
     return Pixi.of(installed) or next(_projects(installed), None) or Pip(installed)
+
+
+def own_pins(installed: Installed) -> list[Requirement]:
+    """Return the versions that the user has asked for, in any of the project's files."""
+    pins = wheel_manager(installed).own_pins()
+    if installed.is_conda:
+        pins += conda_manager(installed).own_pins()
+    if project := own_project(installed):  # those of a setup.py show only here
+        pins += [need for need in installed.requirements(project) if need.specifier]
+    return pins
 
 
 def is_from_conda(requirement: str, installed: Installed | None) -> bool:

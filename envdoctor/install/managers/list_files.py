@@ -69,14 +69,14 @@ class ListFileManager(Manager):
                 self._edit(file, listing, install, why, texts)
         return texts.edits()
 
-    def left_to_do(self, install: Install) -> str | None:
+    def left_to_do(self, install: Install) -> list[str]:
         files = [file.name for file, listing in self._lists.items() if self._cannot_edit(listing)]
         if not files:
-            return None
-        return (
+            return []
+        return [
             f"{listed(files)} was not edited, as it has hashes or a layout of its own. Put "
             f"{listed(install.asked)} into it, or the next install from it brings the failure back."
-        )
+        ]
 
     def _edit(
         self, file: Path, listing: PackageList, install: Install, why: str, texts: "_Texts"

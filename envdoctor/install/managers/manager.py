@@ -10,7 +10,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
+from envdoctor.environment.installed import is_allowed
 from envdoctor.environment.variables import with_variables
 from envdoctor.model.change import Edit, Install
 
@@ -55,15 +57,26 @@ class Manager(ABC):
         """Return what the project's files still need, for the install to outlast the next sync."""
         return []
 
-    def left_to_do(self, install: Install) -> str | None:
+    def left_to_do(self, install: Install) -> list[str]:
         """Return what the user must do for the install to last, where no edit can do it."""
-        return None
+        return []
 
 
 def find_program(name: str) -> str | None:
     named = (os.environ.get(variable, "") for variable in _PROGRAM_VARIABLES)
     paths = (name, *(path for path in named if os.path.basename(path) == name))
     return next(filter(None, map(shutil.which, paths)), None)
+
+
+def oversteps(install: Install, limit: Requirement) -> bool:
+    """Return whether these very releases remove the package, or take it outside the limit."""
+    key = canonicalize_name(limit.name)
+    versions = {
+        canonicalize_name(name_in(line)): release_in(line).lstrip("=") for line in install.add
+    }
+    if key in versions:
+        return not is_allowed(versions[key], limit)
+    return key in map(canonicalize_name, install.remove)
 
 
 def name_in(requirement: str) -> str:

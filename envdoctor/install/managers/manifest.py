@@ -31,29 +31,39 @@ class ManifestManager(Manager):
         return [entry.requirement for entry in self._declared if entry.requirement.specifier]
 
     def edits(self, install: Install, why: str) -> list[Edit]:
-        """Return the edit that puts a comment above each line that now names a new release."""
         before = self._file.read_bytes()
-        text = before.decode()
-        end = "\r\n" if "\r\n" in text else "\n"
-        after = ""
-        for line in text.splitlines(keepends=True):
-            if any(_names_release(line, requirement) for requirement in install.asked):
-                indent = line.removesuffix(line.lstrip())
-                after += f"{indent}# {why}{end}"
-            after += line
-        with contextlib.suppress(tomllib.TOMLDecodeError):  # the line may be inside a string
-            if after != text and tomllib.loads(after) == tomllib.loads(text):
-                return [Edit(os.path.realpath(self._file), before, after.encode())]
-        return []
+        after = with_comments(before.decode(), install, why).encode()
+        return [] if after == before else [Edit(os.path.realpath(self._file), before, after)]
+
+
+def with_comments(text: str, install: Install, why: str) -> str:
+    """Return the TOML with a comment above each line that names one of the new releases."""
+    end = "\r\n" if "\r\n" in text else "\n"
+    after = ""
+    for line in text.splitlines(keepends=True):
+        if any(_names_release(line, requirement) for requirement in install.asked):
+            indent = line.removesuffix(line.lstrip())
+            after += f"{indent}# {why}{end}"
+        after += line
+    with contextlib.suppress(tomllib.TOMLDecodeError):  # the line may be inside a string
+        if tomllib.loads(after) == tomllib.loads(text):
+            return after
+    return text
+
+
+def standard_lists(manifest: Mapping[str, Any]) -> Iterator[tuple[tuple[str, ...], list[str]]]:
+    """Yield those of `[project]` and `[dependency-groups]`, with uv's and Poetry's options."""
+    lists: dict[tuple[str, ...], object] = {(): table(manifest, "project").get("dependencies")}
+    for extra, lines in table(manifest, "project", "optional-dependencies").items():
+        lists["--optional", extra] = lines
+    for group, lines in table(manifest, "dependency-groups").items():
+        lists["--group", group] = lines
+    return ((options, lines) for options, lines in lists.items() if isinstance(lines, list))
 
 
 def standard_entries(manifest: Mapping[str, Any]) -> Iterator[Declared]:
-    """Yield those of `[project]` and `[dependency-groups]`. uv and Poetry have the same options."""
-    yield from entries_in(table(manifest, "project").get("dependencies"))
-    for extra, lines in table(manifest, "project", "optional-dependencies").items():
-        yield from entries_in(lines, "--optional", extra)
-    for group, lines in table(manifest, "dependency-groups").items():
-        yield from entries_in(lines, "--group", group)
+    for options, lines in standard_lists(manifest):
+        yield from entries_in(lines, *options)
 
 
 def entries_in(lines: object, *options: str) -> Iterator[Declared]:

@@ -1,16 +1,21 @@
-"""pip and `uv pip`, with the project's requirements.txt."""
+"""pip and `uv pip`, with the project's requirements.txt and pyproject.toml."""
 
+import functools
 import itertools
 import shutil
 from collections.abc import Sequence
 
+from packaging.requirements import Requirement
+
+from envdoctor.english import listed
 from envdoctor.environment.installed import Installed
 from envdoctor.install.download.choose import find_pip, uses_uv
 from envdoctor.install.indexes import pip_choosing, uv_choosing
 from envdoctor.install.managers.list_files import ListFileManager
-from envdoctor.install.managers.manager import Call, name_in
-from envdoctor.install.provenance import provenance
-from envdoctor.model.change import Install, Way
+from envdoctor.install.managers.manager import Call, name_in, oversteps
+from envdoctor.install.managers.pyproject import Pyproject
+from envdoctor.install.provenance import own_project, provenance
+from envdoctor.model.change import Edit, Install, Way
 from envdoctor.model.index import Indexes
 
 _OPTIONS = {
@@ -44,6 +49,33 @@ class Pip(ListFileManager):
             options = (*choice.options, *self._options(install.way, group))
             calls.append(Call((*self._words("install"), *options, *group), choice.variables))
         return calls
+
+    def own_pins(self) -> list[Requirement]:
+        declared = self._pyproject.requirements if self._pyproject else ()
+        return [*super().own_pins(), *(entry for entry in declared if entry.specifier)]
+
+    def edits(self, install: Install, why: str) -> list[Edit]:
+        edits = super().edits(install, why)
+        if self._pyproject:
+            edits += self._pyproject.edits(install, why, is_only_list=not self._lists)
+        return edits
+
+    def left_to_do(self, install: Install) -> list[str]:
+        """Add a word on the user's own package, as installing that again would run its build."""
+        left = super().left_to_do(install)
+        if not self._installed or not (project := own_project(self._installed)):
+            return left
+        needs = self._installed.requirements(project)
+        if old := listed([str(need) for need in needs if oversteps(install, need)]):
+            advice = "Unless that is changed, its next install brings the failure back."
+            if self._pyproject:
+                advice = "Install it again, and `pip check` will know of the new pin."
+            left.append(f"Your {project.name} was installed as requiring {old}. {advice}")
+        return left
+
+    @functools.cached_property
+    def _pyproject(self) -> Pyproject | None:
+        return Pyproject.of(self._installed) if self._installed else None
 
     def _words(self, verb: str) -> tuple[str, ...]:
         installed = self._installed

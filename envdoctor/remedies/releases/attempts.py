@@ -5,19 +5,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 
 from envdoctor.changes.resolve_install import Resolver
 from envdoctor.diagnose.case import Case
 from envdoctor.diagnose.diagnosis import Diagnosis
-from envdoctor.environment.installed import Installed, is_allowed
+from envdoctor.environment.installed import Installed
 from envdoctor.environment.interpreter import find_interpreter
 from envdoctor.environment.venvs import python_of
 from envdoctor.evidence.files import Files, LocalFiles
 from envdoctor.evidence.own_error import is_own_error
 from envdoctor.evidence.same_failure import across_releases
 from envdoctor.install.errors import InstallerError
-from envdoctor.install.managers.manager import name_in, release_in
+from envdoctor.install.managers.manager import oversteps
 from envdoctor.model.change import Install, Pin
 from envdoctor.model.trial import Trial
 from envdoctor.remedies.releases.suspects import Suspects
@@ -94,12 +93,4 @@ class Attempts:
 
 def overstepped(pins: Sequence[Pin], limits: Sequence[Requirement]) -> list[Requirement]:
     """Return the limits that these releases do not keep to."""
-    lines = (line for pin in pins for line in pin.install.add)
-    versions = {canonicalize_name(name_in(line)): release_in(line).lstrip("=") for line in lines}
-    removed = {canonicalize_name(name) for pin in pins for name in pin.install.remove}
-
-    def is_overstepped(limit: Requirement) -> bool:
-        key = canonicalize_name(limit.name)
-        return key in removed or (key in versions and not is_allowed(versions[key], limit))
-
-    return list(filter(is_overstepped, limits))
+    return [limit for limit in limits if any(oversteps(pin.install, limit) for pin in pins)]

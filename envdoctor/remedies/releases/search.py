@@ -25,7 +25,7 @@ from envdoctor.english import listed
 from envdoctor.environment.installed import Installed
 from envdoctor.environment.metadata import Distribution
 from envdoctor.install.errors import InstallerError
-from envdoctor.install.managers.choose import conda_manager, wheel_manager
+from envdoctor.install.managers.choose import own_pins
 from envdoctor.install.managers.manager import name_in
 from envdoctor.model.candidate import Candidate, Status
 from envdoctor.model.change import Install, Pin
@@ -81,9 +81,7 @@ class ReleaseSearch:
         self._resolver, self._suits = Resolver(installed, runner), suits
         self._attempts, self._choices = Attempts(case, self._resolver), Choices(self._resolver)
         self._start = _Position((), Suspects(diagnosis, installed), (self._attempts.first_failure,))
-        self._own_pins = wheel_manager(installed).own_pins()
-        if installed.is_conda:
-            self._own_pins += conda_manager(installed).own_pins()
+        self._own_pins = own_pins(installed)
         self._strategies: Sequence[_Strategy] = ()
         self._most_plans = 0
         self._cleared: set[Distribution] = set()  # it fails as before with their old releases
