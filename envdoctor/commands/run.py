@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from envdoctor.changes.prepare import start_runner
 from envdoctor.evidence.endings import Part, endings_of
+from envdoctor.evidence.own_error import is_in_an_import, is_own_error
 from envdoctor.mechanisms import python_error
 from envdoctor.model.environment import Interpreter
 from envdoctor.model.program import Program
@@ -81,7 +82,9 @@ def _fix_command(inquiry: Inquiry) -> str | None:
     """Suggest `envdoctor fix`, where trying changes on the command could do more than a replay."""
     ending = inquiry.incident.ending
     is_ordinary = inquiry.diagnosis.hypothesis.mechanism is python_error.MECHANISM
-    if not ending.is_failure or is_ordinary or ending.evidence.run.out_of_memory:
+    if not ending.is_failure or ending.evidence.run.out_of_memory:
+        return None
+    if is_ordinary and (is_own_error(ending.evidence) or not is_in_an_import(ending.evidence)):
         return None
     if not inquiry.examination or not inquiry.examination.search.known.steps:
         return None

@@ -1,7 +1,6 @@
 """A Python name that one installed package uses, and that another one does not have."""
 
 import re
-import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -9,7 +8,7 @@ from envdoctor.environment.installed import Installed
 from envdoctor.environment.metadata import Distribution
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.own_error import calls_in_packages
-from envdoctor.model.stack import Frame
+from envdoctor.model.stack import Frame, Raised
 from envdoctor.source.names import imported_in
 from envdoctor.storage import read_or_empty
 
@@ -48,12 +47,11 @@ def dropped_name(evidence: Evidence) -> DroppedName | None:
     return DroppedName(name, frame, user, provider)
 
 
-def module_that_lacks_it(evidence: Evidence) -> str | None:
-    """Return the package whose module lacks the name, going by the message alone."""
-    matches = (re.match(pattern, str(evidence.run.exception)) for pattern in _IN_A_MODULE)
+def module_that_lacks_it(raised: Raised) -> str | None:
+    """Return the top-level module that lacks the name, going by the message alone."""
+    matches = (re.match(pattern, str(raised)) for pattern in _IN_A_MODULE)
     found = next(filter(None, matches), None)
-    package = found["owner"].partition(".")[0] if found else None
-    return None if package in sys.stdlib_module_names else package
+    return found["owner"].partition(".")[0] if found else None
 
 
 def _candidates(

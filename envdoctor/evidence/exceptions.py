@@ -10,6 +10,10 @@ from envdoctor.model.stack import Raised
 # An extension module is by custom private, or named for what it is.
 _EXTENSION_NAME = re.compile(r"'(?:[\w.]+\.)?(_[A-Za-z]\w*|\w+_(?:cuda|ext|C)|lib\w+)'")
 _FROM_SOURCE_FILE = re.compile(r"cannot import name '\w+' from .*\.py\)")
+_LACKS_A_PUBLIC_NAME = re.compile(r"module '(\w+)[\w.]*' has no attribute '[A-Za-z]")
+_ABOUT_PYTHON_CODE = re.compile(
+    r"attempted relative import|[\w.]+\(\) (got an unexpected keyword|missing \d+ required)"
+)
 _FROM_NATIVE_CODE = ("SystemError", "MemoryError", "BrokenProcessPool", "ChildFailedError")
 
 
@@ -26,9 +30,18 @@ def is_ordinary(observation: Observation) -> bool:
     if root.type == "ImportError" and _FROM_SOURCE_FILE.search(root.message):
         is_from_a_package = root.message.rstrip().endswith("__init__.py)")  # it may lack a module
         return not (is_from_a_package and _EXTENSION_NAME.search(root.message))
+    if _ABOUT_PYTHON_CODE.match(root.message) or _lacks_a_name(root):
+        return True
     if observation.run.trace:  # it shows that no library failed to load
         return not (root.path and ".so" in root.path) and not _is_from_an_extension(root)
     return root.type != "ImportError" and not _is_in_import_of_a_package(root, observation)
+
+
+def _lacks_a_name(raised: Raised) -> bool:
+    """Return whether a name is missing from a module whose own import has come to its end."""
+    found = _LACKS_A_PUBLIC_NAME.match(raised.message)
+    running = (frame.file for frame in raised.frames if not frame.is_a_lookup)
+    return found is not None and not any(f"/{found[1]}/" in file for file in running)
 
 
 def _is_from_an_extension(raised: Raised) -> bool:

@@ -7,18 +7,18 @@ import re
 from collections.abc import Iterator
 
 from envdoctor.evidence.evidence import Evidence
+from envdoctor.evidence.namesake import find_namesake
 from envdoctor.model.stack import Frame, Raised
 from envdoctor.source.names import imported_in
 
 _CLASS = re.compile(r"<class '(\w+)\.")
-_LOOKUPS = ("__getattr__", "__getattribute__")  # these raise for whoever asked for the name
 
 
 def is_own_error(evidence: Evidence) -> bool:
     exception = evidence.run.exception
     if evidence.run.out_of_memory or evidence.run.outcome == "exit":
         return True
-    if is_own_ctypes_call(evidence):
+    if is_own_ctypes_call(evidence) or find_namesake(evidence):
         return True
     if not exception:
         return not evidence.packages and _shows_where(evidence)
@@ -43,7 +43,7 @@ def is_in_an_import(evidence: Evidence) -> bool:
 
 def calls_in_packages(evidence: Evidence) -> Iterator[Frame]:
     """Yield the frames in packages, from the one that asked for what went wrong."""
-    return (frame for frame in frames_in_packages(evidence) if frame.function not in _LOOKUPS)
+    return (frame for frame in frames_in_packages(evidence) if not frame.is_a_lookup)
 
 
 def frames_in_packages(evidence: Evidence) -> Iterator[Frame]:

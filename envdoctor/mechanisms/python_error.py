@@ -1,15 +1,51 @@
 """An ordinary exception, with no sign of a native cause."""
 
 import os
+import re
+import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from envdoctor.evidence.dropped_name import module_that_lacks_it
 from envdoctor.evidence.evidence import Evidence
-from envdoctor.model.hypothesis import Advice, Description, Hypothesis, Mechanism, Proof
+from envdoctor.evidence.namesake import Namesake, find_namesake
+from envdoctor.evidence.own_error import is_in_an_import
+from envdoctor.model.hypothesis import (
+    CERTAIN,
+    Advice,
+    Description,
+    Hypothesis,
+    Mechanism,
+    Proof,
+    Sign,
+)
 from envdoctor.model.stack import Raised
 
 MECHANISM = Mechanism("python-error", is_native=False)
+OWN_FILE_HIDES_A_MODULE = Sign("the user's file was imported in place of a module", CERTAIN)
 LONGEST_MESSAGE = 300
+
+_WRONG_ARGUMENTS = re.compile(r"\(\) (got an unexpected keyword|missing \d+ required)")
+
+
+def detect(evidence: Evidence) -> Iterator[Hypothesis]:
+    if namesake := find_namesake(evidence):
+        signs = (OWN_FILE_HIDES_A_MODULE,)
+        yield Hypothesis(MECHANISM, _describe(namesake), signs, involved=(namesake.module,))
+
+
+def _describe(namesake: Namesake) -> Description:
+    module = namesake.module
+    own = f"{module} folder" if namesake.is_a_folder else f"{module}.py"
+    other = f"Python's own {module}"
+    if module not in sys.stdlib_module_names:
+        other = f"the installed {module}"
+    return Description(
+        f"`import {module}` gets your {own} in place of {other}, since Python looks beside the "
+        "program first. That is an ordinary mistake, and no conflict between packages.",
+        advice=(Advice(f"Rename your {own}, and change your own imports of it to match"),),
+        headline=f"your {own} hides {other}",
+    )
 
 
 def hypothesis(evidence: Evidence, exception: Raised) -> Hypothesis:
@@ -26,13 +62,14 @@ class _Ordinary:
 
     @property
     def package(self) -> str | None:
-        if frames := self.exception.root.frames:
-            return self.evidence.files.package_of(frames[0].file)
-        return None
+        frame = self.exception.root.frame
+        return self.evidence.files.package_of(frame.file) if frame else None
 
     def describe(self, proof: Proof | None) -> Description:
         outer, root = self.exception, self.exception.root
+        guess, advice = self._mismatch() or ("", None)
         sentences = [f"Python raised an ordinary exception{self._where()}: {_first_row(root)}."]
+        sentences += filter(None, [guess])
         if root.cause:
             sentences.append(f"It came while {_first_row(root.cause)} was being handled.")
         elif outer is not root:
@@ -40,23 +77,37 @@ class _Ordinary:
         if self.evidence.is_a_combination:
             sentences.append("It comes only when these lines run together.")
         sentences.append("Nothing points to a conflict between native libraries.")
-        lacking = module_that_lacks_it(self.evidence)
-        if self.evidence.files.installed or not self.package or lacking in (None, self.package):
-            return Description(" ".join(sentences))
-        sentences.insert(
-            1, f"{self.package} may have been written for another release of {lacking}."
-        )
-        upgrade = Advice(f"Upgrade {self.package}, or go back to an older {lacking}")
-        return Description(" ".join(sentences), advice=(upgrade,))
+        return Description(" ".join(sentences), advice=(advice,) if advice else ())
+
+    def _mismatch(self) -> tuple[str, Advice] | None:
+        """Return a guess and its advice, if the package seems written for other neighbours."""
+        root, files = self.exception.root, self.evidence.files
+        if not self.package:
+            return None
+        package, lacking = files.distribution(self.package), module_that_lacks_it(root)
+        guess = f"{package} may have been written for another"
+        if lacking in sys.stdlib_module_names:
+            advice = Advice(f"Upgrade {package}, or use a version of Python that it supports")
+            return f"{guess} version of Python.", advice
+        if files.installed:  # there, the files show whose name it is
+            return None
+        if lacking and lacking != self.package:
+            advice = Advice(f"Upgrade {package}, or go back to an older {lacking}")
+            return f"{guess} release of {lacking}.", advice
+        # In a call, the arguments may have come from the program.
+        if _WRONG_ARGUMENTS.search(root.message) and is_in_an_import(self.evidence):
+            advice = Advice(f"Upgrade {package}, or go back to an older release of what it calls")
+            return f"{guess} release of a package that it calls.", advice
+        return None
 
     def _where(self) -> str:
-        frames = self.exception.root.frames
-        if not frames or frames[0].file.startswith("<"):
+        frame = self.exception.root.frame
+        if not frame or frame.file.startswith("<"):
             return ""
-        file = os.path.basename(frames[0].file.replace("\\", "/"))
+        file = os.path.basename(frame.file.replace("\\", "/"))
         if self.package:
-            return f" in {self.package}, {file} line {frames[0].line}"
-        return f" in {file} line {frames[0].line}"
+            return f" in {self.package}, {file} line {frame.line}"
+        return f" in {file} line {frame.line}"
 
 
 def _first_row(raised: Raised) -> str:

@@ -64,7 +64,8 @@ _OF_ONE_MECHANISM = (
     unique_symbol,
 )
 DETECTORS: tuple[Callable[[Evidence], Iterator[Hypothesis]], ...] = tuple(
-    module.detect for module in (*_OF_ONE_MECHANISM, shadowed_in_child, unmet_requirement)
+    module.detect
+    for module in (*_OF_ONE_MECHANISM, python_error, shadowed_in_child, unmet_requirement)
 )
 MECHANISMS: dict[str, Mechanism] = {
     module.MECHANISM.name: module.MECHANISM
@@ -75,6 +76,7 @@ CLASHES = {name for name, mechanism in MECHANISMS.items() if mechanism.is_clash}
 # none of these come after, in the order of the detectors.
 PRECEDENCE = (
     # CERTAIN
+    python_error.OWN_FILE_HIDES_A_MODULE,
     shadowed_package.HIDES_A_PACKAGE,
     known_failure.DECISIVE_WITHOUT_FILES,
     foreign_build.FOREIGN_FILE,

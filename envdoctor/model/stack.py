@@ -19,6 +19,11 @@ class Frame:
         """Return whether the file is one of those that ipykernel makes up for its cells."""
         return os.path.basename(os.path.dirname(self.file)).startswith("ipykernel_")
 
+    @property
+    def is_a_lookup(self) -> bool:
+        """Return whether it only looks a name up, and so raises for whoever asked for that."""
+        return self.function in ("__getattr__", "__getattribute__")
+
 
 @dataclass(frozen=True)
 class Raised:
@@ -34,6 +39,11 @@ class Raised:
     def root(self) -> "Raised":
         """Return the original error, which the outer ones of the chain merely wrap."""
         return next(link for link in self.chain() if link.was_handling or not link.cause)
+
+    @property
+    def frame(self) -> Frame | None:
+        """Return the innermost frame that asked for what went wrong."""
+        return next((frame for frame in self.frames if not frame.is_a_lookup), None)
 
     def chain(self) -> Iterator["Raised"]:
         link: Raised | None = self

@@ -326,6 +326,23 @@ def test_the_programs_own_error_downloads_nothing(site, mistake):
     assert "] ran " not in report["stderr"]
 
 
+@pytest.mark.parametrize(
+    ("file", "script"),
+    [("random.py", "main.py"), ("tables.py", "main.py"), ("tables.py", "tables.py")],
+)
+def test_an_own_file_that_hides_a_module_is_named_and_downloads_nothing(site, file, script):
+    site.publish("tables", "1.0", python="read = print\n")
+    install(site, "tables", "2.0", python="from random import choice\nread = print\n")
+    site.write(file, "")
+    site.write(script, "import tables\ntables.read()\n")
+
+    report = site.fix("--yes", "--debug", "--", site.python, script)
+
+    assert f"Your {file} hides" in findings(report)[0]["title"]
+    assert (report["status"], releases(site)) == (1, ["tables-2.0"])
+    assert "] ran " not in report["stderr"]
+
+
 @pytest.mark.parametrize(("imports", "status"), [("store", 0), ("store\nimport tables", 1)])
 def test_a_refused_object_that_only_a_dependency_can_have_made_is_not_the_programs_error(
     site, imports, status

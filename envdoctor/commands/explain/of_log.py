@@ -8,9 +8,9 @@ from envdoctor.diagnose.diagnosis import Diagnosis
 from envdoctor.evidence.endings import Ending, Part
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.files import Files
+from envdoctor.evidence.namesake import find_namesake
 from envdoctor.knowledge.packages import is_ordinary_bystander
 from envdoctor.mechanisms import python_error
-from envdoctor.model.hypothesis import Mechanism
 from envdoctor.model.stack import Frame
 from envdoctor.remedies.propose import untested_candidates
 from envdoctor.report.finding import FindingBuilder
@@ -18,6 +18,7 @@ from envdoctor.report.observed import observed_warnings
 from envdoctor.report.record import Finding
 
 MOST_STEPS = 4  # so that the scan runs every order
+_NO_SCRIPTS = ("__init__.py", "__main__.py", "setup.py")  # that a user would start by name
 _FOR_A_STACK = (
     "The log has no stack. To get Python's next time, set `PYTHONFAULTHANDLER=1` in the job. For "
     "the native one too, set `ulimit -c unlimited`, and give the core file to `envdoctor explain`."
@@ -42,7 +43,7 @@ def log_findings(
             seen=Ending(Part.PROGRAM, evidence) if is_failure else None,
             remarks=tuple(_how_to_get_a_stack(evidence)) if is_failure else (),
             output="",
-            next_command=_next_command(diagnosis.hypothesis.mechanism, evidence, script),
+            next_command=_next_command(diagnosis, script),
         )
 
 
@@ -57,13 +58,15 @@ def _how_to_get_a_stack(evidence: Evidence) -> Iterator[str]:
         yield _CORE_WAS_DUMPED
 
 
-def _next_command(mechanism: Mechanism, evidence: Evidence, named: str | None) -> str | None:
+def _next_command(diagnosis: Diagnosis, named: str | None) -> str | None:
     """Return `fix` for a script that the log names. Without one, a scan shows a failing import."""
-    if evidence.system != "Linux":
+    evidence, mechanism = diagnosis.evidence, diagnosis.hypothesis.mechanism
+    if evidence.system != "Linux" or find_namesake(evidence):
         return None
     crash, steps, script = evidence.crash, _steps(evidence), named or _script(evidence)
     watch = shlex.join(["envdoctor", "run", "--", "python", script or "YOUR_SCRIPT.py"])
-    if mechanism is python_error.MECHANISM or (crash and crash.signal == "SIGKILL"):
+    is_the_programs = mechanism is python_error.MECHANISM and not diagnosis.description.advice
+    if is_the_programs or (crash and crash.signal == "SIGKILL"):
         return watch
     if script:
         return shlex.join(["envdoctor", "fix", script])
@@ -102,8 +105,10 @@ def _steps(evidence: Evidence) -> list[str]:
 
 def _script(evidence: Evidence) -> str | None:
     """Return the name of the script that the log's stacks start from."""
-    name = os.path.basename(outermost_own_file(_frames(evidence), evidence.files) or "")
-    return name if name not in ("", "__init__.py") else None
+    path = outermost_own_file(_frames(evidence), evidence.files) or ""
+    folder, name = os.path.split(path)
+    is_started_otherwise = name in _NO_SCRIPTS or folder.endswith("/bin")
+    return name if name and not is_started_otherwise else None
 
 
 def outermost_own_file(frames: Sequence[Frame], files: Files) -> str | None:
