@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from envdoctor.evidence.loader_errors import rows_with
 from envdoctor.evidence.observation import Observation
-from envdoctor.knowledge.known_messages import KnownFailure, known_failures
+from envdoctor.knowledge.known_messages import Fix, KnownFailure, known_failures
 
 _VERSION_AS_TUPLE = re.compile(r"\d+(, \d+)+")
 
@@ -16,6 +16,7 @@ _VERSION_AS_TUPLE = re.compile(r"\d+(, \d+)+")
 class Match:
     row: KnownFailure
     values: Mapping[str, str]  # the pattern's named groups, and `package`
+    fixes: tuple[Fix, ...] = ()  # those of the row that suit this failure
 
     def fill(self, template: str) -> str:
         return template.format_map(defaultdict(lambda: "the package", self.values))
@@ -35,6 +36,7 @@ def find_matches(observation: Observation, said: str) -> Iterator[Match]:
     """
     everything = f"{said}\n{observation.run.output}"
     packages = [observation.files.distribution(name) for name in observation.packages]
+    with_packages = "\n".join([everything, *packages])
     for row in known_failures():
         is_other_system = row.system not in ("any", observation.system)
         if is_other_system or (row.signal and row.signal != observation.run.signal):
@@ -49,11 +51,12 @@ def find_matches(observation: Observation, said: str) -> Iterator[Match]:
         if not _has_context(context, row):
             continue
         values = {**_looked_up(row, observation), **values}
+        fixes = tuple(fix for fix in row.fix if re.search(fix.when, with_packages))
         own_packages = [name for name in packages if _is_its_package(name, row)]
         if own_packages:
-            yield Match(row, {"package": own_packages[0], **values})
+            yield Match(row, {"package": own_packages[0], **values}, fixes)
         elif not row.package:
-            yield Match(row, values)
+            yield Match(row, values, fixes)
 
 
 def _values_in(text: str, row: KnownFailure) -> dict[str, str] | None:

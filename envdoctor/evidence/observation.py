@@ -18,6 +18,8 @@ _CALL_MACHINERY = re.compile(r"libffi|_ctypes\.|_cffi_backend")
 _WARNING = re.compile(r"Warning: |WARNING|dlerror: |(?:^|: )[WI] \S+:\d+\]|^[WI]\d{4} |\[W[: ]")
 _HEAP_ERROR = re.compile(r"(free|malloc|realloc|munmap_chunk)\(\): |double free or corruption")
 _CYTHON_SOURCE = re.compile(r"(?!src/|python/)[A-Za-z]\w*/[\w/]+\.pyx")
+# QGIS and PySide put these in place of __import__, so every import passes through them.
+_IMPORT_HOOKS = ("_import", "feature_import", "__feature_import__")
 _NO_SCRIPT = Script(())
 
 
@@ -97,8 +99,9 @@ class Observation:
     def packages(self) -> list[str]:
         """Return the packages in which it failed, innermost first, then others in a log."""
         paths = [raised.path or "" for raised in reversed(self.raised)]
-        paths += [frame.file for raised in reversed(self.raised) for frame in raised.frames]
-        paths += [frame.file for frame in (*self.frames, *self.python_frames)]
+        frames = [frame for raised in reversed(self.raised) for frame in raised.frames]
+        frames += [*self.frames, *self.python_frames]
+        paths += [frame.file for frame in frames if frame.function not in _IMPORT_HOOKS]
         of_files = filter(None, map(self.files.package_of, paths))
         # Cython gives its frames the paths that they had in the source tree.
         compiled = (path.partition("/")[0] for path in paths if _CYTHON_SOURCE.fullmatch(path))

@@ -9,6 +9,7 @@ import msgspec
 
 class Fix(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     summary: str
+    when: str = ""
     uninstall: tuple[str, ...] = ()
     install: tuple[str, ...] = ()
     upgrade: tuple[str, ...] = ()

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from envdoctor.environment.machine import cpu_features
 from envdoctor.evidence.evidence import Evidence
+from envdoctor.mechanisms.known_failure import match_with_fact
 from envdoctor.mechanisms.shared.advice import rebuild
 from envdoctor.mechanisms.shared.phrases import one_branch
 from envdoctor.model.hypothesis import (
@@ -84,7 +85,8 @@ class _TooNew:
         return [name for name in _COMMONLY_ASSUMED if name not in cpu_features()]
 
     def _advice(self) -> Iterator[Suggestion]:
-        if not self.evidence.files.installed:
+        is_arm = match_with_fact(self.evidence, MECHANISM, "is_arm")
+        if not self.evidence.files.installed and not is_arm:
             summary = (
                 f"See whether the CPU has AVX. If not, install a build of {self.who} for older "
                 "CPUs, such as conda-forge's, or have the virtual machine pass AVX through"

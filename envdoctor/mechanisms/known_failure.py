@@ -42,7 +42,7 @@ def detect(evidence: Evidence, mechanisms: Mapping[str, Mechanism]) -> Iterator[
         row = match.row
         if not row.cause:
             continue
-        settings = (setting for fix in row.fix for setting in _variables(fix, match))
+        settings = (setting for fix in match.fixes for setting in _variables(fix, match))
         yield Hypothesis(
             mechanisms[row.mechanism],
             _Known(evidence, match),
@@ -105,7 +105,7 @@ class _Known:
 def _advice_in(match: Match, evidence: Evidence) -> Iterator[Suggestion]:
     is_the_cure = evidence.alone
     for_conda = []
-    for fix in match.row.fix:
+    for fix in match.fixes:
         # A variable is tried by experiment. The advice after it in the row must not overtake it.
         if fix.variables:
             is_the_cure = False

@@ -86,12 +86,15 @@ class _MissingSymbol:
             lasting_fix = (
                 f"Require the series of {self.pairing.provider.name} that it is built for."
             )
+        built_for = "other libraries than it gets"
+        if is_glibc(self.owner) and self.error.version != "GLIBC_PRIVATE":
+            built_for = "a newer Linux than this one"
         return Description(
             f"{need}{why}{swallowed_note(evidence)}",
             one_branch(evidence, self.user, f"{symbol} is missing"),
             tuple(remedies),
             lasting_fix,
-            headline=f"{self.package or 'A library'} was built for other libraries than it gets",
+            headline=f"{self.package or 'A library'} was built for {built_for}",
         )
 
     def _with_release(self, path: str) -> str:
