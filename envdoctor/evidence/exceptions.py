@@ -8,7 +8,7 @@ from envdoctor.knowledge.packages import sounds_native
 from envdoctor.model.stack import Raised
 
 # An extension module is by custom private, or named for what it is.
-_EXTENSION_NAME = re.compile(r"'(?:[\w.]+\.)?(_[A-Za-z]\w*|\w+_(?:cuda|ext|C)|lib\w+)'")
+_EXTENSION_NAME = re.compile(r"'(?:[\w.]+\.)?(_[A-Za-z]\w*|\w+_(?:cuda|ext|C))'|(\.|name ')lib\w+'")
 _FROM_SOURCE_FILE = re.compile(r"cannot import name '\w+' from .*\.py\)")
 _LACKS_A_PUBLIC_NAME = re.compile(r"module '(\w+)[\w.]*' has no attribute '[A-Za-z]")
 _ABOUT_PYTHON_CODE = re.compile(

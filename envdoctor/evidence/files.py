@@ -11,7 +11,7 @@ from envdoctor.environment.installed import Installed
 from envdoctor.knowledge.packages import distribution_of
 
 _GLIBC = re.compile(r"(libc|libm|libdl|librt|libpthread|libutil|libmvec|libresolv|ld)([-.].*)?\.so")
-_IN_PACKAGE = re.compile(r"[/\\](?:site|dist)-packages[/\\](\w[\w-]{0,100})")
+_IN_PACKAGE = re.compile(r"[/\\](?:site|dist)-packages[/\\](\w(?:\w|-(?!\d)){0,100})")
 _CONDA_LIB = re.compile(r"(conda|forge|mamba)[^/]*/(envs/[^/]+/)?lib/[^/]+$|/envs/[^/]+/lib/[^/]+$")
 
 
@@ -21,6 +21,10 @@ def is_glibc(path: str) -> bool:
 
 def is_libstdcxx(path: str) -> bool:
     return stem(path) == "libstdc++"
+
+
+def is_the_systems(path: str) -> bool:
+    return path.startswith(("/usr/lib", "/lib")) and not _IN_PACKAGE.search(path)
 
 
 def is_runtime(path: str) -> bool:
@@ -121,7 +125,7 @@ class Files:
             return f"{package}'s {name}"
         if self.is_python(path):
             return f"Python's {name}"
-        if path.startswith(("/usr/lib", "/lib")):
+        if is_the_systems(path):
             return f"the system's {name}"
         return path
 

@@ -32,9 +32,23 @@ class Namesake(NamedTuple):
 
 
 def find_namesake(observation: Observation) -> Namesake | None:
+    if script := _imported_by_itself(observation):
+        return script
     for found in (*_imported_by_a_library(observation), *_lacking_a_name(observation)):
         if _is_own(found.file, observation) and _hides_another(found, observation):
             return found
+    return None
+
+
+def _imported_by_itself(observation: Observation) -> Namesake | None:
+    """Return the script, if its own import has run it again and then lacks a name."""
+    for raised in observation.raised:
+        found = _LACKS_A_NAME.search(raised.message)
+        files = [frame.file for frame in raised.frames if frame.function == "<module>"]
+        if not found or len(files) != 2 or not _is_own(files[0], observation):
+            continue
+        if {os.path.basename(file) for file in files} == {f"{found['module']}.py"}:
+            return Namesake(found["module"], files[0])
     return None
 
 

@@ -16,7 +16,10 @@ from envdoctor.source.names import names_in
 
 _CALL_MACHINERY = re.compile(r"libffi|_ctypes\.|_cffi_backend")
 _WARNING = re.compile(r"Warning: |WARNING|dlerror: |(?:^|: )[WI] \S+:\d+\]|^[WI]\d{4} |\[W[: ]")
-_HEAP_ERROR = re.compile(r"(free|malloc|realloc|munmap_chunk)\(\): |double free or corruption")
+_HEAP_ERROR = re.compile(
+    r"(free|malloc|realloc|munmap_chunk|malloc_consolidate)\(\): |double free or corruption"
+    r"|corrupted (double-linked list|size vs)"
+)
 _CYTHON_SOURCE = re.compile(r"(?!src/|python/)[A-Za-z]\w*/[\w/]+\.pyx")
 # QGIS and PySide put these in place of __import__, so every import passes through them.
 _IMPORT_HOOKS = ("_import", "feature_import", "__feature_import__")

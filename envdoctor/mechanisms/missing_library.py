@@ -24,6 +24,7 @@ from envdoctor.model.hypothesis import (
     NEARLY_CERTAIN,
     POSSIBLE,
     VERY_STRONG,
+    Advice,
     Description,
     Hypothesis,
     Mechanism,
@@ -216,6 +217,11 @@ class _NotFound:
         why = "It is a library of the system, and comes with no wheel."
         if providers_of(name).is_guess:
             why = "No installed package has it." if evidence.files.installed else ""
+            summary = (
+                "If it came with a program that you unpacked or built yourself, add its folder to "
+                "LD_LIBRARY_PATH"
+            )
+            packages.insert(1, Advice(summary))
         return f"{why} {self._where_it_looked()}".strip(), packages
 
     @functools.cached_property

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from envdoctor.evidence.dropped_name import module_that_lacks_it
 from envdoctor.evidence.evidence import Evidence
+from envdoctor.evidence.known_messages import find_matches
 from envdoctor.evidence.namesake import Namesake, find_namesake
 from envdoctor.evidence.own_error import is_in_an_import
 from envdoctor.model.hypothesis import (
@@ -25,7 +26,10 @@ MECHANISM = Mechanism("python-error", is_native=False)
 OWN_FILE_HIDES_A_MODULE = Sign("the user's file was imported in place of a module", CERTAIN)
 LONGEST_MESSAGE = 300
 
-_WRONG_ARGUMENTS = re.compile(r"\(\) (got an unexpected keyword|missing \d+ required)")
+_ABSENT = re.compile(r"ModuleNotFoundError: No module named '(\w+)'")
+_WRONG_ARGUMENTS = re.compile(
+    r"\(\) (got an unexpected keyword argument '(?P<keyword>\w+)'|missing \d+ required)"
+)
 
 
 def detect(evidence: Evidence) -> Iterator[Hypothesis]:
@@ -67,8 +71,10 @@ class _Ordinary:
 
     def describe(self, proof: Proof | None) -> Description:
         outer, root = self.exception, self.exception.root
-        guess, advice = self._mismatch() or ("", None)
-        sentences = [f"Python raised an ordinary exception{self._where()}: {_first_row(root)}."]
+        guess, advice = self._mismatch() or self._earlier_failure() or ("", self._for_absence())
+        sentences = [f"Python raised an ordinary exception{self._where()}: {_first_row(root)}"]
+        if not sentences[0].endswith("?"):
+            sentences[0] += "."
         sentences += filter(None, [guess])
         if root.cause:
             sentences.append(f"It came while {_first_row(root.cause)} was being handled.")
@@ -94,11 +100,35 @@ class _Ordinary:
         if lacking and lacking != self.package:
             advice = Advice(f"Upgrade {package}, or go back to an older {lacking}")
             return f"{guess} release of {lacking}.", advice
-        # In a call, the arguments may have come from the program.
-        if _WRONG_ARGUMENTS.search(root.message) and is_in_an_import(self.evidence):
+        if self._has_chosen_the_arguments():
             advice = Advice(f"Upgrade {package}, or go back to an older release of what it calls")
             return f"{guess} release of a package that it calls.", advice
         return None
+
+    def _has_chosen_the_arguments(self) -> bool:
+        """Return whether a call was refused for arguments that the program has not passed on."""
+        if not (refused := _WRONG_ARGUMENTS.search(self.exception.root.message)):
+            return False
+        written = rf"\b{refused['keyword']}=.*\n([ ^~]+\n)?TypeError"
+        is_written_there = refused["keyword"] and re.search(written, self.evidence.run.output)
+        return bool(is_written_there) or is_in_an_import(self.evidence)
+
+    def _earlier_failure(self) -> tuple[str, Advice] | None:
+        """Return what the output says went wrong first, and that the program then went past."""
+        for match in find_matches(self.evidence, self.evidence.run.output):
+            if match.row.is_decisive and match.row.cause:
+                told = f"It may follow from an earlier message. {match.fill(match.row.cause)}"
+                return told, Advice(match.fill(match.fixes[0].summary))
+        return None
+
+    def _for_absence(self) -> Advice | None:
+        """Advise on a module that is not installed. Its name on an index may be a stranger's."""
+        if not (absent := _ABSENT.fullmatch(str(self.exception.root))):
+            return None
+        return Advice(
+            f"Activate the environment that has {absent[1]}, or install the package that provides "
+            "it with the Python that runs the program"
+        )
 
     def _where(self) -> str:
         frame = self.exception.root.frame

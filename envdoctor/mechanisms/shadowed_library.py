@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from envdoctor.elf.names import has_hash, short_symbol, stem
 from envdoctor.evidence.evidence import Evidence
-from envdoctor.evidence.files import is_glibc
+from envdoctor.evidence.files import is_glibc, is_the_systems
 from envdoctor.evidence.loader_errors import Unresolved
 from envdoctor.evidence.shadows import Shadow, missing_from, needs, passed_over
 from envdoctor.knowledge.system_libraries import providers_of
@@ -276,6 +276,7 @@ class _OlderFile:
             preload = f'export LD_PRELOAD="$CONDA_PREFIX"/lib/{shlex.quote(name)}'
             yield Advice(f"Load the environment's own {name} first", (preload,))
         if user := files.package_of(self.error.user):
-            summary = f"Import {user} first, before the other packages"
-            yield Advice(summary, python=(f"import {user}",))
-        yield Advice("Unset LD_LIBRARY_PATH, if it is set", ("unset LD_LIBRARY_PATH",))
+            yield advice.import_first(user)
+        yield advice.UNSET_LIBRARY_PATH
+        if user and is_the_systems(provider):
+            yield advice.rebuild(self.evidence, files.distribution(user), "on this system")

@@ -9,6 +9,7 @@ from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.loader_errors import first_match
 from envdoctor.evidence.observation import has_symbol_name
 from envdoctor.evidence.suspects import Suspect
+from envdoctor.mechanisms.shared.advice import import_first
 from envdoctor.model.hypothesis import (
     Advice,
     Altered,
@@ -70,10 +71,10 @@ class _Seen:
     def _advice(self) -> Iterator[Advice]:
         """Advise importing a package first if it crashed in its import, and no order was tried."""
         evidence, frame = self.evidence, self.evidence.package_frame
-        if evidence.crash and frame and frame.function == "<module>" and not evidence.run.lines:
-            package = evidence.files.package_of(frame.file)
-            summary = f"Import {package} first, before the other packages"
-            yield Advice(summary, python=(f"import {package}",))
+        if not evidence.crash or not frame or frame.function != "<module>" or evidence.run.lines:
+            return
+        if package := evidence.files.package_of(frame.file):
+            yield import_first(package)
 
     def _where_it_stopped(self) -> Iterator[str]:
         evidence, files = self.evidence, self.evidence.files

@@ -72,6 +72,13 @@ def test_the_real_output_of_a_real_crash(site, tool):
     )
 
 
+def test_any_prefix_that_a_traceback_has_on_each_row_is_left_out():
+    rows = ["Traceback (most recent call last):", '  File "a.py", line 1, in f', "KeyError: 'hue'"]
+    log = "".join(f"[Warning] job {index} stderr: {row}\n" for index, row in enumerate(rows))
+
+    assert "in a.py line 1: KeyError: 'hue'" in read(log).findings[0].cause
+
+
 def test_a_chained_exception_gives_the_innermost(site):
     code = "try: {}['colour']\nexcept KeyError as error: raise RuntimeError('no theme') from error"
 

@@ -35,6 +35,7 @@ NO_RANDINT = "AttributeError: module 'random' has no attribute 'randint'"
             traceback("ModuleNotFoundError: No module named 'torch.nn'; 'torch' is not a package"),
             "torch.py",
         ),
+        (traceback(NO_ZEROS.replace("numpy", "rare"), "rare.py", "/app/rare.py"), "rare.py"),
         (traceback(NO_RANDINT, "/app/a.py", "/app/tools/random.py"), None),
         (traceback("KeyError: 1", (f"{LIB}/runpy.py", "_run_code"), "/app/select.py"), None),
         (traceback("KeyError: 1", f"{SITE}/vision/x.py", "/src/torch/__init__.py"), None),
@@ -106,3 +107,70 @@ def test_the_advice_suits_the_toolkit_and_the_machine(log, first, absent):
 
     assert first in finding.remedies[0].summary
     assert not any(absent in remedy.summary for remedy in finding.remedies)
+
+
+PYENV = "/home/ada/.pyenv/versions/3.10.4/envs/web/lib/python3.10/site-packages"
+REFUSED = "TypeError: connect() got an unexpected keyword argument 'timeout'"
+NEEDS_UUID = "/lib/libfontconfig.so.1: undefined symbol: uuid_generate_sha1, version UUID_2.31"
+
+
+@pytest.mark.parametrize(
+    ("log", "words", "advice"),
+    [
+        (
+            f"ImportError: {SITE}/bits-2.6-py3.12.egg/bits.so: undefined symbol: _PyFloat_Pack8",
+            "bits was built for another Python",
+            ["Reinstall bits", "Upgrade bits"],
+        ),
+        (
+            f"/usr/lib/libdb.so.1: version `DB_2' not found (required by {PYENV}/db/_a.so)",
+            "libdb.so.1 is too old",
+            ["Import db first", "Unset LD_LIBRARY_PATH", "Build db from source"],
+        ),
+        (
+            f"/opt/anaconda3/bin/python\nImportError: {NEEDS_UUID}",
+            "another copy of libuuid.so.1",
+            ["Upgrade conda's copy of libuuid.so.1", "Unset LD_LIBRARY_PATH"],
+        ),
+        (
+            "ImportError: libsimulator.so.1: cannot open shared object file: No such file",
+            "libsimulator.so.1 is missing",
+            ["Look for a system package", "add its folder to LD_LIBRARY_PATH", "Fedora", "Alpine"],
+        ),
+        (
+            traceback("ModuleNotFoundError: No module named 'librosa'", "/app/a.py"),
+            "ordinary exception",
+            ["Activate the environment that has librosa"],
+        ),
+        (
+            "GLFW Error: X11: The DISPLAY environment variable is missing\n"
+            + traceback("AttributeError: 'NoneType' object has no attribute 'size'", "/app/a.py"),
+            "may follow from an earlier message",
+            ["xvfb-run"],
+        ),
+        (
+            traceback(
+                f"    connect(timeout=3)\n{REFUSED}",
+                (f"{SITE}/deploy/main.py", "main"),
+            ),
+            "deploy may have been written for",
+            ["Upgrade deploy"],
+        ),
+        (
+            traceback(
+                f"    connect(**more)\n{REFUSED}",
+                (f"{SITE}/deploy/main.py", "main"),
+            ),
+            "ordinary exception",
+            [],
+        ),
+        ("corrupted size vs. prev_size\nbot-1 exited with code 139", "heap damaged", []),
+    ],
+)
+def test_the_cause_and_all_the_advice(log, words, advice):
+    (finding,) = read(log).findings
+
+    assert words in f"{finding.title} {finding.cause}"
+    summaries = [remedy.summary for remedy in finding.remedies]
+    assert len(summaries) == len(advice)
+    assert all(part in summary for part, summary in zip(advice, summaries, strict=True))

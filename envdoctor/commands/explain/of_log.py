@@ -9,6 +9,7 @@ from envdoctor.evidence.endings import Ending, Part
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.files import Files
 from envdoctor.evidence.namesake import find_namesake
+from envdoctor.evidence.own_error import calls_in_packages
 from envdoctor.knowledge.packages import is_ordinary_bystander
 from envdoctor.mechanisms import python_error
 from envdoctor.model.stack import Frame
@@ -65,7 +66,8 @@ def _next_command(diagnosis: Diagnosis, named: str | None) -> str | None:
         return None
     crash, steps, script = evidence.crash, _steps(evidence), named or _script(evidence)
     watch = shlex.join(["envdoctor", "run", "--", "python", script or "YOUR_SCRIPT.py"])
-    is_the_programs = mechanism is python_error.MECHANISM and not diagnosis.description.advice
+    blames_a_package = diagnosis.description.advice and any(calls_in_packages(evidence))
+    is_the_programs = mechanism is python_error.MECHANISM and not blames_a_package
     if is_the_programs or (crash and crash.signal == "SIGKILL"):
         return watch
     if script:

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from envdoctor.elf.names import demangle
 from envdoctor.printable import printable
@@ -28,6 +28,8 @@ _PREFIX = re.compile(
     )""",
     re.VERBOSE,
 )
+_TRACEBACK = "Traceback (most recent call last):"
+_ANY_DIGIT = str.maketrans("123456789", "0" * 9)
 _FENCE = re.compile(r"^\s{0,8}(?:`{3,}|~{3,})[\w-]{0,12}\s{0,8}$|`{3,}|</?(?:pre|code|br)\s?/?>")
 # The loader's messages are long. A mail program breaks them at any space, and a terminal anywhere.
 _PHRASES = (
@@ -73,7 +75,7 @@ def clean(text: str) -> list[str]:
     text = _RUN_TOGETHER.sub("\n", text)
     matches = re.finditer(r".{3,}", printable(text))  # a shorter row says nothing
     rows = (_clean_row(match[0]) for match in matches)
-    return _rejoined(row for row in rows if row)
+    return _rejoined(filter(None, _without_launchers_prefix(rows)))
 
 
 @functools.cache
@@ -96,6 +98,19 @@ def _is_broken_word(row: str, rest: str) -> bool:
     if not _UNFINISHED_PATH.match(last_word) or not (end := _END_OF_A_PATH.match(rest)):
         return False
     return bool(re.search(r"\.so[\d.]*[:)] ?$", last_word + end[0]))
+
+
+def _without_launchers_prefix(rows: Iterable[str]) -> Iterator[str]:
+    """Take from the rows of a traceback whatever stands before its first, digits aside."""
+    prefix = ""
+    for row in rows:
+        if row.endswith(_TRACEBACK):
+            prefix = row.removesuffix(_TRACEBACK).rstrip().translate(_ANY_DIGIT)
+        elif prefix and row[: len(prefix)].translate(_ANY_DIGIT) == prefix:
+            row = row[len(prefix) :].removeprefix(" ")
+        elif not row.startswith('File "'):  # that has been put on a row of its own
+            prefix = ""
+        yield row
 
 
 def _rejoined(rows: Iterable[str]) -> list[str]:

@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from envdoctor.elf.names import short_symbol
 from envdoctor.evidence.evidence import Evidence
-from envdoctor.evidence.files import is_glibc
+from envdoctor.evidence.files import is_glibc, is_the_systems
 from envdoctor.evidence.loader_errors import Unresolved
+from envdoctor.knowledge.system_libraries import library_called
 from envdoctor.mechanisms.abi_mismatch.mechanism import MECHANISM, user_of_symbol
 from envdoctor.mechanisms.shared import advice
 from envdoctor.mechanisms.shared.phrases import one_branch, swallowed_note
@@ -86,16 +87,32 @@ class _MissingSymbol:
             lasting_fix = (
                 f"Require the series of {self.pairing.provider.name} that it is built for."
             )
-        built_for = "other libraries than it gets"
-        if is_glibc(self.owner) and self.error.version != "GLIBC_PRIVATE":
-            built_for = "a newer Linux than this one"
         return Description(
             f"{need}{why}{swallowed_note(evidence)}",
             one_branch(evidence, self.user, f"{symbol} is missing"),
             tuple(remedies),
             lasting_fix,
-            headline=f"{self.package or 'A library'} was built for {built_for}",
+            headline=self._headline(),
         )
+
+    def _headline(self) -> str:
+        built_for = "other libraries than it gets"
+        if is_glibc(self.owner) and self.error.version != "GLIBC_PRIVATE":
+            built_for = "a newer Linux than this one"
+        elif self._is_pythons:
+            built_for = "another Python"
+        elif self._is_a_systems_need:
+            return "A system library was given another copy of one that it needs"
+        return f"{self.package or 'A library'} was built for {built_for}"
+
+    @property
+    def _is_pythons(self) -> bool:
+        return self.error.symbol.startswith(("Py", "_Py"))
+
+    @property
+    def _is_a_systems_need(self) -> bool:
+        """Return whether a log shows that a system library, which fits its own kind, lacks it."""
+        return is_the_systems(self.user) and not self.evidence.files.installed
 
     def _with_release(self, path: str) -> str:
         """Return the file with its release, as in "libtorch_cpu.so of torch 2.5.1"."""
@@ -111,14 +128,15 @@ class _MissingSymbol:
         lack = f", and {self._with_release(self.owner)} lacks it."
         if self.error.version == "GLIBC_PRIVATE":
             why = "Only the parts of one glibc share that, so those of two have been mixed."
-            unset = Advice("Unset LD_LIBRARY_PATH, if it is set", ("unset LD_LIBRARY_PATH",))
-            return f". {why}", [unset]
+            return f". {why}", [advice.UNSET_LIBRARY_PATH]
         if is_glibc(self.owner):
             why = "This system's C library (glibc) is older than the one that it was built for."
             return f". {why} It cannot be upgraded by itself.", self._for_old_system()
-        if self.error.symbol.startswith(("Py", "_Py")):
+        if self._is_pythons:
             why = "That is part of Python itself, so it was built for another version of Python."
             return f". {why}", self._for_other_python()
+        if self._is_a_systems_need:
+            return self._other_copy()
         if self.pairing:
             return f"{lack} {self._pairing_explanation()}", list(self.pairing.advice(evidence))
         provider = files.installed.owner(self.owner) if files.installed else None
@@ -141,6 +159,21 @@ class _MissingSymbol:
             )
         return self.pairing.explanation()
 
+    def _other_copy(self) -> tuple[str, list[Suggestion]]:
+        # A version's tag most often starts with its library's name, as in UUID_2.31.
+        tag = (self.error.version or "").partition("_")[0].lower().removeprefix("lib")
+        library = (tag and library_called(tag)) or "a library that it needs"
+        why = (
+            ", and does not get it. The system's libraries fit one another, so most likely "
+            f"another copy of {library} was loaded, from conda, a wheel or LD_LIBRARY_PATH."
+        )
+        remedies: list[Suggestion] = [advice.UNSET_LIBRARY_PATH]
+        if advice.is_in_conda(self.evidence):
+            remedies.insert(0, Advice(f"Upgrade conda's copy of {library}"))
+        else:
+            remedies += map(advice.import_first, self.evidence.packages[:1])
+        return why, remedies
+
     def _for_old_system(self) -> list[Suggestion]:
         elsewhere = Advice("Run it on a newer system, or in a container with one")
         if not self.package:
@@ -159,7 +192,12 @@ class _MissingSymbol:
         if not self.package:
             return [Advice("Reinstall the package with the Python that runs it")]
         summary = f"Reinstall {self.package} with the Python that runs it"
-        return [Install(summary, (self.package,), way=Way.REINSTALL, is_the_cure=False)]
+        reinstall = Install(summary, (self.package,), way=Way.REINSTALL, is_the_cure=False)
+        if not self.error.symbol.startswith("_"):
+            return [reinstall]
+        # Python drops its private functions freely, and the same source may ask for this one again.
+        upgrade = advice.upgrade(self.evidence, self.package, " to a release for this Python")
+        return [reinstall, replace(upgrade, is_the_cure=False)]
 
     def _for_unknown_release(self) -> list[Suggestion]:
         if not self.package:

@@ -17,8 +17,12 @@ from envdoctor.model.change import Install, Way
 from envdoctor.model.hypothesis import Advice, Suggestion
 
 MOST_SERIES_BEHIND = 5  # an older lower bound is only the oldest release that was ever tested
+UNSET_LIBRARY_PATH = Advice("Unset LD_LIBRARY_PATH, if it is set", ("unset LD_LIBRARY_PATH",))
 
-_IN_CONDA = re.compile(r"(?:conda|forge|mamba)[\w.-]{0,10}[/\\]|[/\\]envs[/\\]")
+_IN_CONDA = re.compile(
+    r"(?:(?<!se)conda|miniforge|mambaforge|micromamba)[\w.-]{0,10}[/\\]|[/.]mamba/"
+    r"|(?<!\.\d)(?<!\.\d\d)[/\\]envs[/\\]"  # after a version, that is pyenv's folder
+)
 _UNDER_NIX = re.compile(r"/nix/store/|nix-shell|nix develop|NixOS")
 _ON_RPM_SYSTEM = re.compile(r"(?<![\w.])/(?:usr/)?lib64/")
 
@@ -43,6 +47,11 @@ def upgrade(evidence: Evidence, name: str, why: str = "") -> Suggestion:
     if current.origin:
         return Advice(f"{summary}, from where it came: {current.origin}", is_the_cure=True)
     return Install(summary, (f"{name}>{builds.public_version(current)}",))
+
+
+def import_first(package: str) -> Advice:
+    summary = f"Import {package} first, before the other packages"
+    return Advice(summary, python=(f"import {package}",))
 
 
 def meeting(need: Need) -> Install:
