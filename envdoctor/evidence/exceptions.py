@@ -25,16 +25,24 @@ def is_ordinary(observation: Observation) -> bool:
         return False
     if any(sounds_native(link.message) for link in exception.chain()):
         return False
-    if root.type == "ModuleNotFoundError":
+    if root.message.startswith("No module named "):
         return not _EXTENSION_NAME.search(root.message)
     if root.type == "ImportError" and _FROM_SOURCE_FILE.search(root.message):
-        is_from_a_package = root.message.rstrip().endswith("__init__.py)")  # it may lack a module
-        return not (is_from_a_package and _EXTENSION_NAME.search(root.message))
+        return not _may_lack_its_extension(root, observation)
     if _ABOUT_PYTHON_CODE.match(root.message) or _lacks_a_name(root):
         return True
     if observation.run.trace:  # it shows that no library failed to load
         return not (root.path and ".so" in root.path) and not _is_from_an_extension(root)
     return root.type != "ImportError" and not _is_in_import_of_a_package(root, observation)
+
+
+def _may_lack_its_extension(raised: Raised, observation: Observation) -> bool:
+    """Return whether a name that cannot be imported from a package may be a compiled module."""
+    if not raised.message.rstrip().endswith("__init__.py)"):
+        return False
+    source = observation.files.package_of(raised.message.rpartition("(")[2])
+    asker = observation.files.package_of(raised.frames[0].file) if raised.frames else None
+    return asker in (None, source) and bool(_EXTENSION_NAME.search(raised.message))
 
 
 def _lacks_a_name(raised: Raised) -> bool:

@@ -21,8 +21,8 @@ _HEAP_ERROR = re.compile(
     r"|corrupted (double-linked list|size vs)"
 )
 _CYTHON_SOURCE = re.compile(r"(?!src/|python/)[A-Za-z]\w*/[\w/]+\.pyx")
-# QGIS and PySide put these in place of __import__, so every import passes through them.
-_IMPORT_HOOKS = ("_import", "feature_import", "__feature_import__")
+# Those of QGIS, PySide and loaders such as PyInstaller's, through which every import passes.
+_IMPORT_HOOKS = ("_import", "feature_import", "__feature_import__", "exec_module", "load_module")
 _NO_SCRIPT = Script(())
 
 

@@ -164,6 +164,24 @@ NEEDS_UUID = "/lib/libfontconfig.so.1: undefined symbol: uuid_generate_sha1, ver
             "ordinary exception",
             [],
         ),
+        (
+            f"ImportError: /opt/conda/envs/a{NEEDS_UUID}",
+            "conda's libraries fit one another",
+            ["Unset LD_LIBRARY_PATH", "Create the environment again"],
+        ),
+        (
+            f"ImportError: {LIB}/lib-dynload/_csv.cpython-312-x86_64-linux-gnu.so: file too short",
+            "Python is damaged",
+            ["Install this Python again"],
+        ),
+        (
+            traceback(
+                f"ImportError: cannot import name '_fix' from 'lint' ({SITE}/lint/__init__.py)",
+                f"{SITE}/plugin/main.py",
+            ),
+            "plugin may have been written for another release of lint",
+            ["Upgrade plugin"],
+        ),
         ("corrupted size vs. prev_size\nbot-1 exited with code 139", "heap damaged", []),
     ],
 )
@@ -174,3 +192,24 @@ def test_the_cause_and_all_the_advice(log, words, advice):
     summaries = [remedy.summary for remedy in finding.remedies]
     assert len(summaries) == len(advice)
     assert all(part in summary for part, summary in zip(advice, summaries, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("log", "signal"),
+    [
+        ("Speicherzugriffsfehler (Speicherabzug geschrieben)\r\n", "SIGSEGV"),
+        ("段错误（核心已转储）", "SIGSEGV"),  # noqa: RUF001
+        ("job.sh: ligne 3: 81 Instruction non permise   python a.py", "SIGILL"),
+        ("Abortado (`core' generado)", "SIGABRT"),
+        ("Убито", "SIGKILL"),
+        ("Abandon de la tâche", None),
+    ],
+)
+def test_a_shell_s_words_in_another_language(log, signal):
+    assert [finding.signal for finding in read(log).findings] == ([signal] if signal else [])
+
+
+def test_the_loader_s_words_in_another_language():
+    log = "OSError: libGL.so.1: Kann die Shared-Object-Datei nicht öffnen: Datei nicht gefunden"
+
+    assert read(log).findings[0].title == "libGL.so.1 is missing"

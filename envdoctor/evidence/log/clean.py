@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from envdoctor.elf.names import demangle
+from envdoctor.knowledge.translations import in_english
 from envdoctor.printable import printable
 
 LONGEST_ROW = 4000
@@ -68,8 +69,8 @@ _ENTITIES = {"&lt;": "<", "&gt;": ">", "&quot;": '"', "&#39;": "'", "&#96;": "`"
 def clean(text: str) -> list[str]:
     for written, meant in (_LOOKALIKES | _ENTITIES).items():
         text = text.replace(written, meant)
-    text = _BROKEN_COLOUR.sub("", text)
-    text = _WRAPPED.sub(lambda match: " ".join(match[0].split()), text.replace("\r", "\n"))
+    text = in_english(_BROKEN_COLOUR.sub("", text).replace("\r", "\n"))
+    text = _WRAPPED.sub(lambda match: " ".join(match[0].split()), text)
     for phrase in _PHRASES:
         text = _broken_anywhere(phrase).sub(functools.partial(_whole, phrase), text)
     text = _RUN_TOGETHER.sub("\n", text)

@@ -154,7 +154,9 @@ class _Foreign:
         remedy: Suggestion = Advice(
             "Install the package again on this machine, with the Python that runs it"
         )
-        if package:
+        if "/lib-dynload/" in self.path:
+            package, remedy = "Python", Advice("Install this Python again, as the file is its own")
+        elif package:
             summary = f"Reinstall {package} on this machine, with the Python that runs it"
             remedy = Install(summary, (package,), way=Way.REINSTALL)
         how, state = "", "is damaged"

@@ -101,8 +101,9 @@ class _MissingSymbol:
             built_for = "a newer Linux than this one"
         elif self._is_pythons:
             built_for = "another Python"
-        elif self._is_a_systems_need:
-            return "A system library was given another copy of one that it needs"
+        elif self._maker:
+            name = self.evidence.files.short(self.user)
+            return f"{name} was given another copy of a library that it needs"
         return f"{self.package or 'A library'} was built for {built_for}"
 
     @property
@@ -110,9 +111,13 @@ class _MissingSymbol:
         return self.error.symbol.startswith(("Py", "_Py"))
 
     @property
-    def _is_a_systems_need(self) -> bool:
-        """Return whether a log shows that a system library, which fits its own kind, lacks it."""
-        return is_the_systems(self.user) and not self.evidence.files.installed
+    def _maker(self) -> str | None:
+        """Return whose library it is, in a log, if that is a set which was built to fit."""
+        if self.evidence.files.installed or self.owner:
+            return None
+        if self.evidence.files.is_shared(self.user):
+            return "conda"
+        return "The system" if is_the_systems(self.user) else None
 
     def _with_release(self, path: str) -> str:
         """Return the file with its release, as in "libtorch_cpu.so of torch 2.5.1"."""
@@ -135,7 +140,7 @@ class _MissingSymbol:
         if self._is_pythons:
             why = "That is part of Python itself, so it was built for another version of Python."
             return f". {why}", self._for_other_python()
-        if self._is_a_systems_need:
+        if self._maker:
             return self._other_copy()
         if self.pairing:
             return f"{lack} {self._pairing_explanation()}", list(self.pairing.advice(evidence))
@@ -164,11 +169,13 @@ class _MissingSymbol:
         tag = (self.error.version or "").partition("_")[0].lower().removeprefix("lib")
         library = (tag and library_called(tag)) or "a library that it needs"
         why = (
-            ", and does not get it. The system's libraries fit one another, so most likely "
-            f"another copy of {library} was loaded, from conda, a wheel or LD_LIBRARY_PATH."
+            f", and does not get it. {self._maker}'s libraries fit one another, so most likely "
+            f"another copy of {library} was loaded in place of the right one."
         )
         remedies: list[Suggestion] = [advice.UNSET_LIBRARY_PATH]
-        if advice.is_in_conda(self.evidence):
+        if self._maker == "conda":
+            remedies.append(Advice("Create the environment again, with conda and one channel"))
+        elif advice.is_in_conda(self.evidence):
             remedies.insert(0, Advice(f"Upgrade conda's copy of {library}"))
         else:
             remedies += map(advice.import_first, self.evidence.packages[:1])
