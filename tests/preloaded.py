@@ -3,6 +3,7 @@
 Importing them takes longer than most of the scans in these tests.
 """
 
+import gc
 import multiprocessing
 import os
 import pkgutil
@@ -12,6 +13,7 @@ import tempfile
 from pathlib import Path
 
 from envdoctor import cli, commands
+from envdoctor.__main__ import COLLECTION_THRESHOLD
 
 COMMANDS = pkgutil.walk_packages(commands.__path__, "envdoctor.commands.")
 _SERVER = multiprocessing.get_context("forkserver")
@@ -35,6 +37,8 @@ def run(arguments, cwd, env, timeout):
 
 
 def _become(arguments, cwd, env, streams):
+    gc.freeze()  # or the collector would copy every page that it shares with the server
+    gc.set_threshold(COLLECTION_THRESHOLD)
     for descriptor, stream in enumerate(streams, 1):
         with stream.open("wb") as file:
             os.dup2(file.fileno(), descriptor)

@@ -34,7 +34,12 @@ def install(folder, *requirements):
 @pytest.fixture(scope="module")
 def simulators(tmp_path_factory):
     wheels = ("torch==2.13.0", "mujoco", "vizdoom", "gymnasium", "imageio")
-    return install(tmp_path_factory.mktemp("simulators"), *wheels)
+    folder = tmp_path_factory.mktemp("simulators")
+    packages = install(folder, "--no-compile", *wheels)
+    # Compiling all of torch takes a minute, so only what the tests import is compiled.
+    imports = "import torch._dynamo, mujoco, vizdoom, gymnasium.envs.mujoco"
+    subprocess.run([folder / "bin/python", "-E", "-c", imports], check=True, timeout=300)
+    return packages
 
 
 @pytest.fixture
