@@ -3,7 +3,6 @@
 import re
 import shutil
 import subprocess
-import sys
 
 import pytest
 
@@ -17,6 +16,13 @@ ZLIB = "".join(
 )
 NEEDS_ZLIB = ("-Wl,--no-as-needed", "-l:libz.so.1")
 USES_ZLIB = "import leaky, zlib; zlib.decompress(zlib.compress(b'a'))"
+# The same for SQLite. Unlike zlib, no Python has bound that before a package is imported.
+SQLITE = "".join(
+    f"int sqlite3_{name}(void) {{ return raise(SIGSEGV); }}\n"
+    for name in ("initialize", "open_v2", "mutex_enter")
+)
+NEEDS_SQLITE = ("-Wl,--no-as-needed", "-l:libsqlite3.so.0")
+USES_SQLITE = "import leaky, sqlite3; sqlite3.connect(':memory:')"
 
 
 def audit(site, *arguments):
@@ -35,23 +41,21 @@ def uninstall(site, name):
 
 
 @pytest.mark.parametrize(
-    ("python", "flags", "route"), [(GLOBALLY, (), "global"), (LOCALLY, NEEDS_ZLIB, "needed")]
+    ("python", "flags", "route"), [(GLOBALLY, (), "global"), (LOCALLY, NEEDS_SQLITE, "needed")]
 )
 def test_the_advised_version_script_ends_a_real_crash(site, python, flags, route):
-    if "zlib" in sys.builtin_module_names:
-        pytest.skip("this Python binds zlib before any package is imported")
-    site.compiled("leaky", ZLIB, *flags, python=python)
-    assert site.python_run("-c", USES_ZLIB).returncode == -11
+    site.compiled("leaky", SQLITE, *flags, python=python)
+    assert site.python_run("-c", USES_SQLITE).returncode == -11
 
     (finding,) = findings(audit(site, "leaky"))
 
     assert finding["id"] == f"symbol-interposition:leaky:{route}"
     assert finding["libraries"][0]["path"].endswith("leaky/_native.so")
-    assert "inflateReset2" in finding["symbols"] and "Python's zlib" in finding["victims"]
+    assert "sqlite3_initialize" in finding["symbols"] and "Python's sqlite3" in finding["victims"]
     cure = advised_flags(site, finding["remedies"][-2])
     uninstall(site, "leaky")
-    site.compiled("leaky", ZLIB, *flags, *cure, python=python)
-    assert site.python_run("-c", USES_ZLIB).returncode == 0
+    site.compiled("leaky", SQLITE, *flags, *cure, python=python)
+    assert site.python_run("-c", USES_SQLITE).returncode == 0
     assert audit(site, "leaky")["findings"] == []
 
 

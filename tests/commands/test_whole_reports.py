@@ -15,9 +15,9 @@ TRAIN = "import alpha\n\nprint('ready')\nimport beta\n"
 
 
 def steady_words(text):
-    """The length of a path or a process id decides where the lines break."""
+    """Leave out what differs between machines, and the line breaks that its length decides."""
     return re.sub(
-        r"Process \d+ \(\S+\)|with \d+ libraries|python3\.\d+", "", " ".join(text.split())
+        r"Process \d+ \(\S+\)|with \d+ libraries|[Pp]ython ?3[.\d]+", "", " ".join(text.split())
     )
 
 
