@@ -26,7 +26,7 @@ MECHANISM = Mechanism("python-error", is_native=False)
 OWN_FILE_HIDES_A_MODULE = Sign("the user's file was imported in place of a module", CERTAIN)
 LONGEST_MESSAGE = 300
 
-_ABSENT = re.compile(r"ModuleNotFoundError: No module named '(\w+)'")
+_ABSENT = re.compile(r"No module named '?(\w+)'?")
 _WRONG_ARGUMENTS = re.compile(
     r"\(\) (got an unexpected keyword argument '(?P<keyword>\w+)'|missing \d+ required)"
 )
@@ -123,7 +123,7 @@ class _Ordinary:
 
     def _for_absence(self) -> Advice | None:
         """Advise on a module that is not installed. Its name on an index may be a stranger's."""
-        if not (absent := _ABSENT.fullmatch(str(self.exception.root))):
+        if not (absent := _ABSENT.fullmatch(self.exception.root.message)):
             return None
         return Advice(
             f"Activate the environment that has {absent[1]}, or install the package that provides "
@@ -134,10 +134,10 @@ class _Ordinary:
         frame = self.exception.root.frame
         if not frame or frame.file.startswith("<"):
             return ""
-        file = os.path.basename(frame.file.replace("\\", "/"))
-        if self.package:
-            return f" in {self.package}, {file} line {frame.line}"
-        return f" in {file} line {frame.line}"
+        place = os.path.basename(frame.file.replace("\\", "/"))
+        if frame.line:
+            place += f" line {frame.line}"
+        return f" in {self.package}, {place}" if self.package else f" in {place}"
 
 
 def _first_row(raised: Raised) -> str:

@@ -213,3 +213,19 @@ def test_the_loader_s_words_in_another_language():
     log = "OSError: libGL.so.1: Kann die Shared-Object-Datei nicht öffnen: Datei nicht gefunden"
 
     assert read(log).findings[0].title == "libGL.so.1 is missing"
+
+
+@pytest.mark.parametrize(
+    "frames",
+    [
+        f"test_a.py:3: in test_it\n    go()\n{SITE}/stars/fit.py:12: in go\n    np.float\nE   ",
+        f"<ipython-input-7-5d> in <cell line: 1>()\n----> 1 go()\n\n{SITE}/stars/fit.py in go(a)\n"
+        "     11     a += 1\n---> 12     np.float\n\n",
+        f"Cell In[7], line 1\n----> 1 go()\n\nFile {SITE}/stars/fit.py:12, in go(a)\n---> 12 a\n\n",
+    ],
+    ids=["pytest", "IPython 7", "IPython 8"],
+)
+def test_the_frames_of_pytest_and_of_notebooks_are_read(frames):
+    (finding,) = read(frames + NO_ZEROS).findings
+
+    assert "in stars, fit.py line 12" in finding.cause

@@ -14,8 +14,14 @@ MOST_LINKS = 12
 MOST_IGNORED = 8
 MORE_MESSAGE_ROWS = 3
 
-_FRAME = re.compile(r'File "([^"]{1,1000})", line (\d{1,9})(?:, in (.{1,200}))?')
-_NOTEBOOK_FRAME = re.compile(r"File (\S{1,1000}):(\d{1,9})(?:, in ([\w.<>]{1,200}))?")
+# Python's, IPython's, pytest's, and that of IPython 7, whose line is in a later row.
+_FRAMES = (
+    re.compile(r'File "([^"]{1,1000})", line (\d{1,9})(?:, in (.{1,200}))?'),
+    re.compile(r"File (\S{1,1000}):(\d{1,9})(?:, in ([\w.<>]{1,200}))?"),
+    re.compile(r"(\S{1,1000}\.pyx?):(\d{1,9}): in ([\w<>]{1,200})$"),
+    re.compile(r"(\S{1,1000}\.pyx?|<ipython-input-\S{1,40}>)() in ([\w.<>]{1,200})(?=\(|$| line)"),
+)
+_MARKED_LINE = re.compile(r"-*> ?(\d{1,9}) ")
 _EXCEPTION = re.compile(r"([A-Za-z_][\w.]{0,200}(?:\([\w.]{1,100}\))?)(?::(?: +(.*))?)?$")
 _EXCEPTION_SUFFIX = re.compile(
     r"(Error|Exception|Interrupt|Exit|Group|NotFound|Pool|\.error)(\([\w.]+\))?$"
@@ -69,11 +75,13 @@ class _Reader:
         text = row.strip()
         just_raised, self._just_raised = self._just_raised, False
         unfinished, self._unfinished = self._unfinished, None
-        if frame := _FRAME.match(text) or _NOTEBOOK_FRAME.match(text):
+        if frame := _frame_in(text):
             if just_raised:  # Ray goes straight on to the frames of the error that it wraps
                 self._relation = _Relation.INNER
-            self._frames.append(Frame(frame[3] or "", frame[1], int(frame[2])))
+            self._frames.append(frame)
             self._indent = _indent_of(row)
+        elif self._frames and not self._frames[-1].line and (marked := _MARKED_LINE.match(text)):
+            self._frames[-1] = replace(self._frames[-1], line=int(marked[1]))
         elif _IGNORED.search(text):
             self._relation = _Relation.NEW
             self._next_is_ignored = True
@@ -170,6 +178,13 @@ class _Reader:
         if found.fatal and not found.fatal.frames and found.fatal.type in ignored_types:
             found.fatal = None
         return found
+
+
+def _frame_in(text: str) -> Frame | None:
+    for pattern in _FRAMES:
+        if found := pattern.match(text):
+            return Frame(found[3] or "", found[1], int(found[2] or 0))
+    return None
 
 
 def _indent_of(row: str) -> int:
