@@ -7,13 +7,13 @@ from envdoctor.evidence.observation import Observation
 from envdoctor.knowledge.packages import sounds_native
 from envdoctor.model.stack import Raised
 
+REFUSED_ARGUMENTS = re.compile(
+    r"\(\) (got an unexpected keyword argument '(?P<keyword>\w+)'|missing \d+ required)"
+)
 # An extension module is by custom private, or named for what it is.
 _EXTENSION_NAME = re.compile(r"'(?:[\w.]+\.)?(_[A-Za-z]\w*|\w+_(?:cuda|ext|C))'|(\.|name ')lib\w+'")
 _FROM_SOURCE_FILE = re.compile(r"cannot import name '\w+' from .*\.py\)")
 _LACKS_A_PUBLIC_NAME = re.compile(r"module '(\w+)[\w.]*' has no attribute '[A-Za-z]")
-_ABOUT_PYTHON_CODE = re.compile(
-    r"attempted relative import|[\w.]+\(\) (got an unexpected keyword|missing \d+ required)"
-)
 _FROM_NATIVE_CODE = ("SystemError", "MemoryError", "BrokenProcessPool", "ChildFailedError")
 
 
@@ -29,7 +29,8 @@ def is_ordinary(observation: Observation) -> bool:
         return not _EXTENSION_NAME.search(root.message)
     if root.type == "ImportError" and _FROM_SOURCE_FILE.search(root.message):
         return not _may_lack_its_extension(root, observation)
-    if _ABOUT_PYTHON_CODE.match(root.message) or _lacks_a_name(root):
+    is_relative = root.message.startswith("attempted relative import")
+    if is_relative or REFUSED_ARGUMENTS.search(root.message) or _lacks_a_name(root):
         return True
     if observation.run.trace:  # it shows that no library failed to load
         return not (root.path and ".so" in root.path) and not _is_from_an_extension(root)

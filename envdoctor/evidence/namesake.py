@@ -101,9 +101,11 @@ def _hides_another(found: Namesake, observation: Observation) -> bool:
     """Return whether Python, or an installed package that is named for it, has such a module."""
     if found.module in sys.stdlib_module_names:
         return True
+    if found.is_a_folder:  # it may be the package itself, in a checkout or a bundle
+        return False
     installed, name = observation.files.installed, distribution_of(found.module)
-    if not installed:  # a folder may be the package itself, in a checkout or a bundle
-        return is_known_distribution(name) and not found.is_a_folder
+    if not installed:
+        return is_known_distribution(name)
     package = installed.named(name)
     own_files = (f"{found.module}/", f"{found.module}.py")
     return package is not None and any(file.startswith(own_files) for file in package.files)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from envdoctor.evidence.dropped_name import module_that_lacks_it
 from envdoctor.evidence.evidence import Evidence
+from envdoctor.evidence.exceptions import REFUSED_ARGUMENTS
 from envdoctor.evidence.known_messages import find_matches
 from envdoctor.evidence.namesake import Namesake, find_namesake
 from envdoctor.evidence.own_error import is_in_an_import
@@ -27,9 +28,6 @@ OWN_FILE_HIDES_A_MODULE = Sign("the user's file was imported in place of a modul
 LONGEST_MESSAGE = 300
 
 _ABSENT = re.compile(r"No module named '?(\w+)'?")
-_WRONG_ARGUMENTS = re.compile(
-    r"\(\) (got an unexpected keyword argument '(?P<keyword>\w+)'|missing \d+ required)"
-)
 
 
 def detect(evidence: Evidence) -> Iterator[Hypothesis]:
@@ -107,7 +105,7 @@ class _Ordinary:
 
     def _has_chosen_the_arguments(self) -> bool:
         """Return whether a call was refused for arguments that the program has not passed on."""
-        if not (refused := _WRONG_ARGUMENTS.search(self.exception.root.message)):
+        if not (refused := REFUSED_ARGUMENTS.search(self.exception.root.message)):
             return False
         written = rf"\b{refused['keyword']}=.*\n([ ^~]+\n)?TypeError"
         is_written_there = refused["keyword"] and re.search(written, self.evidence.run.output)
