@@ -10,6 +10,7 @@ from envdoctor.evidence import loader_errors
 from envdoctor.evidence.exceptions import is_ordinary
 from envdoctor.evidence.known_messages import Match, find_matches
 from envdoctor.evidence.moves import Group, find_moves
+from envdoctor.evidence.namesake import Namesake, find_namesake
 from envdoctor.evidence.observation import Observation
 from envdoctor.evidence.shadows import Shadow, find_shadows
 from envdoctor.evidence.suspects import Suspect, rank_suspects
@@ -56,6 +57,10 @@ class Evidence(Observation):
     @functools.cached_property
     def swallowed(self) -> FailedLoad | None:
         return swallowed_load(self)
+
+    @functools.cached_property
+    def namesake(self) -> Namesake | None:
+        return find_namesake(self)
 
     @functools.cached_property
     def is_ordinary(self) -> bool:

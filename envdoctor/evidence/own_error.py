@@ -7,7 +7,6 @@ import re
 from collections.abc import Iterator
 
 from envdoctor.evidence.evidence import Evidence
-from envdoctor.evidence.namesake import find_namesake
 from envdoctor.model.stack import Frame, Raised
 from envdoctor.source.names import imported_in
 
@@ -18,7 +17,7 @@ def is_own_error(evidence: Evidence) -> bool:
     exception = evidence.run.exception
     if evidence.run.out_of_memory or evidence.run.outcome == "exit":
         return True
-    if is_own_ctypes_call(evidence) or find_namesake(evidence):
+    if is_own_ctypes_call(evidence) or evidence.namesake:
         return True
     if not exception:
         return not evidence.packages and _shows_where(evidence)

@@ -10,7 +10,7 @@ from envdoctor.evidence.dropped_name import module_that_lacks_it
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.exceptions import REFUSED_ARGUMENTS
 from envdoctor.evidence.known_messages import find_matches
-from envdoctor.evidence.namesake import Namesake, find_namesake
+from envdoctor.evidence.namesake import Namesake
 from envdoctor.evidence.own_error import is_in_an_import
 from envdoctor.model.hypothesis import (
     CERTAIN,
@@ -31,7 +31,7 @@ _ABSENT = re.compile(r"No module named '?(\w+)'?")
 
 
 def detect(evidence: Evidence) -> Iterator[Hypothesis]:
-    if namesake := find_namesake(evidence):
+    if namesake := evidence.namesake:
         signs = (OWN_FILE_HIDES_A_MODULE,)
         yield Hypothesis(MECHANISM, _describe(namesake), signs, involved=(namesake.module,))
 

@@ -8,7 +8,6 @@ from envdoctor.diagnose.diagnosis import Diagnosis
 from envdoctor.evidence.endings import Ending, Part
 from envdoctor.evidence.evidence import Evidence
 from envdoctor.evidence.files import Files
-from envdoctor.evidence.namesake import find_namesake
 from envdoctor.evidence.own_error import calls_in_packages
 from envdoctor.knowledge.packages import is_ordinary_bystander
 from envdoctor.mechanisms import python_error
@@ -19,7 +18,7 @@ from envdoctor.report.observed import observed_warnings
 from envdoctor.report.record import Finding
 
 MOST_STEPS = 4  # so that the scan runs every order
-_NO_SCRIPTS = ("__init__.py", "__main__.py", "setup.py")  # that a user would start by name
+_NO_SCRIPTS = ("__init__.py", "__main__.py", "setup.py")  # an import, -m or pip runs these
 _FOR_A_STACK = (
     "The log has no stack. To get Python's next time, set `PYTHONFAULTHANDLER=1` in the job. For "
     "the native one too, set `ulimit -c unlimited`, and give the core file to `envdoctor explain`."
@@ -62,7 +61,7 @@ def _how_to_get_a_stack(evidence: Evidence) -> Iterator[str]:
 def _next_command(diagnosis: Diagnosis, named: str | None) -> str | None:
     """Return `fix` for a script that the log names. Without one, a scan shows a failing import."""
     evidence, mechanism = diagnosis.evidence, diagnosis.hypothesis.mechanism
-    if evidence.system != "Linux" or find_namesake(evidence):
+    if evidence.system != "Linux" or evidence.namesake:
         return None
     crash, steps, script = evidence.crash, _steps(evidence), named or _script(evidence)
     watch = shlex.join(["envdoctor", "run", "--", "python", script or "YOUR_SCRIPT.py"])
